@@ -1,0 +1,1 @@
+"""Captioners, decoding and their objectives."""

@@ -1,0 +1,1 @@
+"""Pictures with captions: readers, vocabulary, caches and the built-in scenes."""

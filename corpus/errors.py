@@ -1,0 +1,20 @@
+"""The two ways mirrorlab tells users about their input."""
+
+import difflib
+import logging
+from collections.abc import Iterable
+
+log = logging.getLogger("mirrorlab")
+"""Notices and warnings. The command line prints them to standard error."""
+
+
+class InputError(ValueError):
+    """Something the user can put right. The message names the cause and, where there is one, the fix."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a misspelt name, with the nearest known one or else all of them."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(name, choices, n=1)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices)}."
+    return InputError(f"Unknown {kind} {name!r}. {hint}")

@@ -1,0 +1,40 @@
+"""What every reader returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from PIL import Image
+
+
+class PictureSource(Protocol):
+    """Where a picture lies: a file, a member of a shard, a drawn scene. Small and picklable."""
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+
+    def open(self) -> Image.Image:
+        """The picture in RGB as a person sees it, cropped if the data set says so; or an InputError."""
+
+    def stamp(self) -> str:
+        """Changes whenever the picture does; stays when the data set is moved or copied."""
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One picture with at least one caption. Pictures with the same `label` are never each other's negatives."""
+
+    id: str
+    picture: PictureSource
+    captions: tuple[str, ...]
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A data set. The keys of `splits` are among "train", "val" and "test"."""
+
+    format: str
+    splits: Mapping[str, Sequence[Example]]
+    problems: Sequence[str] = field(default_factory=tuple)

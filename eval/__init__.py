@@ -1,0 +1,1 @@
+"""Metrics and judges, usable without any model of ours."""

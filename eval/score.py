@@ -1,0 +1,27 @@
+"""A number together with how it was measured."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Score:
+    """`interval` is a 95% interval; `real` is what real pictures, or people's captions, get by the same protocol."""
+
+    value: float
+    protocol: Mapping[str, Any]
+    interval: tuple[float, float] | None = None
+    real: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"value": float(self.value), "protocol": dict(self.protocol)}
+        if self.interval is not None:
+            entry["interval"] = [float(bound) for bound in self.interval]
+        if self.real is not None:
+            entry["real"] = float(self.real)
+        return entry
+
+
+def scores_to_json(scores: Mapping[str, Score]) -> dict[str, Any]:
+    return {"scores": {name: score.to_json() for name, score in scores.items()}}

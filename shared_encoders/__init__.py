@@ -1,0 +1,1 @@
+"""What both branches read: text encoders, image trunks and DAMSM."""
