@@ -1,0 +1,113 @@
+"""Candidates paired with their references by id, and tokenised."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.files import key_of
+from mirrorlab.eval.captions.ngrams import NGrams, Tokens
+from mirrorlab.eval.captions.tokens import choose_tokenizer, tokenizer_named
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Caption:
+    text: str
+    tokens: Tokens
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """One candidate and at least one reference for each picture, in the order of the ids."""
+
+    ids: Sequence[str]
+    captions: Sequence[Caption]
+    groups: Sequence[Sequence[Caption]]
+    tokenizer: str
+
+    @cached_property
+    def candidates(self) -> list[Tokens]:
+        return [caption.tokens for caption in self.captions]
+
+    @cached_property
+    def references(self) -> list[list[Tokens]]:
+        return [[caption.tokens for caption in group] for group in self.groups]
+
+    @cached_property
+    def grams(self) -> NGrams:
+        return NGrams(self.candidates, self.references)
+
+    @cached_property
+    def protocol(self) -> dict[str, Any]:
+        """`reference_set` depends on the references' tokens alone, not on ids or order."""
+        groups = sorted(sorted(" ".join(tokens) for tokens in group) for group in self.references)
+        return {
+            "tokenizer": self.tokenizer,
+            "pictures": len(self.ids),
+            "references": sum(map(len, groups)),
+            "reference_set": key_of(groups),
+        }
+
+    def held_out(self) -> "Pairs | None":
+        """People's captions as a system: one per picture against the others; None if no picture has two.
+
+        The place of the held-out caption rotates, since some data sets sort a picture's captions by length.
+        """
+        ids, captions, groups = [], [], []
+        for name, group in zip(self.ids, self.groups, strict=True):
+            if len(group) > 1:
+                rest = list(group)
+                captions.append(rest.pop(len(ids) % len(rest)))
+                groups.append(rest)
+                ids.append(name)
+        return Pairs(ids, captions, groups, self.tokenizer) if ids else None
+
+
+def some(names: Iterable[str]) -> str:
+    """The first few names, for a message."""
+    listed = list(names)
+    return ", ".join(map(repr, listed[:3])) + (f" and {len(listed) - 3} more" if len(listed) > 3 else "")
+
+
+def by_text_id(entries: Mapping[Any, Value], kind: str) -> dict[str, Value]:
+    if not isinstance(entries, Mapping):
+        raise InputError(f"The {kind} must be a mapping from picture ids, not a {type(entries).__name__}.")
+    keyed: dict[str, Value] = {}
+    for name, value in entries.items():
+        if str(name) in keyed:
+            raise InputError(f"Picture {str(name)!r} occurs twice among the {kind}.")
+        keyed[str(name)] = value
+    return keyed
+
+
+def _texts(name: str, group: Any) -> list[str]:
+    texts = [group] if isinstance(group, str) or not isinstance(group, Iterable) else list(group)
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(f"A caption of picture {name!r} is not text: {text!r}.")
+    return texts
+
+
+def pair_up(candidates: Mapping[Any, Any], references: Mapping[Any, Sequence[str]], tokenizer: str | None) -> Pairs:
+    """References of pictures without a candidate are left out; a candidate without references is an error."""
+    ours, theirs = by_text_id(candidates, "candidates"), by_text_id(references, "references")
+    if not ours:
+        raise InputError("There are no captions to score.")
+    ids = sorted(ours)
+    groups = [[text for text in _texts(name, theirs.get(name, ())) if text.strip()] for name in ids]
+    if lacking := [name for name, group in zip(ids, groups, strict=True) if not group]:
+        raise InputError(f"{len(lacking)} of {len(ids)} captioned pictures have no references: {some(lacking)}.")
+    texts = [_texts(name, ours[name]) for name in ids]
+    if wrong := [name for name, own in zip(ids, texts, strict=True) if len(own) != 1]:
+        raise InputError(f"Each picture takes exactly one candidate caption, unlike {some(wrong)}.")
+    tokenizer = tokenizer or choose_tokenizer(text for group in groups for text in group)
+    split = tokenizer_named(tokenizer)
+    return Pairs(
+        ids,
+        [Caption(text, split(text)) for (text,) in texts],
+        [[Caption(text, split(text)) for text in group] for group in groups],
+        tokenizer,
+    )

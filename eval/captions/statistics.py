@@ -1,0 +1,79 @@
+"""Per-picture statistics, and what follows from resampling them: intervals and paired tests."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+RESAMPLES = 1000
+_CELLS = 1 << 19  # resampling weights held at a time
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """A metric as one row per picture, and a formula from summed rows [..., K] to the score [...].
+
+    Metrics that are no function of a sum, such as the vocabulary used, have `additive` false and no interval.
+    """
+
+    rows: np.ndarray  # [N, K]
+    formula: Callable[[np.ndarray], np.ndarray]
+    protocol: Mapping[str, Any]
+    additive: bool = True
+
+    def value(self) -> float:
+        return float(self.formula(self.rows.sum(axis=0)))
+
+    def per_picture(self) -> np.ndarray:
+        return self.formula(self.rows)
+
+
+def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """The quotient, and zero where `bottom` is zero."""
+    return np.where(bottom != 0, top / np.where(bottom != 0, bottom, 1), 0.0)
+
+
+def mean_of(values: np.ndarray | list[float], protocol: Mapping[str, Any]) -> Statistics:
+    """The mean of one number per picture. Pictures with NaN, to which the metric does not apply, are left out."""
+    numbers = np.asarray(values, dtype=np.float64)
+    rows = np.column_stack([np.nan_to_num(numbers), ~np.isnan(numbers)])
+    return Statistics(rows, lambda sums: divide(sums[..., 0], sums[..., 1]), protocol)
+
+
+def _batches(pictures: int, resamples: int) -> Iterator[int]:
+    step = max(1, _CELLS // pictures)
+    return (min(step, resamples - done) for done in range(0, resamples, step))
+
+
+def bootstrap(metrics: Mapping[str, Statistics], seed: int) -> dict[str, np.ndarray]:
+    """[RESAMPLES] scores for each additive metric, all on the same draws of pictures with replacement."""
+    additive = {name: metric for name, metric in metrics.items() if metric.additive}
+    if not additive:
+        return {}
+    rows = np.hstack([metric.rows for metric in additive.values()]).astype(np.float64)
+    rng, pictures, sums = np.random.default_rng(seed), len(rows), []
+    for size in _batches(pictures, RESAMPLES):
+        draws = rng.integers(pictures, size=(size, pictures)) + pictures * np.arange(size)[:, None]
+        weights = np.bincount(draws.ravel(), minlength=size * pictures).reshape(size, pictures)
+        sums.append(weights.astype(np.float64) @ rows)
+    edges = np.cumsum([metric.rows.shape[1] for metric in additive.values()])
+    columns = np.split(np.vstack(sums), edges[:-1], axis=1)
+    return {name: metric.formula(part) for (name, metric), part in zip(additive.items(), columns, strict=True)}
+
+
+def interval_of(draws: np.ndarray) -> tuple[float, float]:
+    low, high = np.percentile(draws, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def randomisation_test(first: Statistics, second: Statistics, seed: int, trials: int = 10 * RESAMPLES) -> float:
+    """Two-sided p: how often swapping the two systems' captions, picture by picture, gives as large a gap."""
+    gap = abs(first.value() - second.value())
+    change = (second.rows - first.rows).astype(np.float64)
+    rng, as_large = np.random.default_rng(seed), 0
+    for size in _batches(len(change), trials):
+        moved = rng.integers(2, size=(size, len(change)), dtype=bool).astype(np.float64) @ change
+        gaps = first.formula(first.rows.sum(axis=0) + moved) - second.formula(second.rows.sum(axis=0) - moved)
+        as_large += int((np.abs(gaps) >= gap - 1e-12).sum())
+    return (as_large + 1) / (trials + 1)
