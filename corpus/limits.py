@@ -1,0 +1,12 @@
+"""How large an input may be. docs/data.md states these figures."""
+
+JPEG_PIXELS = 250_000_000  # above a 200-megapixel telephone; other formats stop at Pillow's 178,956,970
+PICTURE_BYTES = 2**30
+TEXT_BYTES = 2**31
+CAPTION_CHARACTERS = 10_000
+JSON_DEPTH = 100
+PICKLE_BYTES = 2**28
+ARCHIVE_BYTES = 200 * 2**30
+ARCHIVE_MEMBERS = 2_000_000
+ARCHIVE_RATIO = 200  # unpacked size to packed size, once past ARCHIVE_RATIO_FROM bytes
+ARCHIVE_RATIO_FROM = 2**28
