@@ -1,0 +1,42 @@
+"""The `mirrorlab` command. Command modules import the heavy libraries only when they run."""
+
+import io
+import logging
+import sys
+
+import typer
+
+from mirrorlab.cli import data, report, score_captions, score_images
+from mirrorlab.cli.output import Notices
+from mirrorlab.corpus.errors import InputError, log
+
+app = typer.Typer(
+    help="Train, use and score text-to-image GANs and captioners.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+score = typer.Typer(help="Score captions or pictures from any system.", no_args_is_help=True)
+score.command("captions")(score_captions.command)
+score.command("images")(score_images.command)
+app.add_typer(score, name="score")
+app.command("report")(report.command)
+app.add_typer(data.app, name="data")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command and exit: 2 for a user's mistake or a failed file operation, 130 when interrupted."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    notices, level = Notices(), log.level
+    log.addHandler(notices)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="mirrorlab")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        log.removeHandler(notices)
+        log.setLevel(level)

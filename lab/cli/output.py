@@ -1,0 +1,34 @@
+"""Results go to standard output, notices to standard error."""
+
+import json
+import logging
+import sys
+from collections.abc import Mapping
+
+from mirrorlab.eval.score import Score, scores_to_json
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False))
+
+
+def print_scores(scores: Mapping[str, Score], as_json: bool) -> None:
+    if as_json:
+        print_json(scores_to_json(scores))
+        return
+    width = max(map(len, scores), default=0)
+    for name, score in scores.items():
+        line = f"{name:<{width}}  {score.value:10.4f}"
+        if score.interval is not None:
+            line += f"  [{score.interval[0]:.4f}, {score.interval[1]:.4f}]"
+        if score.real is not None:
+            line += f"  real {score.real:.4f}"
+        if score.protocol.get("judge_in_training"):
+            line += "  (its judge took part in training)"
+        print(line)
