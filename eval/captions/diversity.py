@@ -8,8 +8,8 @@ from mirrorlab.eval.captions.ngrams import Tokens
 from mirrorlab.eval.captions.statistics import Statistics, mean_of
 
 _DANGLING = frozenset(
-    ["a", "an", "the", "and", "or", "of", "with", "in", "on", "at", "to", "for", "from", "by", "is", "are", "its", "their"]
-)  # fmt: skip
+    ["a", "an", "the", "and", "or", "of", "with", "in", "on", "at", "to", "for", "from", "is", "are", "its", "their"]
+)
 
 
 def _first_seen(groups: Iterable[Iterable[Hashable]]) -> np.ndarray:

@@ -127,10 +127,12 @@ def ptb_tokens(caption: str) -> list[str]:
             tokens.append(word)
             continue
         tokens += _lex(piece)
-        if piece[-1] == "." and place < len(pieces) and tokens:
-            # A full stop belongs to "No. 5" but not to "... plan B. The ...".
-            if pieces[place][0].isdigit() and _NUMBERED.search(piece):
+        if piece[-1] == "." and tokens:
+            # A full stop belongs to "No. 5" but not to "plan B. The". The toolkit looks on into the next
+            # caption, which nearly always starts a sentence.
+            following = pieces[place] if place < len(pieces) else "A"
+            if following[0].isdigit() and _NUMBERED.search(piece):
                 tokens[-1] = tokens[-1].rstrip(".") + "."
-            elif len(tokens[-1]) == 2 and tokens[-1][1] == "." and _SENTENCE_START.fullmatch(pieces[place]):
+            elif len(tokens[-1]) == 2 and tokens[-1][1] == "." and _SENTENCE_START.fullmatch(following):
                 tokens[-1] = tokens[-1][0]
     return tokens

@@ -1,41 +1,156 @@
-"""Scores of captions against references."""
+"""Scores of captions against references: of a system, of people, of each picture, and of one system against another.
 
+Ids are compared as text, so 41 and "41" match. References of pictures without a candidate are not used.
+"""
+
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.eval.captions.metrics import Resources, prepare
-from mirrorlab.eval.captions.pairing import Pairs, pair_up
-from mirrorlab.eval.captions.statistics import bootstrap, interval_of
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.eval.captions.cider import DocumentFrequencies, frequencies_of
+from mirrorlab.eval.captions.metrics import Resources, Scorer
+from mirrorlab.eval.captions.pairing import Pairs, by_text_id, pair_up, some
+from mirrorlab.eval.captions.statistics import Statistics, bootstrap, interval_of, randomisation_test
 from mirrorlab.eval.score import Score
 
+Candidates = Mapping[Any, str]
+References = Mapping[Any, Sequence[str]]
 
-def _scores(pairs: Pairs, metrics: Sequence[str] | None, intervals: bool, resources: Resources) -> dict[str, Score]:
-    found = prepare(metrics, pairs.tokenizer, resources)(pairs)
-    draws = bootstrap(found, 0) if intervals and len(pairs.ids) > 1 else {}
-    return {
-        name: Score(
-            one.value(), {**one.protocol, **pairs.protocol}, interval_of(draws[name]) if name in draws else None
+
+class Options(TypedDict, total=False):
+    tokenizer: str | None  # ptb, characters, jieba or spaces; by default chosen from the references' script
+    frequencies: DocumentFrequencies | str | Path | None  # CIDEr's weights; by default from the scored references
+    training: Iterable[str] | None  # the training captions, for `novel`
+    meteor_data: str | Path | None  # by default pycocoevalcap's
+    spice_jar: str | Path | None  # by default pycocoevalcap's
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The first system's score less the second's, its 95% interval, and the two-sided p-value of a paired test."""
+
+    value: float
+    interval: tuple[float, float]
+    p_value: float
+
+
+def _paired(candidates: Candidates, references: References, options: Options) -> tuple[Pairs, Resources]:
+    given: dict[str, Any] = dict(options)
+    tokenizer = given.pop("tokenizer", None)
+    if isinstance(given.get("frequencies"), str | Path):
+        given["frequencies"] = DocumentFrequencies.load(given["frequencies"])
+    resources = Resources(**given)
+    if tokenizer is None and resources.frequencies is not None:
+        tokenizer = resources.frequencies.tokenizer
+    return pair_up(candidates, references, tokenizer), resources
+
+
+def _scorer(metrics: Sequence[str] | None, pairs: Pairs, resources: Resources) -> Scorer:
+    scorer = Scorer(metrics, pairs, resources)
+    if len(pairs.ids) == 1 and resources.frequencies is None and {"cider", "cider_d"} & set(scorer.names):
+        log.warning(
+            "CIDEr of a single picture is always 0: it weighs words by how rare they are among the scored pictures. "
+            "Save the document frequencies of a larger set with --save-frequencies, and give them with --frequencies."
         )
-        for name, one in found.items()
+    return scorer
+
+
+def _scores(pairs: Pairs, found: Mapping[str, Statistics], intervals: bool, seed: int) -> dict[str, Score]:
+    draws = bootstrap(found, seed) if intervals and len(pairs.ids) > 1 else {}
+    bounds = {name: interval_of(values) for name, values in draws.items()}
+    return {
+        name: Score(one.value(), {**one.protocol, **pairs.protocol}, bounds.get(name)) for name, one in found.items()
     }
 
 
 def score_captions(
-    candidates: Mapping[Any, str],
-    references: Mapping[Any, Sequence[str]],
+    candidates: Candidates,
+    references: References,
     metrics: Sequence[str] | None = None,
     *,
     intervals: bool = True,
-    training: Iterable[str] | None = None,
+    people: bool = False,
+    seed: int = 0,
+    **options: Unpack[Options],
 ) -> dict[str, Score]:
-    return _scores(pair_up(candidates, references, None), metrics, intervals, Resources(training=training))
+    """Corpus scores on the COCO toolkit's scale; by default BLEU-1..4, METEOR, ROUGE-L, CIDEr and CIDEr-D.
+
+    With `people`, each score's `real` is what `score_references` gives on the same pictures.
+    """
+    pairs, resources = _paired(candidates, references, options)
+    scorer = _scorer(metrics, pairs, resources)
+    scores = _scores(pairs, scorer(pairs), intervals, seed)
+    if people and (held_out := pairs.held_out()):
+        real = {name: statistics.value() for name, statistics in scorer(held_out).items()}
+        scores = {name: replace(score, real=real.get(name)) for name, score in scores.items()}
+    return scores
 
 
 def score_references(
-    references: Mapping[Any, Sequence[str]], metrics: Sequence[str] | None = None, *, intervals: bool = True
+    references: References,
+    metrics: Sequence[str] | None = None,
+    *,
+    intervals: bool = True,
+    seed: int = 0,
+    **options: Unpack[Options],
 ) -> dict[str, Score]:
-    pairs = pair_up(dict.fromkeys(references, ""), references, None).held_out()
+    """What people score: one caption of each picture against the picture's others."""
+    whole, resources = _paired(dict.fromkeys(references, ""), references, options)
+    pairs = whole.held_out()
     if pairs is None:
         raise InputError("People's captions can be scored only where a picture has two or more.")
-    return _scores(pairs, metrics, intervals, Resources())
+    return _scores(pairs, _scorer(metrics, pairs, resources)(pairs), intervals, seed)
+
+
+def score_each(
+    candidates: Candidates, references: References, metrics: Sequence[str] | None = None, **options: Unpack[Options]
+) -> dict[str, dict[Any, float]]:
+    """Each metric's score of each picture, under the candidates' own ids.
+
+    A picture is absent from a breakdown that does not apply to it. The corpus BLEU and METEOR are not these means.
+    """
+    pairs, resources = _paired(candidates, references, options)
+    scores = {}
+    for name, statistics in _scorer(metrics, pairs, resources)(pairs).items():
+        if statistics.additive:
+            values = dict(zip(pairs.ids, statistics.per_picture().tolist(), strict=True))
+            scores[name] = {own: values[str(own)] for own in candidates if not math.isnan(values[str(own)])}
+    return scores
+
+
+def compare_captions(
+    first: Candidates,
+    second: Candidates,
+    references: References,
+    metrics: Sequence[str] | None = None,
+    *,
+    seed: int = 0,
+    **options: Unpack[Options],
+) -> dict[str, Difference]:
+    """Two systems on the same pictures: a paired bootstrap interval and an approximate randomisation test."""
+    if unshared := by_text_id(first, "candidates").keys() ^ by_text_id(second, "candidates").keys():
+        raise InputError(
+            f"A paired test needs the same pictures from both systems; one lacks {some(sorted(unshared))}."
+        )
+    pairs, resources = _paired(first, references, options)
+    scorer = _scorer(metrics, pairs, resources)
+    ours, theirs = scorer(pairs), scorer(pair_up(second, references, pairs.tokenizer))
+    our_draws, their_draws = bootstrap(ours, seed), bootstrap(theirs, seed)  # one seed: the same pictures
+    return {
+        name: Difference(
+            ours[name].value() - theirs[name].value(),
+            interval_of(our_draws[name] - their_draws[name]),
+            randomisation_test(ours[name], theirs[name], seed),
+        )
+        for name in our_draws
+        if name in their_draws
+    }
+
+
+def document_frequencies(references: References, tokenizer: str | None = None) -> DocumentFrequencies:
+    """CIDEr's n-gram weights from these references, to save and to score other captions with."""
+    pairs = pair_up(dict.fromkeys(references, ""), references, tokenizer)
+    return frequencies_of(pairs.grams, pairs.tokenizer)

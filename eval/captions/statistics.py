@@ -21,12 +21,15 @@ class Statistics:
     formula: Callable[[np.ndarray], np.ndarray]
     protocol: Mapping[str, Any]
     additive: bool = True
+    skipped: np.ndarray | None = None  # [N] the pictures to which the metric does not apply
 
     def value(self) -> float:
         return float(self.formula(self.rows.sum(axis=0)))
 
     def per_picture(self) -> np.ndarray:
-        return self.formula(self.rows)
+        """[N], with NaN for the skipped pictures."""
+        values = self.formula(self.rows)
+        return values if self.skipped is None else np.where(self.skipped, np.nan, values)
 
 
 def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -38,7 +41,7 @@ def mean_of(values: np.ndarray | list[float], protocol: Mapping[str, Any]) -> St
     """The mean of one number per picture. Pictures with NaN, to which the metric does not apply, are left out."""
     numbers = np.asarray(values, dtype=np.float64)
     rows = np.column_stack([np.nan_to_num(numbers), ~np.isnan(numbers)])
-    return Statistics(rows, lambda sums: divide(sums[..., 0], sums[..., 1]), protocol)
+    return Statistics(rows, lambda sums: divide(sums[..., 0], sums[..., 1]), protocol, skipped=np.isnan(numbers))
 
 
 def _batches(pictures: int, resamples: int) -> Iterator[int]:
@@ -47,7 +50,10 @@ def _batches(pictures: int, resamples: int) -> Iterator[int]:
 
 
 def bootstrap(metrics: Mapping[str, Statistics], seed: int) -> dict[str, np.ndarray]:
-    """[RESAMPLES] scores for each additive metric, all on the same draws of pictures with replacement."""
+    """Scores of each additive metric, all on the same RESAMPLES draws of pictures with replacement.
+
+    A draw that holds no picture to which a metric applies is dropped for that metric.
+    """
     additive = {name: metric for name, metric in metrics.items() if metric.additive}
     if not additive:
         return {}
@@ -59,7 +65,10 @@ def bootstrap(metrics: Mapping[str, Statistics], seed: int) -> dict[str, np.ndar
         sums.append(weights.astype(np.float64) @ rows)
     edges = np.cumsum([metric.rows.shape[1] for metric in additive.values()])
     columns = np.split(np.vstack(sums), edges[:-1], axis=1)
-    return {name: metric.formula(part) for (name, metric), part in zip(additive.items(), columns, strict=True)}
+    return {
+        name: metric.formula(part if metric.skipped is None else part[part.any(axis=1)])
+        for (name, metric), part in zip(additive.items(), columns, strict=True)
+    }
 
 
 def interval_of(draws: np.ndarray) -> tuple[float, float]:
