@@ -25,7 +25,7 @@ def clip_scores(
     weights: str | Path | None = None,
     device: str | None = None,
 ) -> dict[str, Score]:
-    """ "clip_score", and "ref_clip_score" where each picture has references. `weights` is a hub name or a folder."""
+    """The scores "clip_score" and, given references, "ref_clip_score". `weights` is a hub name or a folder."""
     if len(pictures) != len(captions):
         raise InputError(f"CLIPScore needs one caption per picture, and has {len(captions)} for {len(pictures)}.")
     network = load_network("clip", weights=weights, device=device)

@@ -1,5 +1,6 @@
 """The Fréchet distance between two sets of vectors (FID, on Inception), and its .npz statistics."""
 
+import hashlib
 import io
 import json
 import zipfile
@@ -39,6 +40,9 @@ class Statistics:
             centred = rows[block] - mean
             scatter += centred.T @ centred
         return cls(mean, scatter / (len(rows) - 1), len(rows), dict(protocol or {}))
+
+    def digest(self) -> str:
+        return hashlib.sha256(self.mean.tobytes()).hexdigest()[:16]
 
     def save(self, path: str | Path) -> None:
         """`mu` and `sigma`, as pytorch-fid, clean-fid and DM-GAN read them, and a JSON string under `mirrorlab`."""

@@ -103,15 +103,18 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
 
 
 def score_name(metric: str, network: Network | str) -> str:
-    """ "fid" and "is" on the standard Inception; otherwise the name says what was used: "fd_dinov2", "is_resnet50"."""
+    """Plain "fid" and "is" on the standard Inception; else it says what was used: "fd_dinov2", "is_resnet50"."""
     name = network if isinstance(network, str) else network.name
     metric = "fid" if metric == "fd" else metric
     if name == "inception":
         return metric
     if name in INCEPTIONS:
         return f"{metric}_{name.removeprefix('inception-')}"
-    suffix = name.removeprefix("timm/").split(".")[0].replace("-", "_")
-    return f"{metric.replace('fid', 'fd')}_{suffix}"
+    return f"{metric.replace('fid', 'fd')}_{network_suffix(name)}"
+
+
+def network_suffix(name: str) -> str:
+    return name.removeprefix("timm/").split(".")[0].replace("-", "_")
 
 
 def _load_inception(name: str, weights: Weights, size: int, device: torch.device) -> Network:

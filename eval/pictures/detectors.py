@@ -1,0 +1,126 @@
+"""Detectors of COCO's 80 kinds of object, for SOA."""
+
+import inspect
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.eval.pictures.networks import IMAGENET, resolve_device
+from mirrorlab.eval.pictures.pixels import normalised, to_tensor
+from mirrorlab.eval.pictures.weights import (
+    WeightsUnavailable,
+    describe_file,
+    describe_model,
+    load_pretrained,
+    weights_file,
+)
+
+DETECTORS = ("yolo", "detr")
+YOLO = "https://github.com/ultralytics/assets/releases/download/v8.3.0/yolov3u.pt"
+DETR = "facebook/detr-resnet-50"
+CONFIDENCE = 0.5
+OVERLAP = 0.4
+YOLO_SIZE = 256
+DETR_SIZE, DETR_LONGEST = 480, 800
+
+
+@dataclass(frozen=True)
+class Detector:
+    """`detect` gives the kinds of object, among `labels`, that it finds in an RGB picture."""
+
+    name: str
+    protocol: Mapping[str, Any]
+    labels: frozenset[str]
+    detect: Callable[[Image.Image], set[str]]
+    device: torch.device
+
+
+def load_detector(name: str = "yolo", *, weights: str | Path | None = None, device: Any = None) -> Detector:
+    """`weights` is an ultralytics checkpoint for YOLO; a hub name or a saved folder for DETR."""
+    if name not in DETECTORS:
+        raise unknown("detector", name, DETECTORS)
+    where = resolve_device(device)
+    return _load_yolo(weights_file(YOLO, weights), where) if name == "yolo" else _load_detr(weights or DETR, where)
+
+
+def _load_detr(source: str | Path, device: torch.device) -> Detector:
+    from transformers import DetrForObjectDetection
+
+    model = load_pretrained(DetrForObjectDetection, source)
+    names = model.config.id2label
+    protocol = {**describe_model(source, model), "resize": "bilinear", "size": DETR_SIZE, "confidence": CONFIDENCE}
+    model.to(device)
+
+    def detect(picture: Image.Image) -> set[str]:
+        scale = min(DETR_SIZE / min(picture.size), DETR_LONGEST / max(picture.size))
+        width, height = (max(32, round(side * scale)) for side in picture.size)
+        pixels = normalised(picture.resize((width, height), Image.Resampling.BILINEAR), *IMAGENET)[None]
+        logits = model(pixels.to(device, memory_format=torch.channels_last)).logits[0]  # [queries, kinds + "nothing"]
+        confidence, kinds = logits.softmax(dim=1)[:, :-1].max(dim=1)
+        return {names[kind] for kind in kinds[confidence > CONFIDENCE].tolist()}
+
+    return Detector("detr", protocol, frozenset(names.values()), detect, device)
+
+
+@contextmanager
+def _contained() -> Iterator[None]:
+    """When first imported, ultralytics looks for a network, writes to standard output and sets variables."""
+    before = dict(os.environ)
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        for key in os.environ.keys() - before.keys():
+            del os.environ[key]
+        os.environ.update(before)
+
+
+def _load_yolo(path: Path, device: torch.device) -> Detector:
+    try:
+        with _contained():
+            from ultralytics.nn.tasks import torch_safe_load
+            from ultralytics.utils.nms import non_max_suppression
+        if "safe_only" not in inspect.signature(torch_safe_load).parameters:
+            raise ImportError("this version would execute the checkpoint")
+    except ImportError as error:
+        raise WeightsUnavailable(
+            f"YOLO needs a recent ultralytics ({error}): pip install -U 'mirrorlab[yolo]'. Or use --network detr."
+        ) from error
+    model = _read_checkpoint(path, torch_safe_load).float().eval().requires_grad_(False).to(device)
+    names = dict(model.names)
+    protocol = {**describe_file(path), "resize": "bicubic", "size": YOLO_SIZE, "confidence": CONFIDENCE, "nms": OVERLAP}
+
+    def detect(picture: Image.Image) -> set[str]:
+        pixels = to_tensor(picture.resize((YOLO_SIZE, YOLO_SIZE), Image.Resampling.BICUBIC))[None] / 255
+        found = model(pixels.to(device))
+        boxes = non_max_suppression(found, CONFIDENCE, OVERLAP, end2end=getattr(model, "end2end", False))[0]
+        return {names[int(kind)] for kind in boxes[:, 5].tolist()}
+
+    return Detector("yolo", protocol, frozenset(names.values()), detect, device)
+
+
+def _read_checkpoint(path: Path, load: Callable[..., Any]) -> Any:
+    """From a copy with a plain name: ultralytics rewrites some names, and then searches for them online."""
+    with tempfile.TemporaryDirectory() as folder:
+        copy = shutil.copyfile(path, Path(folder, "detector.pt"))
+        try:
+            checkpoint, _ = load(copy, safe_only=True)
+            model = checkpoint.get("ema") or checkpoint["model"]
+        except Exception as error:  # a damaged pickle can raise nearly anything
+            raise InputError(
+                f"{path} is not an ultralytics checkpoint that can be loaded without running it."
+            ) from error
+    if type(model).__name__ != "DetectionModel":
+        raise InputError(f"{path} holds a {type(model).__name__}, where a YOLO detector is needed.")
+    return model

@@ -1,0 +1,195 @@
+"""Which caption each picture was drawn from. Pictures pair by name or id, never by their order in a folder."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from mirrorlab.corpus.annotations import read_captions
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.pictures import PICTURE_SUFFIXES, is_picture_name
+from mirrorlab.corpus.textfiles import read_json, read_text
+from mirrorlab.eval.pictures.sets import some
+
+Captions = str | os.PathLike[str] | Mapping[str, str | Sequence[str]] | Sequence[str]
+_SAMPLE = re.compile(r"(_s-?\d+(_\d+)?|-\d+)$")
+"""What follows the key: AttnGAN's _s-1, DM-GAN's _s-1_0, our -0."""
+_NUMBERED = re.compile(r"(\d{1,9})(?:-\d+)?")
+_NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
+_KEYED_LINE = re.compile(rf"[^\t]*\t\s*\S|.*?({'|'.join(map(re.escape, PICTURE_SUFFIXES))})\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """`key` is the caption's place in its file; `source` names the real picture that it describes, if known."""
+
+    picture: int
+    caption: str
+    key: str
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Pairing:
+    by: str
+    pairs: Sequence[Pair]
+    keys: Sequence[str]
+    """Every caption that could have had a picture."""
+    notes: Sequence[str] = field(default_factory=tuple)
+
+
+def plain_name(name: str) -> str:
+    """A path with forward slashes, composed accents and no picture suffix."""
+    name = unicodedata.normalize("NFC", name.strip().replace("\\", "/"))
+    return name.rsplit(".", 1)[0] if is_picture_name(name) else name
+
+
+class NameIndex:
+    """Finds the one key that a name stands for, whatever folders, suffix or leading zeros either has."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self._keys: dict[str, set[str]] = defaultdict(set)
+        for key in keys:
+            for form in self._forms(plain_name(key)):
+                self._keys[form].add(key)
+
+    @staticmethod
+    def _forms(name: str) -> list[str]:
+        """From the most exact to the least: the whole path, ever fewer folders, the bare number."""
+        parts = name.split("/")
+        number = _NUMBER.fullmatch(parts[-1])
+        return [*("/".join(parts[start:]) for start in range(len(parts))), *([number[1]] if number else [])]
+
+    def find(self, name: str) -> str | None:
+        name = plain_name(name)
+        for form in (*self._forms(name), *self._forms(_SAMPLE.sub("", name))):
+            if keys := self._keys.get(form):
+                return next(iter(keys)) if len(keys) == 1 else None
+        return None
+
+
+def sample_group(name: str) -> str:
+    """Equal for pictures that their names show to be of one caption, such as 00003-0.png and 00003-1.png."""
+    return re.sub(r"(?<=\d)-\d+$", "", plain_name(name))
+
+
+def pair_captions(names: Sequence[str], captions: Captions) -> tuple[Pairing, list[str]]:
+    """The pairs, and messages about missing and doubled ids. `captions` is a file, a folder or a mapping."""
+    if isinstance(captions, Mapping):
+        origin, pairing = "the captions", _by_picture(names, {str(key): value for key, value in captions.items()})
+    elif isinstance(captions, str | os.PathLike):
+        origin, pairing = str(captions), _from_file(names, Path(captions).expanduser())
+    else:
+        raise InputError("Pictures in a folder pair with captions by name: give a caption file or a mapping of names.")
+    paired = {pair.picture for pair in pairing.pairs}
+    strays = [name for index, name in enumerate(names) if index not in paired]
+    if len(strays) >= len(paired):
+        raise InputError(
+            f"{len(strays):,} of {len(names):,} pictures have no caption in {origin}: {some(strays)}. "
+            f"Its ids look like {some(pairing.keys)}. Name each picture <id>.png or <id>_s-1.png; order is never guessed."
+        )
+    messages = list(pairing.notes)
+    if strays:
+        messages.append(f"{len(strays):,} pictures have no caption and are left out of text scores: {some(strays)}.")
+    used = {pair.key for pair in pairing.pairs}
+    if missing := [key for key in pairing.keys if key not in used]:
+        messages.append(f"{len(missing):,} of {len(pairing.keys):,} ids in {origin} have no picture: {some(missing)}.")
+    return pairing, messages + _doubled(names, pairing.pairs)
+
+
+def _doubled(names: Sequence[str], pairs: Sequence[Pair]) -> list[str]:
+    claims = defaultdict(list)
+    for pair in pairs:
+        sample = _SAMPLE.search(plain_name(names[pair.picture]))
+        claims[pair.key, sample and sample[0]].append(names[pair.picture])
+    doubled = [" and ".join(files[:2]) for files in claims.values() if len(files) > 1]
+    return [f"{len(doubled):,} ids are doubled, and every copy is scored: {some(doubled)}."] if doubled else []
+
+
+def _from_file(names: Sequence[str], path: Path) -> Pairing:
+    if path.is_file() and path.suffix.lower() == ".json" and (found := _by_coco_ids(names, path)):
+        return found
+    if path.is_file() and path.suffix.lower() in (".txt", ""):
+        lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
+        if 2 * sum(bool(_KEYED_LINE.match(line)) for line in lines) < sum(map(bool, lines)):
+            return _by_line(names, lines, path)
+    return _by_picture(names, read_captions(path))
+
+
+def _by_line(names: Sequence[str], lines: Sequence[str], path: Path) -> Pairing:
+    """A picture that points past the end, or at an empty line, shows that the numbering is not this file's."""
+    pairs = []
+    for index, name in enumerate(names):
+        if number := _NUMBERED.fullmatch(PurePosixPath(plain_name(name)).name):
+            line = int(number[1])
+            if line >= len(lines) or not lines[line]:
+                state = "missing" if line >= len(lines) else "empty"
+                raise InputError(
+                    f"{name} belongs to line {line + 1} of {path}, which is {state}. "
+                    "With one caption a line, the first line's picture is 00000.png."
+                )
+            pairs.append(Pair(index, lines[line], f"{line:05}"))
+    return Pairing("line number", pairs, [f"{number:05}" for number, line in enumerate(lines) if line])
+
+
+def _by_picture(names: Sequence[str], captions: Mapping[str, str | Sequence[str]]) -> Pairing:
+    texts = {key: [value] if isinstance(value, str) else list(value) for key, value in captions.items() if value}
+    index = NameIndex(texts)
+    found = ((place, index.find(name)) for place, name in enumerate(names))
+    pairs = [Pair(place, texts[key][0], key, key) for place, key in found if key is not None]
+    if all(len(texts[pair.key]) == 1 for pair in pairs):
+        return Pairing("picture name", pairs, list(texts))
+    note = (
+        "These names say which picture was described, not by which of its captions; the first is used. "
+        "If another was the prompt, text scores are too low: name pictures by caption id, or list the prompts."
+    )
+    return Pairing("picture name, first caption", pairs, list(texts), [note])
+
+
+def _by_coco_ids(names: Sequence[str], path: Path) -> Pairing | None:
+    """Numbers may be ids of captions or of pictures; the kind that explains more names is taken."""
+    data = read_json(path)
+    entries = data.get("annotations") if isinstance(data, dict) else data
+    if not isinstance(entries, list) or not entries or not all(_has_ids(entry) for entry in entries):
+        return None
+    by_caption = _by_caption_id(names, entries)
+    captions = defaultdict(list)
+    for entry in entries:
+        captions[str(entry["image_id"])].append(entry["caption"])
+    by_picture = _by_picture(names, captions)
+    images = data.get("images") if isinstance(data, dict) else None
+    files = {
+        str(image["file_name"]): captions.get(str(image.get("id")), [])
+        for image in (images if isinstance(images, list) else [])
+        if isinstance(image, dict) and "file_name" in image
+    }
+    stems = {PurePosixPath(plain_name(file)).name for file in files}
+    exact = sum(_SAMPLE.sub("", PurePosixPath(plain_name(name)).name) in stems for name in names)
+    if exact and exact >= max(len(by_caption.pairs), len(by_picture.pairs)):
+        return _by_picture(names, files)
+    ours, theirs = ([pair.caption for pair in pairing.pairs] for pairing in (by_caption, by_picture))
+    if len(ours) == len(theirs) and ours != theirs:
+        raise InputError(
+            f"The pictures' numbers are both caption ids and picture ids of {path}. Name the pictures as its "
+            'file_name entries do, or give a JSON object of {"name": "caption"}.'
+        )
+    return by_caption if len(ours) >= len(theirs) else by_picture
+
+
+def _has_ids(entry: object) -> bool:
+    return isinstance(entry, dict) and {"id", "image_id"} <= entry.keys() and isinstance(entry.get("caption"), str)
+
+
+def _by_caption_id(names: Sequence[str], entries: Sequence[Mapping[str, str]]) -> Pairing:
+    known: dict[str, Mapping[str, str]] = {}
+    clashes = {str(e["id"]) for e in entries if known.setdefault(str(e["id"]), e)["caption"] != e["caption"]}
+    index = NameIndex(known.keys() - clashes)
+    found = ((place, index.find(name)) for place, name in enumerate(names))
+    pairs = [Pair(place, known[key]["caption"], key, str(known[key]["image_id"])) for place, key in found if key]
+    notes = [
+        f"{len(clashes):,} caption ids are doubled with different texts and are not used: {some(sorted(clashes))}."
+    ]
+    return Pairing("caption id", pairs, list(known), notes if clashes else [])

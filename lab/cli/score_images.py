@@ -1,0 +1,80 @@
+"""`mirrorlab score images`."""
+
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mirrorlab.cli.output import print_scores
+from mirrorlab.corpus.errors import InputError
+
+METRICS = (
+    "Among fid, is, kid, precision_recall, swd, lpips, gan_train, scene_fid, r_precision, vs_similarity, clip_score, "
+    "soa. By default the usual ones that the inputs allow."
+)
+NETWORKS = (
+    "inception (the default), inception-clean, inception-torchvision, dinov2, clip, resnet50 or timm/MODEL; "
+    "alex or vgg for LPIPS; yolo or detr for SOA. Several may be given."
+)
+
+
+def command(
+    generated: Annotated[Path, typer.Argument(help="A folder of generated pictures, or .npz statistics.")],
+    real: Annotated[Path | None, typer.Argument(help="Real pictures, .npz statistics, or a data set.")] = None,
+    metrics: Annotated[list[str] | None, typer.Option(metavar="A,B", help=METRICS)] = None,
+    protocol: Annotated[
+        str | None, typer.Option(metavar="NAME", help="mirrorlab, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco.")
+    ] = None,
+    network: Annotated[list[str] | None, typer.Option(metavar="NAME", help=NETWORKS)] = None,
+    weights: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="The network's weights; with several, NETWORK=FILE.")
+    ] = None,
+    captions: Annotated[
+        Path | None, typer.Option(help="What the pictures were drawn from; by default GENERATED/captions.txt.")
+    ] = None,
+    fit_on: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Judge captions by a map fitted on this data set, not by CLIP.")
+    ] = None,
+    boxes: Annotated[Path | None, typer.Option(help="A COCO instances file with the layouts, for scene_fid.")] = None,
+    trained_with: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Networks that training used; their scores are flagged.")
+    ] = None,
+    save_statistics: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Save the first folder's mean and covariance.")
+    ] = None,
+    size: Annotated[int | None, typer.Option(help="The network's input size, if not its standard one.")] = None,
+    device: Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best present.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each score's protocol.")] = False,
+) -> None:
+    """Score generated pictures against real ones and against their captions."""
+    from mirrorlab.eval.pictures import score_images
+
+    scores = score_images(
+        generated,
+        real,
+        metrics or None,
+        network=network,
+        weights=_by_network(weights or []),
+        protocol=protocol,
+        captions=captions,
+        fit_on=fit_on,
+        boxes=boxes,
+        trained_with=trained_with,
+        save_statistics=save_statistics,
+        size=size,
+        device=device,
+    )
+    print_scores(scores, as_json)
+
+
+def _by_network(weights: list[str]) -> dict[str, str]:
+    """NETWORK=FILE entries; a bare file goes under "". A file that exists may have "=" in its name."""
+    found: dict[str, str] = {}
+    for entry in weights:
+        named = None if Path(entry).exists() else re.fullmatch(r"([a-z][\w-]*|timm/[\w.-]+)=(.+)", entry)
+        name, file = named.groups() if named else ("", entry)
+        if name in found:
+            raise InputError("Several weights need different names: --weights NETWORK=FILE.")
+        found[name] = file
+    return found
