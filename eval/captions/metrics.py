@@ -40,7 +40,8 @@ class Resources:
 
 def _is_english(pairs: Pairs) -> bool:
     """False for text that is mostly in another script; other languages in Latin letters pass."""
-    words = [word for group in pairs.references[:200] for tokens in group for word in tokens]
+    sample = [tokens for group in pairs.references[:200] for tokens in group] or pairs.candidates[:200]
+    words = [word for tokens in sample for word in tokens]
     return 2 * sum(word[0] <= "\u024f" for word in words) >= len(words)
 
 
@@ -72,10 +73,6 @@ def _novel(pairs: Pairs, resources: Resources) -> Metric:
     return lambda pairs: {"novel": diversity.novel(pairs.candidates, seen)}
 
 
-def _dangling(pairs: Pairs, resources: Resources) -> Metric:
-    return lambda pairs: {"dangling": diversity.dangling(pairs.candidates)}
-
-
 def _scene_graph(pairs: Pairs, resources: Resources) -> Metric:
     if resources.meteor_folder and (wordnet := load_wordnet(resources.meteor_folder)):
         return SceneGraphs(wordnet, "METEOR 1.5's copy")
@@ -101,13 +98,13 @@ _PLAIN: dict[str, Callable[[Pairs], Statistics]] = {
     "vocabulary": lambda pairs: diversity.vocabulary(pairs.candidates),
     "distinct": lambda pairs: diversity.distinct(pairs.candidates),
     "length": lambda pairs: diversity.length(pairs.candidates),
+    "dangling": lambda pairs: diversity.dangling(pairs.candidates),
 }
 _PREPARED: dict[str, Callable[[Pairs, Resources], Metric]] = {
     "meteor": _meteor,
     "cider": partial(_cider, "cider"),
     "cider_d": partial(_cider, "cider_d"),
     "novel": _novel,
-    "dangling": _dangling,
     "scene_graph": _scene_graph,
     "spice": _spice,
 }
@@ -123,10 +120,10 @@ _GROUPS = {
 }
 
 
-def metric_names(asked: Sequence[str] | None, has_training: bool) -> list[str]:
+def metric_names(asked: Sequence[str], has_training: bool) -> list[str]:
     """Groups spelled out and repeats dropped. `ROUGE-L` is `rouge_l`. A group holds `novel` only where it can work."""
     names: list[str] = []
-    for written in asked.split(",") if isinstance(asked, str) else ["coco"] if asked is None else asked:
+    for written in asked.split(",") if isinstance(asked, str) else asked:
         name = written.strip().lower().replace("-", "_")
         if name in _GROUPS:
             names += [member for member in _GROUPS[name] if has_training or member != "novel"]
@@ -145,10 +142,14 @@ class Scorer:
     def __init__(self, asked: Sequence[str] | None, pairs: Pairs, resources: Resources) -> None:
         if (saved := resources.frequencies) and saved.tokenizer != pairs.tokenizer:
             raise InputError(f"The frequencies were counted on {saved.tokenizer} tokens, not {pairs.tokenizer}.")
+        if asked is None:
+            asked = ["coco" if pairs.groups[0] else "diversity", *["novel"] * (resources.training is not None)]
         self.names = metric_names(asked, resources.training is not None)
         self._metrics: dict[str, Metric] = {}
         for name in list(self.names):
             try:
+                if not pairs.groups[0] and name not in _GROUPS["diversity"]:
+                    raise InputError(f"{name} needs references.")
                 if name in _ENGLISH_ONLY and not _is_english(pairs):
                     raise InputError(f"{name} is for English captions only.")
                 if name in _PREPARED:

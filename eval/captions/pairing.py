@@ -21,7 +21,7 @@ class Caption:
 
 @dataclass(frozen=True)
 class Pairs:
-    """One candidate and at least one reference for each picture, in the order of the ids."""
+    """One candidate for each picture, in the order of the ids. Either every picture has references or none has."""
 
     ids: Sequence[str]
     captions: Sequence[Caption]
@@ -91,19 +91,23 @@ def _texts(name: str, group: Any) -> list[str]:
     return texts
 
 
-def pair_up(candidates: Mapping[Any, Any], references: Mapping[Any, Sequence[str]], tokenizer: str | None) -> Pairs:
+def pair_up(candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None, tokenizer: str | None) -> Pairs:
     """References of pictures without a candidate are left out; a candidate without references is an error."""
-    ours, theirs = by_text_id(candidates, "candidates"), by_text_id(references, "references")
+    ours, theirs = (
+        by_text_id(candidates, "candidates"),
+        by_text_id({} if references is None else references, "references"),
+    )
     if not ours:
         raise InputError("There are no captions to score.")
     ids = sorted(ours)
     groups = [[text for text in _texts(name, theirs.get(name, ())) if text.strip()] for name in ids]
-    if lacking := [name for name, group in zip(ids, groups, strict=True) if not group]:
+    lacking = [name for name, group in zip(ids, groups, strict=True) if not group]
+    if lacking and references is not None:
         raise InputError(f"{len(lacking)} of {len(ids)} captioned pictures have no references: {some(lacking)}.")
     texts = [_texts(name, ours[name]) for name in ids]
     if wrong := [name for name, own in zip(ids, texts, strict=True) if len(own) != 1]:
         raise InputError(f"Each picture takes exactly one candidate caption, unlike {some(wrong)}.")
-    tokenizer = tokenizer or choose_tokenizer(text for group in groups for text in group)
+    tokenizer = tokenizer or choose_tokenizer(text for group in (texts if lacking else groups) for text in group)
     split = tokenizer_named(tokenizer)
     return Pairs(
         ids,

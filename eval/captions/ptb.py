@@ -110,7 +110,7 @@ def _lex(piece: str) -> tuple[str, ...]:
     tokens, start = [], 0
     while start < len(text) - 1:
         reach, end = start, start + 1
-        for rule in _rules():
+        for rule in _rules() if start < len(text) - 2 else ():  # one last character can only stand alone
             found = rule.match(text, start)
             if found and found.end() > reach:
                 reach, end = found.end(), found.end(found.lastgroup or 0)

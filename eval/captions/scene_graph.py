@@ -5,7 +5,6 @@ It follows the idea of SPICE with spaCy's parser and rules of its own, so its va
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from itertools import chain
 
 from mirrorlab.corpus.errors import InputError
@@ -44,7 +43,7 @@ class SceneGraphs:
             raise InputError("scene_graph needs spaCy: pip install 'mirrorlab[spice]'") from error
         except OSError as error:
             raise InputError(f"scene_graph needs spaCy's English model: python -m spacy download {_MODEL}") from error
-        self._synsets = cache(wordnet.synsets)
+        self._synsets = wordnet.synsets
         self._parsed: dict[str, list[Proposition]] = {}
         self._protocol = {
             "variant": "scene-graph F1, rules 1 (not SPICE)",

@@ -4,8 +4,9 @@ Ids are compared as text, so 41 and "41" match. References of pictures without a
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -37,7 +38,7 @@ class Difference:
     p_value: float
 
 
-def _paired(candidates: Candidates, references: References, options: Options) -> tuple[Pairs, Resources]:
+def _paired(candidates: Candidates, references: References | None, options: Options) -> tuple[Pairs, Resources]:
     given: dict[str, Any] = dict(options)
     tokenizer = given.pop("tokenizer", None)
     if isinstance(given.get("frequencies"), str | Path):
@@ -48,27 +49,66 @@ def _paired(candidates: Candidates, references: References, options: Options) ->
     return pair_up(candidates, references, tokenizer), resources
 
 
-def _scorer(metrics: Sequence[str] | None, pairs: Pairs, resources: Resources) -> Scorer:
-    scorer = Scorer(metrics, pairs, resources)
-    if len(pairs.ids) == 1 and resources.frequencies is None and {"cider", "cider_d"} & set(scorer.names):
-        log.warning(
-            "CIDEr of a single picture is always 0: it weighs words by how rare they are among the scored pictures. "
-            "Save the document frequencies of a larger set with --save-frequencies, and give them with --frequencies."
-        )
-    return scorer
+class Scoring:
+    """One system's statistics, computed once for all that follows from them."""
 
+    def __init__(self, pairs: Pairs, resources: Resources, metrics: Sequence[str] | None) -> None:
+        self._pairs, self._scorer = pairs, Scorer(metrics, pairs, resources)
+        if len(pairs.ids) == 1 and resources.frequencies is None and {"cider", "cider_d"} & set(self._scorer.names):
+            log.warning(
+                "CIDEr of a single picture is always 0: it weighs words by how rare they are among the scored "
+                "pictures. Save the document frequencies of a larger set with --save-frequencies, and give them "
+                "with --frequencies."
+            )
 
-def _scores(pairs: Pairs, found: Mapping[str, Statistics], intervals: bool, seed: int) -> dict[str, Score]:
-    draws = bootstrap(found, seed) if intervals and len(pairs.ids) > 1 else {}
-    bounds = {name: interval_of(values) for name, values in draws.items()}
-    return {
-        name: Score(one.value(), {**one.protocol, **pairs.protocol}, bounds.get(name)) for name, one in found.items()
-    }
+    @classmethod
+    def of(
+        cls, candidates: Candidates, references: References | None, metrics: Sequence[str] | None, options: Options
+    ) -> "Scoring":
+        return cls(*_paired(candidates, references, options), metrics)
+
+    @cached_property
+    def _found(self) -> dict[str, Statistics]:
+        return self._scorer(self._pairs)
+
+    def scores(self, intervals: bool, people: bool, seed: int) -> dict[str, Score]:
+        found, held_out = self._found, self._pairs.held_out() if people else None
+        real = {name: one.value() for name, one in self._scorer(held_out).items()} if held_out else {}
+        draws = bootstrap(found, seed) if intervals and len(self._pairs.ids) > 1 else {}
+        bounds = {name: interval_of(values) for name, values in draws.items()}
+        return {
+            name: Score(one.value(), {**one.protocol, **self._pairs.protocol}, bounds.get(name), real.get(name))
+            for name, one in found.items()
+        }
+
+    def each(self, ids: Collection[Any]) -> dict[str, dict[Any, float]]:
+        scores = {}
+        for name, statistics in self._found.items():
+            if statistics.additive:
+                values = dict(zip(self._pairs.ids, statistics.per_picture().tolist(), strict=True))
+                scores[name] = {own: values[str(own)] for own in ids if not math.isnan(values[str(own)])}
+        return scores
+
+    def against(self, other: Candidates, seed: int) -> dict[str, Difference]:
+        if unshared := sorted(by_text_id(other, "candidates").keys() ^ set(self._pairs.ids)):
+            raise InputError(f"A paired test needs the same pictures from both systems; one lacks {some(unshared)}.")
+        rival = replace(pair_up(other, None, self._pairs.tokenizer), groups=self._pairs.groups)
+        ours, theirs = self._found, self._scorer(rival)
+        our_draws, their_draws = bootstrap(ours, seed), bootstrap(theirs, seed)  # one seed: the same pictures
+        return {
+            name: Difference(
+                ours[name].value() - theirs[name].value(),
+                interval_of(our_draws[name] - their_draws[name]),
+                randomisation_test(ours[name], theirs[name], seed),
+            )
+            for name in our_draws
+            if name in their_draws
+        }
 
 
 def score_captions(
     candidates: Candidates,
-    references: References,
+    references: References | None,
     metrics: Sequence[str] | None = None,
     *,
     intervals: bool = True,
@@ -79,14 +119,9 @@ def score_captions(
     """Corpus scores on the COCO toolkit's scale; by default BLEU-1..4, METEOR, ROUGE-L, CIDEr and CIDEr-D.
 
     With `people`, each score's `real` is what `score_references` gives on the same pictures.
+    With None for `references`, only the diversity metrics apply.
     """
-    pairs, resources = _paired(candidates, references, options)
-    scorer = _scorer(metrics, pairs, resources)
-    scores = _scores(pairs, scorer(pairs), intervals, seed)
-    if people and (held_out := pairs.held_out()):
-        real = {name: statistics.value() for name, statistics in scorer(held_out).items()}
-        scores = {name: replace(score, real=real.get(name)) for name, score in scores.items()}
-    return scores
+    return Scoring.of(candidates, references, metrics, options).scores(intervals, people, seed)
 
 
 def score_references(
@@ -102,52 +137,33 @@ def score_references(
     pairs = whole.held_out()
     if pairs is None:
         raise InputError("People's captions can be scored only where a picture has two or more.")
-    return _scores(pairs, _scorer(metrics, pairs, resources)(pairs), intervals, seed)
+    return Scoring(pairs, resources, metrics).scores(intervals, people=False, seed=seed)
 
 
 def score_each(
-    candidates: Candidates, references: References, metrics: Sequence[str] | None = None, **options: Unpack[Options]
+    candidates: Candidates,
+    references: References | None,
+    metrics: Sequence[str] | None = None,
+    **options: Unpack[Options],
 ) -> dict[str, dict[Any, float]]:
     """Each metric's score of each picture, under the candidates' own ids.
 
     A picture is absent from a breakdown that does not apply to it. The corpus BLEU and METEOR are not these means.
     """
-    pairs, resources = _paired(candidates, references, options)
-    scores = {}
-    for name, statistics in _scorer(metrics, pairs, resources)(pairs).items():
-        if statistics.additive:
-            values = dict(zip(pairs.ids, statistics.per_picture().tolist(), strict=True))
-            scores[name] = {own: values[str(own)] for own in candidates if not math.isnan(values[str(own)])}
-    return scores
+    return Scoring.of(candidates, references, metrics, options).each(candidates)
 
 
 def compare_captions(
     first: Candidates,
     second: Candidates,
-    references: References,
+    references: References | None,
     metrics: Sequence[str] | None = None,
     *,
     seed: int = 0,
     **options: Unpack[Options],
 ) -> dict[str, Difference]:
     """Two systems on the same pictures: a paired bootstrap interval and an approximate randomisation test."""
-    if unshared := by_text_id(first, "candidates").keys() ^ by_text_id(second, "candidates").keys():
-        raise InputError(
-            f"A paired test needs the same pictures from both systems; one lacks {some(sorted(unshared))}."
-        )
-    pairs, resources = _paired(first, references, options)
-    scorer = _scorer(metrics, pairs, resources)
-    ours, theirs = scorer(pairs), scorer(pair_up(second, references, pairs.tokenizer))
-    our_draws, their_draws = bootstrap(ours, seed), bootstrap(theirs, seed)  # one seed: the same pictures
-    return {
-        name: Difference(
-            ours[name].value() - theirs[name].value(),
-            interval_of(our_draws[name] - their_draws[name]),
-            randomisation_test(ours[name], theirs[name], seed),
-        )
-        for name in our_draws
-        if name in their_draws
-    }
+    return Scoring.of(first, references, metrics, options).against(second, seed)
 
 
 def document_frequencies(references: References, tokenizer: str | None = None) -> DocumentFrequencies:

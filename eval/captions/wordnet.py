@@ -17,6 +17,7 @@ class WordNet:
     def __init__(self, synsets: Mapping[str, str], irregular: Iterable[tuple[str, str]]) -> None:
         """`synsets` gives each word's synset numbers between spaces; `irregular` pairs a form with its base."""
         self._synsets = synsets
+        self._known: dict[str, set[int]] = {}
         self._bases: dict[str, list[str]] = {}
         for form, base in irregular:
             self._bases.setdefault(form, []).append(base)
@@ -53,8 +54,10 @@ class WordNet:
 
     def synsets(self, word: str) -> set[int]:
         """Those of the word and of its base form."""
-        forms = [word, *self._base_forms(word)]
-        return {int(number) for form in forms for number in self._synsets.get(form, "").split()}
+        if word not in self._known:
+            forms = [word, *self._base_forms(word)]
+            self._known[word] = {int(number) for form in forms for number in self._synsets.get(form, "").split()}
+        return self._known[word]
 
 
 def installed_dictionary() -> Path | zipfile.Path | None:

@@ -1,0 +1,56 @@
+"""Whether scores were measured in the same way, and if not, what differs."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from mirrorlab.eval.score import Score
+
+_REMARKS = ("judge_in_training", "notes")
+
+
+def terms(protocol: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """What must agree for scores to compare, with nested entries as `outer.inner`."""
+    flat: dict[str, Any] = {}
+    for key, value in protocol.items():
+        if isinstance(value, Mapping):
+            flat |= terms(value, f"{prefix}{key}.")
+        elif prefix or key not in _REMARKS:
+            flat[f"{prefix}{key}"] = list(value) if isinstance(value, tuple) else value
+    return flat
+
+
+def spelled(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def groups(scores: Mapping[str, Score]) -> list[tuple[dict[str, Any], list[str]]]:
+    """Each distinct protocol, with the systems that were scored by it."""
+    found: list[tuple[dict[str, Any], list[str]]] = []
+    for system, score in scores.items():
+        own = terms(score.protocol)
+        members = next((members for protocol, members in found if protocol == own), None)
+        if members is None:
+            found.append((own, [system]))
+        else:
+            members.append(system)
+    return found
+
+
+def obstacle(scores: Mapping[str, Score]) -> str | None:
+    """Why these scores of one metric cannot be ranked; None if they can."""
+    distinct = groups(scores)
+    if len(scores) > 1 and (silent := [system for protocol, members in distinct if not protocol for system in members]):
+        return f"no protocol is stated for {', '.join(silent)}"
+    if len(distinct) < 2:
+        return None
+    differences = []
+    for key in dict.fromkeys(key for protocol, _ in distinct for key in protocol):
+        values = [protocol.get(key, ...) for protocol, _ in distinct]
+        if any(value != values[0] for value in values):
+            holders: dict[str, list[str]] = {}
+            for value, (_, members) in zip(values, distinct, strict=True):
+                holders.setdefault("not stated" if value is ... else spelled(value), []).extend(members)
+            sides = (f"{value} for {', '.join(members)}" for value, members in holders.items())
+            differences.append(f"{key} is {' but '.join(sides)}")
+    return f"the protocols differ: {'; '.join(differences)}"

@@ -1,0 +1,26 @@
+"""Figures quoted from papers and official repositories."""
+
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+
+from mirrorlab.corpus.errors import unknown
+
+
+@dataclass(frozen=True)
+class Quoted:
+    system: str
+    data: str
+    source: str
+    values: dict[str, float]
+
+
+def published(name: str) -> list[Quoted]:
+    sets = tomllib.loads(files(__package__).joinpath("published.toml").read_text(encoding="utf-8"))
+    if name.lower() not in sets:
+        raise unknown("set of published rows", name, sets)
+    return [
+        Quoted(row.pop("system"), group["data"], row.pop("source"), row)
+        for group in sets[name.lower()]
+        for row in group["rows"]
+    ]

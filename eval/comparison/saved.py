@@ -1,0 +1,73 @@
+"""Reading scores back from a run's report.json or from a saved `--json` output."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.eval.score import Score
+
+_REPORT = "report.json"
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, bool) or not math.isfinite(number := float(value)):
+        raise ValueError(value)
+    return number
+
+
+def _score(entry: Any) -> Score:
+    protocol, interval = entry.get("protocol") or {}, None
+    if not isinstance(protocol, dict):
+        raise TypeError(protocol)
+    if entry.get("interval") is not None:
+        low, high = map(_number, entry["interval"])
+        interval = low, high
+    real = None if entry.get("real") is None else _number(entry["real"])
+    return Score(_number(entry["value"]), protocol, interval, real)
+
+
+def _read(path: Path) -> dict[str, Score]:
+    saved = read_json(path)
+    if not isinstance(saved, dict) or not isinstance(saved.get("scores"), dict) or not saved["scores"]:
+        raise InputError(f'{path} holds no "scores"; save the output of `mirrorlab score` or `evaluate` with --json.')
+    scores = {}
+    for name, entry in saved["scores"].items():
+        try:
+            scores[name] = _score(entry)
+        except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
+            raise InputError(
+                f'{path}: {name!r} is not a score. It needs a finite "value", and may have a "protocol" object, '
+                'an "interval" of two numbers and a "real" number.'
+            ) from None
+    return scores
+
+
+def _file_of(path: Path) -> Path:
+    if path.is_dir() and not (path / _REPORT).is_file():
+        raise InputError(f"{path} has no {_REPORT}: it is not a run, or the run has not finished.")
+    return (path / _REPORT if path.is_dir() else path).resolve()
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """The run's folder or the file's stem, with as much of the path before it as tells the systems apart."""
+    parts = [(file.parent if file.name == _REPORT else file.with_suffix("")).parts for file in files]
+    parts = [file.parts if parts.count(own) > 1 else own for file, own in zip(files, parts, strict=True)]
+    depths = [1] * len(files)
+    while True:
+        names = ["/".join(own[-depth:]) for own, depth in zip(parts, depths, strict=True)]
+        uses = Counter(names)
+        if len(uses) == len(names) or max(depths) > max(map(len, parts)):
+            return names
+        depths = [depth + (uses[name] > 1) for name, depth in zip(names, depths, strict=True)]
+
+
+def load_scores(paths: Sequence[str | Path]) -> dict[str, dict[str, Score]]:
+    """Scores by system, in the order given."""
+    files = list(dict.fromkeys(_file_of(Path(path)) for path in paths))
+    if len(files) < len(paths):
+        log.warning("The same scores were named more than once; each is shown once.")
+    return {name: _read(file) for name, file in zip(_names(files), files, strict=True)}

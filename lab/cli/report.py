@@ -1,0 +1,30 @@
+"""`mirrorlab report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mirrorlab.corpus.errors import log
+
+
+def command(
+    sources: Annotated[
+        list[Path], typer.Argument(metavar="RUN_OR_SCORES...", help="Run folders, or files saved from --json.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where comparison.html, .md, .csv and .tex go.")] = Path(
+        "comparison"
+    ),
+    published: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DATA", help="Quote published rows: coco, cub, flickr8k, flickr30k, flowers or nocaps."),
+    ] = None,
+) -> None:
+    """Set runs and saved scores side by side, as a page and as Markdown, CSV and LaTeX tables."""
+    from mirrorlab.eval.comparison import compare, load_scores, write_comparison
+    from mirrorlab.eval.comparison.formats import as_markdown
+
+    comparison = compare(load_scores(sources), [name.strip() for names in published or () for name in names.split(",")])
+    written = write_comparison(comparison, out)
+    print(as_markdown(comparison), end="")
+    log.info("Wrote %s.", ", ".join(map(str, written)))

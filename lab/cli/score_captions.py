@@ -1,0 +1,145 @@
+"""`mirrorlab score captions`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from mirrorlab.cli.output import print_json, print_scores
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.files import write_json
+from mirrorlab.eval.score import Score, scores_to_json
+
+if TYPE_CHECKING:
+    from mirrorlab.eval.captions import Difference
+
+_CLIP = ("clip_score", "ref_clip_score", "clipscore", "refclipscore")
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def command(
+    results: Annotated[Path, typer.Argument(metavar="RESULTS", help="One caption a picture: JSON, CSV and the like.")],
+    references: Annotated[
+        Path | None, typer.Argument(metavar="[REFERENCES]", help="An annotation file, or a data set's folder.")
+    ] = None,
+    metrics: Annotated[
+        str | None, _option("A,B", "Names, or the groups coco (the default), bleu, rouge, diversity and all.")
+    ] = None,
+    images: Annotated[Path | None, _option("DIR", "The pictures; adds CLIPScore and RefCLIPScore.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the scores with their protocols.")] = False,
+    people: Annotated[bool, typer.Option(help="Also score people's captions, one held out a picture.")] = False,
+    against: Annotated[Path | None, _option("FILE", "Another system's results, for paired tests.")] = None,
+    per_picture: Annotated[Path | None, _option("FILE", "Write each picture's scores as JSON.")] = None,
+    split: Annotated[str | None, _option("NAME", "Use only this split of the references.")] = None,
+    tokenizer: Annotated[str | None, _option("NAME", "ptb, characters, jieba or spaces. Default: by script.")] = None,
+    frequencies: Annotated[Path | None, _option("FILE", "Saved document frequencies for CIDEr.")] = None,
+    save_frequencies: Annotated[Path | None, _option("FILE", "Save those of all the references.")] = None,
+    training: Annotated[Path | None, _option("DATA", "The training captions, for the metric novel.")] = None,
+    meteor_data: Annotated[Path | None, _option("DIR", "A METEOR 1.5 folder. Default: pycocoevalcap's.")] = None,
+    spice_jar: Annotated[Path | None, _option("FILE", "spice-1.0.jar. Default: pycocoevalcap's.")] = None,
+    weights: Annotated[str | None, _option("NAME|DIR", "The CLIP model for --images.")] = None,
+    device: Annotated[str | None, _option("NAME", "Where CLIP runs. Default: the best device present.")] = None,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For intervals and paired tests.")] = 0,
+) -> None:
+    """Score captions against references, on the COCO toolkit's scale: papers multiply by 100."""
+    from mirrorlab.corpus.annotations import read_captions
+    from mirrorlab.eval.captions import document_frequencies, files
+    from mirrorlab.eval.captions.scoring import Options, Scoring
+
+    _protect([results, references, against, frequencies, training], [per_picture, save_frequencies])
+    if references is None and (save_frequencies or people or split):
+        raise InputError("--save-frequencies, --people and --split need REFERENCES.")
+    asked = _text_metrics(metrics, images)
+    if asked == [] and (against or per_picture):
+        raise InputError("--against and --per-picture do not cover CLIPScore; name another metric too.")
+    systems = [files.read_results(path) for path in (results, against) if path]
+    truth = None
+    if references is not None:
+        truth = read_captions(references, split)
+        systems = [files.with_reference_ids(system, truth, references) for system in systems]
+        if len(systems[0]) < len(truth):
+            log.warning("Only %d of the references' %d pictures have a result to score.", len(systems[0]), len(truth))
+        if save_frequencies:
+            document_frequencies(truth, tokenizer).save(save_frequencies)
+    ours = systems[0]
+    options = Options(tokenizer=tokenizer, frequencies=frequencies, meteor_data=meteor_data, spice_jar=spice_jar)
+    if training:
+        options["training"] = [text for group in read_captions(training, "train").values() for text in group]
+    pictures = files.pictures_of(list(ours), images, references) if images else None
+    scoring = None if asked == [] else Scoring.of(ours, truth, asked, options)
+
+    paired = scoring.against(systems[1], seed) if scoring and against else None
+    scores = scoring.scores(intervals=True, people=people, seed=seed) if scoring else {}
+    if pictures:
+        scores |= _clip_scores(pictures, ours, truth, weights, device, needed=not scores)
+    _print(scores, paired, as_json)
+    if scoring and per_picture:
+        write_json(per_picture, {"version": 1, "pictures": scoring.each(ours)})
+
+
+def _protect(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -> None:
+    taken = {path.resolve() for path in inputs if path}
+    for output in filter(None, outputs):
+        if output.resolve() in taken or output.is_dir():
+            raise InputError(f"{output} is a folder or is in use by this command; name another file to write.")
+        taken.add(output.resolve())
+
+
+def _text_metrics(metrics: str | None, images: Path | None) -> list[str] | None:
+    """The names other than CLIPScore's, checked before anything slow starts; None for the default."""
+    from mirrorlab.eval.captions.metrics import metric_names
+
+    if metrics is None:
+        return None
+    names = metrics.split(",")
+    others = [name for name in names if name.strip().lower() not in _CLIP]
+    if others != names and images is None:
+        raise InputError("CLIPScore needs the pictures: add --images DIR.")
+    if others:
+        metric_names(others, has_training=True)
+    return others
+
+
+def _clip_scores(
+    pictures: Sequence[Path],
+    results: Mapping[str, str],
+    references: Mapping[str, Sequence[str]] | None,
+    weights: str | None,
+    device: str | None,
+    needed: bool,
+) -> dict[str, Score]:
+    from mirrorlab.eval.pictures import WeightsUnavailable, clip_scores
+
+    groups = [references[name] for name in results] if references else None
+    try:
+        return clip_scores(pictures, list(results.values()), groups, weights=weights, device=device)
+    except WeightsUnavailable as error:
+        if needed:
+            raise
+        log.warning("Leaving out CLIPScore. %s", error)
+        return {}
+
+
+def _print(scores: Mapping[str, Score], paired: Mapping[str, "Difference"] | None, as_json: bool) -> None:
+    if as_json:
+        tests = {} if paired is None else {"paired": {name: asdict(gap) for name, gap in paired.items()}}
+        print_json(scores_to_json(scores) | tests)
+        return
+    print_scores(scores, as_json=False)
+    if paired:
+        print("\nRESULTS less the other system:")
+        width = max(map(len, scores))
+        for name, gap in paired.items():
+            low, high = gap.interval
+            print(f"{name:<{width}}  {gap.value:+10.4f}  [{low:+.4f}, {high:+.4f}]  p = {gap.p_value:.4f}")
+    for name, score in scores.items():
+        if "stages" in score.protocol:
+            log.info("%s is %s; stages: %s.", name, score.protocol["variant"], ", ".join(score.protocol["stages"]))
+    log.info(
+        "Brackets hold 95% intervals. Papers multiply BLEU, METEOR, ROUGE and CIDEr by 100; their CIDEr is cider_d."
+    )
