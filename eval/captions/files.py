@@ -1,12 +1,11 @@
 """Users' results and references, and how their ids find each other and their pictures."""
 
-import contextlib
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from mirrorlab.corpus.annotations import read_captions
 from mirrorlab.corpus.errors import InputError, log
@@ -21,16 +20,17 @@ Value = TypeVar("Value")
 _NUMBERED = re.compile(r"(?:.*/)?(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 
 
-def _repeated_keys(path: Path) -> list[str]:
-    """JSON readers keep only the last of two equal keys, so a map from ids can hide a doubled id."""
-    repeated: list[str] = []
-
-    def note(pairs: list[tuple[str, Any]]) -> None:
-        repeated[:] = [key for key, uses in Counter(key for key, _ in pairs).items() if uses > 1]
-
-    with contextlib.suppress(ValueError):
-        json.loads(path.read_bytes(), object_pairs_hook=note)  # the outermost object is noted last
-    return repeated
+def _repeated_ids(path: Path) -> list[str]:
+    """Doubled ids that reading hides: equal keys of a JSON map, and an id whose other caption is empty."""
+    try:
+        top = json.loads(path.read_bytes(), object_pairs_hook=tuple)
+    except ValueError:
+        return []
+    if isinstance(top, tuple):
+        ids = [key for key, _ in top]
+    else:
+        ids = [str(value) for item in top if isinstance(item, tuple) for key, value in item if key == "image_id"]
+    return [name for name, uses in Counter(ids).items() if uses > 1]
 
 
 def read_results(path: Path) -> dict[str, str]:
@@ -43,8 +43,8 @@ def read_results(path: Path) -> dict[str, str]:
         if found.problems:
             raise InputError(found.problems[0])
         rows = [(entry.id, entry.captions) for entry in found.entries]
-        if found.format == "json" and found.guessed and path.is_file():
-            rows += [(key, []) for key in _repeated_keys(path)]
+        if found.format == "json" and path.is_file():
+            rows += [(key, []) for key in _repeated_ids(path)]
     uses = Counter(name for name, _ in rows)
     if doubled := dict.fromkeys(name for name, captions in rows if len(captions) > 1 or uses[name] > 1):
         raise InputError(

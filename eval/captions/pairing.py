@@ -56,7 +56,8 @@ class Pairs:
 
         The place of the held-out caption rotates, since some data sets sort a picture's captions by length.
         """
-        ids, captions, groups = [], [], []
+        ids: list[str] = []
+        captions, groups = [], []
         for name, group in zip(self.ids, self.groups, strict=True):
             if len(group) > 1:
                 rest = list(group)

@@ -120,7 +120,7 @@ def _lex(piece: str) -> tuple[str, ...]:
 
 
 def ptb_tokens(caption: str) -> list[str]:
-    pieces = caption.split()
+    pieces = unicodedata.normalize("NFC", caption).split()
     tokens: list[str] = []
     for place, piece in enumerate(pieces, 1):
         if piece.isalpha() and (word := piece.lower()) not in _FUSED:

@@ -90,7 +90,7 @@ def as_latex(comparison: Comparison) -> str:
 
 def _csv_remarks(comparison: Comparison, row: Row) -> str:
     if row.kind != "measured":
-        return f"Quoted from {row.source}." if row.source else ""
+        return f"Quoted from {row.quoted.source}, for {row.quoted.data}." if row.quoted else ""
     own = [(column, row.cells[column.name]) for column in comparison.columns if column.name in row.cells]
     remarks = [f"{column.name} is not ranked, because {column.obstacle}." for column, _ in own if column.obstacle]
     remarks += [f"The judge of {column.name} took part in training." for column, cell in own if cell.flagged]

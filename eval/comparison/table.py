@@ -10,7 +10,7 @@ from mirrorlab.eval.comparison.published import Quoted, published
 from mirrorlab.eval.score import Score
 
 Systems = Mapping[str, Mapping[str, Score]]
-_COLUMNS_PER_TABLE = 8
+_COLUMNS_PER_TABLE = 9
 _REAL = {kinds.CAPTIONS: "People's captions", kinds.PICTURES: "Real pictures", kinds.OTHER: "Real data"}
 
 
@@ -27,7 +27,7 @@ class Row:
     name: str
     kind: Literal["measured", "real", "quoted"]
     cells: Mapping[str, Cell]
-    source: str = ""
+    quoted: Quoted | None = None
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,15 @@ def _notes(columns: Sequence[Column], rows: Sequence[Row], systems: Systems) -> 
     for system, scores in systems.items():
         remarks = _gathered((remark, name) for name in cells if name in scores for remark in _remarks(scores[name]))
         notes += [f"{system} ({names}): {remark}" for remark, names in remarks.items()]
-    sources = _gathered((row.source, row.name.removesuffix(" (quoted)")) for row in rows if row.kind == "quoted")
-    if sources:
-        notes.append("Quoted rows were not measured here and are not ranked: each follows its own paper's protocol.")
-    return notes + [f"{names}: quoted from {source}." for source, names in sources.items()]
+    return notes + _credits([row.quoted for row in rows if row.quoted])
+
+
+def _credits(quoted: Sequence[Quoted]) -> list[str]:
+    notes = ["Quoted rows were not measured here and are not ranked: each follows its own paper's protocol."]
+    for data in dict.fromkeys(row.data for row in quoted):
+        sources = _gathered((row.source, row.system.partition(", ")[0]) for row in quoted if row.data == data)
+        notes.append(f"Quoted for {data}. " + " ".join(f"{names}: {source}." for source, names in sources.items()))
+    return notes if quoted else []
 
 
 def _cell(system: str, column: Column, systems: Systems) -> Cell:
@@ -126,7 +131,7 @@ def _real_rows(systems: Systems, columns: Sequence[Column]) -> list[Row]:
 
 def _quoted_row(quoted: Quoted) -> Row:
     cells = {name: Cell(value) for name, value in quoted.values.items()}
-    return Row(f"{quoted.system} (quoted)", "quoted", cells, f"{quoted.source} ({quoted.data})")
+    return Row(f"{quoted.system} (quoted)", "quoted", cells, quoted)
 
 
 def compare(systems: Systems, quote: Sequence[str] = ()) -> Comparison:

@@ -121,7 +121,8 @@ def align(batch: Batch, matches: Matches) -> tuple[Matches, np.ndarray]:
         paths, parent, move = _extend(paths, moves, parent[free], move[free], place, np.where(going, BEAM, 1))
         history.append((parent.astype(np.int32), move.astype(np.int32)))
 
-    path, taken = pairs, []
+    path: np.ndarray = pairs
+    taken = []
     for parent, move in reversed(history):
         taken.append(move[path])
         path = parent[path]

@@ -78,7 +78,8 @@ def _build(path: Path) -> Paraphrases:
     numbers: dict[bytes, int] = defaultdict(count().__next__)
     lengths = np.array([len(phrase.split()) for phrase in phrases])
     words = np.fromiter((numbers[word] for phrase in phrases for word in phrase.split()), np.int32)
-    starts, node, levels = np.cumsum(lengths) - lengths, np.full(len(phrases), -1), []
+    starts, node = np.cumsum(lengths) - lengths, np.full(len(phrases), -1)
+    levels: list[np.ndarray] = []
     for depth in range(lengths.max()):
         longer = lengths > depth
         steps = (node[longer] + 1) * len(numbers) + words[starts[longer] + depth]

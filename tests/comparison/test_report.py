@@ -1,0 +1,163 @@
+import csv
+import json
+import re
+
+import pytest
+
+from mirrorlab.eval.comparison import compare
+from mirrorlab.eval.comparison.kinds import direction
+from mirrorlab.eval.comparison.published import published
+from mirrorlab.eval.score import Score
+
+PROTOCOL = {"network": {"name": "inception", "resize": "bilinear"}, "samples": 300}
+
+
+def entry(value, protocol=PROTOCOL, **more):
+    return {"value": value, "protocol": protocol, **more}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(name, encoding="utf-8", **scores):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({"scores": scores}), encoding=encoding)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def report(cli, tmp_path):
+    """The four files by suffix."""
+
+    def call(*arguments):
+        outcome = cli("report", *arguments, "--out", tmp_path / "out")
+        assert outcome.code == 0, outcome.err
+        texts = {path.suffix[1:]: path.read_text(encoding="utf-8-sig") for path in (tmp_path / "out").iterdir()}
+        assert outcome.out == texts["md"]
+        return texts
+
+    return call
+
+
+def rows(texts):
+    return {row["system"]: row for row in csv.DictReader(texts["csv"].splitlines())}
+
+
+def test_runs_and_saved_scores_meet_in_four_formats(report, save):
+    run = save("attngan/report.json", fid=entry(24.123456, interval=[23, 25], real=6), bleu_4=entry(0.25)).parent
+    texts = report(run, save("other.json", "utf-16", fid=entry(14, interval=[13, 15], real=6), bleu_4=entry(0.2)))
+    assert sorted(texts) == ["csv", "html", "md", "tex"]
+    assert (
+        "| attngan | 24.12 [23.00, 25.00] |\n| other | **14.00** [13.00, 15.00] |\n| Real pictures | 6.00 |"
+        in texts["md"]
+    )
+    assert re.findall("<strong>(.*?)</strong>", texts["html"]) == ["0.250", "14.00"]
+    assert re.findall(r"\\textbf\{(.*?)\}", texts["tex"]) == ["0.250", "14.00"]
+    assert [rows(texts)["attngan"][name] for name in ("fid", "fid_low", "fid_high")] == ["24.123456", "23.0", "25.0"]
+    assert not any("quoted" in text.lower() for text in (texts["md"], texts["csv"], texts["tex"]))
+
+
+def test_differing_protocols_are_not_ranked_and_every_format_says_why(report, save):
+    other = {"network": {"name": "inception", "resize": "bicubic"}, "samples": 300, "crop": 256}
+    texts = report(save("a.json", fid=entry(24, real=6)), save("b.json", fid=entry(14, other, real=3)))
+    for text in texts.values():
+        assert "network.resize is bilinear for a but bicubic for b; crop is not stated for a but 256 for b" in text
+        assert not re.search(r"<strong>|\*\*|textbf", text)
+    assert [rows(texts)[f"Real pictures, scored as {name}"]["fid"] for name in "ab"] == ["6.0", "3.0"]
+
+
+def test_scores_without_a_protocol_are_not_ranked(report, save):
+    texts = report(save("a.json", fid={"value": 24}), save("b.json", fid={"value": 14}))
+    assert "no protocol is stated for a, b" in texts["md"]
+    assert "**" not in texts["md"]
+
+
+def test_a_judge_from_training_is_flagged_and_notes_are_shown_but_neither_stops_ranking(report, save):
+    flagged = PROTOCOL | {"judge_in_training": True, "notes": ["JPEG against PNG"]}
+    texts = report(save("a.json", r_precision=entry(80, flagged)), save("b.json", r_precision=entry(60)))
+    assert "| a | **80.00**† |\n| b | 60.00 |" in texts["md"]
+    assert "a (r_precision): JPEG against PNG" in texts["md"]
+    assert all("took part in training" in text for text in texts.values())
+
+
+@pytest.mark.parametrize(("low", "overlaps"), [(10.5, True), (11.5, False)])
+def test_overlapping_intervals_are_pointed_out(low, overlaps):
+    systems = {"a": {"fid": Score(10, PROTOCOL, (9, 11))}, "b": {"fid": Score(12, PROTOCOL, (low, 13))}}
+    assert any("overlaps" in note for note in compare(systems).tables()[0].notes) == overlaps
+
+
+def test_directions():
+    assert {direction(name) for name in ("fid", "fd_dinov2", "kid_clip", "scene_fid", "perplexity", "swd_64")} == {-1}
+    assert {direction(name) for name in ("is", "is_resnet50", "r_precision", "soa_c", "ref_clip_score", "cider_d")} == {
+        1
+    }
+    assert {direction(name) for name in ("distinct", "length", "gan_base", "mystery")} == {0}
+
+
+def test_published_rows_are_marked_as_quoted_and_never_ranked(report, save):
+    texts = report(save("a.json", fid=entry(40)), save("b.json", fid=entry(50)), "--published", "cub")
+    assert all("AttnGAN (quoted)" in text and "DM-GAN README" in text for text in texts.values())
+    assert re.findall(r"\*\*(.*?)\*\*", texts["md"]) == ["40.00"]
+    assert [rows(texts)["MirrorGAN (quoted)"][name] for name in ("kind", "is", "r_precision")] == ["quoted", "4.56", ""]
+
+
+def test_published_rows_follow_the_kind_of_score_and_our_scale(report, save):
+    quoted = rows(report(save("a.json", cider_d=entry(0.9)), "--published", "coco"))
+    assert quoted["UpDown, self-critical (quoted)"]["cider_d"] == "1.201"
+    assert "AttnGAN (quoted)" not in quoted
+
+
+@pytest.mark.parametrize("name", ["coco", "cub", "flickr8k", "flickr30k", "flowers", "nocaps"])
+def test_every_published_row_has_a_source_and_known_metrics(name):
+    assert all(row.source and row.values and all(map(direction, row.values)) for row in published(name))
+
+
+def test_users_text_stays_text(report, save):
+    scores = {"<script>x</script>|\\input{y}\n": entry(1, {"<b>": "<i>", "notes": "<img src=x> ![a](b)"})}
+    texts = report(save("=1+1 50%_R&D 鳥.json", **scores))
+    assert not re.search("<script|<img|<b>|<i>", texts["html"] + texts["md"])
+    assert r"&lt;/script&gt;\|\\input{y} |" in texts["md"]
+    assert r"!\[a\](b)" in texts["md"]
+    assert r"=1+1 50\%\_R\&D 鳥 &" in texts["tex"]
+    assert r"\input" not in texts["tex"]
+    assert list(rows(texts)) == ["'=1+1 50%_R&D 鳥"]
+
+
+def test_a_runs_own_report_is_left_alone(cli, save, monkeypatch):
+    run = save("run/report.json", fid=entry(1)).parent
+    (run / "report.html").write_bytes(b"the run's page")
+    before = {path: path.read_bytes() for path in run.iterdir()}
+    monkeypatch.chdir(run)
+    assert "| run |" in cli("report", ".", "--out", ".").out
+    assert cli("report", ".").code == 0
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_systems_of_one_name_are_told_apart(report, save):
+    paths = [save(name, fid=entry(1)) for name in ("x/run/report.json", "y/run/report.json", "z.json", "z/report.json")]
+    assert list(rows(report(*paths, paths[0].parent))) == ["x/run", "y/run", "z.json", "report.json"]
+
+
+@pytest.mark.parametrize(
+    "fid", [3, {}, entry(None), entry(True), entry(float("nan")), entry(1, "inception"), entry(1, interval=[1])]
+)
+def test_what_is_not_a_score_is_refused_before_anything_is_written(cli, save, tmp_path, fid):
+    outcome = cli("report", save("bad.json", fid=fid), "--out", tmp_path / "out")
+    assert outcome.code == 2
+    assert "'fid' is not a score" in outcome.err
+    assert not (tmp_path / "out").exists()
+
+
+def test_other_mistakes_are_named(cli, save, tmp_path):
+    good = save("good.json", fid=entry(1))
+    for arguments, message in (
+        ([tmp_path], "has no report.json"),
+        ([tmp_path / "absent.json"], "does not exist"),
+        ([save("empty.json")], 'holds no "scores"'),
+        ([good, "--out", good], "is a file"),
+        ([good, "--published", "cubs"], "Did you mean 'cub'"),
+    ):
+        outcome = cli("report", *arguments)
+        assert (outcome.code, message in outcome.err) == (2, True), outcome.err
