@@ -5,7 +5,8 @@ from collections import Counter
 import numpy as np
 
 from mirrorlab.eval.pictures.arrays import blocks
-from mirrorlab.eval.pictures.sets import PictureSet, some
+from mirrorlab.eval.pictures.pairing import some
+from mirrorlab.eval.pictures.sets import PictureSet
 
 LIKENESS = 0.95
 """The correlation from which two thumbnails count as one picture. Different flower photographs stay below 0.85."""

@@ -59,8 +59,8 @@ def locate(
 ) -> Inputs:
     """List the pictures without opening any."""
     ours = _side(generated, scratch / "generated")
-    if captions is None and _is_path(generated) and (beside := Path(generated) / "captions.txt").is_file():
-        captions = beside
+    if captions is None and _is_path(generated) and isinstance(ours, PictureSet):
+        captions = _captions_beside(Path(generated).expanduser(), ours)
     corpus, held_out = _data_set(real, protocol) if protocol is not None else (None, ())
     theirs: Side | None = None
     if held_out:
@@ -73,6 +73,16 @@ def locate(
             raise InputError(f"A judge is fitted on the training split, and {fit_on} has none.")
     title = Path(real).resolve().name if _is_path(real) else "in memory"
     return Inputs(ours, theirs, title, captions, corpus.splits.get("train", ()) if corpus else (), protocol)
+
+
+def _captions_beside(folder: Path, pictures: PictureSet) -> Path | None:
+    """Nobody asked for this file, so one that does not fit stops no other score."""
+    path = folder / "captions.txt"
+    try:
+        return path if path.is_file() and pair_captions(pictures.names, path) else None
+    except InputError as error:
+        log.warning("%s is not used. %s", path, error)
+        return None
 
 
 def _is_path(source: object) -> bool:

@@ -12,7 +12,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.pictures.arrays import as_rows, check_widths
 from mirrorlab.eval.pictures.features import embed_texts
 from mirrorlab.eval.pictures.networks import resolve_device
-from mirrorlab.eval.pictures.weights import describe_model, from_hub, load_pretrained
+from mirrorlab.eval.pictures.weights import describe_model, load_pretrained, load_tokenizer
 
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DIMENSIONS = 64
@@ -32,11 +32,11 @@ class SentenceEncoder:
 
 def load_sentence_encoder(device: Any = None) -> SentenceEncoder:
     """MiniLM: the mean of the word vectors, at unit length."""
-    from transformers import AutoTokenizer, BertModel
+    from transformers import BertModel
 
     where = resolve_device(device)
     model = load_pretrained(BertModel, SENTENCE_MODEL)
-    tokenizer = from_hub(SENTENCE_MODEL, AutoTokenizer.from_pretrained)
+    tokenizer = load_tokenizer(SENTENCE_MODEL, model.config.vocab_size)
     protocol = describe_model(SENTENCE_MODEL, model)
     model.to(where)
 

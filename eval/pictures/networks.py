@@ -20,6 +20,7 @@ from mirrorlab.eval.pictures.weights import (
     from_hub,
     load_pretrained,
     load_state,
+    load_tokenizer,
     read_state,
     weights_file,
 )
@@ -150,10 +151,10 @@ def _load_dinov2(source: str | Path, size: int, device: torch.device) -> Network
 
 
 def _load_clip(source: str | Path, size: int | None, device: torch.device) -> Network:
-    from transformers import AutoTokenizer, CLIPModel
+    from transformers import CLIPModel
 
     model = load_pretrained(CLIPModel, source)
-    tokenizer = from_hub(source, AutoTokenizer.from_pretrained)
+    tokenizer = load_tokenizer(source, model.config.text_config.vocab_size)
     native, longest = model.config.vision_config.image_size, model.config.text_config.max_position_embeddings
     side = size or native
     protocol = {**describe_model(source, model), "resize": "bicubic, centre crop", "size": side}

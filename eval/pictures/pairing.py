@@ -12,7 +12,6 @@ from mirrorlab.corpus.annotations import read_captions
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.pictures import PICTURE_SUFFIXES, is_picture_name
 from mirrorlab.corpus.textfiles import read_json, read_text
-from mirrorlab.eval.pictures.sets import some
 
 Captions = str | os.PathLike[str] | Mapping[str, str | Sequence[str]] | Sequence[str]
 _SAMPLE = re.compile(r"(_s-?\d+(_\d+)?|-\d+)$")
@@ -39,6 +38,12 @@ class Pairing:
     keys: Sequence[str]
     """Every caption that could have had a picture."""
     notes: Sequence[str] = field(default_factory=tuple)
+
+
+def some(names: Iterable[str], most: int = 3) -> str:
+    """The first few names, for a message."""
+    listed = list(names)
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
 def plain_name(name: str) -> str:
@@ -89,7 +94,8 @@ def pair_captions(names: Sequence[str], captions: Captions) -> tuple[Pairing, li
     if len(strays) >= len(paired):
         raise InputError(
             f"{len(strays):,} of {len(names):,} pictures have no caption in {origin}: {some(strays)}. "
-            f"Its ids look like {some(pairing.keys)}. Name each picture <id>.png or <id>_s-1.png; order is never guessed."
+            f"Its ids look like {some(pairing.keys)}. "
+            "Name each picture <id>.png or <id>_s-1.png; order is never guessed."
         )
     messages = list(pairing.notes)
     if strays:
@@ -113,7 +119,7 @@ def _from_file(names: Sequence[str], path: Path) -> Pairing:
     if path.is_file() and path.suffix.lower() == ".json" and (found := _by_coco_ids(names, path)):
         return found
     if path.is_file() and path.suffix.lower() in (".txt", ""):
-        lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
+        lines = [_tidy(line) for line in read_text(path).rstrip().split("\n")]
         if 2 * sum(bool(_KEYED_LINE.match(line)) for line in lines) < sum(map(bool, lines)):
             return _by_line(names, lines, path)
     return _by_picture(names, read_captions(path))
@@ -152,17 +158,17 @@ def _by_picture(names: Sequence[str], captions: Mapping[str, str | Sequence[str]
 def _by_coco_ids(names: Sequence[str], path: Path) -> Pairing | None:
     """Numbers may be ids of captions or of pictures; the kind that explains more names is taken."""
     data = read_json(path)
-    entries = data.get("annotations") if isinstance(data, dict) else data
-    if not isinstance(entries, list) or not entries or not all(_has_ids(entry) for entry in entries):
+    entries = _entries_with_ids(data.get("annotations") if isinstance(data, dict) else data)
+    if not entries:
         return None
     by_caption = _by_caption_id(names, entries)
     captions = defaultdict(list)
     for entry in entries:
-        captions[str(entry["image_id"])].append(entry["caption"])
+        captions[entry["image_id"]].append(entry["caption"])
     by_picture = _by_picture(names, captions)
     images = data.get("images") if isinstance(data, dict) else None
     files = {
-        str(image["file_name"]): captions.get(str(image.get("id")), [])
+        str(image["file_name"]): captions.get(_id(image.get("id")), [])
         for image in (images if isinstance(images, list) else [])
         if isinstance(image, dict) and "file_name" in image
     }
@@ -179,16 +185,30 @@ def _by_coco_ids(names: Sequence[str], path: Path) -> Pairing | None:
     return by_caption if len(ours) >= len(theirs) else by_picture
 
 
-def _has_ids(entry: object) -> bool:
-    return isinstance(entry, dict) and {"id", "image_id"} <= entry.keys() and isinstance(entry.get("caption"), str)
+def _entries_with_ids(annotations: object) -> list[dict[str, str]]:
+    """The entries that have both ids and a caption. A picture of any other is then reported as having none."""
+    entries = [
+        {key: _id(entry[key]) for key in ("id", "image_id")} | {"caption": _tidy(entry["caption"])}
+        for entry in (annotations if isinstance(annotations, list) else [])
+        if isinstance(entry, dict) and {"id", "image_id"} <= entry.keys() and isinstance(entry.get("caption"), str)
+    ]
+    return [entry for entry in entries if entry["caption"]]
+
+
+def _id(value: object) -> str:
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
+
+
+def _tidy(caption: str) -> str:
+    return " ".join(caption.split())
 
 
 def _by_caption_id(names: Sequence[str], entries: Sequence[Mapping[str, str]]) -> Pairing:
     known: dict[str, Mapping[str, str]] = {}
-    clashes = {str(e["id"]) for e in entries if known.setdefault(str(e["id"]), e)["caption"] != e["caption"]}
+    clashes = {e["id"] for e in entries if known.setdefault(e["id"], e)["caption"] != e["caption"]}
     index = NameIndex(known.keys() - clashes)
     found = ((place, index.find(name)) for place, name in enumerate(names))
-    pairs = [Pair(place, known[key]["caption"], key, str(known[key]["image_id"])) for place, key in found if key]
+    pairs = [Pair(place, known[key]["caption"], key, known[key]["image_id"]) for place, key in found if key]
     notes = [
         f"{len(clashes):,} caption ids are doubled with different texts and are not used: {some(sorted(clashes))}."
     ]

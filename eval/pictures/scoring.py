@@ -79,7 +79,9 @@ def score_images(
         if not steps:
             raise failures.first()
         failures.warn()
-        inputs = checked(inputs, with_captions=any(metric in READ_CAPTIONS for metric, _ in steps))
+        inputs = checked(
+            inputs, with_captions=captions is not None or any(metric in READ_CAPTIONS for metric, _ in steps)
+        )
         work, scores = Work(inputs, layouts, loaded.get(SENTENCES)), dict[str, Score]()
         for step in steps:
             if step[0] == "statistics":
@@ -186,7 +188,14 @@ def _load(name: str, weights: str | Path | None, size: int | None, device: torch
         return load_lpips(name, weights=weights, device=device)
     if name in DETECTORS:
         return load_detector(name, weights=weights, device=device)
-    return load_network(name, weights=weights, size=size, device=device)
+    try:
+        return load_network(name, weights=weights, size=size, device=device)
+    except WeightsUnavailable as error:
+        others = {
+            "clip": " R-precision can also be judged with --fit-on DATA.",
+            "inception": " Or try --network dinov2.",
+        }
+        raise WeightsUnavailable(f"{error}{others.get(name, '')}") from error
 
 
 def _run(step: Step, work: Work, loaded: dict[str, Any], trained: Sequence[str], scores: dict[str, Score]) -> None:

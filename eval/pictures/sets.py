@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -15,6 +15,7 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Example, PictureSource
 from mirrorlab.corpus.pictures import find_pictures
 from mirrorlab.eval.pictures.features import batches, with_progress
+from mirrorlab.eval.pictures.pairing import some
 from mirrorlab.eval.pictures.pixels import Picture, as_rgb, content_key, each_picture
 from mirrorlab.eval.pictures.store import Store
 
@@ -58,12 +59,6 @@ class _Framed:
 
     def stamp(self) -> str:
         return content_key(self.open()).hex()
-
-
-def some(names: Iterable[str], most: int = 3) -> str:
-    """The first few names, for a message."""
-    listed = list(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
 
 
 def gather(source: Any, scratch: Path) -> PictureSet:

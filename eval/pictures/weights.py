@@ -116,7 +116,7 @@ def from_hub(name: str | Path, load: Callable[..., T]) -> T:
             raise InputError(f"{name} is a file. This network takes a hub name or a folder made by save_pretrained.")
         try:
             return _quietly(load, name, local=True)
-        except (OSError, ValueError, RuntimeError) as error:
+        except Exception as error:  # each file format has errors of its own
             raise InputError(f"The model in {name} cannot be loaded: {_first_line(error)}") from error
     if isinstance(name, Path) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
         raise InputError(f"There is no model folder {name}.")
@@ -124,7 +124,7 @@ def from_hub(name: str | Path, load: Callable[..., T]) -> T:
     for local in (True, False) if downloads_allowed() else (True,):
         try:
             return _quietly(load, name, local)
-        except OSError as error:
+        except Exception as error:  # so has each HTTP client
             reason = reason if local else _first_line(error)
     raise WeightsUnavailable(
         f"The model {name} is not on this machine and was not downloaded ({reason}). Get it from "
@@ -143,6 +143,19 @@ def load_pretrained(model_class: Any, name: str | Path) -> Any:
     if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
         raise InputError(f"{name} is not a {model_class.__name__}: it lacks {missing[0]}.")
     return model.float().eval().requires_grad_(False)
+
+
+def load_tokenizer(name: str | Path, vocabulary_size: int) -> Any:
+    """Where its files are missing, transformers makes up an empty tokenizer; that is taken as their absence."""
+    from transformers import AutoTokenizer
+
+    def load(source: str, local_files_only: bool) -> Any:
+        tokenizer = AutoTokenizer.from_pretrained(source, local_files_only=local_files_only, trust_remote_code=False)
+        if 2 * len(tokenizer) < vocabulary_size:
+            raise OSError("its tokenizer files are missing")
+        return tokenizer
+
+    return from_hub(name, load)
 
 
 def describe_model(name: str | Path, model: torch.nn.Module) -> dict[str, str]:
