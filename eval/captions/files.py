@@ -17,7 +17,7 @@ from mirrorlab.corpus.recognising import read_file
 from mirrorlab.eval.captions.pairing import some
 
 Value = TypeVar("Value")
-_NUMBERED = re.compile(r"(?:.*/)?(?:coco_[a-z]+\d{4}_)?0*(\d+)")
+_NUMBERED = re.compile(r"(?:.*/)?(?:coco_[a-z]+\d{4}_)?0*(\d+)(?:\.0)?")
 
 
 def _repeated_ids(path: Path) -> list[str]:
@@ -59,7 +59,7 @@ def read_results(path: Path) -> dict[str, str]:
 
 
 def _number(name: str) -> str | None:
-    """42 for `42`, `000000000042.jpg` and `val2014/COCO_val2014_000000000042.jpg`."""
+    """42 for `42`, `42.0`, `000000000042.jpg` and `val2014/COCO_val2014_000000000042.jpg`."""
     found = _NUMBERED.fullmatch(stem_of(name))
     return found[1] if found else None
 

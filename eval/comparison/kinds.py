@@ -6,7 +6,7 @@ CAPTIONS, PICTURES, OTHER = "Captions", "Pictures", "Other scores"
 
 _CAPTION_HIGHER = "bleu|meteor|rouge|cider|spice|scene_graph"
 _CAPTION_LOWER = "perplexity|dangling"
-_PICTURE_HIGHER = "is|precision|recall|soa|vs|gan_train|gan_test|faithfulness"
+_PICTURE_HIGHER = "is|precision|recall|soa|vs|gan_train|gan_test|oracle"
 _PICTURE_LOWER = "fid|fd|kid|swd"
 
 
@@ -22,8 +22,8 @@ def direction(name: str) -> int:
 
 
 def family(name: str) -> str:
-    if _has(name, f"{_PICTURE_HIGHER}|{_PICTURE_LOWER}|lpips|gan_base|redescribed|redescription"):
+    if _has(name, f"{_PICTURE_HIGHER}|{_PICTURE_LOWER}|lpips|gan_base|cycle|redescribed") and not _has(name, "caption"):
         return PICTURES
-    if _has(name, f"{_CAPTION_HIGHER}|{_CAPTION_LOWER}|vocabulary|distinct|novel|length"):
+    if _has(name, f"{_CAPTION_HIGHER}|{_CAPTION_LOWER}|vocabulary|distinct|novel|length|caption"):
         return CAPTIONS
     return OTHER

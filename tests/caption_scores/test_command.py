@@ -14,6 +14,7 @@ SHAPES = {
     "coco-names.json": lambda ours: {f"val/COCO_val2014_{name:012}.jpg": text for name, text in ours.items()},
     "lines.jsonl": lambda ours: "\n".join(json.dumps({"id": name, "caption": text}) for name, text in ours.items()),
     "excel.csv": lambda ours: "\ufeffimage_id;caption\r\n" + "".join(f"{name};{ours[name]}\r\n" for name in ours),
+    "floats.csv": lambda ours: "image_id,caption\n" + "".join(f"{name}.0,{ours[name]}\n" for name in ours),
     "powershell.json": lambda ours: json.dumps(ours).encode("utf-16"),
 }
 

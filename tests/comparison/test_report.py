@@ -5,7 +5,7 @@ import re
 import pytest
 
 from mirrorlab.eval.comparison import compare
-from mirrorlab.eval.comparison.kinds import direction
+from mirrorlab.eval.comparison.kinds import direction, family
 from mirrorlab.eval.comparison.published import published
 from mirrorlab.eval.score import Score
 
@@ -94,6 +94,11 @@ def test_directions():
         1
     }
     assert {direction(name) for name in ("distinct", "length", "gan_base", "mystery")} == {0}
+
+
+def test_a_caption_metric_of_redescribed_pictures_is_a_score_of_pictures():
+    assert {family(name) for name in ("cycle_cider_d", "oracle_objects", "lpips")} == {"Pictures"}
+    assert {family(name) for name in ("cider_d", "oracle_caption_objects", "scene_graph_size")} == {"Captions"}
 
 
 def test_published_rows_are_marked_as_quoted_and_never_ranked(report, save):
