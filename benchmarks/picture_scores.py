@@ -37,7 +37,7 @@ from torch_fidelity import utils
 utils.get_featuresdict_from_dataset = timed(utils.get_featuresdict_from_dataset)
 found = torch_fidelity.calculate_metrics(input1=sys.argv[1], input2=sys.argv[2], fid=True, cuda=False, cache=False,
     verbose=False, feature_extractor_weights_path=sys.argv[3])
-print(json.dumps([found["frechet_inception_distance"], sum(seconds)]))
+print(json.dumps([found["frechet_inception_distance"], sum(seconds), starts[0]]))
 """
 OURS = """
 import json, sys, time
@@ -45,12 +45,13 @@ from mirrorlab.eval.pictures import score_images, steps
 {timer}
 steps.extract = timed(steps.extract)
 found = score_images(sys.argv[1], sys.argv[2], "fid", weights=sys.argv[3], device="cpu", size=int(sys.argv[4]))
-print(json.dumps([found["fid"].value, sum(seconds)]))
+print(json.dumps([found["fid"].value, sum(seconds), starts[0]]))
 """
 TIMER = """
-seconds = []
+seconds, starts = [], []
 def timed(function):
     def run(*arguments, **options):
+        starts.append(time.time())
         start = time.perf_counter()
         result = function(*arguments, **options)
         seconds.append(time.perf_counter() - start)
@@ -81,22 +82,23 @@ def save_folder(folder: Path, paths: Sequence[Path]) -> Path:
     return folder
 
 
-def measure(program: str, *arguments: object) -> dict[str, float]:
-    """Run a program in a new process with an empty cache."""
+def measure(program: str, *arguments: object, **variables: str) -> dict[str, float]:
+    """Run a program in a new process with an empty cache. Its peak memory counts from when the weights are loaded."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as errors:
         command = [sys.executable, "-c", program.format(timer=TIMER), *map(str, arguments)]
-        start, peak = time.perf_counter(), 0
+        start, samples = time.perf_counter(), []
         process = psutil.Popen(
-            command, stdout=subprocess.PIPE, stderr=errors, env=os.environ | {"MIRRORLAB_CACHE": cache}
+            command, stdout=subprocess.PIPE, stderr=errors, env=os.environ | {"MIRRORLAB_CACHE": cache, **variables}
         )
         while process.poll() is None:
-            peak = max(peak, process.memory_info().rss)
+            samples.append((time.time(), process.memory_info().rss))
             time.sleep(0.02)
         seconds = time.perf_counter() - start
         if process.returncode:
             errors.seek(0)
             raise SystemExit(errors.read().decode(errors="replace"))
-        value, network_seconds = json.loads(process.stdout.read())
+        value, network_seconds, loaded = json.loads(process.stdout.read())
+    peak = max(size for moment, size in samples if moment >= loaded)
     return {"fid": value, "seconds": seconds, "network_seconds": network_seconds, "peak_mb": peak / 2**20}
 
 
@@ -119,9 +121,9 @@ def memory(source: Path, count: int = 100) -> dict[str, object]:
             save_folder(Path(scratch, "real"), paths[-count:]),
         )
         for total in (count, 10 * count):
-            peaks[total] = measure(OURS, save_folder(Path(scratch, str(total)), paths[:total]), real, weights, 75)[
-                "peak_mb"
-            ]
+            folder = save_folder(Path(scratch, str(total)), paths[:total])
+            # glibc otherwise keeps a varying part of the weights file's freed memory, and growth hides in it.
+            peaks[total] = measure(OURS, folder, real, weights, 75, MALLOC_MMAP_THRESHOLD_="65536")["peak_mb"]
     added = {"features": 9 * count * (2048 + 1008) * 4 / 2**20, "pixels": 9 * count * 256 * 256 * 3 / 2**20}
     return {"peak_mb": peaks, "growth_mb": peaks[10 * count] - peaks[count], "added_mb": added}
 
@@ -156,8 +158,14 @@ def shuffle(data: Path, count: int = 200) -> dict[str, object]:
     judge = pictures.fit_judge(fitting, [example.captions[:3] for example in train])
     seen, said = judge.pictures(scored), judge.texts([example.captions[0] for example in test])
     labels, random = np.array([example.label for example in test]), np.random.default_rng(0)
-    shuffled = [pictures.r_precision(random.permutation(seen), said, labels).value for _ in range(50)]
-    return {"true": pictures.r_precision(seen, said, labels).to_json(), "shuffled, mean of 50": np.mean(shuffled)}
+    orders = [random.permutation(len(test)) for _ in range(200)]
+    return {
+        name: {
+            "true": pictures.r_precision(seen, said, classes).value,
+            "shuffled": np.mean([pictures.r_precision(seen[order], said, classes).value for order in orders]),
+        }
+        for name, classes in (("against other classes", labels), ("against any other caption", None))
+    }
 
 
 def objects(data: Path, count: int = 79) -> dict[str, object]:

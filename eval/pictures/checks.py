@@ -29,7 +29,8 @@ def check_generated(generated: PictureSet) -> list[str]:
 
 def check_against_real(generated: PictureSet, real: PictureSet) -> list[str]:
     messages = []
-    if not np.allclose(*(np.median(side.looks["size"], axis=0) for side in (generated, real)), rtol=0.02):
+    our_size, their_size = (np.median(side.looks["size"], axis=0) for side in (generated, real))
+    if not np.allclose(our_size, their_size, rtol=0.02):
         ours, theirs = ("×".join(map(str, side.usual_size())) for side in (generated, real))
         messages.append(
             f"The sets differ in size: most often {ours} px for generated pictures and {theirs} for real ones. "

@@ -133,7 +133,7 @@ def _load_inception(name: str, weights: Weights, size: int, device: torch.device
         fitting = {1008: "inception", 1000: "inception-torchvision"}.get(classes, "inception-finetuned")
         raise InputError(f"{path} has {classes} classes, so it is not for {name}. Use the network {fitting}.")
     protocol = {**describe_file(path), "resize": variant.resize, "size": size}
-    return Network(name, protocol, partial(variant.prepare, size=size), forward, device, has_logits=True, cpu_batch=4)
+    return Network(name, protocol, lambda p: variant.prepare(p, size), forward, device, has_logits=True, cpu_batch=4)
 
 
 def _squashed(picture: Image.Image, size: int, mean: Any, std: Any) -> Tensor:

@@ -132,7 +132,9 @@ def _defaults(protocol: Protocol | None, has: Given) -> list[str]:
 
 def _assign(weights: WeightsArgument, used: Sequence[str], named: Sequence[str]) -> dict[str, str | Path]:
     """Weights given without a name go to the first network that was named, or else to the first that is used."""
-    given = dict(weights) if isinstance(weights, Mapping) else {} if weights is None else {"": os.fspath(weights)}
+    if weights is None:
+        return {}
+    given: dict[str, str | Path] = {**weights} if isinstance(weights, Mapping) else {"": os.fspath(weights)}
     if "" in given:
         if not used:
             raise InputError("These metrics use no network, so they take no weights.")

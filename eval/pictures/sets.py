@@ -124,8 +124,8 @@ def inspected(found: PictureSet) -> PictureSet:
         raise InputError(f"None of the pictures of {found.title} can be read. {problems[0]}")
     if problems:
         log.warning("%d unreadable pictures of %s are left out: %s", len(problems), found.title, some(problems, 10))
-        columns = ([column[index] for index in kept] for column in (found.pictures, found.names, found.labels))
-        found = replace(found, **dict(zip(("pictures", "names", "labels"), columns, strict=True)))
+        names, labels = [found.names[index] for index in kept], [found.labels[index] for index in kept]
+        found = replace(found, pictures=[found.pictures[index] for index in kept], names=names, labels=labels)
     return replace(found, looks=np.frombuffer(looks, LOOK))
 
 
@@ -136,7 +136,7 @@ def _look(picture: Picture, store: Store, fresh: dict[bytes, bytes]) -> bytes:
         return known[key]
     pixels, size = as_rgb(item), (THUMBNAIL, THUMBNAIL)
     thumbnails = pixels.resize(size, Image.Resampling.BILINEAR), ImageOps.fit(pixels, size, Image.Resampling.BILINEAR)
-    fresh[key] = np.array((key, pixels.size, _is_jpeg(item), np.stack(thumbnails)), LOOK).tobytes()
+    fresh[key] = np.array((key, pixels.size, _is_jpeg(item), np.array(thumbnails)), LOOK).tobytes()
     return fresh[key]
 
 
