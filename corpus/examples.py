@@ -38,3 +38,4 @@ class Corpus:
     format: str
     splits: Mapping[str, Sequence[Example]]
     problems: Sequence[str] = field(default_factory=tuple)
+    unlisted: Sequence[Example] = ()  # usable, but left out of every split by the data set's own lists

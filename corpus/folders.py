@@ -20,7 +20,7 @@ def is_litter(name: str) -> bool:
 
 
 def list_files(folder: Path) -> list[str]:
-    """Every file below `folder`, as sorted relative paths with forward slashes. Links are followed, but not in loops."""
+    """Every file below `folder`, as sorted relative paths with forward slashes. Links are followed, loops not."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder." if folder.exists() else f"There is no folder {folder}.")
     found = []

@@ -4,6 +4,7 @@ JPEG_PIXELS = 250_000_000  # above a 200-megapixel telephone; other formats stop
 PICTURE_BYTES = 2**30
 TEXT_BYTES = 2**31
 CAPTION_CHARACTERS = 10_000
+CAPTION_FILE_BYTES = 2**22  # one picture's own file
 JSON_DEPTH = 100
 PICKLE_BYTES = 2**28
 ARCHIVE_BYTES = 200 * 2**30

@@ -77,7 +77,7 @@ def _identify(file: IO[bytes], name: str) -> Image.Image:
         picture = JpegImagePlugin.JpegImageFile(file)  # Image.open would apply Pillow's lower, process-wide limit
         if picture.width * picture.height > limits.JPEG_PIXELS:
             raise InputError(
-                f"{name} is too large: {picture.width}×{picture.height} pixels, above the limit of {limits.JPEG_PIXELS:,}."
+                f"{name} is too large: {picture.width}×{picture.height} pixels; the limit is {limits.JPEG_PIXELS:,}."
             )
         return picture
     Image.init()

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.locating import stem_of
 
 SPLITS = ("train", "val", "test")
 _SHARE, _FEWEST, _MOST = 0.05, 2, 1000
@@ -41,5 +42,8 @@ def complete_splits(corpus: Corpus) -> Corpus:
     return replace(corpus, splits={name: splits[name] for name in SPLITS})
 
 
-def _rank(split: str, example: Example) -> bytes:
-    return hashlib.sha256(f"{split}:{example.id}".encode(errors="backslashreplace")).digest()
+def _rank(split: str, example: Example) -> list[bytes]:
+    """By the bare name first, so that it does not matter how a table spells the folder or the extension."""
+    stem = stem_of(example.id)
+    keys = (f"{split}:{name}" for name in (stem.rpartition("/")[2], stem, example.id))
+    return [hashlib.sha256(key.encode(errors="backslashreplace")).digest() for key in keys]

@@ -1,0 +1,78 @@
+"""What an annotation file says, before any picture has been looked for."""
+
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import regex
+
+from mirrorlab.corpus import limits
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.examples import PictureSource
+from mirrorlab.corpus.folders import split_named
+from mirrorlab.corpus.sources import Box
+
+UNLISTED = "unlisted"
+"""The split of a picture that the data set's own lists leave out."""
+
+_HAS_WORD = regex.compile(r"[\p{L}\p{N}]")
+_CONTROL = regex.compile(r"[\p{Cc}\p{Cs}\u200b\ufffd]")
+
+
+class NotCaptions(InputError):
+    """The file is sound but holds something else, so a search of its folder passes over it."""
+
+
+@dataclass(slots=True)
+class Entry:
+    """`picture` is a name, path or id as the file gives it, or the picture itself where a reader has it."""
+
+    id: str
+    picture: str | PictureSource
+    captions: list[str] = field(default_factory=list)
+    split: str | None = None
+    label: str | None = None
+    box: Box | None = None
+
+
+@dataclass
+class Annotations:
+    """`guessed` says that the columns were told by their contents, so any surer file in the folder comes first."""
+
+    format: str
+    path: Path
+    entries: list[Entry] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    guessed: bool = False
+    encodings: set[str] = field(default_factory=set)  # those guessed for caption files, to be mentioned once
+
+    def add_captions(self, entry: Entry, captions: Iterable[object]) -> None:
+        """Keep those that hold a word, each on one line with single spaces."""
+        for caption in captions:
+            if not isinstance(caption, str):
+                if caption is not None and caption == caption:  # NaN is how pandas writes an empty cell
+                    self.problems.append(f"{self.path}: a caption of {entry.id} is not text: {caption!r:.40}.")
+            elif len(caption) > limits.CAPTION_CHARACTERS:
+                self.problems.append(
+                    f"{self.path}: a caption of {entry.id} has {len(caption):,} characters, "
+                    f"above the limit of {limits.CAPTION_CHARACTERS:,}."
+                )
+            elif _HAS_WORD.search(caption):
+                if not (caption.isascii() and caption.isprintable()):
+                    caption = unicodedata.normalize("NFC", _CONTROL.sub(" ", caption))
+                entry.captions.append(" ".join(caption.split()))
+
+    def split_called(self, value: object, picture: str) -> str | None:
+        word = as_text(value)
+        if not word or (split := split_named(word)):
+            return split if word else None
+        self.problems.append(f"{self.path}: {picture} is in split {word!r:.40}, which is not train, val or test.")
+        return UNLISTED
+
+
+def as_text(value: object) -> str:
+    """An id or a name as text. Spreadsheets and pandas turn 7 into 7.0, and nothing into NaN."""
+    if isinstance(value, float):
+        return "" if value != value else str(int(value)) if value.is_integer() else str(value)
+    return "" if value is None else str(value).strip()
