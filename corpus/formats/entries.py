@@ -62,6 +62,8 @@ class Annotations:
                 if not (caption.isascii() and caption.isprintable()):
                     caption = unicodedata.normalize("NFC", _CONTROL.sub(" ", caption))
                 entry.captions.append(" ".join(caption.split()))
+            elif caption.strip():
+                self.problems.append(f"{self.path}: a caption of {entry.id} has no words: {caption!r:.40}.")
 
     def split_called(self, value: object, picture: str) -> str | None:
         word = as_text(value)

@@ -1,0 +1,90 @@
+"""Opening every picture of a data set, to see what training would get."""
+
+import base64
+import hashlib
+import html
+import io
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.examples import Corpus, Example, PictureSource
+from mirrorlab.corpus.formats.entries import UNLISTED
+from mirrorlab.corpus.splits import complete_splits
+from mirrorlab.corpus.store import in_threads
+
+_STYLE = (
+    "body{font:14px system-ui,sans-serif;margin:2em}"
+    "main{display:grid;gap:1.5em;grid-template-columns:repeat(auto-fill,minmax(240px,1fr))}"
+    "figure{margin:0;overflow-wrap:anywhere}img{height:180px;max-width:100%;object-fit:contain}p{margin:.3em 0}"
+)
+
+
+def groups_of(corpus: Corpus) -> dict[str, Sequence[Example]]:
+    """The splits, then any pictures that are in none."""
+    return {**corpus.splits, **({UNLISTED: corpus.unlisted} if corpus.unlisted else {})}
+
+
+def checked(corpus: Corpus) -> Corpus:
+    """Without unreadable pictures. They, duplicates across splits and too small a size join the problems."""
+    problems, usable = list(corpus.problems), defaultdict(list)
+    seen: dict[bytes, tuple[str, str]] = {}
+    for split, examples in groups_of(corpus).items():
+        outcomes = in_threads(_pixel_digest, [example.picture for example in examples])
+        for example, outcome in zip(examples, outcomes, strict=True):
+            if isinstance(outcome, str):
+                problems.append(outcome)
+                continue
+            usable[split].append(example)
+            other, name = seen.setdefault(outcome, (split, example.picture.name))
+            if other != split and split != UNLISTED:
+                problems.append(f"Duplicate across splits: {example.picture.name} ({split}) is {name} ({other}).")
+    if not usable:
+        raise InputError(f"No picture could be read. The last problem: {problems[-1]}")
+    unlisted = tuple(usable.pop(UNLISTED, ()))
+    result = replace(corpus, splits=dict(usable), unlisted=unlisted)
+    try:
+        complete_splits(result)
+    except InputError as error:
+        problems.append(str(error).partition(" `")[0])
+    return replace(result, problems=tuple(problems))
+
+
+def _pixel_digest(source: PictureSource) -> bytes | str:
+    """A digest of the pixels, or what is wrong."""
+    try:
+        picture = source.open()
+    except InputError as error:
+        return str(error)
+    return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
+
+
+def spread(corpus: Corpus, count: int) -> list[Example]:
+    """At most `count` examples, evenly spaced over the whole data set."""
+    every = [example for examples in groups_of(corpus).values() for example in examples]
+    count = min(count, len(every))
+    return [every[step * len(every) // count] for step in range(count)]
+
+
+def contact_sheet(title: str, examples: Sequence[Example]) -> str:
+    """A self-contained page of pictures with their captions."""
+    return (
+        f'<!doctype html><meta charset="utf-8"><title>{_escaped(title)}</title><style>{_STYLE}</style>'
+        f"<h1>{_escaped(title)}</h1><main>{''.join(map(_figure, examples))}</main>"
+    )
+
+
+def _escaped(text: str) -> str:
+    return html.escape(text.encode(errors="replace").decode())  # file names need not be valid Unicode
+
+
+def _figure(example: Example) -> str:
+    picture, file = example.picture.open(), io.BytesIO()
+    picture.thumbnail((256, 256))
+    picture.save(file, "JPEG", quality=85)
+    captions = "".join(f'<p dir="auto">{_escaped(caption)}</p>' for caption in example.captions[:5])
+    return (
+        f'<figure><img alt="" src="data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}">'
+        f"<figcaption><b>{_escaped(example.id)}</b>{captions}</figcaption></figure>"
+    )

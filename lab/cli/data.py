@@ -1,0 +1,123 @@
+"""`mirrorlab data check` and `mirrorlab data get`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mirrorlab.cli.output import print_json
+from mirrorlab.corpus.errors import InputError, log, unknown
+from mirrorlab.corpus.files import cache_dir, key_of, write_text
+
+if TYPE_CHECKING:
+    from mirrorlab.corpus.examples import Corpus
+    from mirrorlab.corpus.options import ReadOptions
+
+app = typer.Typer(help="Check your own data, or fetch a public set.", no_args_is_help=True)
+
+_PROBLEMS_SHOWN = 20
+
+
+@app.command()
+def check(
+    data: Annotated[Path, typer.Argument(help="A folder, an annotation file or an archive.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="data.KEY=VALUE", help="Such as data.pictures or data.caption_column."),
+    ] = None,
+    sheet: Annotated[Path | None, typer.Option(help="The contact sheet's .html file; by default in the cache.")] = None,
+    examples: Annotated[int, typer.Option(min=0, help="How many pictures to show.")] = 60,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every problem.")] = False,
+) -> None:
+    """Open every picture; give counts, problems, duplicates across splits and a contact sheet."""
+    from mirrorlab.corpus.checking import checked, contact_sheet, spread
+    from mirrorlab.corpus.reading import read_corpus
+
+    if sheet and sheet.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The contact sheet is a web page, so {sheet} should end in .html.")
+    corpus = checked(read_corpus(data, _options(settings or [])))
+    shown = spread(corpus, examples)
+    if as_json:
+        listed = [{"file": example.picture.name, "captions": example.captions} for example in shown]
+        print_json({**_counts(corpus), "problems": corpus.problems, "examples": listed})
+    else:
+        _print_summary(corpus)
+    sheet = sheet or cache_dir("sheets") / f"{key_of(str(data.resolve()))}.html"
+    write_text(sheet, contact_sheet(data.resolve().name, shown))
+    log.info("Contact sheet: %s", sheet)
+
+
+@app.command()
+def get(
+    name: Annotated[str, typer.Argument(help="flowers, cub, flickr8k or coco.")],
+    out: Annotated[Path | None, typer.Option(help="The folder to fill; by default data/NAME.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show size, terms and addresses.")] = False,
+) -> None:
+    """Download a public data set, verify it, and join its pictures with their captions."""
+    from rich.console import Console
+    from rich.progress import DownloadColumn, Progress
+
+    from mirrorlab.corpus import download
+    from mirrorlab.corpus.catalogue import CATALOGUE
+    from mirrorlab.corpus.reading import read_corpus
+
+    if name not in CATALOGUE:
+        raise unknown("data set", name, CATALOGUE)
+    data, folder = CATALOGUE[name], out or Path("data", name)
+    print(f"{data.title}\nBy {data.credit}.\nTerms: {data.terms}")
+    for archive in data.archives:
+        size = f"{archive.size / 1e6:,.0f} MB" if archive.size else "no published size or checksum"
+        print(f"  {archive.name} ({size}): {archive.page or archive.urls[0]}", flush=True)
+    if dry_run:
+        return
+    with Progress(
+        *Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task(name, total=None)
+        download.get(
+            data, folder, lambda file, done, size: bar.update(task, description=file, completed=done, total=size)
+        )
+    _print_summary(read_corpus(folder))
+    log.info("Ready; the archives in %s may be deleted. Train with: mirrorlab run %s", folder, folder)
+
+
+def _options(settings: list[str]) -> "ReadOptions":
+    from pydantic import ValidationError
+
+    from mirrorlab.corpus.options import ReadOptions
+
+    values = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise InputError(f"--set needs KEY=VALUE, not {setting!r}.")
+        if (field := key.strip().removeprefix("data.")) not in ReadOptions.model_fields:
+            raise unknown("setting", key, (f"data.{name}" for name in ReadOptions.model_fields))
+        values[field] = value
+    try:
+        return ReadOptions.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"data.{first['loc'][0]}: {first['msg']}.") from None
+
+
+def _counts(corpus: "Corpus") -> dict[str, object]:
+    from mirrorlab.corpus.checking import groups_of
+
+    groups = groups_of(corpus)
+    return {
+        "format": corpus.format,
+        "images": sum(map(len, groups.values())),
+        "captions": sum(len(example.captions) for examples in groups.values() for example in examples),
+        "splits": {name: len(examples) for name, examples in groups.items()},
+    }
+
+
+def _print_summary(corpus: "Corpus") -> None:
+    for name, value in {**_counts(corpus), "problems": len(corpus.problems)}.items():
+        text = ", ".join(f"{split} {count}" for split, count in value.items()) if isinstance(value, dict) else value
+        print(f"{name:<9} {text}")
+    for problem in corpus.problems[:_PROBLEMS_SHOWN]:
+        print(f"  {problem}")
+    if len(corpus.problems) > _PROBLEMS_SHOWN:
+        print(f"  … and {len(corpus.problems) - _PROBLEMS_SHOWN:,} more; `mirrorlab data check --json` lists them all.")
