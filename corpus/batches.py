@@ -1,0 +1,90 @@
+"""Pictures and captions as tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.vocabulary import PAD, UNKNOWN, Vocabulary
+
+_SIDES = """left right leftmost rightmost 左 右 왼쪽 오른쪽 links rechts gauche droite
+    izquierda derecha sinistra destra esquerda direita слева справа"""
+SIDES = frozenset(_SIDES.split())
+"""Words that a mirror image would contradict."""
+
+
+@dataclass(frozen=True)
+class Text:
+    ids: Tensor  # [B, T], padded; no start or end token
+    words: Sequence[Sequence[str]]  # the same as strings, unknown words included
+    whole: Tensor  # [B]; False where the caption was cut short
+
+    @property
+    def mask(self) -> Tensor:
+        """[B, T]; True at words."""
+        return self.ids != PAD
+
+    @classmethod
+    def encode(cls, captions: Sequence[str], vocabulary: Vocabulary, max_words: int, device: torch.device) -> Self:
+        encoded = [vocabulary.encode(caption, max_words) for caption in captions]
+        rows = [entry.ids or [UNKNOWN] for entry in encoded]
+        longest = max(map(len, rows))
+        return cls(
+            torch.tensor([[*row, *[PAD] * (longest - len(row))] for row in rows], device=device),
+            [entry.words or ["?"] for entry in encoded],
+            torch.tensor([not entry.dropped for entry in encoded], device=device),
+        )
+
+
+def to_tensor(pixels: NDArray[np.uint8], device: torch.device) -> Tensor:
+    """uint8 [B, H, W, 3] to float [B, 3, H, W] in [-1, 1], the range of every network here."""
+    return torch.tensor(pixels, device=device).permute(0, 3, 1, 2).float() / 127.5 - 1
+
+
+def to_pixels(pictures: Tensor) -> NDArray[np.uint8]:
+    return ((pictures + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: NDArray[np.int64]  # [B], positions in the split
+    pictures: Tensor  # [B, 3, H, W]
+    text: Text
+    alike: Tensor  # [B, B]; True where two different examples share a class or a caption, and so are no negatives
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """One split, ready to be cut into batches."""
+
+    examples: Sequence[Example]
+    pixels: NDArray[np.uint8]  # [N, H, W, 3]
+    vocabulary: Vocabulary
+    max_words: int
+    device: torch.device
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def spread(self, count: int) -> NDArray[np.int64]:
+        """At most `count` rows from all over the split, which may be sorted by class."""
+        return np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
+
+    def batch(self, rows: NDArray[np.int64], rng: np.random.Generator) -> Batch:
+        """These pictures, each with one of its captions."""
+        examples = [self.examples[row] for row in rows]
+        captions = [example.captions[rng.integers(len(example.captions))] for example in examples]
+        labels = np.array([f"#{i}" if e.label is None else f"={e.label}" for i, e in enumerate(examples)])
+        said = np.array(captions)
+        alike = ((labels[:, None] == labels) | (said[:, None] == said)) & ~np.eye(len(rows), dtype=bool)
+        return Batch(
+            rows,
+            to_tensor(self.pixels[rows], self.device),
+            Text.encode(captions, self.vocabulary, self.max_words, self.device),
+            torch.tensor(alike, device=self.device),
+        )
