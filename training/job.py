@@ -1,0 +1,52 @@
+"""What a method hands to the loop: networks, named loss terms, and a context for each step."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.training.settings import OptimiserSettings
+
+Term = Callable[[Any], Tensor]
+"""A scalar loss of the step's context. The context remembers passes, so terms share them."""
+
+Components = Mapping[str, Any]
+"""Networks by name."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One optimiser step: the weighted sum of `terms` moves the components named in `trains`, and no others."""
+
+    name: str
+    trains: Sequence[str]
+    terms: Mapping[str, tuple[float, Term]]
+    optimiser: OptimiserSettings
+    every: int = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """`settle` and `validate` get copies of the averaged components, so neither can disturb training."""
+
+    components: Components
+    phases: Sequence[Phase]
+    context_at: Callable[[int], Any]
+    steps_per_epoch: int
+    averaged: Sequence[str]
+    validate: Callable[[Components], dict[str, float]]
+    settle: Callable[[Components], None] | None = None
+    keep_highest: str | None = None  # the validation figure that picks the result; without one, the last step does
+
+
+def weighted(where: str, weights: Mapping[str, float], known: Mapping[str, Term]) -> dict[str, tuple[float, Term]]:
+    """Look up the terms that a recipe names, in an order that does not depend on how it was written."""
+    for name in weights:
+        if name not in known:
+            raise unknown(f"loss term in {where}:", name, known)
+    terms = {name: (weight, known[name]) for name, weight in sorted(weights.items()) if weight > 0}
+    if not terms:
+        raise InputError(f"Every weight in {where} is 0, so nothing would be learned.")
+    return terms

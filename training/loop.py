@@ -1,0 +1,178 @@
+"""The one training loop."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from typing import Protocol
+
+from torch import Tensor
+
+from mirrorlab.training.checkpoints import Checkpoints
+from mirrorlab.training.trainer import Trainer, under
+
+SAVE_SECONDS = 20.0
+SAVE_COST = 0.02  # the most time that saving may take, as a share; large models save less often
+GRACE = 0.03  # a stage may overrun its seconds by this share to reach its planned step
+WARM_STEPS = 3  # left out of the calibration: they allocate memory and pick kernels
+
+
+@dataclass(frozen=True)
+class Length:
+    """Train to step `steps`, and for at most `seconds`. Unless `exact`, calibration lowers `steps` to fit them."""
+
+    steps: int
+    seconds: float = math.inf
+    exact: bool = True
+
+
+@dataclass
+class History:
+    """The plain part of a checkpoint."""
+
+    step: int = 0
+    rows: list[dict[str, float]] = field(default_factory=list)  # mean losses and validation figures, by step
+    pending: dict[str, list[float]] = field(default_factory=dict)  # losses since the last row
+    best: dict[str, float] | None = None  # the validation row of the best weights so far
+
+    def close_row(self) -> None:
+        if self.pending:
+            self.rows.append({"step": self.step} | {name: sum(v) / len(v) for name, v in self.pending.items()})
+            self.pending = {}
+
+
+class Observer(Protocol):
+    def resumed(self, step: int) -> None: ...
+    def planned(self, steps: int) -> None: ...
+    def stepped(self, step: int, steps: int | None, losses: Mapping[str, float]) -> None: ...
+    def saved(self, history: History) -> None: ...
+    def improved(self, weights: Mapping[str, Tensor], row: Mapping[str, float]) -> None:
+        """`weights` are now the stage's result; `row` holds their step and validation figures."""
+
+
+def validation_gap(step: int) -> int:
+    """Twice per doubling of the step: short and long runs both get a curve, at the same steps."""
+    return min(max(64, 1 << max(step.bit_length() - 2, 0)), 4096)
+
+
+@contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C or SIGTERM into a flag, so that the step ends and is saved. A second one stops at once."""
+    asked = threading.Event()
+
+    def ask(*_: object) -> None:
+        if asked.is_set():
+            raise KeyboardInterrupt
+        asked.set()
+
+    signals = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, ask) for number in signals}
+    try:
+        yield asked
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+class Pace:
+    """Turns seconds into a step count by timing the first steps; after that the clock can only stop a stage early."""
+
+    def __init__(self, length: Length) -> None:
+        self.most, self.aim = length.steps, time.monotonic() + length.seconds
+        self.deadline = self.aim + GRACE * length.seconds
+        self.window = min(max(0.2 * length.seconds, 0.5), 60)
+        self.steps = length.steps if length.exact else None
+        self.taken, self.started = 0, time.monotonic()
+
+    def calibrate(self, step: int) -> int | None:
+        """Call after each step. Returns the step count at the moment when it becomes known."""
+        self.taken += 1
+        now = time.monotonic()
+        if self.taken <= WARM_STEPS:
+            self.started = now
+        elif self.steps is None and now - self.started >= self.window:
+            rate = (self.taken - WARM_STEPS) / (now - self.started)
+            self.steps = min(self.most, step + max(0, int(rate * (self.aim - now))))
+            return self.steps
+        return None
+
+    def over(self, step: int) -> bool:
+        return step >= (self.steps or self.most) or (step > 0 and time.monotonic() >= self.deadline)
+
+
+class Loop:
+    def __init__(self, trainer: Trainer, checkpoints: Checkpoints | None, observer: Observer) -> None:
+        self.trainer, self.checkpoints, self.observer = trainer, checkpoints, observer
+        self.history, self.next_save = History(), time.monotonic() + SAVE_SECONDS
+        self.best: dict[str, Tensor] = {}
+        if checkpoints and (stored := checkpoints.newest()):
+            tensors, notes = stored
+            trainer.restore(tensors)
+            self.history, self.best = History(**notes), under("best.", tensors)
+            observer.resumed(self.history.step)
+
+    def step(self) -> dict[str, float]:
+        history = self.history
+        losses = self.trainer.step(history.step)
+        history.step += 1
+        for name, value in losses.items():
+            history.pending.setdefault(name, []).append(value)
+        gap = validation_gap(history.step)
+        if history.step % (gap // 8) == 0:
+            history.close_row()
+        if history.step % gap == 0:
+            self.validate()
+        return losses
+
+    def validate(self) -> None:
+        history, figure = self.history, self.trainer.job.keep_highest
+        self.trainer.check_finite(history.step)
+        weights, figures = self.trainer.assess()
+        row = history.rows[-1]
+        row |= {f"validation/{name}": value for name, value in figures.items()}
+        if figure is None:
+            self.observer.improved(weights, row)
+        elif history.best is None or figures[figure] >= history.best[f"validation/{figure}"]:
+            history.best, self.best = dict(row), weights
+            self.observer.improved(weights, row)
+
+    def save(self) -> None:
+        started = time.monotonic()
+        self.trainer.check_finite(self.history.step)
+        if self.checkpoints:
+            tensors = self.trainer.state() | {f"best.{name}": tensor for name, tensor in self.best.items()}
+            self.checkpoints.save(self.history.step, tensors, asdict(self.history))
+        self.observer.saved(self.history)
+        self.next_save = time.monotonic() + max(SAVE_SECONDS, (time.monotonic() - started) / SAVE_COST)
+
+    def finish(self) -> None:
+        """Saves first: the last validation is no part of the state, so that training longer equals never stopping."""
+        self.save()
+        if self.history.best:
+            self.observer.improved(self.best, self.history.best)
+        self.history.close_row()
+        self.validate()
+
+
+def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, observer: Observer) -> History:
+    """Train from the newest checkpoint to the end. If asked to stop, save and raise KeyboardInterrupt."""
+    loop, pace = Loop(trainer, checkpoints, observer), Pace(length)
+    history = loop.history
+    with stop_requests() as asked:
+        while not pace.over(history.step) and not asked.is_set():
+            losses = loop.step()
+            if (steps := pace.calibrate(history.step)) is not None:
+                observer.planned(steps)
+            observer.stepped(history.step, pace.steps, losses)
+            if time.monotonic() >= loop.next_save:
+                loop.save()
+        if asked.is_set():
+            loop.save()
+        else:
+            loop.finish()
+    if asked.is_set():
+        raise KeyboardInterrupt
+    return history
