@@ -1,0 +1,80 @@
+"""The Deep Attentional Multimodal Similarity Model (Xu et al. 2018, section 3.2), for all pairs of a batch at once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from pydantic import PositiveFloat
+from torch import Tensor, nn
+
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.training.job import Term
+from mirrorlab.training.settings import LoopSettings, OptimiserSettings, Weights
+
+
+class EncoderSettings(LoopSettings):
+    gammas: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (4.0, 5.0, 10.0)
+    losses: Weights = {"words": 1.0, "sentence": 1.0}  # noqa: RUF012
+    optimiser: OptimiserSettings = OptimiserSettings(rate=2e-3, clip=0.25, decay=0.98, floor=0.1)
+
+
+def contrast(logits: Tensor, alike: Tensor) -> Tensor:
+    """Cross-entropy of the diagonal of [pictures, captions] in both directions, without the `alike` negatives."""
+    logits = logits.masked_fill(alike, -torch.inf)
+    return -logits.log_softmax(dim=1).diagonal().mean() - logits.log_softmax(dim=0).diagonal().mean()
+
+
+def cosines(first: Tensor, second: Tensor) -> Tensor:
+    return F.normalize(first, dim=-1) @ F.normalize(second, dim=-1).T
+
+
+class Damsm(nn.Module):
+    """Projects a trunk's features into the text encoder's space, and scores pictures against captions there."""
+
+    def __init__(self, probe: ImageFeatures, width: int, gammas: tuple[float, float, float]) -> None:
+        super().__init__()
+        self.to_regions = nn.Linear(probe.regions.shape[-1], width, bias=False)
+        self.to_whole = nn.Linear(probe.pooled.shape[-1], width)
+        self.gammas = gammas
+
+    def word_scores(self, image: ImageFeatures, text: TextFeatures) -> Tensor:
+        """[pictures, captions]. As in the official code, equation 10 is not divided by gamma 2."""
+        regions = self.to_regions(image.regions)  # [P, R, D]
+        (captions, length), words = text.mask.shape, text.words.flatten(0, 1)  # [C T, D]
+        similarity = (words @ regions.mT).unflatten(1, (captions, length))  # [P, C, T, R]; eq. 7
+        over_words = similarity.masked_fill(~text.mask[..., None], -torch.inf).softmax(dim=2)  # eq. 8
+        attention = (self.gammas[0] * over_words).softmax(dim=3)  # eq. 9
+        context = (attention.flatten(1, 2) @ regions).unflatten(1, (captions, length))  # [P, C, T, D]
+        lengths = context.norm(dim=-1) * text.words.norm(dim=-1)
+        relevance = (attention * similarity).sum(dim=3) / lengths.clamp(min=1e-8)  # cos(context, word)
+        return (self.gammas[1] * relevance).masked_fill(~text.mask, -torch.inf).logsumexp(dim=2)  # eq. 10
+
+    def sentence_scores(self, image: ImageFeatures, text: TextFeatures) -> Tensor:
+        return cosines(self.to_whole(image.pooled), text.sentence)
+
+    def word_loss(self, image: ImageFeatures, text: TextFeatures, alike: Tensor) -> Tensor:
+        return contrast(self.gammas[2] * self.word_scores(image, text), alike)  # eq. 11 to 13
+
+    def sentence_loss(self, image: ImageFeatures, text: TextFeatures, alike: Tensor) -> Tensor:
+        return contrast(self.gammas[2] * self.sentence_scores(image, text), alike)
+
+
+@dataclass(frozen=True)
+class MatchingStep:
+    damsm: Damsm
+    image: ImageFeatures
+    text: TextFeatures
+    alike: Tensor
+
+    @cached_property
+    def words(self) -> Tensor:
+        return self.damsm.word_loss(self.image, self.text, self.alike)
+
+    @cached_property
+    def sentence(self) -> Tensor:
+        return self.damsm.sentence_loss(self.image, self.text, self.alike)
+
+
+TERMS: dict[str, Term] = {"words": lambda step: step.words, "sentence": lambda step: step.sentence}

@@ -1,0 +1,54 @@
+"""Networks that a component uses but does not own."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from torch import Tensor, nn
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.training.checkpoints import digest
+
+
+class Borrowed(nn.Module):
+    """Follows its holder to a device, but is never trained, copied or stored with it."""
+
+    network: nn.Module
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        object.__setattr__(self, "network", network)  # not registered, so not among the holder's weights
+
+    def forward(self, *arguments: Any, **named: Any) -> Any:
+        return self.network(*arguments, **named)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self.network._apply(fn)
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class Pretrained(Borrowed):
+    """A frozen network from a model hub or a folder. A run refers to it by name and hash."""
+
+    def __init__(self, name: str, network: nn.Module, unused: str | None = None) -> None:
+        super().__init__(network.eval().requires_grad_(False))
+        weights = network.state_dict()
+        self.name = name
+        self.sha256 = digest({key: value for key, value in weights.items() if not (unused and key.startswith(unused))})
+
+
+def pretrained_in(component: nn.Module) -> dict[str, str]:
+    return {part.name: part.sha256 for part in component.modules() if isinstance(part, Pretrained)}
+
+
+@contextmanager
+def fetching(name: str, way_out: str) -> Iterator[None]:
+    """Hub clients raise many kinds of error; to the user they all mean that this network cannot be had."""
+    try:
+        yield
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
+        raise InputError(f"The pretrained network {name!r} could not be loaded ({cause}). {way_out}") from error

@@ -1,0 +1,45 @@
+"""Settings of the text-to-image stage. The defaults are AttnGAN's for CUB."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from mirrorlab.training.settings import Fraction, LoopSettings, OptimiserSettings, Settings, Weights
+
+
+class GeneratorSettings(Settings):
+    noise: PositiveInt = 100
+    categorical: bool = False  # the latent vector is one of `noise` codes, which suits data made of separate layouts
+    condition: PositiveInt = 100
+    widths: tuple[PositiveInt, ...] = Field((32, 32, 32), min_length=1)  # one a stage; each stage doubles the side
+    max_width: PositiveInt = 2048  # below the first stage, widths double with each halving, up to this
+    refiner: str = "word-attention"
+    residual_blocks: NonNegativeInt = 2
+    gated: bool = True  # upsampling blocks end in a GLU; otherwise in a leaky ReLU, at half the cost
+    modulated: bool = False  # noise and sentence scale and shift every upsampling block
+    orthogonal: bool = True  # initial weights; otherwise torch's own
+    losses: Weights = {"unconditional": 1.0, "conditional": 1.0, "kl": 1.0}  # noqa: RUF012
+    optimiser: OptimiserSettings = OptimiserSettings()
+
+
+class DiscriminatorSettings(Settings):
+    kind: str = "stacked"
+    width: PositiveInt = 64
+    whole: bool = False  # feature heads also score the whole picture, not only its patches
+    criterion: Literal["cross-entropy", "hinge"] = "cross-entropy"
+    # The weights of real, generated and wrongly captioned pictures in the adversarial terms.
+    balance: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (1 / 2, 1 / 3, 1 / 3)
+    losses: Weights = {"unconditional": 1.0, "conditional": 1.0}  # noqa: RUF012
+    optimiser: OptimiserSettings = OptimiserSettings()
+
+
+class AugmentSettings(Settings):
+    flip: bool = True  # real pictures whose caption names no side
+    crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # real pictures are cut from ones this much larger
+    shift: Fraction = 0.0  # real and generated pictures move by up to this share of their side before they are judged
+
+
+class GanSettings(LoopSettings):
+    generator: GeneratorSettings = GeneratorSettings()
+    discriminator: DiscriminatorSettings = DiscriminatorSettings()
+    augment: AugmentSettings = AugmentSettings()

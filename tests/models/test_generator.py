@@ -1,0 +1,55 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i import augment
+from mirrorlab.t2i.discriminators import StackHead
+from mirrorlab.t2i.generator import StackedGenerator
+from mirrorlab.t2i.layers import UpConvolution
+from mirrorlab.t2i.refiners import REFINERS
+from mirrorlab.t2i.settings import GeneratorSettings
+
+
+def millions(*networks):
+    return round(sum(weight.numel() for network in networks for weight in network.parameters()) / 1e6, 1)
+
+
+def test_the_folded_convolution_equals_upsampling_and_convolving():
+    layer, weight, features = UpConvolution(3, 5), torch.randn(5, 3, 3, 3), torch.randn(2, 3, 4, 4)
+    layer.weight.data = layer.from_plain(weight)
+    torch.testing.assert_close(layer(features), F.conv2d(F.interpolate(features, scale_factor=2), weight, padding=1))
+
+
+@pytest.mark.parametrize("refiner", REFINERS)
+def test_no_pixel_attends_to_padding_or_to_another_caption(refiner):
+    generator = StackedGenerator(GeneratorSettings(widths=(4, 4, 4), refiner=refiner), 32, 6).eval()
+    mask = torch.arange(9) < torch.tensor([9, 2, 5])[:, None]
+    sentence, words, noise = torch.randn(3, 6), torch.randn(3, 9, 6), torch.randn(3, generator.noise_width)
+    together = generator(TextFeatures(sentence, words, mask), noise)
+    alone = generator(TextFeatures(sentence[1:2], words[1:2, :2], mask[1:2, :2]), noise[1:2])
+    assert [pictures.shape[-1] for pictures in together.pictures] == [8, 16, 32]
+    assert all(not attention[~mask].any() and attention[mask].any() for attention in together.attention)
+    torch.testing.assert_close(together.pictures[-1][1:2], alone.pictures[-1])
+
+
+@pytest.mark.parametrize("refiner", ["word-attention", "global-local-attention"])
+def test_the_default_sizes_are_the_published_ones(refiner):
+    with torch.device("meta"):
+        assert millions(StackedGenerator(GeneratorSettings(refiner=refiner), 256, 256)) == 7.1
+        assert round(millions(*(StackHead(size, 64, 256) for size in (64, 128, 256)))) == 98
+
+
+def test_a_picture_is_never_mirrored_if_its_caption_names_a_side(text):
+    pictures = torch.randn(40, 3, 4, 4)
+    mirrored = (augment.flip(pictures, text(*["a left"] * 20, *["a c"] * 20)) != pictures).flatten(1).any(dim=1)
+    assert not mirrored[:20].any()
+    assert 0 < mirrored[20:].sum() < 20
+
+
+def test_a_shift_moves_pixels_and_passes_gradient():
+    pictures = torch.zeros(30, 3, 10, 10)
+    pictures[..., 5, 5] = 1
+    shifted = augment.shift(pictures.requires_grad_(), 0.2)
+    assert set(shifted[:, 0].nonzero()[:, 1:].flatten().tolist()) == {3, 4, 5, 6, 7}
+    assert torch.autograd.grad(shifted.sum(), pictures)[0][..., 5, 5].all()
