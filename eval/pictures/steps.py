@@ -85,13 +85,13 @@ def _fid(work: Work, network: Network) -> Scores:
     given = {"generated": work.inputs.generated, "real": work.inputs.real}
     saved = {side: found for side, found in given.items() if isinstance(found, Statistics)}
     for statistics in saved.values():
-        _check_statistics(statistics, network)
+        check_statistics(statistics, network)
     ours, theirs = (saved[side] if side in saved else work.features(side, network).vectors for side in given)
     stated = {**network.protocol, **work.reference()}
     return {score_name("fid", network): frechet_distance(ours, theirs, protocol=stated)}
 
 
-def _check_statistics(statistics: Statistics, network: Network) -> None:
+def check_statistics(statistics: Statistics, network: Network) -> None:
     if not statistics.protocol:
         log.warning("The .npz file does not say which network or pictures made it; %s is assumed.", network.name)
     for key in ("weights", "resize", "size"):

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from mirrorlab.cli import data, report, score_captions, score_images
+from mirrorlab.cli import data, evaluate, report, score_captions, score_images, train, use
 from mirrorlab.cli.output import Notices
 from mirrorlab.corpus.errors import InputError, log
 
@@ -16,6 +16,11 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command("run")(train.training_command(None))
+app.add_typer(train.app, name="train")
+for command in (use.generate, use.caption, use.cycle, train.recipes):
+    app.command()(command)
+app.command("evaluate")(evaluate.command)
 score = typer.Typer(help="Score captions or pictures from any system.", no_args_is_help=True)
 score.command("captions")(score_captions.command)
 score.command("images")(score_images.command)

@@ -1,0 +1,51 @@
+"""`mirrorlab evaluate`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mirrorlab.cli.options import Device, Json
+from mirrorlab.cli.output import print_scores
+from mirrorlab.corpus.errors import InputError
+
+
+def command(
+    run: Annotated[Path, typer.Argument(help="The folder of a trained run.")],
+    data: Annotated[Path | None, typer.Argument(help="By default the data that it was trained on.")] = None,
+    protocol: Annotated[
+        str, typer.Option(help="mirrorlab, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco.")
+    ] = "mirrorlab",
+    samples: Annotated[int | None, typer.Option(help="Score fewer pictures than the protocol asks.")] = None,
+    weights: Annotated[
+        list[str] | None, typer.Option(metavar="NETWORK=FILE", help="A judge's weights; may be repeated.")
+    ] = None,
+    statistics: Annotated[
+        Path | None, typer.Option(metavar="FILE.npz", help="Reference statistics for FID, in place of real pictures.")
+    ] = None,
+    captioner: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Another run, whose captioner re-describes the pictures.")
+    ] = None,
+    as_json: Json = False,
+    device: Device = None,
+) -> None:
+    """Score a run on held-out data under a named protocol."""
+    files = {}
+    for entry in weights or ():
+        network, equals, file = entry.partition("=")
+        if not equals:
+            raise InputError(f"--weights takes NETWORK=FILE, as in --weights inception={entry}.")
+        files[network] = file
+    from mirrorlab.evaluation import evaluate
+
+    scores = evaluate(
+        run,
+        data,
+        protocol=protocol,
+        samples=samples,
+        weights=files,
+        statistics=statistics,
+        captioner=captioner,
+        device=device,
+    )
+    print_scores(scores, as_json)

@@ -1,0 +1,94 @@
+"""`mirrorlab run`, `train` and `recipes`."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mirrorlab.cli.options import Device, Json
+from mirrorlab.cli.output import print_json
+from mirrorlab.recipes import built_in, load_recipe, parse_assignments
+
+STAGES = {
+    "encoders": "Train the shared text and picture encoders.",
+    "caption": "Train the captioner, and the encoders if RUN lacks them.",
+    "t2i": "Train the generator, and whatever it needs that RUN lacks.",
+}
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """So that a scheduler's request to stop unwinds as Ctrl-C does, also between stages."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def training_command(stage: str | None) -> Callable[..., None]:
+    def command(
+        data: Annotated[
+            Path | None, typer.Argument(help="A folder or an annotation file. By default the built-in scenes.")
+        ] = None,
+        out: Annotated[
+            Path | None, typer.Option(metavar="RUN", help="The run's folder. By default runs/ and the data's name.")
+        ] = None,
+        recipe: Annotated[str | None, typer.Option(help="A name from `mirrorlab recipes`, or a TOML file.")] = None,
+        preset: Annotated[str | None, typer.Option(help="tiny (scenes' default), laptop (yours) or paper.")] = None,
+        minutes: Annotated[float | None, typer.Option(help="Wall time of the whole job, over all restarts.")] = None,
+        steps: Annotated[int | None, typer.Option(help="Steps of each stage, in place of --minutes.")] = None,
+        seed: Annotated[int | None, typer.Option(help="Chooses weights, batches and noise. By default 0.")] = None,
+        assignments: Annotated[
+            list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")
+        ] = None,
+        start_from: Annotated[
+            Path | None, typer.Option(metavar="RUN", help="Fine-tune this run's weights; new words are added.")
+        ] = None,
+        device: Device = None,
+    ) -> None:
+        """Train the shared encoders, a captioner and a generator, and write a report. Repeat it to continue."""
+        changes = parse_assignments(assignments or ())
+        from mirrorlab.runs.job import run
+        from mirrorlab.training.devices import keep_freed_memory
+
+        keep_freed_memory()
+        with _sigterm_as_interrupt():
+            folder = run(
+                data,
+                out,
+                recipe=recipe,
+                preset=preset,
+                minutes=minutes,
+                steps=steps,
+                seed=seed,
+                settings=changes,
+                stage=stage,
+                start_from=start_from,
+                device=device,
+            )
+        print(folder)
+
+    return command
+
+
+app = typer.Typer(help="Train one stage of a run, and what it needs.", no_args_is_help=True)
+for _stage, _help in STAGES.items():
+    app.command(_stage, help=_help)(training_command(_stage))
+
+
+def recipes(as_json: Json = False) -> None:
+    """List the built-in recipes."""
+    found = [load_recipe(name) for name in built_in()]
+    if as_json:
+        print_json([{"name": recipe.name, "task": recipe.task, "paper": recipe.paper} for recipe in found])
+    else:
+        for recipe in found:
+            print(f"{recipe.name:<16} {recipe.task:<8} {recipe.paper}")

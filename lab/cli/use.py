@@ -1,0 +1,144 @@
+"""`mirrorlab generate`, `caption` and `cycle`."""
+
+import io
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mirrorlab.cli.options import Device, Json, ModelFolder, Seed
+from mirrorlab.cli.output import print_json
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.files import write_bytes, write_json, write_text
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from mirrorlab.model import Engine, Pixels
+
+PICTURE_ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+NUMBERED = "[0-9]" * 5 + "*.png"
+
+
+def _engine(model: Path | None, device: str | None) -> "Engine":
+    if model is None:
+        nearby = sorted(index.parent for index in Path("runs").glob("*/run.json"))
+        hint = f"such as --model {nearby[0]}" if nearby else "which `mirrorlab run` makes"
+        raise InputError(f"Name a trained run with --model, {hint}.")
+    from mirrorlab.model import open_engine
+
+    return open_engine(model, device)
+
+
+def _save(picture: "Image.Image", path: Path) -> None:
+    buffer = io.BytesIO()
+    picture.save(buffer, "PNG")
+    write_bytes(path, buffer.getvalue())
+
+
+def _prompts(texts: Sequence[str], source: Path | None) -> list[str]:
+    from mirrorlab.corpus.textfiles import read_text
+
+    lines = [] if source is None else read_text(source).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    prompts = [" ".join(text.split()) for text in (*texts, *filter(str.strip, lines))]
+    if not prompts:
+        raise InputError(f"{source} holds no caption." if source else "Give a text to draw, or --from FILE.")
+    return prompts
+
+
+def generate(
+    texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", help="What to draw, in quotes.")] = None,
+    source: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="A file of one caption a line.")] = None,
+    model: ModelFolder = None,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the pictures go.")] = Path("generated"),
+    count: Annotated[int, typer.Option(min=1, help="Pictures for each caption.")] = 1,
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Draw pictures from captions."""
+    from PIL import Image
+
+    given, listing = _prompts(texts or (), source), out / "captions.txt"
+    rereading = source is not None and listing.exists() and listing.samefile(source)
+    if listing.exists() and not any(out.glob(NUMBERED)) and not (rereading and not texts):
+        raise InputError(f"{listing} exists and was not written by this command. Name another folder with --out.")
+    engine = _engine(model, device)
+    engine.components.trained("generator")
+    understood = engine.understood(given, warn=True)
+    keys = [(seed, line, copy) for line in range(len(given)) for copy in range(count)]
+    paths = [out / (f"{line:05d}.png" if count == 1 else f"{line:05d}-{copy}.png") for _, line, copy in keys]
+    for path, pixels in zip(paths, engine.pictures([understood[line] for _, line, _ in keys], keys), strict=True):
+        _save(Image.fromarray(pixels), path)
+        print(path)
+    if texts or not rereading:
+        write_text(listing, "".join(f"{line}\n" for line in given))
+    if stale := len(set(out.glob(NUMBERED)) - set(paths)):
+        log.warning("%s also holds %d pictures from before, which captions.txt no longer describes.", out, stale)
+
+
+def caption(
+    places: Annotated[list[Path], typer.Argument(metavar="PICTURE_OR_DIR...", help="Pictures, or folders of them.")],
+    model: ModelFolder = None,
+    beam: Annotated[int | None, typer.Option(min=1, help="Beam width. By default the run's.")] = None,
+    as_json: Json = False,
+    device: Device = None,
+) -> None:
+    """Describe pictures. One that cannot be read is named and skipped."""
+    from mirrorlab.corpus.pictures import find_pictures
+
+    for place in places:
+        if not place.exists():
+            raise InputError(f"{place} does not exist.")
+    files = [file for place in places for file in (find_pictures(place) if place.is_dir() else [place])]
+    if not files:
+        raise InputError(f"There are no pictures in {', '.join(map(str, places))}.")
+    engine, read = _engine(model, device), []
+
+    def readable() -> Iterator["Pixels"]:
+        for file in files:
+            try:
+                pixels = engine.pixels(file)
+            except InputError as error:
+                if len(files) == 1:
+                    raise
+                log.warning("%s", error)
+            else:
+                read.append(file)
+                yield pixels
+
+    results = []
+    for number, found in enumerate(engine.describe(readable(), beam)):
+        results.append({"file": str(read[number]), "caption": engine.vocabulary.decode(found.ids)})
+        if not as_json:
+            print(*results[-1].values(), sep="\t")
+    if not results:
+        raise InputError("None of the pictures can be read.")
+    if as_json:
+        print_json(results)
+
+
+def cycle(
+    start: Annotated[str, typer.Argument(metavar="TEXT_OR_PICTURE", help="A caption in quotes, or a picture file.")],
+    model: ModelFolder = None,
+    rounds: Annotated[int, typer.Option(min=1, help="How many pictures to draw.")] = 1,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the pictures go.")] = Path("cycle"),
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Draw a caption, describe the picture, and draw that again."""
+    # os.path, unlike Path, takes a caption that is too long for a file name without an error.
+    a_picture = os.path.isfile(start) or start.lower().endswith(PICTURE_ENDINGS)  # noqa: PTH113
+    engine = _engine(model, device)
+    from mirrorlab.model import Model
+
+    trips = Model(engine).cycle(Path(start) if a_picture else start, rounds=rounds, seed=seed)
+    record = []
+    print(trips[0].text)
+    for number, trip in enumerate(trips, 1):
+        path = out / f"round-{number}.png"
+        _save(trip.picture, path)
+        record.append({"text": trip.text, "picture": path.name, "caption": trip.caption})
+        print(f"-> {path} -> {trip.caption}")
+    write_json(out / "cycle.json", {"format": 1, "start": start, "seed": seed, "rounds": record})

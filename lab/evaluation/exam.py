@@ -1,0 +1,168 @@
+"""One scoring of a run: which pictures and prompts it takes, and the scores of both branches."""
+
+import copy
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mirrorlab.corpus.batches import to_tensor
+from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.pictures import square
+from mirrorlab.eval.captions import perplexity, score_captions
+from mirrorlab.eval.pictures import Statistics
+from mirrorlab.eval.pictures.protocols import Protocol
+from mirrorlab.eval.score import Score
+from mirrorlab.evaluation import oracle
+from mirrorlab.evaluation.panel import Panel, damsm_judge
+from mirrorlab.evaluation.pictures import PictureScorer, RealPictures
+from mirrorlab.model import BATCH, Engine, Pixels, batched
+from mirrorlab.runs.data import Data
+from mirrorlab.training.checkpoints import digest
+from mirrorlab.training.progress import meter
+
+OUR_PROTOCOL = "mirrorlab"
+CYCLE_METRICS = ("bleu_4", "cider_d")
+Item = TypeVar("Item")
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    return [items[round(at)] for at in np.linspace(0, len(items) - 1, min(count, len(items)))]
+
+
+@dataclass
+class Results:
+    scores: dict[str, Score] = field(default_factory=dict)
+    generated: Sequence[Pixels] = ()  # one for each prompt
+    redescribed: Sequence[str] = ()  # of the first generated picture for each example
+    captions: Sequence[str] = ()  # of the real pictures
+
+
+class Exam:
+    """Set before training, when it does all its work on real pictures, and sat after it. No `panel`, no pictures."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        data: Data,
+        protocol: Protocol,
+        panel: Panel | None,
+        samples: int | None,
+        quiet: bool,
+        statistics: Statistics | None = None,
+    ) -> None:
+        self.engine, self.data, self.protocol, self.quiet = copy.copy(engine), data, protocol, quiet
+        self.engine.max_words = protocol.caption_words or engine.max_words
+        held_out = protocol.examples(data.corpus)
+        self.examples = spread(held_out, samples or len(held_out))
+        self.prompts = protocol.prompts(self.examples)[:samples]
+        splits = data.corpus.splits
+        self._rows = {id(e): (name, row) for name, examples in splits.items() for row, e in enumerate(examples)}
+        self.stated: dict[str, Any] = {
+            "split": next(name for name, examples in splits.items() if examples is held_out),
+            "examples": key_of([(example.id, example.captions) for example in self.examples]),
+        }
+        self.scorer = None
+        if panel is not None:
+            real = RealPictures(self.examples, spread(splits["train"], len(self.examples)), self._framed)
+            self.scorer = PictureScorer(panel, protocol, real, statistics)
+
+    def pixels(self, example: Example) -> Pixels:
+        split, row = self._rows[id(example)]
+        return self.data.prepared.pictures[split][row]
+
+    @staticmethod
+    def noise_key(row: int) -> object:
+        """The same for every run, so that their pictures can be compared one by one."""
+        return "exam", row
+
+    def _framed(self, example: Example) -> Pixels | Image.Image:
+        if self.protocol.size is None:
+            return self.pixels(example)
+        return self.protocol.frame(example.picture.open(), self.engine.settings.size)
+
+    def sit(self, captions: bool, caption_metrics: Sequence[str], second: Engine | None = None) -> Results:
+        """`second` re-describes the generated pictures in place of the run's own captioner."""
+        results = Results()
+        if self.scorer:
+            self._score_pictures(self.scorer, results)
+        if captions:
+            self._score_captions(caption_metrics, results)
+        if self.scorer and (captions or second):
+            self._score_cycle(second or self.engine, results)
+        return results
+
+    def _score_pictures(self, scorer: PictureScorer, results: Results) -> None:
+        engine, size, count = self.engine, self.engine.settings.size, len(self.prompts)
+        prompts = engine.understood([caption for _, caption in self.prompts], warn=False)
+        keys = [self.noise_key(row) for row in range(count)]
+        with tempfile.TemporaryFile() as file, meter("drawing", self.quiet) as progress:
+            for done, pixels in enumerate(engine.pictures(prompts, keys, self.protocol.truncation, exact=False), 1):
+                file.write(pixels.tobytes())
+                progress.show(done, count)
+            file.flush()
+            generated: Any = np.memmap(file, np.uint8, "r", shape=(count, size, size, 3))
+        departures = self.protocol.departures(count, (size, size), own_reference=scorer.statistics is None)
+        stated = {**self.protocol.stated(departures), **self.stated, "picture_size": size}
+        results.generated = generated
+        results.scores |= scorer.score(generated, self.prompts, stated, damsm_judge(engine))
+        if self.data.is_scenes:
+            results.scores |= oracle.score_drawn(engine, self.examples, list(map(self.pixels, self.examples)))
+
+    def _against_references(self, said: Sequence[str], metrics: Sequence[str], **options: Any) -> dict[str, Score]:
+        references = {number: example.captions for number, example in enumerate(self.examples[: len(said)])}
+        return score_captions(dict(enumerate(said)), references, metrics, **options)
+
+    def _score_captions(self, metrics: Sequence[str], results: Results) -> None:
+        results.captions = self.engine.captions(map(self.pixels, self.examples))
+        scores = self._against_references(
+            results.captions, metrics, people=True, training=self.data.training_captions()
+        )
+        stated = {**self.stated, "beam": self.engine.settings.caption.beam}
+        results.scores |= {name: replace(s, protocol={**s.protocol, **stated}) for name, s in scores.items()}
+        results.scores["perplexity"] = self._perplexity()
+        if self.data.is_scenes:
+            results.scores |= oracle.score_said(results.captions, self.examples)
+
+    @torch.no_grad()
+    def _perplexity(self) -> Score:
+        """Of each picture's first caption."""
+        engine, nll, counts = self.engine, [], []
+        trunk, captioner = engine.components.trained("trunk"), engine.components.trained("captioner")
+        for examples in batched(self.examples, BATCH):
+            image = trunk(to_tensor(np.stack(list(map(self.pixels, examples))), engine.device))
+            reading = captioner(image, engine.text([example.captions[0] for example in examples]))
+            nll += reading.nll.sum(dim=1).tolist()
+            counts += reading.counts.tolist()
+        return perplexity(nll, counts, protocol={**self.stated, "vocabulary": key_of(engine.vocabulary.words)})
+
+    def _score_cycle(self, reader: Engine, results: Results) -> None:
+        """Captions of generated pictures, against the captions of the real picture that the prompt came from."""
+
+        def read(pictures: Iterable[Pixels]) -> list[str]:
+            return reader.captions(square(Image.fromarray(pixels), reader.settings.size) for pixels in pictures)
+
+        count = min(len(self.examples), len(self.prompts))
+        results.redescribed = read(results.generated[:count])
+        of_real = results.captions[:count] if reader is self.engine else read(map(self.pixels, self.examples[:count]))
+        real = self._against_references(of_real, CYCLE_METRICS, intervals=False)
+        stated = {
+            **self.stated,
+            "captioner": digest(reader.components.trained("captioner").state_dict())[:16],
+            "judge_in_training": _share_a_network(self.engine, reader),
+        }
+        for name, score in self._against_references(results.redescribed, CYCLE_METRICS).items():
+            results.scores[f"cycle_{name}"] = replace(
+                score, protocol={**score.protocol, **stated}, real=real[name].value
+            )
+
+
+def _share_a_network(first: Engine, second: Engine) -> bool:
+    """A captioner is independent of a generator only if it sees through another trunk."""
+    trunks = [engine.components.trained("trunk").state_dict() for engine in (first, second)]
+    return first.settings.trunk.name == second.settings.trunk.name and digest(trunks[0]) == digest(trunks[1])

@@ -1,0 +1,98 @@
+"""A judge that needs no download: small encoders fitted on real training pairs, apart from any run.
+
+Its seed, size and length are fixed, so every run on the same data meets the same judge. No generator trains on it.
+"""
+
+import warnings
+from contextlib import suppress
+
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from scipy.cluster.vq import kmeans2
+from torch import Tensor, nn
+
+from mirrorlab.corpus.batches import Pairs, Text, to_tensor
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.files import cache_dir, key_of
+from mirrorlab.corpus.pictures import square
+from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.eval.pictures import Network
+from mirrorlab.runs.data import Data
+from mirrorlab.shared_encoders.damsm import TERMS, Damsm, MatchingStep
+from mirrorlab.shared_encoders.text import BiLSTM, TextSettings
+from mirrorlab.shared_encoders.trunks import SmallTrunk, TrunkSettings
+from mirrorlab.training.checkpoints import load_tensors, save_tensors
+from mirrorlab.training.job import Job, Phase
+from mirrorlab.training.progress import meter
+from mirrorlab.training.randomness import numpy_rng, rows_at, seeded, steps_per_epoch
+from mirrorlab.training.settings import OptimiserSettings
+from mirrorlab.training.trainer import Trainer
+
+NAME, VERSION = "small_judge", 1
+SIZE, BATCH, STEPS, EPOCHS, CLUSTERS = 32, 48, 240, 10, 32
+TEXT = TextSettings(embedding=48, width=64, dropout=0.1, max_words=24, min_count=1)
+GAMMAS = (4.0, 5.0, 10.0)
+CPU = torch.device("cpu")
+
+
+class SmallJudge(nn.Module):
+    """Its classes, for the Inception Score's stand-in, are clusters of training captions."""
+
+    centres: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.text_encoder, self.trunk = BiLSTM(TEXT, vocabulary), SmallTrunk(TrunkSettings(width=24), SIZE)
+        self.damsm = Damsm(self.trunk.probe(), TEXT.width, GAMMAS)
+        self.register_buffer("centres", torch.zeros(CLUSTERS, TEXT.width))
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        vectors = self.damsm.to_whole(self.trunk(pictures).pooled)
+        return vectors, GAMMAS[2] * F.normalize(vectors, dim=-1) @ self.centres.T
+
+
+def _fit(judge: SmallJudge, pairs: Pairs, quiet: bool) -> None:
+    def context_at(step: int) -> MatchingStep:
+        batch = pairs.batch(rows_at(step, len(pairs), BATCH, NAME), numpy_rng(NAME, step))
+        return MatchingStep(judge.damsm, judge.trunk(batch.pictures), judge.text_encoder(batch.text), batch.alike)
+
+    optimiser = OptimiserSettings(rate=3e-3, betas=(0.9, 0.99), warm_up=10)
+    phase = Phase(NAME, [NAME], {"sentence": (1.0, TERMS["sentence"])}, optimiser)
+    epoch = steps_per_epoch(len(pairs), BATCH)
+    trainer = Trainer(Job({NAME: judge}, [phase], context_at, epoch, [], lambda _: {}), 0.0, CPU, (NAME,))
+    steps = min(STEPS, EPOCHS * epoch)
+    with meter("judge", quiet) as progress:
+        for step in range(steps):
+            trainer.step(step)
+            progress.show(step + 1, steps)
+    with torch.no_grad(), warnings.catch_warnings(action="ignore"):  # few captions leave clusters empty
+        text = pairs.batch(pairs.spread(2000), numpy_rng(NAME)).text
+        sentences = F.normalize(judge.eval().text_encoder(text).sentence, dim=-1).numpy()
+        centres, _ = kmeans2(sentences, sentences[numpy_rng(NAME).integers(len(sentences), size=CLUSTERS)])
+    judge.centres = F.normalize(torch.from_numpy(centres), dim=-1)
+
+
+def small_judge(data: Data, quiet: bool) -> Network:
+    vocabulary = Vocabulary.build(data.training_captions(), TEXT.min_count)
+    with seeded(CPU, NAME):
+        judge = SmallJudge(vocabulary).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    key = key_of(VERSION, data.prepared.fingerprint, data.prepared.pictures["train"].shape)
+    path, weights = cache_dir("judges") / f"{key}.safetensors", None
+    with suppress(InputError):
+        weights, _ = load_tensors(path)
+    if weights:
+        judge.load_state_dict(weights)
+    else:
+        _fit(judge, data.pairs("train", vocabulary, TEXT.max_words, CPU), quiet)
+        save_tensors(path, judge.state_dict())
+    judge.eval()
+
+    def prepare(picture: Image.Image) -> Tensor:
+        return to_tensor(square(picture, SIZE)[None], CPU)[0]
+
+    def texts(captions: list[str]) -> Tensor:
+        return judge.text_encoder(Text.encode(captions, vocabulary, TEXT.max_words, CPU)).sentence
+
+    protocol = {"network": "small judge, fitted on the real training pairs", "weights": key, "size": SIZE}
+    return Network(NAME, protocol, prepare, judge, CPU, has_logits=True, cpu_batch=64, texts=texts)

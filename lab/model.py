@@ -1,0 +1,178 @@
+"""A trained run, ready to generate and caption."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar, overload
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.stats import norm, truncnorm
+
+from mirrorlab.caption.search import Decoded, beam_search
+from mirrorlab.corpus.batches import Text, to_pixels, to_tensor
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.pictures import as_seen, open_picture, square
+from mirrorlab.corpus.vocabulary import detokenize, tokenize
+from mirrorlab.eval.pictures.protocols import Truncation
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.folder import Run
+from mirrorlab.t2i.generator import Generated
+from mirrorlab.training.devices import choose_device
+from mirrorlab.training.randomness import numpy_rng
+
+Picture = str | PathLike[str] | Image.Image
+Pixels = NDArray[np.uint8]
+Item = TypeVar("Item")
+
+BATCH = 64
+SHOWN_WARNINGS = 5
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    stream = iter(items)
+    while batch := list(islice(stream, size)):
+        yield batch
+
+
+@dataclass(frozen=True)
+class Round:
+    """One trip of a cycle: `picture` was drawn from `text`, and `caption` was said of `picture`."""
+
+    text: str
+    picture: Image.Image
+    caption: str
+
+
+class Engine:
+    """Generating and captioning on arrays, with the details that reports need."""
+
+    def __init__(self, components: Components) -> None:
+        self.components, self.device = components, components.device
+        self.settings, self.vocabulary = components.run.settings, components.run.vocabulary
+        self.max_words = self.settings.text.max_words  # of a prompt
+
+    def understood(self, texts: Sequence[str], warn: bool) -> list[str]:
+        """Each text as the encoder will read it: without words that it does not know, or has no room for."""
+        limit, prompts, remarks = self.max_words, [], []
+        reads_any = self.components.trained("text_encoder").reads_unknown_words
+        for number, text in enumerate(texts, 1):
+            which = "The prompt" if len(texts) == 1 else f"Prompt {number}"
+            if not isinstance(text, str):
+                raise InputError(f"{which} must be text, not {type(text).__name__}.")
+            if not (words := tokenize(text)) and warn:
+                raise InputError(f"{which} is empty: it has no words.")
+            unknown = [] if reads_any else self.vocabulary.encode(text, len(words)).unknown
+            known = [word for word in words if word not in unknown]
+            prompts.append(detokenize((known or words)[:limit]))
+            if not known:
+                remarks.append(
+                    f"{which} has no word that this model knows ({_some(unknown)}); its picture is arbitrary."
+                )
+            elif unknown or len(known) > limit:
+                lost = [f"the unknown {_some(unknown)}"] * bool(unknown)
+                lost += [f"all after word {limit}: {_some(known[limit:])}"] * (len(known) > limit)
+                remarks.append(f"{which}: dropped {'; and '.join(lost)}.")
+        for remark in remarks[:SHOWN_WARNINGS] if warn else ():
+            log.warning("%s", remark)
+        if warn and len(remarks) > SHOWN_WARNINGS:
+            log.warning("Words were dropped from %d more prompts.", len(remarks) - SHOWN_WARNINGS)
+        return prompts
+
+    def text(self, captions: Sequence[str]) -> Text:
+        return Text.encode(captions, self.vocabulary, self.max_words, self.device)
+
+    @torch.no_grad()
+    def paint(self, prompts: Sequence[str], keys: Sequence[object], truncation: Truncation | None = None) -> Generated:
+        """Each picture's noise comes from its key alone."""
+        generator = self.components.trained("generator")
+        noise = np.stack([numpy_rng("noise", key).standard_normal(generator.noise_width) for key in keys])
+        if truncation:
+            latent, bound = noise[:, : self.settings.t2i.generator.noise], truncation.bound
+            latent[:] = truncation.scale * truncnorm.ppf(norm.cdf(latent), -bound, bound)
+        features = self.components.trained("text_encoder")(self.text(prompts))
+        return generator(features, torch.tensor(noise, dtype=torch.float32, device=self.device))
+
+    def pictures(
+        self, prompts: Sequence[str], keys: Sequence[object], truncation: Truncation | None = None, exact: bool = True
+    ) -> Iterator[Pixels]:
+        """With `exact`, a CPU draws one at a time, so that not even rounding depends on the other prompts."""
+        size = 1 if exact and self.device.type == "cpu" else BATCH // 2
+        for start in range(0, len(prompts), size):
+            generated = self.paint(prompts[start : start + size], keys[start : start + size], truncation)
+            yield from to_pixels(generated.pictures[-1])
+
+    @torch.no_grad()
+    def describe(self, pictures: Iterable[Pixels], beam: int | None = None) -> Iterator[Decoded]:
+        if beam is not None and beam < 1:
+            raise InputError(f"The beam must be at least 1, not {beam}.")
+        captioner, trunk = self.components.trained("captioner"), self.components.trained("trunk")
+        own, limit = self.settings.caption, self.settings.text.max_words
+        for batch in batched(pictures, BATCH):
+            image = trunk(to_tensor(np.stack(batch), self.device))
+            yield from beam_search(captioner, image, beam or own.beam, limit, own.length_penalty)
+
+    def captions(self, pictures: Iterable[Pixels], beam: int | None = None) -> list[str]:
+        return [self.vocabulary.decode(found.ids) for found in self.describe(pictures, beam)]
+
+    def pixels(self, picture: Picture) -> Pixels:
+        if not isinstance(picture, str | PathLike | Image.Image):
+            raise InputError(f"A picture must be a path or a PIL picture, not {type(picture).__name__}.")
+        seen = as_seen(picture) if isinstance(picture, Image.Image) else open_picture(Path(picture))
+        return square(seen, self.settings.size)
+
+
+def _some(words: Sequence[str], most: int = 8) -> str:
+    return ", ".join(map(repr, words[:most])) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def open_engine(run: str | PathLike[str], device: str | None) -> Engine:
+    return Engine(Components(Run.open(Path(run)), choose_device(device)))
+
+
+class Model:
+    """What `mirrorlab.load` returns. Given one thing, a method returns one; given an iterable, a list."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    @overload
+    def generate(self, text: str, *, seed: int = 0) -> Image.Image: ...  # type: ignore[overload-overlap]
+    @overload
+    def generate(self, text: Iterable[str], *, seed: int = 0) -> list[Image.Image]: ...
+    def generate(self, text: str | Iterable[str], *, seed: int = 0) -> Image.Image | list[Image.Image]:
+        """A picture depends only on its text, its position in the list and the seed."""
+        prompts = self._engine.understood([text] if isinstance(text, str) else list(text), warn=True)
+        keys = [(int(seed), line, 0) for line in range(len(prompts))]
+        pictures = [Image.fromarray(pixels) for pixels in self._engine.pictures(prompts, keys)]
+        return pictures[0] if isinstance(text, str) else pictures
+
+    @overload
+    def caption(self, picture: Picture, *, beam: int | None = None) -> str: ...  # type: ignore[overload-overlap]
+    @overload
+    def caption(self, picture: Iterable[Picture], *, beam: int | None = None) -> list[str]: ...
+    def caption(self, picture: Picture | Iterable[Picture], *, beam: int | None = None) -> str | list[str]:
+        """Paths and PIL pictures of any size; the centre square is described."""
+        if isinstance(picture, str | PathLike | Image.Image):
+            return self.caption([picture], beam=beam)[0]
+        return self._engine.captions(map(self._engine.pixels, picture), beam)
+
+    def cycle(self, start: str | PathLike[str] | Image.Image, *, rounds: int = 1, seed: int = 0) -> list[Round]:
+        """Draw, describe, and draw that again. A string is a text; a Path or a PIL picture is described first."""
+        if rounds < 1:
+            raise InputError(f"A cycle needs at least 1 round, not {rounds}.")
+        text, trips = start if isinstance(start, str) else self.caption(start), []
+        for _ in range(rounds):
+            picture = self.generate(text, seed=seed)
+            trips.append(Round(text, picture, self.caption(picture)))
+            text = trips[-1].caption
+        return trips
+
+
+def load(run: str | PathLike[str], *, device: str | None = None) -> Model:
+    """Open a run's folder. Networks are read when first needed."""
+    return Model(open_engine(run, device))

@@ -1,0 +1,87 @@
+"""A run's `report.json` and `report.html`."""
+
+import copy
+import time
+from collections.abc import Collection
+from typing import Any
+
+import torch
+
+from mirrorlab.caption.search import beam_search
+from mirrorlab.corpus.batches import to_tensor
+from mirrorlab.corpus.errors import log
+from mirrorlab.corpus.files import write_json, write_text
+from mirrorlab.eval.pictures import extract
+from mirrorlab.eval.pictures.protocols import load_protocol
+from mirrorlab.eval.score import scores_to_json
+from mirrorlab.evaluation.exam import OUR_PROTOCOL, Exam
+from mirrorlab.evaluation.panel import Panel, convene
+from mirrorlab.model import Engine
+from mirrorlab.report.page import render
+from mirrorlab.runs.folder import Run
+from mirrorlab.runs.keeper import Clock
+from mirrorlab.stages.bench import Bench
+
+FORMAT = 1
+CAPTION_METRICS = ("bleu", "rouge_l", "cider_d", "vocabulary", "novel")
+SHARE = 0.12  # of the job's minutes, the most that scoring should take
+FEWEST_SAMPLES = 250
+FIXED_SECONDS = 6.0  # charts, intervals and the page
+PROBE = 16
+
+
+class Reporter:
+    """Made before training: it finds its judges, scores the real pictures, and says how many `seconds` to keep free."""
+
+    def __init__(self, bench: Bench, coming: Collection[str], budget: float | None) -> None:
+        self.run, engine, protocol = bench.components.run, Engine(bench.components), load_protocol(OUR_PROTOCOL)
+        self.parts = {name for name in ("generator", "captioner") if name in coming or self.run.holds(name)}
+        panel = convene(engine, bench.data, protocol, {}, bench.quiet) if "generator" in self.parts else None
+        samples, self.seconds = min(bench.settings.report.samples, len(bench.pairs("test"))), 0.0
+        if budget is not None:
+            judging, own = _seconds_per_sample(bench, panel, self.parts)
+            while samples // 2 >= FEWEST_SAMPLES and samples * (3 * judging + own) > SHARE * budget:
+                samples //= 2
+            self.seconds = FIXED_SECONDS + samples * (judging + own)
+        self.exam = Exam(engine, bench.data, protocol, panel, samples, bench.quiet)
+
+    @staticmethod
+    def written(run: Run) -> bool:
+        return all((run.path / name).is_file() for name in ("report.json", "report.html"))
+
+    def write(self, clock: Clock) -> None:
+        run, index = self.run, self.run.index
+        log.info("Scoring on %d test pictures.", len(self.exam.examples))
+        results = self.exam.sit("captioner" in self.parts, CAPTION_METRICS)
+        shown = {"recipe", "preset", "settings", "pretrained", "started_from", "stages", "resumed_at"}
+        report: dict[str, Any] = {
+            "format": FORMAT,
+            **scores_to_json(results.scores),
+            **index.model_dump(mode="json", include=shown),
+            "data": index.data.model_dump(exclude={"path"}),
+            "device": self.exam.engine.device.type,
+            "seconds": round(clock.spent, 1),
+        }
+        write_json(run.path / "report.json", report)
+        write_text(run.path / "report.html", render(run, report, self.exam, results))
+        log.info("Wrote %s.", run.path / "report.html")
+
+
+@torch.no_grad()
+def _seconds_per_sample(bench: Bench, panel: Panel | None, parts: Collection[str]) -> tuple[float, float]:
+    """For one pass of the judges, and for the run's own networks; timed on copies, which may be untrained."""
+    pairs = bench.pairs("test")
+    pixels = pairs.pixels[pairs.spread(PROBE)]
+    started = time.monotonic()
+    for network in panel.networks if panel else ():
+        extract(network, pixels)
+    judging = time.monotonic() - started
+    own = {name: copy.deepcopy(bench.components.built(name)).eval() for name in ("text_encoder", "trunk", *parts)}
+    text = Engine(bench.components).text([pairs.examples[row].captions[0] for row in pairs.spread(PROBE)])
+    started = time.monotonic()
+    image = own["trunk"](to_tensor(pixels, pairs.device))
+    if "generator" in own:
+        own["generator"].sample(own["text_encoder"](text)).pictures[-1].cpu()
+    if "captioner" in own:
+        beam_search(own["captioner"], image, bench.settings.caption.beam, pairs.max_words)
+    return judging / len(pixels), 2 * (time.monotonic() - started) / len(pixels)  # real and generated pictures

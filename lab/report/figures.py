@@ -1,0 +1,62 @@
+"""Pictures, attention maps and curves, as addresses that hold their own data."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from mirrorlab.model import Pixels
+
+SHADE = 0.15  # brightness where there is no attention
+
+
+def png(pixels: Pixels) -> bytes:
+    buffer = io.BytesIO()
+    Image.fromarray(np.asarray(pixels)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def inline(data: bytes, kind: str = "png") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def lit(pixels: Pixels, attention: Tensor) -> Pixels:
+    """The picture, bright where `attention` [h, w] is highest and dim where it is lowest."""
+    light = F.interpolate(attention[None, None].float().cpu(), pixels.shape[:2], mode="bilinear")[0, 0].numpy()
+    light = ((light - light.min()) / max(np.ptp(light), 1e-3))[..., None]
+    return (pixels * (SHADE + (1 - SHADE) * light) * 0.8 + 50 * light).round().astype(np.uint8)
+
+
+def sheet(pictures: Sequence[Pixels], columns: int = 8) -> Pixels:
+    blanks = [np.zeros_like(pictures[0])] * (-len(pictures) % columns)
+    tiles = [*pictures, *blanks]
+    return np.vstack([np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)])
+
+
+def curves(rows: Sequence[Mapping[str, float]]) -> dict[str, str]:
+    """One chart for each phase's losses, and one for each validation figure."""
+    from matplotlib.figure import Figure
+
+    charts: dict[str, list[str]] = {}
+    for name in dict.fromkeys(name for row in rows for name in row if "/" in name):
+        group = name.split("/")[0]
+        charts.setdefault(name.replace("/", ": ") if group == "validation" else f"{group} losses", []).append(name)
+    drawn = {}
+    for title, names in charts.items():
+        figure = Figure(figsize=(3.6, 2.4))
+        axes = figure.add_axes((0.17, 0.19, 0.8, 0.77), xlabel="step")
+        for name in names:
+            steps, values = zip(*((row["step"], row[name]) for row in rows if name in row), strict=True)
+            axes.plot(steps, values, marker="." if len(steps) < 20 else "", linewidth=1.2, label=name.split("/")[1])
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8)
+        if len(names) > 1:
+            axes.legend(fontsize=7, frameon=False)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+        drawn[title] = inline(buffer.getvalue(), "svg+xml")
+    return drawn

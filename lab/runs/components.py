@@ -1,0 +1,102 @@
+"""A run's named networks. Each is built once, when first asked for, so generating never loads the trunk."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mirrorlab.caption.sat import CAPTIONERS
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.runs.folder import Run
+from mirrorlab.settings import RunSettings
+from mirrorlab.shared_encoders.damsm import Damsm
+from mirrorlab.shared_encoders.frozen import pretrained_in
+from mirrorlab.shared_encoders.text import TEXT_ENCODERS
+from mirrorlab.shared_encoders.trunks import build_trunk
+from mirrorlab.t2i.discriminators import DISCRIMINATORS
+from mirrorlab.t2i.generator import StackedGenerator, stage_sizes
+from mirrorlab.training.randomness import seeded
+
+Part = Callable[[str], Any]
+Builder = Callable[[RunSettings, Vocabulary, Part], nn.Module]
+
+
+def _captioner(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
+    build = CAPTIONERS[settings.caption.model]
+    return build(settings.caption, part("trunk").probe(), part("text_encoder").embedding, settings.text.width)
+
+
+def _discriminator(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
+    own, sizes = settings.t2i.discriminator, stage_sizes(settings.size, len(settings.t2i.generator.widths))
+    return DISCRIMINATORS[own.kind].build(own, sizes, settings.text.width, part("trunk").probe())
+
+
+BUILDERS: dict[str, Builder] = {
+    "text_encoder": lambda s, vocabulary, part: TEXT_ENCODERS[s.text.encoder](s.text, vocabulary),
+    "trunk": lambda s, vocabulary, part: build_trunk(s.trunk, s.size),
+    "damsm": lambda s, vocabulary, part: Damsm(part("trunk").probe(), s.text.width, s.encoders.gammas),
+    "captioner": _captioner,
+    "generator": lambda s, vocabulary, part: StackedGenerator(s.t2i.generator, s.size, s.text.width),
+    "discriminator": _discriminator,
+}
+INITIAL = "initial"
+"""The folder of a fine-tuned run that holds the weights it started from."""
+
+
+class Components:
+    def __init__(self, run: Run, device: torch.device) -> None:
+        self.run, self.device = run, device
+        self._built: dict[str, nn.Module] = {}
+        self._frozen: set[str] = set()
+
+    def built(self, name: str) -> Any:
+        """Initial weights depend on the seed and the name alone, and are the same on every device."""
+        if name not in self._built:
+            with seeded(torch.device("cpu"), self.run.settings.seed, "weights", name):
+                component = BUILDERS[name](self.run.settings, self.run.vocabulary, self.built)
+            for network, sha256 in pretrained_in(component).items():
+                if self.run.index.pretrained.setdefault(network, sha256) != sha256:
+                    raise InputError(
+                        f"The weights of {network!r} here are not those that {self.run.path} was trained on."
+                    )
+            self._built[name] = component.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self._built[name]
+
+    def to_train(self, name: str) -> Any:
+        component = self.built(name)
+        if self.run.weights_path(name, INITIAL).is_file():
+            self._fill(name, grown(self.run.load_weights(name, INITIAL), component.state_dict()))
+        return component
+
+    def trained(self, name: str) -> Any:
+        """With the run's stored weights, frozen."""
+        if name not in self._frozen:
+            if not self.run.holds(name):
+                raise InputError(
+                    f"{self.run.path} has no trained {name.replace('_', ' ')} yet. "
+                    f"`mirrorlab run --out {self.run.path}` trains what it lacks."
+                )
+            if name == "captioner":
+                self.trained("text_encoder")  # it reads that encoder's word embeddings
+            self._fill(name, self.run.load_weights(name))
+            self.built(name).eval().requires_grad_(False)
+            self._frozen.add(name)
+        return self._built[name]
+
+    def _fill(self, name: str, weights: Mapping[str, Tensor]) -> None:
+        try:
+            self.built(name).load_state_dict(weights)
+        except RuntimeError as error:
+            cause = str(error).splitlines()[1].strip()[:200]
+            raise InputError(f"The stored {name} does not fit the settings of {self.run.path}: {cause}") from None
+
+
+def grown(old: Mapping[str, Tensor], fresh: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """`old`, with fresh rows appended wherever a larger vocabulary has made a table longer."""
+    weights = dict(old)
+    for name in old.keys() & fresh.keys():
+        if old[name].ndim and old[name].shape[1:] == fresh[name].shape[1:]:
+            weights[name] = torch.cat([old[name], fresh[name][len(old[name]) :].cpu()])
+    return weights

@@ -1,0 +1,61 @@
+"""A run's data: read, split, decoded and ready for batches."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from mirrorlab.corpus.batches import Pairs
+from mirrorlab.corpus.errors import log
+from mirrorlab.corpus.examples import Corpus
+from mirrorlab.corpus.reading import read_corpus
+from mirrorlab.corpus.scenes import generate
+from mirrorlab.corpus.splits import complete_splits
+from mirrorlab.corpus.store import Prepared, prepare
+from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.settings import RunSettings
+from mirrorlab.training.progress import meter
+
+SHOWN_PROBLEMS = 8
+
+
+@dataclass(frozen=True)
+class Data:
+    prepared: Prepared
+
+    @property
+    def corpus(self) -> Corpus:
+        return self.prepared.corpus
+
+    @property
+    def is_scenes(self) -> bool:
+        return self.corpus.format == generate.FORMAT
+
+    def training_captions(self) -> list[str]:
+        return [caption for example in self.corpus.splits["train"] for caption in example.captions]
+
+    def pairs(self, split: str, vocabulary: Vocabulary, max_words: int, device: torch.device) -> Pairs:
+        return Pairs(self.corpus.splits[split], self.prepared.pictures[split], vocabulary, max_words, device)
+
+
+def decode(corpus: Corpus, size: int, quiet: bool) -> Prepared:
+    total, done = sum(map(len, corpus.splits.values())), 0
+    with meter("pictures", quiet) as progress:
+
+        def advance(count: int) -> None:
+            nonlocal done
+            done += count
+            progress.show(done, total)
+
+        return prepare(corpus, size, advance)
+
+
+def load_data(path: Path | None, settings: RunSettings, quiet: bool) -> Data:
+    corpus = generate.scenes(settings.size, settings.scenes) if path is None else read_corpus(path, settings.data)
+    prepared = decode(complete_splits(corpus), settings.size, quiet)
+    problems = prepared.corpus.problems
+    for problem in problems[:SHOWN_PROBLEMS]:
+        log.warning("%s", problem)
+    if len(problems) > SHOWN_PROBLEMS:
+        log.warning("%d more problems; `mirrorlab data check` lists them all.", len(problems) - SHOWN_PROBLEMS)
+    return Data(prepared)

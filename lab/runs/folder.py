@@ -1,0 +1,139 @@
+"""The run folder. `run.json` is its index; every write is atomic."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+from torch import Tensor
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.files import PARTIAL, key_of, write_json
+from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.settings import RunSettings
+from mirrorlab.training.checkpoints import Checkpoints, load_tensors, save_tensors
+
+FORMAT = 1
+INDEX, LOCK = "run.json", ".lock"
+LITTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
+
+
+class StageRecord(BaseModel):
+    name: str
+    key: str  # of its settings, the data and the stages before it
+    budget: list[float | None] = []  # what `steps` and `allowance` were planned from
+    step: int = 0
+    steps: int | None = None
+    seconds: float = 0.0
+    allowance: float | None = None  # its seconds of the run's minutes
+    done: bool = False
+    result: dict[str, float] = {}  # step and validation figures of the stored weights
+
+
+class DataRecord(BaseModel):
+    path: str | None  # None for the built-in scenes
+    format: str
+    fingerprint: str
+    pictures: dict[str, int]
+
+
+class Index(BaseModel):
+    format: int = FORMAT
+    recipe: str
+    preset: str
+    settings: RunSettings
+    data: DataRecord
+    vocabulary: list[str]
+    pretrained: dict[str, str] = {}  # name to SHA-256 of the weights
+    started_from: str | None = None
+    stages: list[StageRecord] = []
+    job: list[str] = []  # the stages last asked for ...
+    seconds: float = 0.0  # ... and the time spent on them, over all restarts
+    resumed_at: list[dict[str, Any]] = []
+    reported: bool = False
+
+
+class Run:
+    def __init__(self, path: Path, index: Index) -> None:
+        self.path, self.index = path, index
+        self.vocabulary = Vocabulary(index.vocabulary)
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not (path / INDEX).is_file():
+            reason = f"it has no {INDEX}" if path.exists() else "it does not exist"
+            raise InputError(f"{path} is not a run: {reason}. `mirrorlab run` makes one.")
+        stored = read_json(path / INDEX)
+        version = stored.get("format") if isinstance(stored, dict) else None
+        if not isinstance(version, int):
+            raise InputError(f"{path} is not a run: its {INDEX} was not written by mirrorlab.")
+        if version > FORMAT:
+            raise InputError(f"{path} has run format {version}; this mirrorlab reads up to {FORMAT}. Upgrade it.")
+        try:
+            return cls(path, Index.model_validate(stored))
+        except ValidationError as errors:
+            error = errors.errors()[0]
+            where = ".".join(map(str, error["loc"]))
+            raise InputError(f"{path / INDEX} is damaged at {where}: {error['msg'].lower()}.") from None
+
+    @property
+    def settings(self) -> RunSettings:
+        return self.index.settings
+
+    def save(self) -> None:
+        write_json(self.path / INDEX, self.index.model_dump(mode="json"))
+
+    def stage(self, name: str) -> StageRecord | None:
+        return next((record for record in self.index.stages if record.name == name), None)
+
+    def checkpoints(self, stage: str) -> Checkpoints:
+        return Checkpoints(self.path / "checkpoints" / stage)
+
+    def log_path(self, stage: str) -> Path:
+        return self.path / "logs" / f"{stage}.json"
+
+    def weights_path(self, component: str, folder: str = "components") -> Path:
+        return self.path / folder / f"{component}.safetensors"
+
+    def holds(self, component: str) -> bool:
+        return self.weights_path(component).is_file()
+
+    def save_weights(self, component: str, weights: Mapping[str, Tensor], folder: str = "components") -> None:
+        save_tensors(self.weights_path(component, folder), weights, {"vocabulary": key_of(self.vocabulary.words)})
+
+    def load_weights(self, component: str, folder: str = "components") -> dict[str, Tensor]:
+        path = self.weights_path(component, folder)
+        weights, notes = load_tensors(path)
+        if notes and notes["vocabulary"] != key_of(self.vocabulary.words):
+            raise InputError(f"{path} was trained with other words, or another order of them, than {INDEX} lists.")
+        return weights
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """Hold a run, or an empty folder, for writing. The system frees the lock however the process ends."""
+    if path.exists() and not (path / INDEX).is_file():
+        if not path.is_dir() or any(p.name not in LITTER and p.suffix != PARTIAL for p in path.iterdir()):
+            raise InputError(f"{path} exists and is not a run, so it is left alone. Name another folder with --out.")
+    elif path.exists():
+        Run.open(path)  # another program's run.json is refused before anything is written beside it
+    new = not path.exists()
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / LOCK)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another command is writing to {path}. Wait for it, or name another --out.") from None
+    try:
+        for abandoned in path.rglob(f".*{PARTIAL}"):
+            abandoned.unlink()
+        yield
+    finally:
+        lock.release()
+        if new and not (path / INDEX).exists():
+            with suppress(OSError):
+                (path / LOCK).unlink(missing_ok=True)
+                path.rmdir()

@@ -1,0 +1,82 @@
+"""Opening a run for training: continued, new, or new from another run's weights."""
+
+from pathlib import Path
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
+from mirrorlab.runs.components import BUILDERS, INITIAL
+from mirrorlab.runs.data import Data, load_data
+from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
+from mirrorlab.runs.request import Request, refuse_conflicts
+
+
+def open_or_create(path: Path, request: Request, start_from: Path | None, quiet: bool) -> tuple[Run, Data]:
+    """A run in which no stage has begun holds nothing of worth, and is made anew."""
+    if (path / INDEX).is_file():
+        run = Run.open(path)
+        if run.index.stages:
+            return run, _continue(run, request, quiet)
+        for stale in (path / INITIAL).glob("*.safetensors"):
+            stale.unlink()
+    return _create(path, request, None if start_from is None else Run.open(start_from), quiet)
+
+
+def data_of(run: Run, given: Path | None) -> Path | None:
+    """The data given, or else where the run last found its own."""
+    if given is not None or run.index.data.path is None:
+        return given
+    if not Path(run.index.data.path).exists():
+        raise InputError(f"{run.path} was trained on {run.index.data.path}, which is not there. Name its new place.")
+    return Path(run.index.data.path)
+
+
+def _record(path: Path | None, data: Data) -> DataRecord:
+    pictures = {split: len(examples) for split, examples in data.corpus.splits.items()}
+    log.info("Data: %s; %s.", data.corpus.format, ", ".join(f"{count:,} {split}" for split, count in pictures.items()))
+    place = None if path is None else str(path.resolve())
+    return DataRecord(path=place, format=data.corpus.format, fingerprint=data.prepared.fingerprint, pictures=pictures)
+
+
+def _continue(run: Run, request: Request, quiet: bool) -> Data:
+    recipe, preset, settings = request.resolve(run)
+    refuse_conflicts(run, settings)
+    source = data_of(run, request.data)
+    data = load_data(source, settings, quiet)
+    if data.prepared.fingerprint != run.index.data.fingerprint:
+        raise InputError(
+            f"{run.path} was trained on other data: a picture, a caption or the split differs from what "
+            f"{run.index.data.path or 'the built-in scenes'} held then. To fine-tune it on this data, name a new "
+            f"folder with --out and add --start-from {run.path}."
+        )
+    index = run.index
+    index.reported = index.reported and settings.report == index.settings.report
+    index.recipe, index.preset, index.settings, index.data = recipe, preset, settings, _record(source, data)
+    return data
+
+
+def _create(path: Path, request: Request, source: Run | None, quiet: bool) -> tuple[Run, Data]:
+    if source:  # how the old data was read says nothing about the new
+        source.index.settings = source.settings.model_copy(update={"data": type(source.settings.data)()})
+    recipe, preset, settings = request.resolve(source)
+    data = load_data(request.data, settings, quiet)
+    known = source.vocabulary if source else Vocabulary(SPECIALS)
+    vocabulary = known.extended(data.training_captions(), settings.text.min_count)
+    if len(vocabulary) == len(SPECIALS):
+        raise InputError(
+            f"No word occurs {settings.text.min_count} times in the training captions; lower text.min_count."
+        )
+    index = Index(
+        recipe=recipe,
+        preset=preset,
+        settings=settings,
+        data=_record(request.data, data),
+        vocabulary=[*vocabulary.words],
+    )
+    run = Run(path, index)
+    if source:
+        index.started_from, index.pretrained = source.path.resolve().name, dict(source.index.pretrained)
+        run.save()
+        for name in filter(source.holds, BUILDERS):
+            run.save_weights(name, source.load_weights(name), INITIAL)
+        log.info("Starting from the weights of %s, with %d new words.", source.path, len(vocabulary) - len(known))
+    return run, data

@@ -1,0 +1,77 @@
+"""From what the user asks for to the settings of a new or an existing run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.recipes import DEFAULT_RECIPE, built_in, load_recipe, merged, nested
+from mirrorlab.runs.folder import Run
+from mirrorlab.settings import RunSettings, check_combination, parse_settings
+from mirrorlab.stages import stage_graph
+
+
+@dataclass(frozen=True)
+class Request:
+    """None means not given: the stored value of an existing run, or else the default."""
+
+    data: Path | None
+    recipe: str | None
+    preset: str | None
+    minutes: float | None
+    steps: int | None
+    seed: int | None
+    settings: Mapping[str, Any]
+
+    def default_folder(self) -> Path:
+        name = "scenes" if self.data is None else self.data.resolve().stem
+        return Path("runs") / (
+            name if self.recipe is None else f"{name}-{Path(self.recipe).name.removesuffix('.toml')}"
+        )
+
+    def resolve(self, earlier: Run | None) -> tuple[str, str, RunSettings]:
+        """Recipe name, preset and settings. An earlier run's settings stand, even if defaults have since changed."""
+        if earlier is None:
+            recipe, preset = self.recipe or DEFAULT_RECIPE, self.preset or ("laptop" if self.data else "tiny")
+        else:
+            recipe, preset = self.recipe or earlier.index.recipe, self.preset or earlier.index.preset
+        a_file = self.recipe is not None and self.recipe not in built_in()
+        if earlier and not a_file and (recipe, preset) == (earlier.index.recipe, earlier.index.preset):
+            values = earlier.settings.model_dump()
+        else:
+            loaded = load_recipe(recipe)
+            recipe, values = loaded.name, loaded.values(preset)
+            if earlier:
+                values = merged(values, _kept(earlier, preset))
+        settings = parse_settings(merged(values, self._changes()))
+        check_combination(settings)
+        return recipe, preset, settings
+
+    def _changes(self) -> dict[str, Any]:
+        given = {"minutes": self.minutes, "steps": self.steps, "seed": self.seed}
+        changes = nested(self.settings) | {name: value for name, value in given.items() if value is not None}
+        if changes.get("minutes") is not None and changes.get("steps") is not None:
+            raise InputError("Give --minutes or --steps, not both.")
+        return ({"minutes": None, "steps": None} if changes.keys() & {"minutes", "steps"} else {}) | changes
+
+
+def _kept(earlier: Run, preset: str) -> dict[str, Any]:
+    """What belongs to the run, not to its recipe, and so outlasts a change of recipe."""
+    names = {"seed", "scenes", "data"} | ({"minutes", "steps"} if preset == earlier.index.preset else set())
+    return earlier.settings.model_dump(include=names)
+
+
+def refuse_conflicts(run: Run, settings: RunSettings) -> None:
+    """Settings of a stage that has begun cannot change. Those of later stages, budgets and reporting can."""
+    before, after = stage_graph(run.settings), stage_graph(settings)
+    for record in run.index.stages:
+        old, new = before[record.name].identity, after[record.name].identity
+        changed = [name for name in old | new if old.get(name) != new.get(name)]
+        if changed:
+            listing = "; ".join(f"{name} is {old.get(name, 0)}, not {new.get(name, 0)}" for name in changed[:4])
+            more = f"; and {len(changed) - 4} more" if len(changed) > 4 else ""
+            raise InputError(
+                f"{run.path} has trained its {record.name} stage with other settings: {listing}{more}. "
+                "Leave those options out to continue it, or name a new folder with --out."
+            )

@@ -1,0 +1,58 @@
+"""The stage graph: what each stage needs and makes, and which settings decide its result."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from mirrorlab.corpus.errors import unknown
+from mirrorlab.corpus.files import key_of
+from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.caption import caption_job
+from mirrorlab.stages.encoders import encoders_job
+from mirrorlab.stages.t2i import redescribes, t2i_job
+from mirrorlab.training.job import Job
+from mirrorlab.training.settings import BUDGET_FIELDS, LoopSettings
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    needs: tuple["Stage", ...]
+    makes: tuple[str, ...]
+    settings: LoopSettings
+    identity: dict[str, Any]  # the settings that decide what it learns, by dotted name
+    job: Callable[[Bench], Job]
+
+    def key(self, data: str) -> str:
+        """Stages with equal keys learn the same weights in the same number of steps."""
+        return key_of(self.name, self.identity, data, [stage.key(data) for stage in self.needs])
+
+
+def stage_graph(settings: RunSettings) -> dict[str, Stage]:
+    """In an order that puts each stage after those it needs."""
+    flat = flattened(settings.model_dump(mode="json"))
+
+    def identity(*sections: str) -> dict[str, Any]:
+        budget = {f"{section}.{field}" for section in sections for field in BUDGET_FIELDS}
+        chosen = {name: value for name, value in flat.items() if name.split(".")[0] in sections and name not in budget}
+        return {name: value for name, value in chosen.items() if ".losses." not in name or value}
+
+    shared = identity("seed", "size", "text", "trunk", "encoders")
+    encoders = Stage("encoders", (), ("text_encoder", "trunk", "damsm"), settings.encoders, shared, encoders_job)
+    caption = Stage("caption", (encoders,), ("captioner",), settings.caption, identity("caption"), caption_job)
+    needs = (encoders, caption) if redescribes(settings) else (encoders,)
+    t2i = Stage("t2i", needs, ("generator", "discriminator"), settings.t2i, identity("t2i"), t2i_job)
+    return {stage.name: stage for stage in (encoders, caption, t2i)}
+
+
+def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Stage]:
+    """The named stages and all that they need; without names, every stage."""
+    graph = stage_graph(settings)
+    wanted = set(graph if targets is None else targets)
+    for name in wanted - graph.keys():
+        raise unknown("stage", name, graph)
+    for stage in reversed(graph.values()):
+        if stage.name in wanted:
+            wanted |= {needed.name for needed in stage.needs}
+    return [stage for stage in graph.values() if stage.name in wanted]

@@ -1,0 +1,53 @@
+"""What a stage works with."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from mirrorlab.corpus.batches import Batch, Pairs
+from mirrorlab.corpus.files import key_of
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.data import Data
+from mirrorlab.settings import RunSettings
+from mirrorlab.shared_encoders.features import cached_features
+from mirrorlab.shared_encoders.frozen import pretrained_in
+from mirrorlab.shared_encoders.trunks import ImageFeatures, Trunk
+from mirrorlab.training.checkpoints import digest
+from mirrorlab.training.progress import meter
+from mirrorlab.training.randomness import numpy_rng, rows_at
+
+VALIDATION_PICTURES = 256
+CHUNK = 64
+
+
+@dataclass(frozen=True)
+class Bench:
+    components: Components
+    data: Data
+    quiet: bool
+
+    @property
+    def settings(self) -> RunSettings:
+        return self.components.run.settings
+
+    def pairs(self, split: str) -> Pairs:
+        vocabulary = self.components.run.vocabulary
+        return self.data.pairs(split, vocabulary, self.settings.text.max_words, self.components.device)
+
+    def batch_at(self, stage: str, pairs: Pairs, size: int, step: int) -> Batch:
+        key = self.settings.seed, stage
+        return pairs.batch(rows_at(step, len(pairs), size, *key), numpy_rng(*key, "captions", step))
+
+    def validation_batches(self) -> Iterator[Batch]:
+        """The same pictures and captions every time."""
+        pairs, rng = self.pairs("val"), numpy_rng("validation")
+        rows = rng.permutation(pairs.spread(VALIDATION_PICTURES))
+        for start in range(0, len(rows), CHUNK):
+            yield pairs.batch(rows[start : start + CHUNK], rng)
+
+    def features(self, trunk: Trunk, split: str) -> Callable[[Batch], ImageFeatures]:
+        """Of a frozen trunk, from the cache."""
+        network = digest(trunk.state_dict()), pretrained_in(trunk), self.settings.trunk.model_dump()
+        key = key_of(network, self.settings.size, self.data.prepared.fingerprint, split)
+        pairs = self.pairs(split)
+        with meter("features", self.quiet) as progress:
+            return cached_features(trunk, pairs, key, lambda done: progress.show(done, len(pairs)))
