@@ -1,0 +1,126 @@
+import hashlib
+import io
+import pickle
+import threading
+import zipfile
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from PIL import Image
+
+from mirrorlab.corpus import limits
+from mirrorlab.corpus.archives import unpack
+from mirrorlab.corpus.catalogue import CATALOGUE
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.pickles import read_pickle
+from mirrorlab.corpus.pictures import open_picture
+from mirrorlab.corpus.textfiles import read_json
+
+
+def zipped(members):
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return file.getvalue()
+
+
+class CutsOffEachFirstRequest(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if (body := self.server.files.get(self.path[1:])) is None:
+            return self.send_error(404)
+        start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        self.server.starts.append(start)
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", len(body) - start)
+        self.end_headers()
+        self.wfile.write(body[start:] if start else body[:50])
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """The catalogue's Flickr8k, in miniature on a loopback address."""
+    server = HTTPServer(("127.0.0.1", 0), CutsOffEachFirstRequest)
+    server.starts = []
+    server.files = {
+        "Flickr8k_text.zip": zipped({"Flickr8k.token.txt": "a.jpg#0\tA dog .\n"}),
+        "Flickr8k_Dataset.zip": zipped({"Flicker8k_Dataset/a.jpg": "pixels"}),
+    }
+    archives = tuple(
+        replace(
+            archive,
+            urls=(f"http://127.0.0.1:{server.server_port}/{archive.name}",),
+            size=len(server.files[archive.name]),
+            checksum="md5:" + hashlib.md5(server.files[archive.name]).hexdigest(),
+        )
+        for archive in CATALOGUE["flickr8k"].archives
+    )
+    monkeypatch.setitem(CATALOGUE, "flickr8k", replace(CATALOGUE["flickr8k"], archives=archives))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_broken_download_resumes_and_is_not_repeated(server, cli, tmp_path):
+    for _ in range(2):
+        outcome = cli("data", "get", "flickr8k", "--out", tmp_path)
+        assert outcome.code == 0 and "Terms" in outcome.out and "train 1" in outcome.out
+        assert server.starts == [0, 50, 0, 50]
+
+
+@pytest.mark.parametrize(("served", "reason"), [(None, "HTTP 404"), (b"x" * 90, "checksum")])
+def test_a_bad_link_is_named_and_a_file_fetched_by_hand_is_used(server, cli, tmp_path, served, reason):
+    true, server.files["Flickr8k_text.zip"] = server.files["Flickr8k_text.zip"], served
+    outcome = cli("data", "get", "flickr8k", "--out", tmp_path)
+    assert outcome.code == 2 and reason in outcome.err and str(tmp_path / "Flickr8k_text.zip") in outcome.err
+    (tmp_path / "Flickr8k_text.zip").write_bytes(true)
+    assert cli("data", "get", "flickr8k", "--out", tmp_path).code == 0
+
+
+def test_a_folder_of_other_files_is_left_alone(server, cli, tmp_path):
+    (tmp_path / "notes").touch()
+    assert cli("data", "get", "flickr8k", "--out", tmp_path).code == 2
+    assert not server.starts
+
+
+@pytest.mark.parametrize("name", ["../outside", "a\\..\\..\\outside"])
+def test_an_archive_stays_in_its_folder(tmp_path, name):
+    (tmp_path / "a.zip").write_bytes(zipped({name: "x"}))
+    with pytest.raises(InputError, match="outside"):
+        unpack(tmp_path / "a.zip", tmp_path / "inside")
+    assert not (tmp_path / "outside").exists()
+
+
+def test_a_pickle_runs_nothing(tmp_path, capsys):
+    class Talks:
+        def __reduce__(self):
+            return print, ("ran",)
+
+    (tmp_path / "a.pickle").write_bytes(pickle.dumps(Talks()))
+    with pytest.raises(InputError, match="only plain data"):
+        read_pickle(tmp_path / "a.pickle")
+    assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("depth", [101, 100_000])
+def test_deep_json_is_refused(tmp_path, depth):
+    (tmp_path / "a.json").write_bytes(b"[" * depth + b"]" * depth)
+    with pytest.raises(InputError, match="100 levels"):
+        read_json(tmp_path / "a.json")
+
+
+def test_large_archives_and_pictures_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "ARCHIVE_BYTES", 99)
+    monkeypatch.setattr(limits, "JPEG_PIXELS", 99)
+    (tmp_path / "a.zip").write_bytes(zipped({"a": "x" * 100}))
+    Image.new("RGB", (10, 10)).save(tmp_path / "a.jpg")
+    with pytest.raises(InputError, match="more than 99 bytes"):
+        unpack(tmp_path / "a.zip", tmp_path / "inside")
+    with pytest.raises(InputError, match="too large"):
+        open_picture(tmp_path / "a.jpg")
