@@ -44,7 +44,7 @@ def unicode_encoding(data: bytes) -> str:
     if len(data) % 4 == 0 and max(zeros[0], zeros[3]) == len(head) // 4 and min(zeros[1:3]) > len(head) // 8:
         return "utf-32-le" if zeros[3] > zeros[0] else "utf-32-be"
     even, odd = zeros[0] + zeros[2], zeros[1] + zeros[3]
-    if max(even, odd) > 2 * min(even, odd) and len(data) % 2 == 0:
+    if max(even, odd) > max(2 * min(even, odd), 1, len(head) // 100) and len(data) % 2 == 0:
         return "utf-16-le" if odd > even else "utf-16-be"
     return "utf-8"
 

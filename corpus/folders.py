@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
@@ -52,7 +53,8 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def split_named(word: str) -> str | None:
     """ "train", "val" or "test" for any usual name of a split, such as "Validation" or "train2017"."""
-    return _SPLITS.get(re.sub(r"[\s_-]*(set|split|data|images?|imgs)?[\s_-]*\d*$", "", word.strip().lower()[:40]))
+    word = unicodedata.normalize("NFKC", word).strip().rstrip(".")
+    return _SPLITS.get(re.sub(r"[\s_-]*(set|split|data|images?|imgs)?[\s_-]*\d*$", "", word.lower()[:40]))
 
 
 def split_of_path(relative: str, *, by_name: bool = False) -> str | None:

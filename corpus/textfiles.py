@@ -63,7 +63,7 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[st
         except (UnicodeError, LookupError) as error:
             raise InputError(f"{name} cannot be read as {encoding}: {error}.") from error
     text = text.replace(codecs.BOM_UTF8.decode(), "").rstrip("\x00\x1a")
-    if "\x00" in text:
+    if text.count("\x00") > 1 + len(text) // 1000:  # a stray one does no harm
         raise InputError(f"{name} is not a text file.")
     return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), guessed
 

@@ -190,3 +190,10 @@ def test_real_data(real_data, name, sizes, captions, problems):
     assert [len(part) for part in corpus.splits.values()] == sizes
     assert sum(len(e.captions) for part in (*corpus.splits.values(), corpus.unlisted) for e in part) == captions
     assert len(corpus.problems) == problems
+
+
+def test_a_stray_zero_byte_and_loosely_typed_splits(tmp_path):
+    pictures(tmp_path, [1, 2])
+    put(tmp_path / "c.csv", "image,caption,split\n001.png,a\x00dog,Train.\n002.png,a cat,ｔｅｓｔ\n")
+    corpus = read_corpus(tmp_path)
+    assert (by_shade(corpus), list(corpus.splits)) == ({1: ["a dog"], 2: ["a cat"]}, ["train", "test"])
