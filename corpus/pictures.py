@@ -135,7 +135,7 @@ def _through_profile(picture: Image.Image, profile: bytes) -> Image.Image:
     from PIL import ImageCms
 
     try:
-        seen = ImageCms.profileToProfile(picture, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")  # type: ignore[arg-type]
+        seen = ImageCms.profileToProfile(picture, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
     except (ImageCms.PyCMSError, OSError):
         seen = None
     return seen or picture.convert("RGB")

@@ -24,7 +24,7 @@ def read_json_text(path: Path, text: str, options: ReadOptions) -> Annotations:
         if not (named_lines or _NEXT_OBJECT.search(text, 0, 2**20)) or not text.strip():
             raise
         return _read_lines(path, text, options)
-    if isinstance(value, dict) and _is_records(images := value.get("images")):
+    if isinstance(value, dict) and _is_records(images := value.get("images", [])):
         if any("sentences" in image for image in images[:SAMPLE_ROWS] if isinstance(image, dict)):
             return _read_karpathy(path, images)
         if isinstance(value.get("annotations"), list) or "licenses" in value:

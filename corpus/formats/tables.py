@@ -91,7 +91,7 @@ def _read_lines(found: Annotations, text: str, pattern: re.Pattern[str]) -> Anno
 
 def _unquoted(caption: str) -> str:
     """Undo a spreadsheet's quoting. Flickr's own quotation marks have spaces inside them, and stay."""
-    if re.fullmatch(r'"(?! )(?:[^"]++|"")*+"', caption):
+    if re.fullmatch(r'"(?:[^"]++|"")*+"', caption) and (caption[1] != " " or '""' in caption):
         return caption[1:-1].replace('""', '"')
     return caption
 
