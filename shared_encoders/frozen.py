@@ -1,5 +1,6 @@
 """Networks that a component uses but does not own."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
@@ -47,8 +48,13 @@ def pretrained_in(component: nn.Module) -> dict[str, str]:
 @contextmanager
 def fetching(name: str, way_out: str) -> Iterator[None]:
     """Hub clients raise many kinds of error; to the user they all mean that this network cannot be had."""
+    chatter = logging.getLogger("timm.models._builder")  # it warns of the classifier that a trunk does not use
+    level = chatter.level
+    chatter.setLevel(logging.ERROR)
     try:
         yield
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         raise InputError(f"The pretrained network {name!r} could not be loaded ({cause}). {way_out}") from error
+    finally:
+        chatter.setLevel(level)

@@ -73,7 +73,7 @@ class PictureScorer:
             if metric in self.protocol.metrics and network and (network.texts or self.fitted)
         ]
         scores: Scores = {}
-        reasons = {}
+        reasons: dict[str, None] = {}
         for attempt in attempts:
             try:
                 scores |= attempt(features)

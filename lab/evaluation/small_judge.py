@@ -76,7 +76,7 @@ def _fit(judge: SmallJudge, pairs: Pairs, quiet: bool) -> None:
 def small_judge(data: Data, quiet: bool) -> Network:
     vocabulary = Vocabulary.build(data.training_captions(), TEXT.min_count)
     with seeded(CPU, NAME):
-        judge = SmallJudge(vocabulary).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        judge = SmallJudge(vocabulary).to(memory_format=torch.channels_last)
     key = key_of(VERSION, data.prepared.fingerprint, data.prepared.pictures["train"].shape)
     path, weights = cache_dir("judges") / f"{key}.safetensors", None
     with suppress(InputError):

@@ -27,7 +27,7 @@ def caption_job(bench: Bench) -> Job:
         return CaptionStep(captioner(image, batch.text), sentence)
 
     def validate(networks: Components) -> dict[str, float]:
-        said = {}
+        said: dict[int, str] = {}
         for rows, image in held_out:
             found = beam_search(networks["captioner"], image, settings.beam, val.max_words, settings.length_penalty)
             said |= {int(row): val.vocabulary.decode(one.ids) for row, one in zip(rows, found, strict=True)}

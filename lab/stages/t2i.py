@@ -39,7 +39,8 @@ def _training_pairs(bench: Bench) -> Pairs:
 
 def _validate(bench: Bench, networks: Networks) -> dict[str, float]:
     """Curves to watch. The trunk and DAMSM take part in training, so neither figure is a score."""
-    gaps, hits, pictures, captions = [], [], [], []
+    gaps, hits, pictures = [], [], []
+    captions: list[str] = []
     for batch in bench.validation_batches():
         text = networks.text_encoder(batch.text)
         generated = networks.generator.sample(text).pictures[-1]

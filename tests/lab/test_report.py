@@ -25,7 +25,7 @@ def without_meteor(monkeypatch):
 @pytest.fixture(scope="module")
 def scored(train, tmp_path_factory):
     """With enough test pictures for R-precision."""
-    settings = {"scenes": 1200, "report.write": True, "report.samples": 120}
+    settings = {"scenes": 1600, "report.write": True, "report.samples": 160}
     return train(tmp_path_factory.mktemp("runs") / "scored", settings=settings)
 
 
@@ -73,7 +73,7 @@ def test_evaluating_a_stored_run_repeats_its_report(scored, cli):
 
 def test_scores_at_other_sample_counts_state_them(scored):
     fewer = mirrorlab.evaluate(scored, samples=40, quiet=True)["fd_small_judge"].protocol
-    assert (fewer["generated"], report_of(scored)["scores"]["fd_small_judge"]["protocol"]["generated"]) == (40, 120)
+    assert (fewer["generated"], report_of(scored)["scores"]["fd_small_judge"]["protocol"]["generated"]) == (40, 160)
 
 
 def test_another_runs_captioner_is_an_independent_judge(trained, train, tmp_path):
@@ -106,7 +106,7 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
     monkeypatch.setattr(panel, "load_network", lambda name, **_: replace(stub, name=name))
     scores = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240)
     stated = scores["fid_torchvision"].protocol
-    assert (stated["name"], stated["generated"], stated["real"]) == ("dmgan-cub", 240, 120)
+    assert (stated["name"], stated["generated"], stated["real"]) == ("dmgan-cub", 240, 160)
     assert len(stated["departures"]) == 3
     assert set(seen) == {(256, 256), (16, 16)}
     assert scores["r_precision_damsm"].protocol["judge_in_training"]
