@@ -69,7 +69,10 @@ def _standardise(features: Tensor) -> Tensor:
 
 
 class SmallTrunk(Trunk):
-    """Three halvings, learned together with the text encoder. It is told where each pixel lies."""
+    """Three halvings, learned together with the text encoder.
+
+    Beside its colour, it is told each pixel's place and brightness; from that it learns shapes apart from colours.
+    """
 
     def __init__(self, settings: TrunkSettings, picture_size: int) -> None:
         super().__init__(settings, picture_size)
@@ -80,12 +83,13 @@ class SmallTrunk(Trunk):
             return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
         last = nn.Sequential(layer(2 * width, 3 * width, 2), layer(3 * width, 3 * width, 1))
-        self.levels = nn.ModuleList([layer(5, width, 2), layer(width, 2 * width, 2), last])
+        self.levels = nn.ModuleList([layer(6, width, 2), layer(width, 2 * width, 2), last])
 
     def feature_maps(self, pictures: Tensor) -> list[Tensor]:
         line = torch.linspace(-1, 1, self.size, device=pictures.device)
         places = torch.stack(torch.meshgrid(line, line, indexing="ij")).expand(len(pictures), -1, -1, -1)
-        maps = [torch.cat([pictures, places], dim=1).contiguous(memory_format=torch.channels_last)]
+        brightness = pictures.amax(dim=1, keepdim=True)
+        maps = [torch.cat([pictures, brightness, places], dim=1).contiguous(memory_format=torch.channels_last)]
         for level in self.levels:
             maps.append(level(maps[-1]))
         return maps[1:]
