@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.vocabulary import PAD, UNKNOWN, Vocabulary
+from mirrorlab.corpus.vocabulary import PAD, UNKNOWN, Vocabulary, has_words
 
 _SIDES = """left right leftmost rightmost 左 右 왼쪽 오른쪽 links rechts gauche droite
     izquierda derecha sinistra destra esquerda direita слева справа"""
@@ -78,7 +78,8 @@ class Pairs:
     def batch(self, rows: NDArray[np.int64], rng: np.random.Generator) -> Batch:
         """These pictures, each with one of its captions."""
         examples = [self.examples[row] for row in rows]
-        captions = [example.captions[rng.integers(len(example.captions))] for example in examples]
+        worded = [[*filter(has_words, example.captions)] for example in examples]
+        captions = [choices[rng.integers(len(choices))] for choices in worded]
         labels = np.array([f"#{i}" if e.label is None else f"={e.label}" for i, e in enumerate(examples)])
         said = np.array(captions)
         alike = ((labels[:, None] == labels) | (said[:, None] == said)) & ~np.eye(len(rows), dtype=bool)

@@ -12,7 +12,7 @@ from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
 from mirrorlab.corpus.locating import Match, PictureIndex
 from mirrorlab.corpus.sources import PictureFile
 from mirrorlab.corpus.splits import SPLITS
-from mirrorlab.corpus.vocabulary import tokenize
+from mirrorlab.corpus.vocabulary import has_words, tokenize
 
 
 @dataclass(slots=True)
@@ -33,7 +33,7 @@ def join(files: Sequence[Annotations], index: PictureIndex, *, whole_folder: boo
     for pair in _merged(pairs, problems):
         entry, place = pair.entry, pair.place
         source = PictureFile(index.root / place, entry.box) if isinstance(place, str) else place
-        if entry.captions:
+        if any(map(has_words, entry.captions)):
             groups[entry.split or "train"].append(Example(entry.id, source, tuple(entry.captions), entry.label))
         else:
             problems.append(f"{source.name} has no captions.")

@@ -33,6 +33,10 @@ def tokenize(text: str) -> list[str]:
     return word.findall(_LOOSE_ENDING.sub("", text) if "'" in text else text)
 
 
+def has_words(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
 def detokenize(words: Iterable[str]) -> str:
     """Join words with spaces, except between the characters of a script that has none."""
     parts: list[str] = []

@@ -8,44 +8,52 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.errors import InputError
-    from mirrorlab.eval.captions import compare_captions, score_captions
-    from mirrorlab.eval.pictures import score_images
+    from mirrorlab.eval.captions import (
+        compare_captions,
+        document_frequencies,
+        perplexity,
+        score_captions,
+        score_each,
+        score_references,
+    )
+    from mirrorlab.eval.pictures import (
+        extract,
+        frechet_distance,
+        inception_score,
+        kernel_distance,
+        load_network,
+        precision_recall,
+        r_precision,
+        score_images,
+        vs_similarity,
+    )
     from mirrorlab.eval.score import Score
     from mirrorlab.evaluation import evaluate
     from mirrorlab.model import Model, Round, load
     from mirrorlab.runs.job import run
 
-__version__ = "0.1.0"
 __all__ = [
-    "InputError",
-    "Model",
-    "Round",
-    "Score",
-    "compare_captions",
-    "evaluate",
-    "load",
-    "run",
-    "score_captions",
-    "score_images",
-]
+    "InputError", "Model", "Round", "Score", "compare_captions", "document_frequencies", "evaluate", "extract",
+    "frechet_distance", "inception_score", "kernel_distance", "load", "load_network", "perplexity", "precision_recall",
+    "r_precision", "run", "score_captions", "score_each", "score_images", "score_references", "vs_similarity",
+]  # fmt: skip
 _HOMES = {
-    "InputError": "corpus.errors",
-    "Model": "model",
-    "Round": "model",
-    "Score": "eval.score",
-    "compare_captions": "eval.captions",
-    "evaluate": "evaluation",
-    "load": "model",
-    "run": "runs.job",
-    "score_captions": "eval.captions",
-    "score_images": "eval.pictures",
+    "corpus.errors": "InputError",
+    "eval.score": "Score",
+    "eval.captions": "compare_captions document_frequencies perplexity score_captions score_each score_references",
+    "eval.pictures": "extract frechet_distance inception_score kernel_distance load_network precision_recall "
+    "r_precision score_images vs_similarity",
+    "evaluation": "evaluate",
+    "model": "Model Round load",
+    "runs.job": "run",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -39,6 +39,7 @@ class Job:
     validate: Callable[[Components], dict[str, float]]
     settle: Callable[[Components], None] | None = None
     keep_highest: str | None = None  # the validation figure that picks the result; without one, the last step does
+    slack: float = 0.0  # newer weights win while that figure is within this of its highest; further off is a collapse
 
 
 def weighted(where: str, weights: Mapping[str, float], known: Mapping[str, Term]) -> dict[str, tuple[float, Term]]:

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from torch import Tensor
 
+from mirrorlab.corpus.errors import log
 from mirrorlab.training.checkpoints import Checkpoints
 from mirrorlab.training.trainer import Trainer, under
 
@@ -128,16 +129,21 @@ class Loop:
         return losses
 
     def validate(self) -> None:
-        history, figure = self.history, self.trainer.job.keep_highest
+        history, job = self.history, self.trainer.job
         self.trainer.check_finite(history.step)
         weights, figures = self.trainer.assess()
-        row = history.rows[-1]
+        row, figure = history.rows[-1], f"validation/{job.keep_highest}"
         row |= {f"validation/{name}": value for name, value in figures.items()}
-        if figure is None:
-            self.observer.improved(weights, row)
-        elif history.best is None or figures[figure] >= history.best[f"validation/{figure}"]:
+        highest = max((earlier[figure] for earlier in history.rows if figure in earlier), default=None)
+        if highest is None or history.best is None or row[figure] >= highest - job.slack:
             history.best, self.best = dict(row), weights
             self.observer.improved(weights, row)
+        elif job.slack:
+            log.warning(
+                "Training seems to have collapsed by step %d (%s fell from %.2f to %.2f). "
+                "The weights of step %d stay the result unless it recovers.",
+                *(history.step, job.keep_highest, highest, row[figure], history.best["step"]),
+            )
 
     def save(self) -> None:
         started = time.monotonic()

@@ -24,6 +24,7 @@ Rows = Iterable[tuple[int, Sequence[object]]]
 _SEPARATORS = "\t,;|，"
 _NUMBERED = re.compile(r'\s*"?([^\t,;|#"]{1,300}?(?:#\w+)?#\d+)"?(?:\s*[,;|]|\s|$)(.*)')
 _NAMED = re.compile(rf"\s*([^\t,;|]{{1,300}}?(?:{'|'.join(map(re.escape, PICTURE_SUFFIXES))})):? +([^\s,;|].*)", re.I)
+_THREE_CELLS = re.compile(r"\s*\S[^\t]*\t\s*\S[^\t]*\t\s*\S")
 _LOST_SEPARATOR = re.compile(r"\s*(\d+)\s{2,}(\S.*)")
 
 
@@ -32,9 +33,8 @@ def read_table(path: Path, text: str, options: ReadOptions) -> Annotations:
     head = text[: 2**18]
     tops = {mark: _filled(islice(split_rows(head, mark), 4 * SAMPLE_ROWS)) for mark in _SEPARATORS if mark in head}
     lines = [line for line in head.split("\n") if line.strip(" \t,;|")][:SAMPLE_ROWS]
-    if _most(lines, _NUMBERED) and not any(
-        _header(top, options)[0] == 2 and len(top[0][1]) > 2 for top in tops.values()
-    ):
+    headed = any(_header(top, options)[0] == 2 and len(top[0][1]) > 2 for top in tops.values())
+    if _most(lines, _NUMBERED) and not (headed or _most(lines, _THREE_CELLS)):
         return _read_lines(Annotations("flickr-tokens", path), text, _NUMBERED)
     mark = max(tops, key=lambda mark: _fitness(tops[mark], options), default=None)
     if mark is None or _fitness(tops[mark], options)[:2] <= (0, 0):

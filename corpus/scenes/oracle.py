@@ -43,7 +43,9 @@ def _read_patch(offsets: Array, mask: NDArray[np.bool_]) -> Thing:
     errors = {name: np.linalg.norm(inner + BACKGROUND - rgb, axis=-1).mean() for name, rgb in COLOURS.items()}
     colour = min(errors, key=errors.__getitem__)
     paint = np.median(inner, axis=0)
-    covered = np.clip(offsets @ paint / max(float(paint @ paint), 1.0), 0, 1) * ndimage.binary_dilation(mask, iterations=2)
+    covered = np.clip(offsets @ paint / max(float(paint @ paint), 1.0), 0, 1) * ndimage.binary_dilation(
+        mask, iterations=2
+    )
     if not covered.any():
         covered = mask.astype(float)
     overlap, shape, x, y, radius = max(_fit(shape, covered) for shape in SHAPES)

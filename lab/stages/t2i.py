@@ -1,5 +1,6 @@
 """The generator learns against its discriminator, and from the frozen encoders and captioner."""
 
+import math
 from dataclasses import replace
 from statistics import fmean
 
@@ -20,6 +21,7 @@ from mirrorlab.training.job import Components, Job, Phase, weighted
 from mirrorlab.training.randomness import steps_per_epoch
 
 STATISTICS_BATCHES = 16
+COLLAPSE = math.log(8)  # in healthy runs the gap varies up to threefold between validations
 
 
 def redescribes(settings: RunSettings) -> bool:
@@ -38,7 +40,10 @@ def _training_pairs(bench: Bench) -> Pairs:
 
 
 def _validate(bench: Bench, networks: Networks) -> dict[str, float]:
-    """Curves to watch. The trunk and DAMSM take part in training, so neither figure is a score."""
+    """Curves to watch. The trunk and DAMSM take part in training, so neither figure is a score.
+
+    Closeness is minus the log of the squared gap between the mean trunk features of generated and real pictures.
+    """
     gaps, hits, pictures = [], [], []
     captions: list[str] = []
     for batch in bench.validation_batches():
@@ -50,7 +55,8 @@ def _validate(bench: Bench, networks: Networks) -> dict[str, float]:
         hits += (scores.argmax(dim=1).cpu() == torch.arange(len(scores))).tolist()
         pictures.append(to_pixels(generated))
         captions += map(detokenize, batch.text.words)
-    figures = {"feature_gap": torch.cat(gaps).mean(dim=0).square().mean().item(), "damsm_accuracy": fmean(hits)}
+    gap = torch.cat(gaps).mean(dim=0).square().mean().item()
+    figures = {"closeness": -math.log(max(gap, 1e-12)), "damsm_accuracy": fmean(hits)}
     if bench.data.is_scenes:
         verdicts = judge_pictures(np.concatenate(pictures), captions)
         figures |= {f"oracle_{name}": fmean(verdicts[name]) for name in ("one_object", "objects") if name in verdicts}
@@ -85,4 +91,6 @@ def t2i_job(bench: Bench) -> Job:
         averaged=["generator"],
         validate=lambda averaged: _validate(bench, replace(networks, generator=averaged["generator"])),
         settle=settle,
+        keep_highest="closeness",
+        slack=COLLAPSE,
     )

@@ -177,7 +177,7 @@ def test_an_overlong_caption_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("name", "sizes", "captions", "problems"),
     [
-        ("flowers", [7034, 1155], 81_890 - 13, 13),  # thirteen lines are just "{}"
+        ("flowers", [7034, 1155], 81_890, 13),  # thirteen lines are just "{}"
         ("flickr8k", [6000, 1000, 1000], 40_460 - 5, 1),
         ("formats/flickr8k_cn", [6000, 1000, 1000], 40_455, 0),
         ("coco", [80, 79], 795, 0),

@@ -187,6 +187,21 @@ def test_the_best_weights_outlast_a_stop(train, weights, index, monkeypatch, tmp
     assert weights(longer) == weights(at_best)
 
 
+def test_earlier_generators_outlast_a_collapse(train, weights, monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(loop, "validation_gap", lambda step: 8)
+    assess, steps = Trainer.assess, iter([5.0, 1.0, 1.0])
+
+    def collapsing(self):
+        state, figures = assess(self)
+        return state, figures | ({"closeness": next(steps)} if "closeness" in figures else {})
+
+    early = weights(train(tmp_path / "early", settings={"t2i.steps": 8}))["generator.safetensors"]
+    monkeypatch.setattr(Trainer, "assess", collapsing)
+    run = train(tmp_path / "run", settings={"t2i.steps": 16})
+    assert weights(run)["generator.safetensors"] == early
+    assert "collapsed by step 16" in caplog.text
+
+
 def test_stages_one_by_one_equal_the_whole_job(train, weights, trained, tmp_path):
     assert len(weights(train(tmp_path / "run", steps=20, stage="encoders"))) == 3
     assert len(weights(train(tmp_path / "run", steps=20, stage="caption"))) == 4
