@@ -1,6 +1,6 @@
 """All settings of a run, and the one check that refuses impossible combinations."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, ValidationError
@@ -13,8 +13,8 @@ from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.shared_encoders import damsm
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings
 from mirrorlab.shared_encoders.trunks import SMALL, SMALL_LEVELS, TrunkSettings
-from mirrorlab.t2i.discriminators import DISCRIMINATORS
-from mirrorlab.t2i.generator import stage_sizes
+from mirrorlab.t2i.discriminators import DISCRIMINATORS, VERDICTS
+from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.t2i.objectives import DISCRIMINATOR_TERMS, GENERATOR_TERMS
 from mirrorlab.t2i.refiners import REFINERS
 from mirrorlab.t2i.settings import GanSettings
@@ -76,6 +76,7 @@ def check_combination(settings: RunSettings) -> None:
     parts: list[tuple[str, str, Mapping[str, object]]] = [
         ("text.encoder", settings.text.encoder, TEXT_ENCODERS),
         ("caption.model", settings.caption.model, CAPTIONERS),
+        ("t2i.generator.kind", generator.kind, GENERATORS),
         ("t2i.generator.refiner", generator.refiner, REFINERS),
         ("t2i.discriminator.kind", discriminator.kind, DISCRIMINATORS),
     ]
@@ -84,25 +85,44 @@ def check_combination(settings: RunSettings) -> None:
             raise unknown(where, name, known)
     weighted("encoders.losses", settings.encoders.losses, damsm.TERMS)
     weighted("caption.losses", settings.caption.losses, caption_objectives.TERMS)
-    pleasing = weighted("t2i.generator.losses", generator.losses, GENERATOR_TERMS)
-    judging = weighted("t2i.discriminator.losses", discriminator.losses, DISCRIMINATOR_TERMS)
-
     if settings.size & (settings.size - 1):
         raise InputError(f"The setting size must be a power of two, not {settings.size}.")
-    if stage_sizes(settings.size, len(generator.widths))[0] < 8:
-        raise InputError(
-            f"{len(generator.widths)} stages that end at {settings.size} px would start below 8 px. "
-            "Give t2i.generator.widths fewer entries, or raise size."
-        )
     levels = SMALL_LEVELS if settings.trunk.name == SMALL else len(settings.trunk.levels)
     if not all(-levels <= level < levels for level in settings.trunk.regions):
         raise InputError(f"The trunk gives {levels} maps, so trunk.regions must lie between 0 and {levels - 1}.")
-    if "contrastive" in pleasing | judging and not DISCRIMINATORS[discriminator.kind].embeds:
+    pleasing = weighted("t2i.generator.losses", generator.losses, GENERATOR_TERMS).keys()
+    _check_generator(settings, pleasing)
+    _check_verdicts(
+        settings, pleasing, weighted("t2i.discriminator.losses", discriminator.losses, DISCRIMINATOR_TERMS).keys()
+    )
+
+
+def _check_generator(settings: RunSettings, pleasing: Set[str]) -> None:
+    generator, kind = settings.t2i.generator, GENERATORS[settings.t2i.generator.kind]
+    sizes = (kind.sketcher or kind.main).sizes(generator, settings.size)
+    if sizes[0] < 8:
         raise InputError(
-            f"The contrastive loss needs heads that embed pictures, which the {discriminator.kind!r} discriminator "
-            "lacks. Set t2i.discriminator.kind=feature, or the loss's weights to 0."
+            f"A generator that ends at {settings.size} px would start below 8 px. "
+            "Give t2i.generator.widths fewer entries, lower t2i.generator.enlarge, or raise size."
         )
-    for name in ("unconditional", "conditional", "contrastive"):
+    if "colour" in pleasing and len(sizes) < 2:
+        raise InputError("The colour loss compares stages that train together, and this generator has only one.")
+    if not kind.main.conditions and ("kl" in pleasing or settings.t2i.discriminator.reads == "condition"):
+        raise InputError(
+            f"The {generator.kind!r} generator has no conditioning augmentation. "
+            "Set t2i.generator.losses.kl=0 and t2i.discriminator.reads=sentence."
+        )
+
+
+def _check_verdicts(settings: RunSettings, pleasing: Set[str], judging: Set[str]) -> None:
+    kind = settings.t2i.discriminator.kind
+    for name in VERDICTS:
+        if (name in pleasing or name in judging) and name not in DISCRIMINATORS[kind].verdicts:
+            able = next(other for other, its in DISCRIMINATORS.items() if name in its.verdicts)
+            raise InputError(
+                f"The {kind!r} discriminator gives no {name} verdict. "
+                f"Set t2i.discriminator.kind={able}, or both weights of that loss to 0."
+            )
         if name in pleasing and name not in judging:
             raise InputError(
                 f"The generator's {name} loss would follow a verdict that is never trained. "

@@ -14,7 +14,7 @@ from mirrorlab.training.checkpoints import digest
 class Borrowed(nn.Module):
     """Follows its holder to a device, but is never trained, copied or stored with it."""
 
-    network: nn.Module
+    network: Any
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -58,3 +58,18 @@ def fetching(name: str, way_out: str) -> Iterator[None]:
         raise InputError(f"The pretrained network {name!r} could not be loaded ({cause}). {way_out}") from error
     finally:
         chatter.setLevel(level)
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    from transformers.utils import logging as chatter
+
+    level, bars = chatter.get_verbosity(), chatter.is_progress_bar_enabled()
+    chatter.set_verbosity_error()
+    chatter.disable_progress_bar()
+    try:
+        yield
+    finally:
+        chatter.set_verbosity(level)
+        if bars:
+            chatter.enable_progress_bar()

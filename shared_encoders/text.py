@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary
-from mirrorlab.shared_encoders.frozen import Pretrained, fetching
+from mirrorlab.shared_encoders.frozen import Pretrained, fetching, quiet_transformers
 from mirrorlab.training.settings import Fraction, Settings
 
 
@@ -72,7 +72,10 @@ class Bert(TextEncoder):
         from transformers import AutoModel, AutoTokenizer
 
         super().__init__()
-        with fetching(settings.model, "Check text.model and the connection, or set text.encoder=bilstm."):
+        with (
+            fetching(settings.model, "Check text.model and the connection, or set text.encoder=bilstm."),
+            quiet_transformers(),
+        ):
             self.tokenizer = AutoTokenizer.from_pretrained(
                 settings.model, add_prefix_space=True, trust_remote_code=False
             )

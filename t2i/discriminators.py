@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from mirrorlab.shared_encoders.trunks import ImageFeatures
-from mirrorlab.t2i.layers import conv3x3, initialise_orthogonally
+from mirrorlab.t2i.generator import doublings
+from mirrorlab.t2i.layers import conv3x3, initialise_orthogonally, joined
 from mirrorlab.t2i.settings import DiscriminatorSettings
 
 
@@ -30,33 +31,61 @@ class Head(nn.Module):
         raise NotImplementedError
 
 
-def _normalised(convolution: nn.Conv2d) -> nn.Sequential:
-    return nn.Sequential(convolution, nn.BatchNorm2d(convolution.out_channels), nn.LeakyReLU(0.2, inplace=True))
+def _layer(inputs: int, outputs: int, stride: int, spectral: bool, first: bool = False) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, 2 + stride, stride, 1, bias=spectral)
+    nn.init.orthogonal_(convolution.weight)
+    norm = [] if spectral or first else [nn.BatchNorm2d(outputs)]
+    return nn.Sequential(
+        spectral_norm(convolution) if spectral else convolution, *norm, nn.LeakyReLU(0.2, inplace=True)
+    )
 
 
 class StackHead(Head):
     """StackGAN++'s discriminator for one picture size: halve to 4x4, then narrow back to eight times the width."""
 
-    def __init__(self, size: int, width: int, text: int) -> None:
+    def __init__(self, size: int, width: int, text: int, spectral: bool = False) -> None:
         super().__init__()
-        widths = [width << n for n in range((size // 4).bit_length() - 1)]
-        narrowing = widths[:2:-1]
+        widths = [width << n for n in range(doublings(size))]
         code = min(widths[-1], 8 * width)
         self.body = nn.Sequential(
-            nn.Conv2d(3, width, 4, 2, 1, bias=False),
-            nn.LeakyReLU(0.2, inplace=True),
-            *(_normalised(nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False)) for inputs, outputs in pairwise(widths)),
-            *(_normalised(conv3x3(inputs, outputs)) for inputs, outputs in pairwise(narrowing)),
+            _layer(3, width, 2, spectral, first=True),
+            *(_layer(*pair, 2, spectral) for pair in pairwise(widths)),
+            *(_layer(*pair, 1, spectral) for pair in pairwise(widths[:2:-1])),
         )
-        self.alone = nn.Conv2d(code, 1, 4)
-        self.joint = nn.Sequential(_normalised(conv3x3(code + text, code)), nn.Conv2d(code, 1, 4))
-        initialise_orthogonally(self)
+        self.joint = _layer(code + text, code, 1, spectral)
+        self.verdicts = nn.ModuleDict({name: nn.Linear(16 * code, 1) for name in ("alone", "paired")})
+        initialise_orthogonally(self.verdicts)
 
     def unconditional(self, code: Tensor) -> Tensor:
-        return self.alone(code)
+        return self.verdicts["alone"](code.flatten(1))
 
     def conditional(self, code: Tensor, sentence: Tensor) -> Tensor:
-        return self.joint(torch.cat([code, sentence[..., None, None].expand(-1, -1, 4, 4)], dim=1))
+        return self.verdicts["paired"](self.joint(joined(code, sentence)).flatten(1))
+
+
+class _HalvingBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        halve, mix = nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False), conv3x3(outputs, outputs)
+        self.residual = nn.Sequential(halve, nn.LeakyReLU(0.2), mix, nn.LeakyReLU(0.2))
+        self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
+        self.gain = nn.Parameter(torch.zeros(1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.shortcut(F.avg_pool2d(features, 2)) + self.gain * self.residual(features)
+
+
+class OneWayHead(Head):
+    """DF-GAN's discriminator: residual blocks, and a single verdict on the picture and the sentence together."""
+
+    def __init__(self, size: int, width: int, text: int) -> None:
+        super().__init__()
+        widths = [width << min(n, 3) for n in range(doublings(size) + 1)]
+        self.body = nn.Sequential(nn.Conv2d(3, width, 3, 1, 1), *(_HalvingBlock(*pair) for pair in pairwise(widths)))
+        self.joint, self.verdict = conv3x3(widths[-1] + text, 2 * width), nn.Linear(16 * 2 * width, 1, bias=False)
+
+    def conditional(self, code: Tensor, sentence: Tensor) -> Tensor:
+        return self.verdict(F.leaky_relu(self.joint(joined(code, sentence)), 0.2).flatten(1))
 
 
 class PatchHead(Head):
@@ -64,7 +93,7 @@ class PatchHead(Head):
 
     def __init__(self, channels: int, size: int, width: int, text: int, whole: bool) -> None:
         super().__init__()
-        halvings = max((size // 4).bit_length() - 1, 0)
+        halvings = max(doublings(size), 0)
         widths = [channels, *(max(width >> n, 16) for n in reversed(range(halvings)))]
         convolutions = [nn.Conv2d(inputs, outputs, 4, 2, 1) for inputs, outputs in pairwise(widths)]
         self.body = nn.Sequential()
@@ -102,7 +131,11 @@ class Discriminator(nn.Module):
 
 
 def stacked(settings: DiscriminatorSettings, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Discriminator:
-    return Discriminator([StackHead(size, settings.width, text) for size in sizes])
+    return Discriminator([StackHead(size, settings.width, text, settings.spectral) for size in sizes])
+
+
+def one_way(settings: DiscriminatorSettings, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Discriminator:
+    return Discriminator([OneWayHead(size, settings.width, text) for size in sizes])
 
 
 def feature(settings: DiscriminatorSettings, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Discriminator:
@@ -114,9 +147,14 @@ def feature(settings: DiscriminatorSettings, sizes: Sequence[int], text: int, pr
 @dataclass(frozen=True)
 class Kind:
     build: Callable[[DiscriminatorSettings, Sequence[int], int, ImageFeatures], Discriminator]
+    verdicts: tuple[str, ...]  # the adversarial terms that its heads can serve
     reads_trunk: bool = False
     batch_free: bool = False  # no batch normalisation, so real and generated pictures can share one pass
-    embeds: bool = False  # its heads offer `embed`, which the contrastive terms need
 
 
-DISCRIMINATORS = {"stacked": Kind(stacked), "feature": Kind(feature, reads_trunk=True, batch_free=True, embeds=True)}
+VERDICTS = ("unconditional", "conditional", "contrastive")
+DISCRIMINATORS = {
+    "stacked": Kind(stacked, VERDICTS[:2]),
+    "one-way": Kind(one_way, ("conditional",), batch_free=True),
+    "feature": Kind(feature, VERDICTS, reads_trunk=True, batch_free=True),
+}

@@ -1,4 +1,4 @@
-"""Blocks of the stacked generators."""
+"""Blocks of the generators."""
 
 import torch
 import torch.nn.functional as F
@@ -14,15 +14,22 @@ def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
 
 
+def joined(features: Tensor, vector: Tensor) -> Tensor:
+    """Features [B, C, H, W] with a vector [B, K] appended at every pixel."""
+    tiled = vector[:, None, None, :].expand(-1, *features.shape[2:], -1)
+    return torch.cat([features.movedim(1, -1), tiled], dim=-1).movedim(-1, 1)
+
+
 class UpConvolution(nn.Module):
     """Nearest-neighbour doubling and a 3x3 convolution, as one 4x4 transposed convolution with 2.25x fewer products.
 
     Doubled pixels meet neighbouring taps together, so each tap of the larger kernel is the sum of a 2x2 block.
     """
 
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
         super().__init__()
-        self.weight = nn.Parameter(self.from_plain(conv3x3(inputs, outputs).weight.detach()))
+        plain = nn.Conv2d(inputs, outputs, 3, bias=bias)
+        self.weight, self.bias = nn.Parameter(self.from_plain(plain.weight.detach())), plain.bias
 
     @staticmethod
     def from_plain(weight: Tensor) -> Tensor:
@@ -31,7 +38,7 @@ class UpConvolution(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         kernel = 4 * F.avg_pool2d(self.weight, 2, stride=1, padding=1)
-        return F.conv_transpose2d(features, kernel, stride=2, padding=1)
+        return F.conv_transpose2d(features, kernel, self.bias, stride=2, padding=1)
 
 
 class UpBlock(nn.Module):

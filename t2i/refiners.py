@@ -1,7 +1,7 @@
 """How a stage brings the text into the hidden picture of the stage before.
 
 A refiner maps hidden features [B, C, H, W], the text and the condition [B, K] to features of its `width`,
-and to each word's attention [B, T, H, W].
+and to each word's attention [B, T, H, W], or None if it reads no words.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.layers import conv3x3, glu, joined
 
 
 class Refiner(nn.Module):
@@ -56,7 +57,42 @@ class GlobalLocalAttention(WordAttention):
         return self.merge(torch.cat([local, overall.movedim(-1, 1)], dim=1)), attention
 
 
+class JointConvolution(Refiner):
+    """StackGAN++: the condition is appended at every pixel."""
+
+    def __init__(self, hidden: int, text: int, condition: int) -> None:
+        super().__init__()
+        self.width = hidden
+        self.mix = nn.Sequential(conv3x3(hidden + condition, 2 * hidden), nn.BatchNorm2d(2 * hidden))
+
+    def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, None]:
+        return glu(self.mix(joined(hidden, condition))), None
+
+
+class DynamicMemory(Refiner):
+    """DM-GAN, sections 3.1 to 3.3: gated writing, key-value reading, and a gated response."""
+
+    def __init__(self, hidden: int, text: int, condition: int) -> None:
+        super().__init__()
+        self.width = 2 * hidden
+        self.word_gate, self.picture_gate = nn.Linear(text, 1, bias=False), nn.Linear(hidden, 1, bias=False)
+        self.from_word, self.from_picture = nn.Linear(text, 2 * hidden), nn.Linear(hidden, 2 * hidden)
+        self.key, self.value = nn.Linear(2 * hidden, hidden), nn.Linear(2 * hidden, hidden)
+        self.response_gate = nn.Linear(2 * hidden, 1)
+
+    def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor]:
+        picture = hidden.mean(dim=(2, 3)).detach()[:, None]  # [B, 1, C]
+        writing = (self.word_gate(text.words) + self.picture_gate(picture)).sigmoid()  # [B, T, 1]
+        memory = writing * self.from_word(text.words).relu() + (1 - writing) * self.from_picture(picture).relu()
+        read, attention = attend(hidden, self.key(memory).relu(), self.value(memory).relu(), text.mask)
+        response = self.response_gate(torch.cat([hidden, read], dim=1).movedim(1, -1)).sigmoid().movedim(-1, 1)
+        mixed = response * read + (1 - response) * hidden
+        return torch.cat([mixed, mixed], dim=1), attention
+
+
 REFINERS: dict[str, Callable[[int, int, int], Refiner]] = {
     "word-attention": WordAttention,
     "global-local-attention": GlobalLocalAttention,
+    "joint": JointConvolution,
+    "memory": DynamicMemory,
 }

@@ -8,11 +8,15 @@ from mirrorlab.training.settings import Fraction, LoopSettings, OptimiserSetting
 
 
 class GeneratorSettings(Settings):
+    kind: str = "stacked"
     noise: PositiveInt = 100
     categorical: bool = False  # the latent vector is one of `noise` codes, which suits data made of separate layouts
     condition: PositiveInt = 100
+    condition_noise: NonNegativeFloat = 1.0  # scales the noise of conditioning augmentation
+    unit_text: bool = False  # word and sentence features are scaled to a mean square of 1
     widths: tuple[PositiveInt, ...] = Field((32, 32, 32), min_length=1)  # one a stage; each stage doubles the side
     max_width: PositiveInt = 2048  # below the first stage, widths double with each halving, up to this
+    enlarge: Literal[2, 4] = 4  # of "two-stage": from the sketch to the picture
     refiner: str = "word-attention"
     residual_blocks: NonNegativeInt = 2
     gated: bool = True  # upsampling blocks end in a GLU; otherwise in a leaky ReLU, at half the cost
@@ -25,6 +29,8 @@ class GeneratorSettings(Settings):
 class DiscriminatorSettings(Settings):
     kind: str = "stacked"
     width: PositiveInt = 64
+    spectral: bool = False  # stacked heads use spectral in place of batch normalisation
+    reads: Literal["sentence", "condition"] = "sentence"  # or the mean of the generator's augmented condition
     whole: bool = False  # feature heads also score the whole picture, not only its patches
     criterion: Literal["cross-entropy", "hinge"] = "cross-entropy"
     # The weights of real, generated and wrongly captioned pictures in the adversarial terms.
@@ -40,6 +46,7 @@ class AugmentSettings(Settings):
 
 
 class GanSettings(LoopSettings):
+    sketch: LoopSettings = LoopSettings()  # the first stage of a "two-stage" generator
     generator: GeneratorSettings = GeneratorSettings()
     discriminator: DiscriminatorSettings = DiscriminatorSettings()
     augment: AugmentSettings = AugmentSettings()

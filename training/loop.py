@@ -15,7 +15,7 @@ from mirrorlab.corpus.errors import log
 from mirrorlab.training.checkpoints import Checkpoints
 from mirrorlab.training.trainer import Trainer, under
 
-SAVE_SECONDS = 20.0
+SAVE_SECONDS = 10.0
 SAVE_COST = 0.02  # the most time that saving may take, as a share; large models save less often
 GRACE = 0.03  # a stage may overrun its seconds by this share to reach its planned step
 WARM_STEPS = 3  # left out of the calibration: they allocate memory and pick kernels

@@ -21,6 +21,7 @@ class OptimiserSettings(Settings):
     rate: PositiveFloat = 2e-4
     betas: tuple[Fraction, Fraction] = (0.5, 0.999)
     weight_decay: NonNegativeFloat = 0.0
+    kernel_decay: NonNegativeFloat = 0.0  # further weight decay, on convolution kernels alone
     clip: PositiveFloat | None = None
     warm_up: NonNegativeInt = 0
     decay: Annotated[float, Field(gt=0, le=1)] = 1.0  # factor on the rate ...

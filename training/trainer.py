@@ -65,6 +65,9 @@ class Trainer:
         if phase.optimiser.clip:
             nn.utils.clip_grad_norm_(group["params"], phase.optimiser.clip)
         group["lr"] = phase.optimiser.rate_at(step, self.job.steps_per_epoch)
+        for weight in group["params"] if phase.optimiser.kernel_decay else ():
+            if weight.ndim == 4:
+                weight.detach().mul_(1 - group["lr"] * phase.optimiser.kernel_decay)
         optimiser.step()
         optimiser.zero_grad()
         return {f"{phase.name}/{name}": value for name, value in values.items()}

@@ -6,8 +6,7 @@ import os
 import re
 import shutil
 import urllib.request
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ from safetensors.torch import load as load_safetensors
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.files import atomic
+from mirrorlab.shared_encoders.frozen import quiet_transformers
 
 T = TypeVar("T")
 State = Mapping[str, torch.Tensor]
@@ -172,20 +172,5 @@ def _first_line(error: Exception) -> str:
 
 
 def _quietly(load: Callable[..., T], name: str | Path, local: bool) -> T:
-    with _quiet_transformers():
+    with quiet_transformers():
         return load(str(name), local_files_only=local)
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[None]:
-    from transformers.utils import logging
-
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()

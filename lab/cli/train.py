@@ -52,14 +52,28 @@ def training_command(stage: str | None) -> Callable[..., None]:
         start_from: Annotated[
             Path | None, typer.Option(metavar="RUN", help="Fine-tune this run's weights; new words are added.")
         ] = None,
+        encoders: Annotated[
+            Path | None,
+            typer.Option(metavar="RUN", help="Take this run's trained encoders and vocabulary as they are."),
+        ] = None,
+        dry_run: Annotated[
+            bool, typer.Option("--dry-run", help="Take a few steps, and print what the whole job would need.")
+        ] = False,
         device: Device = None,
     ) -> None:
         """Train the shared encoders, a captioner and a generator, and write a report. Repeat it to continue."""
         changes = parse_assignments(assignments or ())
         from mirrorlab.runs.job import run
-        from mirrorlab.training.devices import keep_freed_memory
+        from mirrorlab.runs.rehearsal import rehearse
+        from mirrorlab.runs.request import Request
+        from mirrorlab.training.devices import choose_device, keep_freed_memory
 
         keep_freed_memory()
+        if dry_run:
+            request = Request(data, recipe, preset, minutes, steps, seed, changes, start_from, encoders)
+            for line in rehearse(request, out or request.default_folder(), stage, choose_device(device)):
+                print(line, flush=True)
+            return
         with _sigterm_as_interrupt():
             folder = run(
                 data,
@@ -72,6 +86,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
                 settings=changes,
                 stage=stage,
                 start_from=start_from,
+                encoders=encoders,
                 device=device,
             )
         print(folder)

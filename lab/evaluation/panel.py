@@ -28,6 +28,7 @@ class Panel:
     classifier: Network | None  # for the Inception Score
     matcher: Network | None  # for R-precision: reads captions itself, or is fitted to `sentences`
     sentences: SentenceEncoder | None = None
+    sentences_in_training: bool = False
 
     @property
     def networks(self) -> list[Network]:
@@ -57,9 +58,8 @@ def damsm_judge(engine: Engine) -> Network:
 def _served_training(engine: Engine, name: str) -> bool:
     """Whether the run has a pretrained network of this architecture, whatever its weights."""
     family = name.split("/")[-1].split("-")[0].lower()
-    return any(
-        family in network.lower() for network in (engine.settings.trunk.name, *engine.components.run.index.pretrained)
-    )
+    settings = engine.settings
+    return family in f"{settings.trunk.name} {settings.text.model if settings.text.encoder == 'bert' else ''}".lower()
 
 
 def _load(engine: Engine, name: str, protocol: Protocol, weights: Mapping[str, Path]) -> Network | None:
@@ -97,6 +97,6 @@ def convene(engine: Engine, data: Data, protocol: Protocol, weights: Mapping[str
         except WeightsUnavailable as error:
             log.warning("No judge can be fitted on DINOv2. %s", error)
         else:
-            return Panel(distances, classifier, loaded["dinov2"], sentences)
+            return Panel(distances, classifier, loaded["dinov2"], sentences, _served_training(engine, "minilm"))
     small = small_judge(data, quiet)
     return Panel(distances or [small], classifier or small, small)

@@ -117,6 +117,7 @@ class PictureScorer:
             assert self.fitted is not None
             texts, ours, real = self.fitted.texts(captions), self.fitted.pictures(ours), self.fitted.pictures(real)
             stated |= self.fitted.protocol
+            stated["judge_in_training"] |= self.panel.sentences_in_training
         measure: Callable[..., Score] = metrics.vs_similarity
         if metric == "r_precision":
             by_class = self.protocol.negatives_from == "other classes" and all(e.label for e, _ in prompts)

@@ -53,7 +53,7 @@ class Reporter:
         run, index = self.run, self.run.index
         log.info("Scoring on %d test pictures.", len(self.exam.examples))
         results = self.exam.sit("captioner" in self.parts, CAPTION_METRICS)
-        shown = {"recipe", "preset", "settings", "pretrained", "started_from", "stages", "resumed_at"}
+        shown = {"recipe", "preset", "settings", "pretrained", "started_from", "encoders_from", "stages", "resumed_at"}
         report: dict[str, Any] = {
             "format": FORMAT,
             **scores_to_json(results.scores),

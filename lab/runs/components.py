@@ -1,6 +1,7 @@
 """A run's named networks. Each is built once, when first asked for, so generating never loads the trunk."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from mirrorlab.shared_encoders.frozen import pretrained_in
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.shared_encoders.trunks import build_trunk
 from mirrorlab.t2i.discriminators import DISCRIMINATORS
-from mirrorlab.t2i.generator import StackedGenerator, stage_sizes
+from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.training.randomness import seeded
 
 Part = Callable[[str], Any]
@@ -28,9 +29,20 @@ def _captioner(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.
     return build(settings.caption, part("trunk").probe(), part("text_encoder").embedding, settings.text.width)
 
 
-def _discriminator(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
-    own, sizes = settings.t2i.discriminator, stage_sizes(settings.size, len(settings.t2i.generator.widths))
-    return DISCRIMINATORS[own.kind].build(own, sizes, settings.text.width, part("trunk").probe())
+def _generator(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
+    kind = GENERATORS[settings.t2i.generator.kind]
+    sketcher = [part("sketcher")] if kind.sketcher else []
+    return kind.main(settings.t2i.generator, settings.size, settings.text.width, *sketcher)
+
+
+def _sketcher(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
+    return GENERATORS[settings.t2i.generator.kind].sketcher(settings.t2i.generator, settings.size, settings.text.width)
+
+
+def _discriminator(generator: str, settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
+    own, sizes = settings.t2i.discriminator, part(generator).sizes(settings.t2i.generator, settings.size)
+    text = settings.t2i.generator.condition if own.reads == "condition" else settings.text.width
+    return DISCRIMINATORS[own.kind].build(own, sizes, text, part("trunk").probe())
 
 
 BUILDERS: dict[str, Builder] = {
@@ -38,8 +50,10 @@ BUILDERS: dict[str, Builder] = {
     "trunk": lambda s, vocabulary, part: build_trunk(s.trunk, s.size),
     "damsm": lambda s, vocabulary, part: Damsm(part("trunk").probe(), s.text.width, s.encoders.gammas),
     "captioner": _captioner,
-    "generator": lambda s, vocabulary, part: StackedGenerator(s.t2i.generator, s.size, s.text.width),
-    "discriminator": _discriminator,
+    "sketcher": _sketcher,
+    "sketch_discriminator": partial(_discriminator, "sketcher"),
+    "generator": _generator,
+    "discriminator": partial(_discriminator, "generator"),
 }
 INITIAL = "initial"
 """The folder of a fine-tuned run that holds the weights it started from."""
@@ -80,6 +94,8 @@ class Components:
                 )
             if name == "captioner":
                 self.trained("text_encoder")  # it reads that encoder's word embeddings
+            if name == "generator" and GENERATORS[self.run.settings.t2i.generator.kind].sketcher:
+                self.trained("sketcher")
             self._fill(name, self.run.load_weights(name))
             self.built(name).eval().requires_grad_(False)
             self._frozen.add(name)

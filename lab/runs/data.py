@@ -50,13 +50,18 @@ def decode(corpus: Corpus, size: int, quiet: bool) -> Prepared:
         return prepare(corpus, size, advance)
 
 
-def load_data(path: Path | None, settings: RunSettings, quiet: bool) -> Data:
+def read_splits(path: Path | None, settings: RunSettings) -> Corpus:
     corpus = generate.scenes(settings.size, settings.scenes) if path is None else read_corpus(path, settings.data)
-    prepared = decode(complete_splits(corpus), settings.size, quiet)
+    complete = complete_splits(corpus)
     if carved := [split for split in ("val", "test") if not corpus.splits.get(split)]:
         log.info("The data has no %s split, so some training pictures are set aside.", " or ".join(carved))
     if corpus.unlisted:
         log.warning("%d pictures are in none of the data's split lists, and are not used.", len(corpus.unlisted))
+    return complete
+
+
+def load_data(path: Path | None, settings: RunSettings, quiet: bool) -> Data:
+    prepared = decode(read_splits(path, settings), settings.size, quiet)
     problems = prepared.corpus.problems
     for problem in problems[:SHOWN_PROBLEMS]:
         log.warning("%s", problem)

@@ -48,6 +48,7 @@ class Index(BaseModel):
     data: DataRecord
     vocabulary: list[str]
     pretrained: dict[str, str] = {}  # name to SHA-256 of the weights
+    encoders_from: str | None = None
     started_from: str | None = None
     stages: list[StageRecord] = []
     job: list[str] = []  # the stages last asked for ...

@@ -34,20 +34,23 @@ def run(
     settings: Mapping[str, Any] | None = None,
     stage: str | None = None,
     start_from: str | PathLike[str] | None = None,
+    encoders: str | PathLike[str] | None = None,
     device: str | None = None,
     quiet: bool = False,
 ) -> Path:
     """Train a captioner and a generator on `data` (by default the built-in scenes), and return the run's folder.
 
     Calling it again with the same `out` continues the run. `settings` takes dotted names, as in {"t2i.batch": 16}.
-    `stage` trains only that stage and what it needs. `start_from` names a run whose weights are fine-tuned.
+    `stage` trains only that stage and what it needs. `start_from` names a run whose weights are fine-tuned, and
+    `encoders` one whose encoders are taken as they are.
     """
     started = time.monotonic()
-    source = None if data is None else Path(data)
-    request = Request(source, None if recipe is None else str(recipe), preset, minutes, steps, seed, settings or {})
+    source, parent, lender = (None if place is None else Path(place) for place in (data, start_from, encoders))
+    name = None if recipe is None else str(recipe)
+    request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, lender)
     path, chosen = Path(out) if out else request.default_folder(), choose_device(device)
     with sole_writer(path):
-        folder, loaded = open_or_create(path, request, None if start_from is None else Path(start_from), quiet)
+        folder, loaded = open_or_create(path, request, quiet)
         stages = stages_for(folder.settings, None if stage is None else [stage])
         _work(Bench(Components(folder, chosen), loaded, quiet), stages, started)
     return path
@@ -56,7 +59,8 @@ def run(
 def _work(bench: Bench, stages: Sequence[Stage], started: float) -> None:
     folder, settings = bench.components.run, bench.settings
     names = [stage.name for stage in stages]
-    if names != folder.index.job:
+    continued = names == folder.index.job and bool(folder.index.stages)
+    if not continued:
         folder.index.job, folder.index.seconds = names, 0.0
     clock = Clock(started - folder.index.seconds, None if settings.minutes is None else 60 * settings.minutes)
     pending = [stage for stage in stages if _needs_training(folder, stage, last=stage is stages[-1])]
@@ -68,6 +72,8 @@ def _work(bench: Bench, stages: Sequence[Stage], started: float) -> None:
             bench.components.to_train(name)
     made = {name for stage in stages for name in stage.makes}
     reporter = Reporter(bench, made, clock.budget) if settings.report.write else None
+    if continued and pending and not folder.checkpoints(pending[0].name).paths():
+        folder.index.resumed_at.append({"stage": pending[0].name, "step": 0})  # stopped before its first checkpoint
     folder.index.reported = False
     folder.save()
     for number, stage in enumerate(pending):

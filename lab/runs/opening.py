@@ -7,10 +7,11 @@ from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
 from mirrorlab.runs.components import BUILDERS, INITIAL
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
-from mirrorlab.runs.request import Request, refuse_conflicts
+from mirrorlab.runs.request import LENT, Request, refuse_conflicts
+from mirrorlab.stages import stage_graph
 
 
-def open_or_create(path: Path, request: Request, start_from: Path | None, quiet: bool) -> tuple[Run, Data]:
+def open_or_create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
     """A run in which no stage has begun holds nothing of worth, and is made anew."""
     if (path / INDEX).is_file():
         run = Run.open(path)
@@ -18,7 +19,7 @@ def open_or_create(path: Path, request: Request, start_from: Path | None, quiet:
             return run, _continue(run, request, quiet)
         for stale in (path / INITIAL).glob("*.safetensors"):
             stale.unlink()
-    return _create(path, request, None if start_from is None else Run.open(start_from), quiet)
+    return _create(path, request, quiet)
 
 
 def data_of(run: Run, given: Path | None) -> Path | None:
@@ -54,10 +55,36 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
     return data
 
 
-def _create(path: Path, request: Request, source: Run | None, quiet: bool) -> tuple[Run, Data]:
-    if source:  # how the old data was read says nothing about the new
-        source.index.settings = source.settings.model_copy(update={"data": type(source.settings.data)()})
-    recipe, preset, settings = request.resolve(source)
+def _borrow_encoders(path: Path, request: Request, lender: Run, quiet: bool) -> tuple[Run, Data]:
+    recipe, preset, settings = request.resolve(None)
+    record = lender.stage("encoders")
+    if record is None or not record.done:
+        raise InputError(f"{lender.path} has not finished training its encoders.")
+    if settings.model_dump(include=LENT) != lender.settings.model_dump(include=LENT):
+        raise InputError(f"The settings {', '.join(sorted(LENT))} come with the encoders of {lender.path}; leave them.")
+    data = load_data(request.data, settings, quiet)
+    index = Index(
+        recipe=recipe,
+        preset=preset,
+        settings=settings,
+        data=_record(request.data, data),
+        vocabulary=lender.index.vocabulary,
+        pretrained=lender.index.pretrained,
+        encoders_from=lender.path.resolve().name,
+    )
+    run = Run(path, index)
+    run.save()  # first without the stage, so that a folder with half the weights is still known as a run
+    for name in stage_graph(settings)["encoders"].makes:
+        run.save_weights(name, lender.load_weights(name))
+    index.stages.append(record)
+    return run, data
+
+
+def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
+    if request.encoders:
+        return _borrow_encoders(path, request, Run.open(request.encoders), quiet)
+    source = None if request.start_from is None else Run.open(request.start_from)
+    recipe, preset, settings = request.resolve(None)
     data = load_data(request.data, settings, quiet)
     known = source.vocabulary if source else Vocabulary(SPECIALS)
     vocabulary = known.extended(data.training_captions(), settings.text.min_count)

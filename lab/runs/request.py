@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.recipes import DEFAULT_RECIPE, built_in, load_recipe, merged, nested
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings, check_combination, parse_settings
 from mirrorlab.stages import stage_graph
+
+LENT = {"size", "text", "trunk", "encoders"}
+"""The settings that come with another run's encoders."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ class Request:
     steps: int | None
     seed: int | None
     settings: Mapping[str, Any]
+    start_from: Path | None
+    encoders: Path | None
 
     def default_folder(self) -> Path:
         name = "scenes" if self.data is None else self.data.resolve().stem
@@ -32,6 +38,11 @@ class Request:
 
     def resolve(self, earlier: Run | None) -> tuple[str, str, RunSettings]:
         """Recipe name, preset and settings. An earlier run's settings stand, even if defaults have since changed."""
+        if self.start_from and self.encoders:
+            raise InputError("Give --start-from or --encoders, not both.")
+        if earlier is None and self.start_from:
+            earlier = Run.open(self.start_from)  # how its data was read says nothing about the new data
+            earlier.index.settings = earlier.settings.model_copy(update={"data": ReadOptions()})
         if earlier is None:
             recipe, preset = self.recipe or DEFAULT_RECIPE, self.preset or ("laptop" if self.data else "tiny")
         else:
@@ -44,6 +55,8 @@ class Request:
             recipe, values = loaded.name, loaded.values(preset)
             if earlier:
                 values = merged(values, _kept(earlier, preset))
+        if self.encoders:
+            values |= Run.open(self.encoders).settings.model_dump(include=LENT)
         settings = parse_settings(merged(values, self._changes()))
         check_combination(settings)
         return recipe, preset, settings
@@ -66,7 +79,7 @@ def refuse_conflicts(run: Run, settings: RunSettings) -> None:
     """Settings of a stage that has begun cannot change. Those of later stages, budgets and reporting can."""
     before, after = stage_graph(run.settings), stage_graph(settings)
     for record in run.index.stages:
-        old, new = before[record.name].identity, after[record.name].identity
+        old, new = before[record.name].identity, after.get(record.name, after["t2i"]).identity
         changed = [name for name in old | new if old.get(name) != new.get(name)]
         if changed:
             listing = "; ".join(f"{name} is {old.get(name, 0)}, not {new.get(name, 0)}" for name in changed[:4])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from mirrorlab.corpus.errors import unknown
@@ -10,7 +11,8 @@ from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.stages.bench import Bench
 from mirrorlab.stages.caption import caption_job
 from mirrorlab.stages.encoders import encoders_job
-from mirrorlab.stages.t2i import redescribes, t2i_job
+from mirrorlab.stages.t2i import gan_job, redescribes
+from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.training.job import Job
 from mirrorlab.training.settings import BUDGET_FIELDS, LoopSettings
 
@@ -34,16 +36,25 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
     flat = flattened(settings.model_dump(mode="json"))
 
     def identity(*sections: str) -> dict[str, Any]:
-        budget = {f"{section}.{field}" for section in sections for field in BUDGET_FIELDS}
-        chosen = {name: value for name, value in flat.items() if name.split(".")[0] in sections and name not in budget}
-        return {name: value for name, value in chosen.items() if ".losses." not in name or value}
+        return {
+            name: value
+            for name, value in flat.items()
+            if name.split(".")[0] in sections and name.split(".")[-1] not in BUDGET_FIELDS
+            if value or ".losses." not in name
+        }
 
     shared = identity("seed", "size", "text", "trunk", "encoders")
     encoders = Stage("encoders", (), ("text_encoder", "trunk", "damsm"), settings.encoders, shared, encoders_job)
     caption = Stage("caption", (encoders,), ("captioner",), settings.caption, identity("caption"), caption_job)
-    needs = (encoders, caption) if redescribes(settings) else (encoders,)
-    t2i = Stage("t2i", needs, ("generator", "discriminator"), settings.t2i, identity("t2i"), t2i_job)
-    return {stage.name: stage for stage in (encoders, caption, t2i)}
+    stages = [encoders, caption]
+    needs: tuple[Stage, ...] = (encoders, caption) if redescribes(settings) else (encoders,)
+    gans: list[tuple[str, tuple[str, str], LoopSettings]] = [("t2i", ("generator", "discriminator"), settings.t2i)]
+    if GENERATORS[settings.t2i.generator.kind].sketcher:
+        gans.insert(0, ("sketch", ("sketcher", "sketch_discriminator"), settings.t2i.sketch))
+    for name, makes, loop in gans:
+        stages.append(Stage(name, needs, makes, loop, identity("t2i"), partial(gan_job, name, *makes, loop.batch)))
+        needs = (*needs, stages[-1])
+    return {stage.name: stage for stage in stages}
 
 
 def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Stage]:

@@ -15,6 +15,7 @@ from mirrorlab.runs.data import decode
 from mirrorlab.settings import RunSettings
 from mirrorlab.stages.bench import Bench
 from mirrorlab.t2i.generator import measure_statistics
+from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.t2i.objectives import DISCRIMINATOR_TERMS, GENERATOR_TERMS
 from mirrorlab.t2i.step import GanStep, Networks
 from mirrorlab.training.job import Components, Job, Phase, weighted
@@ -63,11 +64,14 @@ def _validate(bench: Bench, networks: Networks) -> dict[str, float]:
     return figures
 
 
-def t2i_job(bench: Bench) -> Job:
+def gan_job(stage: str, generator: str, discriminator: str, batch_size: int, bench: Bench) -> Job:
+    """`generator` and `discriminator` name the components that this stage trains."""
     settings, train, components = bench.settings.t2i, _training_pairs(bench), bench.components
+    if generator == "generator" and GENERATORS[settings.generator.kind].sketcher:
+        components.trained("sketcher")
     networks = Networks(
-        components.to_train("generator"),
-        components.to_train("discriminator"),
+        components.to_train(generator),
+        components.to_train(discriminator),
         components.trained("text_encoder"),
         components.trained("trunk"),
         components.trained("damsm"),
@@ -77,19 +81,19 @@ def t2i_job(bench: Bench) -> Job:
     pleasing = weighted("t2i.generator.losses", settings.generator.losses, GENERATOR_TERMS)
 
     def settle(averaged: Components) -> None:
-        batches = (bench.batch_at("statistics", train, settings.batch, n) for n in range(STATISTICS_BATCHES))
-        measure_statistics(averaged["generator"], (networks.text_encoder(batch.text) for batch in batches))
+        batches = (bench.batch_at("statistics", train, batch_size, n) for n in range(STATISTICS_BATCHES))
+        measure_statistics(averaged[generator], (networks.text_encoder(batch.text) for batch in batches))
 
     return Job(
-        {"generator": networks.generator, "discriminator": networks.discriminator},
+        {generator: networks.generator, discriminator: networks.discriminator},
         [
-            Phase("discriminator", ["discriminator"], judging, settings.discriminator.optimiser),
-            Phase("generator", ["generator"], pleasing, settings.generator.optimiser),
+            Phase("discriminator", [discriminator], judging, settings.discriminator.optimiser),
+            Phase("generator", [generator], pleasing, settings.generator.optimiser),
         ],
-        lambda step: GanStep(networks, settings, bench.batch_at("t2i", train, settings.batch, step)),
-        steps_per_epoch(len(train), settings.batch),
-        averaged=["generator"],
-        validate=lambda averaged: _validate(bench, replace(networks, generator=averaged["generator"])),
+        lambda step: GanStep(networks, settings, bench.settings.size, bench.batch_at(stage, train, batch_size, step)),
+        steps_per_epoch(len(train), batch_size),
+        averaged=[generator],
+        validate=lambda averaged: _validate(bench, replace(networks, generator=averaged[generator])),
         settle=settle,
         keep_highest="closeness",
         slack=COLLAPSE,

@@ -11,6 +11,8 @@ import torch
 import mirrorlab
 from mirrorlab.eval.pictures import Network, Statistics, WeightsUnavailable
 from mirrorlab.evaluation import panel
+from mirrorlab.model import open_engine
+from mirrorlab.shared_encoders.trunks import TrunkSettings
 
 
 def report_of(run):
@@ -116,6 +118,12 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
     against_file = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240, statistics=tmp_path / "real.npz")
     assert len(against_file["fid_torchvision"].protocol["departures"]) == 2
     assert against_file["fid_torchvision"].value != scores["fid_torchvision"].value
+
+
+def test_a_judge_of_the_trunks_own_kind_is_flagged(trained):
+    engine = open_engine(trained, "cpu")
+    engine.settings = engine.settings.model_copy(update={"trunk": TrunkSettings(name="resnet50.tv_in1k")})
+    assert [panel._served_training(engine, name) for name in ("resnet50", "dinov2", "minilm")] == [True, False, False]
 
 
 def test_tensorboard_gets_the_curves(train, tmp_path):

@@ -82,6 +82,13 @@ def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(micro, weights, tmp_p
     assert not list((tmp_path / "killed").rglob("*.partial"))
 
 
+def test_a_stop_before_a_stages_first_checkpoint_is_listed_too(train, index, at_step, tmp_path):
+    at_step("caption", 1, lambda: sys.exit(9))
+    with pytest.raises(SystemExit):
+        train(tmp_path / "run")
+    assert index(train(tmp_path / "run"))["resumed_at"] == [{"stage": "caption", "step": 0}]
+
+
 def test_a_full_disk_is_named_and_loses_nothing(trained, weights, cli, micro, at_step, saving_every_step, tmp_path):
     def half_written(path, data):
         with path.open("wb") as file:

@@ -52,7 +52,7 @@ def moved_by(trained, stage, phase, section, term):
     job.phases[:] = [one for one in job.phases if one.name == phase]
 
     def snapshot():
-        return {name: [p.clone() for p in components.built(name).parameters()] for name in BUILDERS}
+        return {name: [p.clone() for p in components.built(name).parameters()] for name in filter(run.holds, BUILDERS)}
 
     before = snapshot()
     Trainer(job, 0.0, CPU, (0,)).step(0)
@@ -112,8 +112,8 @@ def test_a_picture_does_not_depend_on_its_batch_mates(trained):
 
 
 @pytest.mark.parametrize("stages", [1, 2, 3])
-@pytest.mark.parametrize("recipe", built_in())
-def test_every_recipe_trains_with_one_two_and_three_stages(recipe, stages, train, tmp_path):
+@pytest.mark.parametrize("recipe", ["attngan", "dmgan", "mirrorgan", "mirrorgan-fast"])
+def test_attending_recipes_train_with_one_two_and_three_stages(recipe, stages, train, tmp_path):
     settings = {"scenes": 16, "report.write": False, "t2i.generator.widths": [4] * stages, "t2i.batch": 2}
     model = mirrorlab.load(train(tmp_path / "run", recipe=recipe, steps=2, settings=settings))
     assert model.generate("a red circle").size == (32, 32)
@@ -123,7 +123,7 @@ def test_every_recipe_trains_with_one_two_and_three_stages(recipe, stages, train
 @pytest.mark.parametrize("recipe", built_in())
 def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded_hub):
     small = {"t2i.generator.max_width": 16, "t2i.discriminator.width": 2, "t2i.generator.widths": [2, 2]}
-    batches = {f"{stage}.batch": 2 for stage in ("encoders", "caption", "t2i")}
+    batches = {f"{stage}.batch": 2 for stage in ("encoders", "caption", "t2i", "t2i.sketch")}
     settings = {
         "scenes": 16,
         "report.write": False,

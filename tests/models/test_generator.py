@@ -5,10 +5,10 @@ import torch.nn.functional as F
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.discriminators import StackHead
-from mirrorlab.t2i.generator import StackedGenerator
 from mirrorlab.t2i.layers import UpConvolution
 from mirrorlab.t2i.refiners import REFINERS
 from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.stacked import StackedGenerator
 
 
 def millions(*networks):

@@ -1,0 +1,103 @@
+"""A dry run: a few steps of each stage on a little of the data, and what the whole job would need."""
+
+import math
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.data import Data, decode, read_splits
+from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
+from mirrorlab.runs.opening import data_of
+from mirrorlab.runs.request import Request, refuse_conflicts
+from mirrorlab.shared_encoders.frozen import Pretrained
+from mirrorlab.stages import Stage, stages_for
+from mirrorlab.stages.bench import Bench
+from mirrorlab.training.progress import clock_time
+from mirrorlab.training.randomness import steps_per_epoch
+from mirrorlab.training.trainer import Trainer, under
+
+UNTIMED, TIMED = 2, 3
+JUDGES = "Inception-v3, DINOv2-small and MiniLM, about 280 MB in all"
+
+
+def rehearse(request: Request, out: Path, stage: str | None, device: torch.device) -> Iterator[str]:
+    """Lines for the user. Nothing is written to `out`; pretrained networks that training needs are fetched."""
+    earlier = Run.open(out) if (out / INDEX).is_file() else None
+    recipe, preset, settings = request.resolve(earlier)
+    if earlier:
+        refuse_conflicts(earlier, settings)
+    corpus = read_splits(data_of(earlier, request.data) if earlier else request.data, settings)
+    stages, count = stages_for(settings, None if stage is None else [stage]), len(corpus.splits["train"])
+    captions = (caption for example in corpus.splits["train"] for caption in example.captions)
+    words = Vocabulary.build(captions, settings.text.min_count).words
+    yield f"{recipe}, {preset}, {settings.size} px, on {device}: {count:,} training pictures, {len(words):,} words"
+    few = 2 * max(one.settings.batch for one in stages)
+    data = Data(
+        decode(replace(corpus, splits={n: part[:few] for n, part in corpus.splits.items()}), settings.size, True)
+    )
+    record = DataRecord(path=None, format=corpus.format, fingerprint="", pictures={})
+    index = Index(recipe=recipe, preset=preset, settings=settings, data=record, vocabulary=list(words))
+    with tempfile.TemporaryDirectory() as folder:
+        bench, total = Bench(Components(Run(Path(folder), index), device), data, True), 0.0
+        for one in stages:
+            seconds, idle = _try_stage(bench, one)
+            steps = one.settings.steps or settings.steps
+            if steps is None:
+                steps = math.ceil(one.settings.epochs * steps_per_epoch(count, one.settings.batch))
+                if settings.minutes is not None:
+                    share = one.settings.share / sum(other.settings.share for other in stages)
+                    steps = min(steps, math.ceil(60 * settings.minutes * share / seconds))
+            total += steps * seconds
+            yield f"{one.name}: {seconds:.3f} s a step; about {steps:,} steps, {clock_time(steps * seconds)}"
+            if idle:
+                yield f"  {len(idle)} weight tensors got no gradient, such as {idle[0]}"
+        yield f"Time: about {clock_time(total)} of training"
+        yield f"Memory: {_peak_memory(device)}"
+        yield f"Downloads, unless cached: {', '.join(_downloads(bench, stages)) or 'none'}"
+
+
+def _try_stage(bench: Bench, stage: Stage) -> tuple[float, list[str]]:
+    """Seconds a step, and the names of the trained weights that no gradient reached."""
+    trainer = Trainer(stage.job(bench), stage.settings.average, bench.components.device, (stage.name,))
+    for step in range(UNTIMED):
+        trainer.step(step)
+    started = time.perf_counter()
+    for step in range(UNTIMED, UNTIMED + TIMED):
+        trainer.step(step)
+    seconds = (time.perf_counter() - started) / TIMED
+    states = [entry for optimiser in trainer.optimisers.values() for entry in optimiser.state.items()]
+    reached = {id(weight) for weight, moments in states if moments["exp_avg_sq"].any()}
+    learned = {name: id(weight) in reached for name, weight in trainer.live.named_parameters() if weight.requires_grad}
+    for name in stage.makes:
+        own = [got for weight, got in learned.items() if weight.startswith(f"{name}.")]
+        if own and not any(own):
+            raise InputError(f"No loss of the {stage.name} stage gives the {name} a gradient.")
+        bench.components.run.save_weights(name, under(f"{name}.", trainer.live.state_dict()))
+    return seconds, [name for name, got in learned.items() if not got]
+
+
+def _peak_memory(device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{torch.cuda.max_memory_allocated(device) / 1e9:.1f} GB on the GPU"
+    if sys.platform == "win32":
+        return "not measured on Windows"
+    import resource
+
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.1f} GB"
+
+
+def _downloads(bench: Bench, stages: list[Stage]) -> Iterator[str]:
+    made = [name for stage in stages for name in stage.makes]
+    for part in (part for name in made for part in bench.components.built(name).modules()):
+        if isinstance(part, Pretrained):
+            yield f"{part.name} (at least {sum(p.numel() for p in part.network.parameters()) * 4 / 1e6:.0f} MB)"
+    if "generator" in made and bench.settings.report.write and bench.settings.report.judges == "pretrained":
+        yield f"the judges {JUDGES}"

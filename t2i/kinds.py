@@ -1,0 +1,23 @@
+"""The generators by name."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from mirrorlab.t2i.deep_fusion import DeepFusionGenerator
+from mirrorlab.t2i.stacked import StackedGenerator
+from mirrorlab.t2i.two_stage import Redrawer, Sketcher
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Each class takes the settings, the picture size and the text width. With a `sketcher`, `main` takes that too."""
+
+    main: Any
+    sketcher: Any = None  # trained first, in a stage of its own
+
+
+GENERATORS = {
+    "stacked": Kind(StackedGenerator),
+    "two-stage": Kind(Redrawer, sketcher=Sketcher),
+    "deep-fusion": Kind(DeepFusionGenerator),
+}

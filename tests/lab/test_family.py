@@ -1,0 +1,95 @@
+"""What sets the recipes apart, and the ways of trying and combining them."""
+
+import pytest
+import torch
+
+import mirrorlab
+from mirrorlab.recipes import load_recipe
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.data import load_data
+from mirrorlab.runs.folder import Run
+from mirrorlab.settings import parse_settings
+from mirrorlab.stages import stage_graph
+from mirrorlab.stages.bench import Bench
+from mirrorlab.t2i import objectives
+from mirrorlab.t2i.kinds import GENERATORS
+
+SMALL = {"scenes": 32, "report.write": False, "encoders.batch": 4, "caption.batch": 4, "t2i.batch": 4}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "text", "official"),
+    [
+        ("attngan", 256, 7_084_592),
+        ("mirrorgan", 256, 7_105_392),
+        ("dmgan", 256, 21_449_042),
+        ("stackgan++", 1024, 21_239_696),
+        ("stackgan", 1024, 57_151_312),
+        ("dfgan", 256, 9_744_131),
+    ],
+)
+def test_paper_size_generators_have_the_official_number_of_parameters(recipe, text, official):
+    settings = parse_settings(load_recipe(recipe).values("paper")).t2i.generator
+    kind = GENERATORS[settings.kind]
+    with torch.device("meta"):
+        networks = [kind.sketcher(settings, 256, text)] if kind.sketcher else []
+        networks.append(kind.main(settings, 256, text, *networks))
+    assert sum(weight.numel() for network in networks for weight in network.parameters()) == official
+
+
+def test_stackgan_trains_its_stages_in_turn_and_draws_on_the_frozen_first(train, weights, index, tmp_path):
+    options = {"recipe": "stackgan", "stage": "t2i", "settings": SMALL | {"t2i.sketch.batch": 4}}
+    before = weights(run := train(tmp_path / "run", **options))
+    assert [stage["name"] for stage in index(run)["stages"]] == ["encoders", "sketch", "t2i"]
+    after = weights(train(run, steps=5, **options))
+    assert {name for name in after if after[name] != before[name]} == {
+        "generator.safetensors",
+        "discriminator.safetensors",
+    }
+    picture, stored = mirrorlab.load(run).generate("a red circle"), Run.open(run)
+    sketcher = stored.load_weights("sketcher")
+    stored.save_weights("sketcher", sketcher | {"seed.0.weight": -sketcher["seed.0.weight"]})
+    assert mirrorlab.load(run).generate("a red circle") != picture
+
+
+def test_the_gradient_penalty_is_the_sixth_power_of_the_joint_slope(train, tmp_path):
+    run = Run.open(train(tmp_path / "run", recipe="dfgan", stage="t2i", settings=SMALL))
+    bench = Bench(Components(run, torch.device("cpu")), load_data(None, run.settings, True), True)
+    step = stage_graph(run.settings)["t2i"].job(bench).context_at(0)
+    (head,) = step.networks.discriminator.heads
+    norms = []
+    for pair in zip(step.real.pictures[0].split(1), step.meaning.split(1), strict=True):
+        slopes = torch.func.grad(lambda picture, text: head.conditional(head(picture), text).sum(), (0, 1))(*pair)
+        norms.append(torch.cat([slope.flatten() for slope in slopes]).norm())
+    torch.testing.assert_close(objectives.gradient_penalty(step), torch.stack(norms).pow(6).mean(), atol=0, rtol=1e-3)
+
+
+def test_parts_combine_in_a_few_lines(train, index, tmp_path):
+    (tmp_path / "mine.toml").write_text('extends = "dfgan"\nt2i.generator.losses.redescription = 1', encoding="utf-8")
+    run = train(tmp_path / "run", recipe=tmp_path / "mine.toml", stage="t2i", settings=SMALL)
+    assert [stage["name"] for stage in index(run)["stages"]] == ["encoders", "caption", "t2i"]
+    assert "generator/redescription" in (run / "logs" / "t2i.json").read_text(encoding="utf-8")
+
+
+def test_another_runs_encoders_are_taken_as_they_are(trained, train, weights, tmp_path):
+    whole = weights(trained)
+    assert weights(train(tmp_path / "same", steps=20, encoders=trained)) == whole
+    other = weights(train(tmp_path / "other", seed=1, encoders=trained))
+    assert {name.split(".")[0] for name in whole if other[name] == whole[name]} == {"text_encoder", "trunk", "damsm"}
+    with pytest.raises(mirrorlab.InputError, match="come with the encoders"):
+        train(tmp_path / "wider", encoders=trained, settings={"text.width": 12})
+
+
+def test_a_dry_run_says_what_is_needed_and_writes_nothing(cli, micro, tmp_path):
+    done = cli("run", "--out", tmp_path / "run", "--recipe", micro, "--steps", 1000, "--dry-run")
+    lines = [line.split(":")[0] for line in done.out.splitlines()[1:] if not line.startswith(" ")]
+    assert lines == ["encoders", "caption", "t2i", "Time", "Memory", "Downloads, unless cached"]
+    assert done.out.count("about 1,000 steps") == 3
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_dry_run_finds_a_loss_that_teaches_nothing(cli, micro, monkeypatch, tmp_path):
+    for name in objectives.GENERATOR_TERMS:
+        monkeypatch.setitem(objectives.GENERATOR_TERMS, name, lambda step: 0 * step.generated.pictures[-1].sum())
+    done = cli("run", "--out", tmp_path / "run", "--recipe", micro, "--dry-run")
+    assert (done.code, "gives the generator a gradient" in done.err) == (2, True)
