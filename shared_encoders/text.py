@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
-from pydantic import PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
@@ -20,7 +20,8 @@ class TextSettings(Settings):
     width: PositiveInt = 256  # of word and sentence features, and of DAMSM's common space
     dropout: Fraction = 0.5
     max_words: PositiveInt = 18
-    min_count: PositiveInt = 1  # rarer training words are unknown
+    min_count: PositiveInt = 1  # rarer training words are unknown ...
+    min_vocabulary: NonNegativeInt = 0  # ... unless that leaves fewer words than this
 
 
 @dataclass(frozen=True)

@@ -23,11 +23,11 @@ class Recipe:
     paper: str
     layers: tuple[Values, ...]  # its ancestors' tables, then its own; each may hold a table of `presets`
 
-    def values(self, preset: str) -> Values:
-        """Later layers win: the preset, then each recipe down the line, followed by its own entry for that preset."""
+    def values(self, preset: str, kept: Values | None = None) -> Values:
+        """Later layers win: the preset, what is `kept` of a run, then each recipe and its entry for that preset."""
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
-        values = _read(FOLDER / "presets" / f"{preset}.toml")
+        values = merged(_read(FOLDER / "presets" / f"{preset}.toml"), kept or {})
         for layer in self.layers:
             values = merged(values, {name: value for name, value in layer.items() if name != "presets"})
             values = merged(values, layer.get("presets", {}).get(preset, {}))

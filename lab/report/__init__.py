@@ -43,6 +43,8 @@ class Reporter:
             while samples // 2 >= FEWEST_SAMPLES and samples * (3 * judging + own) > SHARE * budget:
                 samples //= 2
             self.seconds = FIXED_SECONDS + samples * (judging + own)
+        if panel:
+            log.info("Showing %d real test pictures to the judges.", samples)
         self.exam = Exam(engine, bench.data, protocol, panel, samples, bench.quiet)
 
     @staticmethod

@@ -132,14 +132,15 @@ def _train(bench: Bench, stage: Stage, clock: Clock, share: float, reserve: floa
             f"The checkpoints of {folder.path} were removed, so its {stage.name} stage cannot go on. "
             "Start a new run from its weights with --start-from."
         )
-    elif record.done and record.budget == _budget(folder, stage):
-        record.steps = record.step  # only its weights went missing; the last checkpoint gives them back
-    if record.budget != _budget(folder, stage):
-        record.budget, record.steps, record.allowance = _budget(folder, stage), None, None
-    record.done = False
-    left = math.inf if clock.left is None else max(clock.left - reserve, 0.0)
-    most = math.ceil(stage.settings.epochs * job.steps_per_epoch)
-    length = _plan(record, stage.settings.steps or settings.steps, most, clock.budget and share * left, left)
+    if record.done and not all(map(folder.holds, stage.makes)):
+        length = Length(record.step)  # only its weights went missing; the last checkpoint gives them back
+    else:
+        if record.budget != _budget(folder, stage):
+            record.budget, record.steps, record.allowance = _budget(folder, stage), None, None
+        record.done = False
+        left = math.inf if clock.left is None else max(clock.left - reserve, 0.0)
+        most = math.ceil(stage.settings.epochs * job.steps_per_epoch)
+        length = _plan(record, stage.settings.steps or settings.steps, most, clock.budget and share * left, left)
     folder.save()
     trainer = Trainer(job, stage.settings.average, bench.components.device, (settings.seed, stage.name))
     with meter(stage.name, bench.quiet) as progress:

@@ -1,5 +1,6 @@
 """Opening a run for training: continued, new, or new from another run's weights."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
@@ -8,6 +9,7 @@ from mirrorlab.runs.components import BUILDERS, INITIAL
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
 from mirrorlab.runs.request import LENT, Request, refuse_conflicts
+from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.stages import stage_graph
 
 
@@ -29,6 +31,15 @@ def data_of(run: Run, given: Path | None) -> Path | None:
     if not Path(run.index.data.path).exists():
         raise InputError(f"{run.path} was trained on {run.index.data.path}, which is not there. Name its new place.")
     return Path(run.index.data.path)
+
+
+def learn_words(known: Vocabulary, captions: Sequence[str], text: TextSettings) -> Vocabulary:
+    vocabulary = known.extended(captions, text.min_count)
+    if len(vocabulary) < text.min_vocabulary:
+        vocabulary = known.extended(captions)
+    if len(vocabulary) == len(SPECIALS):
+        raise InputError(f"No word occurs {text.min_count} times in the training captions; lower text.min_count.")
+    return vocabulary
 
 
 def _record(path: Path | None, data: Data) -> DataRecord:
@@ -87,11 +98,7 @@ def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
     recipe, preset, settings = request.resolve(None)
     data = load_data(request.data, settings, quiet)
     known = source.vocabulary if source else Vocabulary(SPECIALS)
-    vocabulary = known.extended(data.training_captions(), settings.text.min_count)
-    if len(vocabulary) == len(SPECIALS):
-        raise InputError(
-            f"No word occurs {settings.text.min_count} times in the training captions; lower text.min_count."
-        )
+    vocabulary = learn_words(known, data.training_captions(), settings.text)
     index = Index(
         recipe=recipe,
         preset=preset,

@@ -52,10 +52,10 @@ class Request:
             values = earlier.settings.model_dump()
         else:
             loaded = load_recipe(recipe)
-            recipe, values = loaded.name, loaded.values(preset)
-            if earlier:
-                values = merged(values, _kept(earlier, preset))
-        if self.encoders:
+            recipe, values = loaded.name, loaded.values(preset, earlier and _kept(earlier, preset))
+            if earlier:  # these were chosen by options, which outrank any recipe
+                values |= earlier.settings.model_dump(include={"seed", "data"})
+        if self.encoders and earlier is None:
             values |= Run.open(self.encoders).settings.model_dump(include=LENT)
         settings = parse_settings(merged(values, self._changes()))
         check_combination(settings)
@@ -71,8 +71,8 @@ class Request:
 
 def _kept(earlier: Run, preset: str) -> dict[str, Any]:
     """What belongs to the run, not to its recipe, and so outlasts a change of recipe."""
-    names = {"seed", "scenes", "data"} | ({"minutes", "steps"} if preset == earlier.index.preset else set())
-    return earlier.settings.model_dump(include=names)
+    names = {"minutes", "steps", "scenes", "tensorboard", "report", "caption", *LENT}
+    return earlier.settings.model_dump(include=names if preset == earlier.index.preset else {"scenes"})
 
 
 def refuse_conflicts(run: Run, settings: RunSettings) -> None:

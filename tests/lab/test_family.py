@@ -80,6 +80,12 @@ def test_another_runs_encoders_are_taken_as_they_are(trained, train, weights, tm
         train(tmp_path / "wider", encoders=trained, settings={"text.width": 12})
 
 
+def test_a_recipe_can_be_chosen_after_the_encoders_are_trained(train, index, tmp_path):
+    train(tmp_path / "run", recipe=None, stage="encoders", seed=3, settings=SMALL | {"text.width": 12})
+    stored = index(train(tmp_path / "run", recipe="dmgan", stage="t2i"))["settings"]
+    assert (stored["seed"], stored["text"]["width"], stored["t2i"]["generator"]["refiner"]) == (3, 12, "memory")
+
+
 def test_a_dry_run_says_what_is_needed_and_writes_nothing(cli, micro, tmp_path):
     done = cli("run", "--out", tmp_path / "run", "--recipe", micro, "--steps", 1000, "--dry-run")
     lines = [line.split(":")[0] for line in done.out.splitlines()[1:] if not line.startswith(" ")]

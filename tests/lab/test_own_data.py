@@ -59,6 +59,14 @@ def test_columns_named_in_the_settings_are_kept_with_the_run(folder, cli, micro,
     assert index(tmp_path / "run")["vocabulary"][4:] == ["ein", "hund"]
 
 
+def test_a_small_data_set_keeps_its_rare_words(train, folder, index, tmp_path):
+    data = folder(caption=lambda example: f"shape n{example.id[-5:]}")
+    for fewest, words in [(0, 1), (100, 21)]:
+        settings = {"text.min_count": 3, "text.min_vocabulary": fewest}
+        run = train(tmp_path / f"run {fewest}", data, stage="encoders", settings=settings)
+        assert len(index(run)["vocabulary"][4:]) == words
+
+
 def test_the_smallest_data_set_gets_a_report(train, folder, tmp_path):
     run = train(tmp_path / "run", folder(count=6), settings={"report.write": True})
     assert "fd_small_judge" in (run / "report.json").read_text(encoding="utf-8")

@@ -222,7 +222,8 @@ def test_a_stage_that_others_were_built_on_stays(copied, train, weights, trained
 
 def test_lost_weights_come_back_from_the_checkpoint(copied, train, weights, trained):
     (copied / "components" / "captioner.safetensors").unlink()
-    assert weights(train(copied, steps=20)) == weights(trained)
+    restored = weights(train(copied, steps=20, settings={"caption.steps": 30}))
+    assert restored == weights(trained)
 
 
 def test_minutes_become_stored_steps(train, index, monkeypatch, tmp_path):
