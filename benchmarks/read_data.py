@@ -17,7 +17,7 @@ from mirrorlab.corpus.reading import read_corpus
 
 CAPTIONS = 600_000
 MEMORY_LIMIT = 1500  # MB
-NOISE = 1.25  # how far the time for each caption may rise before it counts as growth
+REPEATS = 3  # the fastest counts
 
 
 def generate(folder: Path, captions: int) -> None:
@@ -52,12 +52,13 @@ def main() -> None:
     for captions in (CAPTIONS // 10, CAPTIONS):
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run([sys.executable, __file__, folder, str(captions)], check=True)
-            count, seconds, megabytes = json.loads(subprocess.check_output([sys.executable, __file__, folder]))
+            tries = [subprocess.check_output([sys.executable, __file__, folder]) for _ in range(REPEATS)]
+            count, seconds, megabytes = min(map(json.loads, tries))
         print(f"{count:>8,} captions: {seconds:5.2f} s of processor time, peak {megabytes:,.0f} MB")
         figures.append((seconds, megabytes))
     slower, larger = (full / tenth for tenth, full in zip(*figures, strict=True))
     print(f"ten times the data: {slower:.1f} times the time, {larger:.1f} times the memory")
-    sys.exit(count != CAPTIONS or megabytes > MEMORY_LIMIT or slower > 10 * NOISE or larger > 10)
+    sys.exit(count != CAPTIONS or megabytes > MEMORY_LIMIT or slower > 10 or larger > 10)
 
 
 if __name__ == "__main__":

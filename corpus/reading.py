@@ -1,6 +1,9 @@
 """Reading a data set in whichever format it comes."""
 
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mirrorlab.corpus.archives import TAR_SUFFIXES, unpacked
@@ -19,6 +22,19 @@ __all__ = ["ReadOptions", "read_corpus"]
 _DEFAULTS = ReadOptions()
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of objects and no cycles; the collector would walk them all again and again."""
+    running = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if running:
+            gc.enable()
+
+
+@_collector_paused()
 def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS) -> Corpus:
     """A folder, an annotation file or an archive, with the splits that it declares and else all under "train".
 
