@@ -52,7 +52,7 @@ class Request:
             values = earlier.settings.model_dump()
         else:
             loaded = load_recipe(recipe)
-            recipe, values = loaded.name, loaded.values(preset, earlier and _kept(earlier, preset))
+            recipe, values = loaded.name, loaded.values(preset, _kept(earlier, preset) if earlier else None)
             if earlier:  # these were chosen by options, which outrank any recipe
                 values |= earlier.settings.model_dump(include={"seed", "data"})
         if self.encoders and earlier is None:
