@@ -33,7 +33,9 @@ def join(files: Sequence[Annotations], index: PictureIndex, *, whole_folder: boo
     for pair in _merged(pairs, problems):
         entry, place = pair.entry, pair.place
         source = PictureFile(index.root / place, entry.box) if isinstance(place, str) else place
-        if any(map(has_words, entry.captions)):
+        wordless = [caption for caption in entry.captions if not has_words(caption)]
+        problems += [f"{pair.origin}: a caption of {entry.id} has no words: {text!r:.40}." for text in wordless]
+        if len(wordless) < len(entry.captions):
             groups[entry.split or "train"].append(Example(entry.id, source, tuple(entry.captions), entry.label))
         else:
             problems.append(f"{source.name} has no captions.")

@@ -12,7 +12,6 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import PictureSource
 from mirrorlab.corpus.folders import split_named
 from mirrorlab.corpus.sources import Box
-from mirrorlab.corpus.vocabulary import has_words
 
 UNLISTED = "unlisted"
 """The split of a picture that the data set's own lists leave out."""
@@ -48,7 +47,7 @@ class Annotations:
     encodings: set[str] = field(default_factory=set)  # those guessed for caption files, to be mentioned once
 
     def add_captions(self, entry: Entry, captions: Iterable[object]) -> None:
-        """Keep each on one line with single spaces. One without words is named, and stays a reference."""
+        """Keep each on one line with single spaces."""
         for caption in captions:
             if not isinstance(caption, str):
                 if caption is not None and caption == caption:  # NaN is how pandas writes an empty cell
@@ -61,8 +60,6 @@ class Annotations:
             elif caption.strip():
                 if not (caption.isascii() and caption.isprintable()):
                     caption = unicodedata.normalize("NFC", _CONTROL.sub(" ", caption))
-                if not has_words(caption):
-                    self.problems.append(f"{self.path}: a caption of {entry.id} has no words: {caption!r:.40}.")
                 entry.captions += [" ".join(caption.split())] * bool(caption.strip())
 
     def split_called(self, value: object, picture: str) -> str | None:

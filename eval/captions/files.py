@@ -14,6 +14,7 @@ from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.pictures import find_pictures
 from mirrorlab.corpus.reading import existing
 from mirrorlab.corpus.recognising import read_file
+from mirrorlab.corpus.vocabulary import has_words
 from mirrorlab.eval.captions.pairing import some
 
 Value = TypeVar("Value")
@@ -53,7 +54,7 @@ def read_results(path: Path) -> dict[str, str]:
         )
     if not rows:
         raise InputError(f"{path} holds no captions.")
-    if empty := [name for name, captions in rows if not captions]:
+    if empty := [name for name, captions in rows if not any(map(has_words, captions))]:
         log.warning("%s: the captions of %s have no words; they are scored as empty.", path, some(empty))
     return {name: "".join(captions) for name, captions in rows}
 

@@ -38,7 +38,8 @@ def test_scores_carry_their_protocol_an_interval_and_the_real_value(scored):
     assert not {"fid", "is"} & scores.keys()
     assert scores["fd_small_judge"]["value"] > 3 * scores["fd_small_judge"]["real"]
     assert scores["r_precision_small_judge"]["real"] > 30 > 10 > scores["r_precision_small_judge"]["value"]
-    assert (scores["oracle_count"]["real"], scores["oracle_one_object"]["value"]) == (100, 0)
+    assert scores["oracle_count"]["real"] > 95  # at 16 px, neighbours now and then touch
+    assert scores["oracle_one_object"]["value"] == 0
 
 
 def test_judges_that_served_training_are_flagged(scored):

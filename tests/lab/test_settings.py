@@ -52,7 +52,7 @@ def test_later_layers_of_a_recipe_win(tmp_path):
     (tmp_path / "mine.toml").write_text('extends = "base.toml"\r\nsize = 64', encoding="utf-8-sig")
     assert load_recipe(tmp_path / "base.toml").values("tiny")["size"] == 16
     values = load_recipe(tmp_path / "mine.toml").values("tiny")
-    assert (values["size"], values["seed"], values["t2i"]["generator"]["losses"]["damsm"]) == (64, 1, 5)
+    assert (values["size"], values["seed"], values["t2i"]["generator"]["refiner"]) == (64, 1, "word-attention")
 
 
 def test_a_recipe_cannot_extend_itself(tmp_path):
