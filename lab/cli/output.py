@@ -9,9 +9,17 @@ from mirrorlab.eval.score import Score, scores_to_json
 
 
 class Notices(logging.Handler):
+    """Says each thing once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
+        message = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+        if message not in self.said:
+            self.said.add(message)
+            print(message, file=sys.stderr)
 
 
 def print_json(value: object) -> None:
