@@ -60,7 +60,8 @@ class Annotations:
             elif caption.strip():
                 if not (caption.isascii() and caption.isprintable()):
                     caption = unicodedata.normalize("NFC", _CONTROL.sub(" ", caption))
-                entry.captions += [" ".join(caption.split())] * bool(caption.strip())
+                if tidy := " ".join(caption.split()):
+                    entry.captions.append(caption if tidy == caption else tidy)  # a large set is not held twice
 
     def split_called(self, value: object, picture: str) -> str | None:
         word = as_text(value)
