@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar, overload
+from typing import overload
 
 import numpy as np
 import torch
@@ -18,6 +17,8 @@ from mirrorlab.corpus.batches import Text, to_pixels, to_tensor
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.pictures import as_seen, open_picture, square
 from mirrorlab.corpus.vocabulary import detokenize, tokenize
+from mirrorlab.eval.captions.pairing import some
+from mirrorlab.eval.pictures.features import batches
 from mirrorlab.eval.pictures.protocols import Truncation
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import Run
@@ -27,16 +28,9 @@ from mirrorlab.training.randomness import numpy_rng
 
 Picture = str | PathLike[str] | Image.Image
 Pixels = NDArray[np.uint8]
-Item = TypeVar("Item")
 
 BATCH = 64
-SHOWN_WARNINGS = 5
-
-
-def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    stream = iter(items)
-    while batch := list(islice(stream, size)):
-        yield batch
+SHOWN_WARNINGS, SHOWN_WORDS = 5, 8
 
 
 @dataclass(frozen=True)
@@ -70,12 +64,11 @@ class Engine:
             known = [word for word in words if word not in unknown]
             prompts.append(detokenize((known or words)[:limit]))
             if not known:
-                remarks.append(
-                    f"{which} has no word that this model knows ({_some(unknown)}); its picture is arbitrary."
-                )
+                named = some(unknown, SHOWN_WORDS)
+                remarks.append(f"{which} has no word that this model knows ({named}); its picture is arbitrary.")
             elif unknown or len(known) > limit:
-                lost = [f"the unknown {_some(unknown)}"] * bool(unknown)
-                lost += [f"all after word {limit}: {_some(known[limit:])}"] * (len(known) > limit)
+                lost = [f"the unknown {some(unknown, SHOWN_WORDS)}"] * bool(unknown)
+                lost += [f"all after word {limit}: {some(known[limit:], SHOWN_WORDS)}"] * (len(known) > limit)
                 remarks.append(f"{which}: dropped {'; and '.join(lost)}.")
         for remark in remarks[:SHOWN_WARNINGS] if warn else ():
             log.warning("%s", remark)
@@ -112,7 +105,7 @@ class Engine:
             raise InputError(f"The beam must be at least 1, not {beam}.")
         captioner, trunk = self.components.trained("captioner"), self.components.trained("trunk")
         own, limit = self.settings.caption, self.settings.text.max_words
-        for batch in batched(pictures, BATCH):
+        for batch in batches(pictures, BATCH):
             image = trunk(to_tensor(np.stack(batch), self.device))
             yield from beam_search(captioner, image, beam or own.beam, limit, own.length_penalty)
 
@@ -124,10 +117,6 @@ class Engine:
             raise InputError(f"A picture must be a path or a PIL picture, not {type(picture).__name__}.")
         seen = as_seen(picture) if isinstance(picture, Image.Image) else open_picture(Path(picture))
         return square(seen, self.settings.size)
-
-
-def _some(words: Sequence[str], most: int = 8) -> str:
-    return ", ".join(map(repr, words[:most])) + (f" and {len(words) - most} more" if len(words) > most else "")
 
 
 def open_engine(run: str | PathLike[str], device: str | None) -> Engine:

@@ -67,10 +67,10 @@ class Pairs:
         return Pairs(ids, captions, groups, self.tokenizer) if ids else None
 
 
-def some(names: Iterable[str]) -> str:
+def some(names: Iterable[str], most: int = 3) -> str:
     """The first few names, for a message."""
     listed = list(names)
-    return ", ".join(map(repr, listed[:3])) + (f" and {len(listed) - 3} more" if len(listed) > 3 else "")
+    return ", ".join(map(repr, listed[:most])) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
 def by_text_id(entries: Mapping[Any, Value], kind: str) -> dict[str, Value]:

@@ -16,12 +16,13 @@ from mirrorlab.corpus.files import key_of
 from mirrorlab.corpus.pictures import square
 from mirrorlab.eval.captions import perplexity, score_captions
 from mirrorlab.eval.pictures import Statistics
+from mirrorlab.eval.pictures.features import batches
 from mirrorlab.eval.pictures.protocols import Protocol
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation import oracle
 from mirrorlab.evaluation.panel import Panel, damsm_judge
 from mirrorlab.evaluation.pictures import PictureScorer, RealPictures
-from mirrorlab.model import BATCH, Engine, Pixels, batched
+from mirrorlab.model import BATCH, Engine, Pixels
 from mirrorlab.runs.data import Data
 from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.progress import meter
@@ -134,7 +135,7 @@ class Exam:
         """Of each picture's first caption."""
         engine, nll, counts = self.engine, [], []
         trunk, captioner = engine.components.trained("trunk"), engine.components.trained("captioner")
-        for examples in batched(self.examples, BATCH):
+        for examples in batches(self.examples, BATCH):
             image = trunk(to_tensor(np.stack(list(map(self.pixels, examples))), engine.device))
             reading = captioner(image, engine.text([example.captions[0] for example in examples]))
             nll += reading.nll.sum(dim=1).tolist()
