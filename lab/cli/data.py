@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.output import print_json
 from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.files import cache_dir, key_of, write_text
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.examples import Corpus
-    from mirrorlab.corpus.options import ReadOptions
 
 app = typer.Typer(help="Check your own data, or fetch a public set.", no_args_is_help=True)
 
@@ -21,10 +21,7 @@ _PROBLEMS_SHOWN = 20
 @app.command()
 def check(
     data: Annotated[Path, typer.Argument(help="A folder, an annotation file or an archive.")],
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="data.KEY=VALUE", help="Such as data.pictures or data.caption_column."),
-    ] = None,
+    settings: DataOptions = None,
     sheet: Annotated[Path | None, typer.Option(help="The contact sheet's .html file; by default in the cache.")] = None,
     examples: Annotated[int, typer.Option(min=0, help="How many pictures to show.")] = 60,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every problem.")] = False,
@@ -35,7 +32,7 @@ def check(
 
     if sheet and sheet.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The contact sheet is a web page, so {sheet} should end in .html.")
-    corpus = checked(read_corpus(data, _options(settings or [])))
+    corpus = checked(read_corpus(data, read_options(settings)))
     shown = spread(corpus, examples)
     if as_json:
         listed = [{"file": example.picture.name, "captions": example.captions} for example in shown]
@@ -79,26 +76,6 @@ def get(
         )
     _print_summary(read_corpus(folder))
     log.info("Ready; the archives in %s may be deleted. Train with: mirrorlab run %s", folder, folder)
-
-
-def _options(settings: list[str]) -> "ReadOptions":
-    from pydantic import ValidationError
-
-    from mirrorlab.corpus.options import ReadOptions
-
-    values = {}
-    for setting in settings:
-        key, equals, value = setting.partition("=")
-        if not equals:
-            raise InputError(f"--set needs KEY=VALUE, not {setting!r}.")
-        if (field := key.strip().removeprefix("data.")) not in ReadOptions.model_fields:
-            raise unknown("setting", key, (f"data.{name}" for name in ReadOptions.model_fields))
-        values[field] = value
-    try:
-        return ReadOptions.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"data.{first['loc'][0]}: {first['msg']}.") from None
 
 
 def _counts(corpus: "Corpus") -> dict[str, object]:

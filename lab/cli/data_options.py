@@ -1,0 +1,45 @@
+"""`--set data.KEY=VALUE`, for the commands that read data without a run's settings."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from mirrorlab.corpus.errors import InputError, log, unknown
+
+if TYPE_CHECKING:
+    from mirrorlab.corpus.options import ReadOptions
+
+DataOptions = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="data.KEY=VALUE",
+        help="How to read the data, such as data.pictures or data.caption_column. May be repeated.",
+        show_default=False,
+    ),
+]
+
+
+def read_options(assignments: Sequence[str] | None, prefix: str = "data") -> "ReadOptions":
+    """The options that `prefix.KEY=VALUE` assignments give. Any other key is refused."""
+    from pydantic import ValidationError
+
+    from mirrorlab.corpus.options import ReadOptions
+
+    values: dict[str, str] = {}
+    for assignment in assignments or ():
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set needs KEY=VALUE, not {assignment!r}.")
+        field = key.strip().removeprefix(f"{prefix}.")
+        if field not in ReadOptions.model_fields:
+            raise unknown("setting", key, (f"{prefix}.{name}" for name in ReadOptions.model_fields))
+        if values.get(field, value) != value:
+            log.warning("%s.%s is set twice; %r is used, and %r is not.", prefix, field, value, values[field])
+        values[field] = value
+    try:
+        return ReadOptions.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{prefix}.{first['loc'][0]}: {first['msg']}.") from None
