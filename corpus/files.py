@@ -1,12 +1,14 @@
 """Atomic writes, content keys, the cache folder and reading from its tables."""
 
+import errno
 import hashlib
 import json
 import mmap
 import os
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,27 +18,63 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 PARTIAL = ".partial"
+RETRY_PAUSES = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 1.0, 2.0)  # seconds
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+_CANNOT = "Cannot write"
 
 
 def cache_dir(name: str) -> Path:
     """A folder for things that can be rebuilt, under $MIRRORLAB_CACHE or the user's cache folder."""
-    folder = Path(os.environ.get("MIRRORLAB_CACHE") or user_cache_path("mirrorlab", appauthor=False)) / name
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = _cache_root() / name
+    with naming(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def _cache_root() -> Path:
+    return Path(os.environ.get("MIRRORLAB_CACHE") or user_cache_path("mirrorlab", appauthor=False))
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Around code that writes `path`. The system's error for a full disk names no file; this one does."""
+    try:
+        yield
+    except OSError as error:
+        about = Path(error.filename) if isinstance(error.filename, str | Path) else None
+        ours = about is not None and (about in (path, *path.parents) or about.name.startswith(f".{path.name}."))
+        if error.errno is None or not (ours or error.errno in _NO_ROOM) or str(error.strerror).startswith(_CANNOT):
+            raise
+        advice = " Set MIRRORLAB_CACHE to another folder." if path.is_relative_to(_cache_root()) else ""
+        raise OSError(error.errno, f"{_CANNOT} {path}: {error.strerror}.{advice}") from error
+
+
+def replace(source: Path, target: Path) -> None:
+    """Windows refuses while a reader, an indexer or a virus scanner holds either file, so this waits a few seconds."""
+    for pause in RETRY_PAUSES:
+        try:
+            source.replace(target)
+        except PermissionError:
+            time.sleep(pause)
+        else:
+            return
+    source.replace(target)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block ends well; readers never see half a file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}{PARTIAL}")
-    try:
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with naming(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            with scratch.open("rb+") as file:
+                os.fsync(file.fileno())
+            replace(scratch, path)
+        finally:
+            with suppress(OSError):
+                scratch.unlink()
 
 
 def write_bytes(path: Path, data: bytes) -> None:
@@ -48,8 +86,12 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode("utf-8"))
 
 
+def json_text(value: object) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
+
+
 def write_json(path: Path, value: object) -> None:
-    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+    write_text(path, json_text(value))
 
 
 def key_of(*parts: object) -> str:

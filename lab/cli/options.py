@@ -7,6 +7,9 @@ import typer
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps. By default the best one present.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace files that mirrorlab did not write, or that were changed since.")
+]
 Seed = Annotated[int, typer.Option(help="Chooses the noise.")]
 ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="RUN", help="The folder of a trained run.")]
 Given = Annotated[
