@@ -1,48 +1,87 @@
-"""Opening an ultralytics checkpoint without running it, and without letting the library reach out."""
+"""Opening an ultralytics checkpoint without running it. No other module imports that library."""
 
 import inspect
+import logging
+import math
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
 
-
-@contextmanager
-def _contained() -> Iterator[None]:
-    """When first imported, ultralytics looks for a network, writes to standard output and sets variables."""
-    before = dict(os.environ)
-    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        for key in os.environ.keys() - before.keys():
-            del os.environ[key]
-        os.environ.update(before)
+IMPORT_VARIABLES = {
+    "YOLO_OFFLINE": "true",
+    "YOLO_AUTOINSTALL": "false",
+    "YOLO_VERBOSE": "false",
+    "WORLD_SIZE": "1",  # or the import waits for every other process to import it too
+}
 
 
 def load_yolo(path: Path) -> tuple[Any, Callable[..., Any]]:
     """The frozen detector, and the library's non-maximum suppression. An ImportError says what to install."""
     try:
-        with _contained():
-            from ultralytics.nn.tasks import torch_safe_load
-            from ultralytics.utils.nms import non_max_suppression
-        if "safe_only" not in inspect.signature(torch_safe_load).parameters:
+        load = import_ultralytics("nn.tasks").torch_safe_load
+        suppress = import_ultralytics("utils.nms").non_max_suppression
+        if "safe_only" not in inspect.signature(load).parameters:
             raise ImportError("this version would execute the checkpoint")
     except ImportError as error:
         raise ImportError(f"YOLO needs a recent ultralytics ({error}): pip install -U 'mirrorlab[yolo]'.") from error
-    return _read_checkpoint(path, torch_safe_load).float().eval().requires_grad_(False), non_max_suppression
+    model = _read_checkpoint(path, load).float().eval().requires_grad_(False)
+    return model, partial(suppress, max_time_img=math.inf)  # past its time limit it finds nothing in the rest
+
+
+def import_ultralytics(module: str) -> ModuleType:
+    """A module of ultralytics, imported offline, with settings of its own, and leaving the process as it was."""
+    first = "ultralytics" not in sys.modules
+    with tempfile.TemporaryDirectory() as settings, _process_restored():
+        os.environ.update(IMPORT_VARIABLES, YOLO_CONFIG_DIR=settings)
+        imported = import_module(f"ultralytics.{module}")
+    if first:
+        logging.getLogger("ultralytics").handlers.clear()  # its errors then go to standard error
+    return imported
+
+
+@contextmanager
+def _process_restored() -> Iterator[None]:
+    """Undo what ultralytics changes. Its `Image.open`, for one, installs a package when a picture is damaged."""
+    with ExitStack() as undo:
+        undo.callback(_set_environment, dict(os.environ))
+        import cv2  # this import sets variables too
+
+        for owner, name in ((Image, "open"), (torch, "save"), (cv2, "imread"), (cv2, "imwrite"), (cv2, "imshow")):
+            undo.callback(setattr, owner, name, getattr(owner, name))
+        undo.callback(cv2.setNumThreads, cv2.getNumThreads())
+        undo.callback(torch.serialization.add_safe_globals, torch.serialization.get_safe_globals())
+        undo.callback(torch.serialization.clear_safe_globals)
+        undo.enter_context(torch._tensor_str.printoptions())
+        undo.enter_context(np.printoptions())
+        undo.enter_context(warnings.catch_warnings())
+        undo.enter_context(redirect_stdout(sys.stderr))
+        yield
+
+
+def _set_environment(variables: Mapping[str, str]) -> None:
+    for name in os.environ.keys() - variables.keys():
+        del os.environ[name]
+    os.environ.update(variables)
 
 
 def _read_checkpoint(path: Path, load: Callable[..., Any]) -> Any:
     """From a copy with a plain name: ultralytics rewrites some names, and then searches for them online."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _process_restored():
         copy = shutil.copyfile(path, Path(folder, "detector.pt"))
         try:
             checkpoint, _ = load(copy, safe_only=True)

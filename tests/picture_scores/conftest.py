@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import torchvision
 from PIL import Image
 
 from mirrorlab.eval.pictures import WeightsUnavailable, load_network
+from mirrorlab.shared_encoders.yolo import import_ultralytics
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +107,27 @@ def clip_folder(tmp_path_factory):
     config = CLIPConfig(text_config=text, vision_config={**tower, "image_size": 32, "patch_size": 8}, projection_dim=8)
     randomise(CLIPModel(config)).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def yolo_tasks():
+    if not find_spec("ultralytics"):
+        pytest.skip("needs the extra yolo")
+    return import_ultralytics("nn.tasks")
+
+
+@pytest.fixture(scope="session")
+def dog_detector(yolo_tasks, tmp_path_factory):
+    """The checkpoint of a YOLO that sees dogs everywhere, and no cat."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = yolo_tasks.DetectionModel("yolov8n.yaml", nc=2, verbose=False)
+    model.names = {0: "dog", 1: "cat"}
+    for head in model.model[-1].cv3:
+        head[-1].bias.data = torch.tensor([5.0, -5.0])
+    path = tmp_path_factory.mktemp("weights") / "it's seeded.pt"
+    torch.save({"model": model.half()}, path)
+    return path
 
 
 @pytest.fixture(scope="session")

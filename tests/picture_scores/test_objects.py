@@ -33,18 +33,10 @@ def test_soa_averages_over_classes_and_over_pictures(draw, tmp_path):
     assert (by_class.value, by_picture.value, by_picture.protocol["generated"]) == (50, 75, 3)
 
 
-def test_soa_runs_through_ultralytics(cli, draw, save, tmp_path):
-    tasks = pytest.importorskip("ultralytics.nn.tasks")
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        model = tasks.DetectionModel("yolov8n.yaml", nc=2, verbose=False)
-    model.names = {0: "dog", 1: "cat"}
-    for head in model.model[-1].cv3:  # this detector sees dogs everywhere, and no cat
-        head[-1].bias.data = torch.tensor([5.0, -5.0])
-    torch.save({"model": model.half()}, tmp_path / "it's seeded.pt")
+def test_soa_runs_through_ultralytics(cli, draw, save, dog_detector):
     generated = save("g", draw(3))
     (generated / "captions.txt").write_text("a dog\na puppy\na cat\n", encoding="utf-8")
-    outcome = cli("score", "images", generated, "--metrics", "soa", "--weights", tmp_path / "it's seeded.pt", "--json")
+    outcome = cli("score", "images", generated, "--metrics", "soa", "--weights", dog_detector, "--json")
     values = {name: entry["value"] for name, entry in json.loads(outcome.out)["scores"].items()}
     assert values == pytest.approx({"soa_c": 50, "soa_i": 200 / 3})
 

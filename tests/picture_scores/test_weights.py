@@ -83,9 +83,9 @@ class Touch:
 @pytest.mark.parametrize(
     ("loader", "name"), [("load_network", "inception"), ("load_lpips", "alex"), ("load_detector", "yolo")]
 )
-def test_a_weights_file_is_never_executed(loader, name, tmp_path):
+def test_a_weights_file_is_never_executed(loader, name, tmp_path, request):
     if name == "yolo":
-        pytest.importorskip("ultralytics")
+        request.getfixturevalue("yolo_tasks")
     torch.save({"model": Touch(tmp_path / "ran")}, tmp_path / "w.pt")
     with pytest.raises(InputError, match=r"w\.pt is not"):
         getattr(pictures, loader)(name, weights=tmp_path / "w.pt")
