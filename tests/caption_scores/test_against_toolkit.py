@@ -100,3 +100,13 @@ def test_agreement_with_people_is_as_published(toolkit, real_data):
     script = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/caption_agreement.py"))
     measured = script["agreement"](real_data / "flickr8k/Flickr8k_text", list(script["PUBLISHED"]))
     assert measured == pytest.approx(script["PUBLISHED"], abs=0.1)
+
+
+def test_stems_are_of_the_revision_in_meteor():
+    """Snowball 3 gives "add", "evening", "organiz" and "universiti"."""
+    assert [stem(word) for word in ("added", "evening", "organization", "university")] == [
+        "ad",
+        "even",
+        "organ",
+        "univers",
+    ]
