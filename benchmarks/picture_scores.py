@@ -37,7 +37,7 @@ from torch_fidelity import utils
 utils.get_featuresdict_from_dataset = timed(utils.get_featuresdict_from_dataset)
 found = torch_fidelity.calculate_metrics(input1=sys.argv[1], input2=sys.argv[2], fid=True, cuda=False, cache=False,
     verbose=False, feature_extractor_weights_path=sys.argv[3])
-print(json.dumps([found["frechet_inception_distance"], sum(seconds), starts[0]]))
+print(json.dumps([found["frechet_inception_distance"], sum(seconds), starts[0], time.process_time()]))
 """
 OURS = """
 import json, sys, time
@@ -45,7 +45,7 @@ from mirrorlab.eval.pictures import score_images, steps
 {timer}
 steps.extract = timed(steps.extract)
 found = score_images(sys.argv[1], sys.argv[2], "fid", weights=sys.argv[3], device="cpu", size=int(sys.argv[4]))
-print(json.dumps([found["fid"].value, sum(seconds), starts[0]]))
+print(json.dumps([found["fid"].value, sum(seconds), starts[0], time.process_time()]))
 """
 TIMER = """
 seconds, starts = [], []
@@ -97,9 +97,10 @@ def measure(program: str, *arguments: object, **variables: str) -> dict[str, flo
         if process.returncode:
             errors.seek(0)
             raise SystemExit(errors.read().decode(errors="replace"))
-        value, network_seconds, loaded = json.loads(process.stdout.read())
+        value, network_seconds, loaded, cpu_seconds = json.loads(process.stdout.read())
     peak = max(size for moment, size in samples if moment >= loaded)
-    return {"fid": value, "seconds": seconds, "network_seconds": network_seconds, "peak_mb": peak / 2**20}
+    times = {"seconds": seconds, "cpu_seconds": cpu_seconds, "network_seconds": network_seconds}
+    return {"fid": value, **times, "peak_mb": peak / 2**20}
 
 
 def speed(source: Path, count: int = 64) -> dict[str, object]:
@@ -108,7 +109,7 @@ def speed(source: Path, count: int = 64) -> dict[str, object]:
         inputs = [save_folder(Path(scratch, "a"), paths[:count]), save_folder(Path(scratch, "b"), paths[-count:])]
         weights = seeded_inception(Path(scratch, "inception.pth"))
         theirs, ours = measure(THEIRS, *inputs, weights), measure(OURS, *inputs, weights, 299)
-    ratios = {key: theirs[key] / ours[key] for key in ("seconds", "network_seconds", "peak_mb")}
+    ratios = {key: theirs[key] / ours[key] for key in ("seconds", "cpu_seconds", "network_seconds", "peak_mb")}
     return {"torch-fidelity": theirs, "ours": ours, "ratios": ratios, "fid_gap": abs(ours["fid"] / theirs["fid"] - 1)}
 
 

@@ -88,7 +88,8 @@ def _read_checkpoint(path: Path, load: Callable[..., Any]) -> Any:
             model = checkpoint.get("ema") or checkpoint["model"]
         except Exception as error:  # a damaged pickle can raise nearly anything
             raise InputError(
-                f"{path} is not an ultralytics checkpoint that can be loaded without running it."
+                f"{path} is not an ultralytics checkpoint that can be loaded without running it. "
+                "If its download broke off, delete it and try again."
             ) from error
     if type(model).__name__ != "DetectionModel":
         raise InputError(f"{path} holds a {type(model).__name__}, where a YOLO detector is needed.")

@@ -81,7 +81,7 @@ def load_network(name: str, *, weights: Weights = None, size: int | None = None,
     `weights` is a state dict for Inception and timm models; a hub name or a saved folder for DINOv2 and CLIP.
     """
     check_network_name(name)
-    smallest = 75 if name in INCEPTIONS else 32
+    smallest = inception.SMALLEST if name in INCEPTIONS else 32
     if size is not None and size < smallest:
         raise InputError(f"{name} needs pictures of at least {smallest} px, not {size}.")
     where = resolve_device(device)
@@ -124,14 +124,17 @@ def _load_inception(name: str, weights: Weights, size: int, device: torch.device
         raise InputError(f"{name} has no published weights: give the state dict of your fine-tuned Inception-v3.")
     path = weights_file(variant.address or "", weights)
     state = read_state(path)
-    try:
-        forward = inception.build_inception(state, variant.tensorflow, device)
-        classes = forward(torch.zeros(1, 3, 75, 75, device=device))[1].shape[1]
-    except (KeyError, RuntimeError) as error:
-        raise InputError(f"{path} does not hold Inception-v3 weights; this does not fit: {error}") from error
+    if "Mixed_7c.branch1x1.conv.weight" not in state or "fc.weight" not in state:
+        raise InputError(f"{path} does not hold Inception-v3 weights with their classifier, in torchvision's names.")
+    classes = len(state["fc.weight"])
     if variant.address is not None and classes != (1008 if variant.tensorflow else 1000):
         fitting = {1008: "inception", 1000: "inception-torchvision"}.get(classes, "inception-finetuned")
         raise InputError(f"{path} has {classes} classes, so it is not for {name}. Use the network {fitting}.")
+    try:
+        forward = inception.build_inception(state, variant.tensorflow, device)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"{path} does not hold Inception-v3 weights: {cause}") from error
     protocol = {**describe_file(path), "resize": variant.resize, "size": size}
     return Network(name, protocol, lambda p: variant.prepare(p, size), forward, device, has_logits=True, cpu_batch=4)
 

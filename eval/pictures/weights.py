@@ -3,8 +3,7 @@
 import hashlib
 import http.client
 import re
-import shutil
-import urllib.request
+import socket
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,7 +13,6 @@ from safetensors.torch import load as load_safetensors
 
 from mirrorlab.corpus.download import downloads_allowed
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import atomic
 from mirrorlab.shared_encoders.frozen import quiet_transformers
 
 T = TypeVar("T")
@@ -49,7 +47,7 @@ def weights_file(address: str, given: str | Path | None = None) -> Path:
     log.info("Downloading %s", address)
     try:
         _download(address, path)
-    except (OSError, http.client.HTTPException) as error:
+    except (OSError, RuntimeError, http.client.HTTPException) as error:
         raise WeightsUnavailable(f"{path.name} could not be downloaded ({error}). {advice}") from error
     return path
 
@@ -63,15 +61,14 @@ def existing_file(given: str | Path) -> Path:
 
 def _download(address: str, path: Path) -> None:
     """Checkpoint names usually end in the first digits of their SHA-256; those are checked."""
-    with urllib.request.urlopen(address, timeout=TIMEOUT_SECONDS) as response, atomic(path) as scratch:
-        with scratch.open("wb") as file:
-            shutil.copyfileobj(response, file)
-        length = response.headers.get("Content-Length")
-        if length is not None and scratch.stat().st_size != int(length):
-            raise OSError("the connection closed early")
-        digits = re.search(r"-([0-9a-f]{8,})$", path.stem)
-        if digits and not file_digest(scratch).startswith(digits[1]):
-            raise OSError("its checksum is wrong")
+    digits = torch.hub.HASH_REGEX.search(path.name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)  # torch.hub sets none, and would wait minutes behind a firewall
+    try:
+        torch.hub.download_url_to_file(address, str(path), digits[1] if digits else None, progress=False)
+    finally:
+        socket.setdefaulttimeout(timeout)
 
 
 def read_state(path: Path) -> dict[str, torch.Tensor]:

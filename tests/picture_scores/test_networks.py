@@ -1,5 +1,8 @@
 """Each network against its own library, under the same seeded weights."""
 
+import ast
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +10,7 @@ import torch_fidelity
 import torchvision
 from PIL import Image
 
+import mirrorlab
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval import pictures
 from mirrorlab.eval.pictures.inception import clean_input
@@ -147,3 +151,9 @@ def test_pictures_are_streamed_even_from_one_reused_buffer(counting):
 def test_names_say_which_network_was_used():
     asked = [("fid", "inception"), ("fid", "inception-clean"), ("fid", "dinov2"), ("is", "resnet50")]
     assert [pictures.score_name(*pair) for pair in asked] == ["fid", "fid_clean", "fd_dinov2", "is_resnet50"]
+
+
+@pytest.mark.parametrize("package", [mirrorlab, pictures])
+def test_type_checkers_see_the_names_that_load(package):
+    declared = ast.parse(Path(package.__file__).with_suffix(".pyi").read_bytes()).body[-1].value
+    assert sorted(ast.literal_eval(declared)) == package.__all__

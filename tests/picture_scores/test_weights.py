@@ -1,8 +1,8 @@
 """Weights that are missing, damaged or not weights at all. No test opens a connection."""
 
 import hashlib
+import socket
 import urllib.error
-import urllib.request
 from pathlib import Path
 
 import pytest
@@ -30,7 +30,7 @@ def downloads(monkeypatch):
     ],
 )
 def test_missing_weights_name_the_file_its_address_and_its_place(loader, name, file, tmp_path, monkeypatch):
-    monkeypatch.setattr(urllib.request, "urlopen", lambda *_, **__: pytest.fail("tried to connect"))
+    monkeypatch.setattr(torch.hub, "urlopen", lambda *_, **__: pytest.fail("tried to connect"))
     with pytest.raises(pictures.WeightsUnavailable, match=f"https://.*/{file}") as error:
         getattr(pictures, loader)(name)
     assert str(tmp_path / "torch" / "hub" / "checkpoints") in str(error.value)
@@ -39,7 +39,7 @@ def test_missing_weights_name_the_file_its_address_and_its_place(loader, name, f
 def test_a_download_is_checked_and_kept(downloads, tmp_path):
     source = tmp_path / f"net-{hashlib.sha256(b'weights').hexdigest()[:8]}.pth"
     source.write_bytes(b"something else")
-    with pytest.raises(pictures.WeightsUnavailable, match="checksum"):
+    with pytest.raises(pictures.WeightsUnavailable, match="invalid hash"):
         weights.weights_file(source.as_uri())
     assert not list((tmp_path / "torch" / "hub" / "checkpoints").iterdir())
     source.write_bytes(b"weights")
@@ -51,11 +51,13 @@ def test_a_download_is_checked_and_kept(downloads, tmp_path):
 
 def test_a_failed_download_gives_its_reason(downloads, monkeypatch):
     def unreachable(*_, **__):
+        assert socket.getdefaulttimeout() == weights.TIMEOUT_SECONDS
         raise urllib.error.URLError("no route")
 
-    monkeypatch.setattr(urllib.request, "urlopen", unreachable)
+    monkeypatch.setattr(torch.hub, "urlopen", unreachable)
     with pytest.raises(pictures.WeightsUnavailable, match=r"6726825d\.pth could not be downloaded.*no route"):
         pictures.load_network("inception")
+    assert socket.getdefaulttimeout() is None
 
 
 @pytest.mark.parametrize(("setting", "tries"), [("1", [True]), ("", [True, False])])
@@ -90,6 +92,20 @@ def test_a_weights_file_is_never_executed(loader, name, tmp_path, request):
     with pytest.raises(InputError, match=r"w\.pt is not"):
         getattr(pictures, loader)(name, weights=tmp_path / "w.pt")
     assert not (tmp_path / "ran").exists()
+
+
+def test_inception_weights_are_read_from_safetensors_and_refused_when_incomplete(inception_weights, draw, tmp_path):
+    state = torch.load(inception_weights, weights_only=True)
+    save_file({name: value for name, value in state.items() if "num_batches" not in name}, tmp_path / "safe")
+    random = torch.get_rng_state()
+    networks = [pictures.load_network("inception", weights=w, size=75) for w in (inception_weights, tmp_path / "safe")]
+    assert torch.equal(torch.get_rng_state(), random)
+    first, second = (pictures.extract(network, draw(1)).vectors for network in networks)
+    assert first.tolist() == second.tolist()
+    del state["Mixed_6b.branch1x1.bn.bias"]
+    save_file(state, tmp_path / "part")
+    with pytest.raises(InputError, match=r"does not hold Inception-v3.*Mixed_6b\.branch1x1\.bn\.bias"):
+        pictures.load_network("inception", weights=tmp_path / "part")
 
 
 def test_weights_of_another_network_are_refused(small, inception_weights, clip_folder):
