@@ -1,15 +1,16 @@
 """Fetching a public data set: resumably, verified, and with a way round a dead link."""
 
+import errno
 import hashlib
 import http.client
 import os
 import re
 import shutil
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from filelock import FileLock, Timeout
 
@@ -17,31 +18,40 @@ from mirrorlab.corpus import limits
 from mirrorlab.corpus.archives import unpack
 from mirrorlab.corpus.catalogue import Archive, DataSet
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.files import naming, replace
 from mirrorlab.corpus.folders import is_litter, list_files
+from mirrorlab.corpus.outputs import Outputs
 
 Progress = Callable[[str, int, int | None], None]
 """Told a file's name, its bytes so far, and its size if known."""
 
 _STATE = ".downloads"
-_ATTEMPTS = 3  # in a row, without gaining a byte
+_PAUSES = (1, 4, 15, 40)  # seconds between attempts that gain no byte
+_LONGEST_PAUSE = 120  # whatever a server asks for
+_PASSING = (408, 429)  # besides the server's own errors
 
 
-def get(data: DataSet, folder: Path, progress: Progress) -> None:
+def get(data: DataSet, folder: Path, progress: Progress, overwrite: bool = False) -> None:
     """Bring every archive into `folder` and unpack it there. Finished steps are not repeated."""
     state, names = folder / _STATE, {archive.name for archive in data.archives}
     others = [path for path in folder.glob("*") if path.name not in names and not is_litter(path.name)]
-    if others and not state.is_dir():
-        raise InputError(f"{folder} already holds other files, such as {others[0].name}. Choose another --out.")
+    if others and not (state.is_dir() or overwrite):
+        raise InputError(
+            f"{folder} already holds other files, such as {others[0].name}. "
+            "Choose another --out, or add the data set to them with --overwrite."
+        )
+    outputs = Outputs(overwrite=overwrite, folders=True)
     state.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(state / "lock", timeout=0):
             waiting = [archive for archive in data.archives if not (state / f"{archive.name}.unpacked").exists()]
+            outputs.check({folder / archive.gives for archive in waiting})
             _check_room(waiting, folder)
             failures = []
             for archive in waiting:
                 try:
                     _obtain(archive, folder, progress)
-                    _install(archive, folder)
+                    _install(archive, folder, outputs)
                 except InputError as error:
                     failures.append(str(error))
     except Timeout:
@@ -70,7 +80,7 @@ def _obtain(archive: Archive, folder: Path, progress: Progress) -> None:
     for url in archive.urls:
         reason = _fetch(url, archive, part, progress)
         if reason is None and _matches(archive, part):
-            part.replace(target)
+            replace(part, target)
             return
         if reason is None:
             part.unlink()
@@ -95,11 +105,12 @@ def downloads_allowed() -> bool:
 
 def _fetch(url: str, archive: Archive, part: Path, progress: Progress) -> str | None:
     """None once `part` is complete, or else why it is not."""
-    if not downloads_allowed() and urlsplit(url).hostname != "127.0.0.1":
+    if not downloads_allowed():
         return "MIRRORLAB_NO_DOWNLOAD is set"
     part.touch()
-    furthest, stalls, reason = part.stat().st_size, 0, ""
-    while stalls < _ATTEMPTS:
+    furthest, stalls = part.stat().st_size, 0
+    while True:
+        asked = 0
         try:
             return _transfer(url, archive, part, progress)
         except urllib.error.HTTPError as error:
@@ -107,13 +118,23 @@ def _fetch(url: str, archive: Archive, part: Path, progress: Progress) -> str | 
             if error.code == 416:  # nothing lies past what is here; the checksum or the unpacking judges it
                 return None
             reason = f"HTTP {error.code}"
-            if error.code < 500:
-                break
+            if error.code < 500 and error.code not in _PASSING:
+                return reason
+            if (seconds := error.headers.get("Retry-After", "")).isdecimal():
+                asked = min(int(seconds), _LONGEST_PAUSE)
         except (OSError, http.client.HTTPException) as error:
+            if getattr(error, "errno", None) == errno.ENOSPC:
+                raise InputError(f"There is no room left for {part}. Make room, then run this again.") from error
             reason = str(getattr(error, "reason", error))
-        stalls = 0 if part.stat().st_size > furthest else stalls + 1
-        furthest = max(furthest, part.stat().st_size)
-    return reason
+        if part.stat().st_size > furthest:
+            furthest, stalls = part.stat().st_size, 0
+            continue
+        if stalls == len(_PAUSES):
+            return reason
+        pause = max(asked, _PAUSES[stalls])
+        log.info("%s: %s. Trying again in %d s.", archive.name, reason, pause)
+        time.sleep(pause)
+        stalls += 1
 
 
 def _transfer(url: str, archive: Archive, part: Path, progress: Progress) -> str | None:
@@ -136,12 +157,25 @@ def _transfer(url: str, archive: Archive, part: Path, progress: Progress) -> str
     return None
 
 
-def _install(archive: Archive, folder: Path) -> None:
+def _install(archive: Archive, folder: Path, outputs: Outputs) -> None:
     """Unpack out of sight and then move into place, so that an interrupted command leaves no half folder."""
     path, scratch = folder / archive.name, folder / _STATE / "unpacking"
     log.info("Unpacking %s.", path)
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
+    try:
+        with naming(folder):
+            items = sorted(_unpack(archive, path, scratch).iterdir())
+        outputs.check(folder / item.name for item in items)
+        for item in items:
+            outputs.move_in(item, folder / item.name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+    (folder / _STATE / f"{archive.name}.unpacked").touch()
+
+
+def _unpack(archive: Archive, path: Path, scratch: Path) -> Path:
+    """The folder in `scratch` that holds what the archive gives."""
     try:
         unpack(path, scratch, lambda name: bool(re.fullmatch(archive.keep, name)))
         paths = (name.split("/") for name in list_files(scratch))
@@ -151,12 +185,6 @@ def _install(archive: Archive, folder: Path) -> None:
         top = scratch.joinpath(*above)
         if (top / "text.zip").is_file():  # copies of AttnGAN's archive may hold the captions in a second one
             unpack(top / "text.zip", top)
-        for item in list(top.iterdir()):
-            if (folder / item.name).is_dir():
-                shutil.rmtree(folder / item.name)
-            item.replace(folder / item.name)
     except InputError as error:
         raise InputError(f"{error} Remove {path}, then run this again.") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-    (folder / _STATE / f"{archive.name}.unpacked").touch()
+    return top

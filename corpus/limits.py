@@ -6,6 +6,7 @@ TEXT_BYTES = 2**31
 CAPTION_CHARACTERS = 10_000
 CAPTION_FILE_BYTES = 2**22  # one picture's own file
 CHOSEN_WORDS = 256  # the most that a run sets text.max_words to by itself
+SHEET_PICTURES = 10_000  # on the contact sheet of `data check`
 JSON_DEPTH = 100
 PICKLE_BYTES = 2**28
 ARCHIVE_BYTES = 200 * 2**30

@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
+from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_json
 from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.files import cache_dir, key_of, write_text
+from mirrorlab.corpus.limits import SHEET_PICTURES
+from mirrorlab.corpus.outputs import Outputs
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.examples import Corpus
@@ -23,8 +26,9 @@ def check(
     data: Annotated[Path, typer.Argument(help="A folder, an annotation file or an archive.")],
     settings: DataOptions = None,
     sheet: Annotated[Path | None, typer.Option(help="The contact sheet's .html file; by default in the cache.")] = None,
-    examples: Annotated[int, typer.Option(min=0, help="How many pictures to show.")] = 60,
+    examples: Annotated[int, typer.Option(min=0, max=SHEET_PICTURES, help="How many pictures to show.")] = 60,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every problem.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Open every picture; give counts, problems, duplicates across splits and a contact sheet."""
     from mirrorlab.corpus.checking import checked, contact_sheet, spread
@@ -32,6 +36,7 @@ def check(
 
     if sheet and sheet.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The contact sheet is a web page, so {sheet} should end in .html.")
+    outputs = Outputs([sheet], inputs=[data], overwrite=overwrite, option="--sheet")
     corpus = checked(read_corpus(data, read_options(settings)))
     shown = spread(corpus, examples)
     if as_json:
@@ -39,8 +44,12 @@ def check(
         print_json({**_counts(corpus), "problems": corpus.problems, "examples": listed})
     else:
         _print_summary(corpus)
-    sheet = sheet or cache_dir("sheets") / f"{key_of(str(data.resolve()))}.html"
-    write_text(sheet, contact_sheet(data.resolve().name, shown))
+    page = contact_sheet(data.resolve().name, shown)
+    if sheet:
+        outputs.write(sheet, page)
+    else:
+        sheet = cache_dir("sheets") / f"{key_of(str(data.resolve()))}.html"
+        write_text(sheet, page)
     log.info("Contact sheet: %s", sheet)
 
 
@@ -49,6 +58,7 @@ def get(
     name: Annotated[str, typer.Argument(help="flowers, cub, flickr8k or coco.")],
     out: Annotated[Path | None, typer.Option(help="The folder to fill; by default data/NAME.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show size, terms and addresses.")] = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Download a public data set, verify it, and join its pictures with their captions."""
     from rich.console import Console
@@ -71,9 +81,11 @@ def get(
         *Progress.get_default_columns(), DownloadColumn(), console=Console(stderr=True), transient=True
     ) as bar:
         task = bar.add_task(name, total=None)
-        download.get(
-            data, folder, lambda file, done, size: bar.update(task, description=file, completed=done, total=size)
-        )
+
+        def show(file: str, done: int, size: int | None) -> None:
+            bar.update(task, description=file, completed=done, total=size)
+
+        download.get(data, folder, show, overwrite)
     _print_summary(read_corpus(folder))
     log.info("Ready; the archives in %s may be deleted. Train with: mirrorlab run %s", folder, folder)
 

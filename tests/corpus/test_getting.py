@@ -5,11 +5,12 @@ import threading
 import zipfile
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
-from mirrorlab.corpus import limits
+from mirrorlab.corpus import download, limits
 from mirrorlab.corpus.archives import unpack
 from mirrorlab.corpus.catalogue import CATALOGUE
 from mirrorlab.corpus.errors import InputError
@@ -28,6 +29,11 @@ def zipped(members):
 
 class CutsOffEachFirstRequest(BaseHTTPRequestHandler):
     def do_GET(self):
+        if self.server.refusals:
+            code, wait = self.server.refusals.pop(0)
+            self.send_response(code)
+            self.send_header("Retry-After", wait)
+            return self.end_headers()
         if (body := self.server.files.get(self.path[1:])) is None:
             return self.send_error(404)
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
@@ -45,7 +51,7 @@ class CutsOffEachFirstRequest(BaseHTTPRequestHandler):
 def server(monkeypatch):
     """The catalogue's Flickr8k, in miniature on a loopback address."""
     server = HTTPServer(("127.0.0.1", 0), CutsOffEachFirstRequest)
-    server.starts = []
+    server.starts, server.refusals, server.pauses = [], [], []
     server.files = {
         "Flickr8k_text.zip": zipped({"Flickr8k.token.txt": "a.jpg#0\tA dog .\n"}),
         "Flickr8k_Dataset.zip": zipped({"Flicker8k_Dataset/a.jpg": "pixels"}),
@@ -61,6 +67,8 @@ def server(monkeypatch):
     )
     monkeypatch.setitem(CATALOGUE, "flickr8k", replace(CATALOGUE["flickr8k"], archives=archives))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.delenv("MIRRORLAB_NO_DOWNLOAD")
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=server.pauses.append))
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()
@@ -87,6 +95,39 @@ def test_a_folder_of_other_files_is_left_alone(server, cli, tmp_path):
     (tmp_path / "notes").touch()
     assert cli("data", "get", "flickr8k", "--out", tmp_path).code == 2
     assert not server.starts
+
+
+def test_a_busy_server_is_asked_again_after_pauses(server, cli, tmp_path):
+    server.refusals += [(503, ""), (429, "30"), (429, "99999")]
+    assert cli("data", "get", "flickr8k", "--out", tmp_path).code == 0
+    assert server.pauses == [1, 30, 120]
+
+
+def test_a_server_that_stays_busy_is_given_up(server, cli, tmp_path):
+    server.refusals += [(429, "")] * 5
+    outcome = cli("data", "get", "flickr8k", "--out", tmp_path)
+    assert outcome.code == 2 and "HTTP 429" in outcome.err
+    assert server.pauses == [1, 4, 15, 40]
+
+
+def test_forbidden_downloads_spare_no_address(server, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("MIRRORLAB_NO_DOWNLOAD", "1")
+    outcome = cli("data", "get", "flickr8k", "--out", tmp_path)
+    assert outcome.code == 2 and "MIRRORLAB_NO_DOWNLOAD" in outcome.err
+    assert not server.starts
+
+
+def test_what_the_user_added_between_two_attempts_is_kept(server, cli, tmp_path):
+    pictures = server.files.pop("Flickr8k_Dataset.zip")
+    assert cli("data", "get", "flickr8k", "--out", tmp_path).code == 2
+    server.files["Flickr8k_Dataset.zip"] = pictures
+    mine = tmp_path / "Flicker8k_Dataset" / "mine.jpg"
+    mine.parent.mkdir()
+    mine.write_bytes(b"mine")
+    outcome = cli("data", "get", "flickr8k", "--out", tmp_path)
+    assert outcome.code == 2 and "--overwrite" in outcome.err
+    assert mine.read_bytes() == b"mine"
+    assert cli("data", "get", "flickr8k", "--out", tmp_path, "--overwrite").code == 0
 
 
 @pytest.mark.parametrize("name", ["../outside", "a\\..\\..\\outside"])
