@@ -1,10 +1,13 @@
 """The tokenisers that scores can use, and the choice between them."""
 
+import logging
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from functools import cache
 
 from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.corpus.files import cache_dir
 from mirrorlab.eval.captions.ptb import ptb_tokens
 
 Tokenizer = Callable[[str], list[str]]
@@ -24,12 +27,16 @@ def character_tokens(caption: str) -> list[str]:
     return ptb_tokens(_HAN_AND_KANA.sub(r" \1 ", _plain(caption)))
 
 
+@cache
 def _jieba() -> Tokenizer:
     try:
         import jieba
     except ImportError as error:
         raise InputError("The jieba tokenizer needs its package: pip install jieba") from error
-    return lambda caption: ptb_tokens(" ".join(jieba.cut(_plain(caption))))
+    jieba.setLogLevel(logging.WARNING)
+    cutter = jieba.Tokenizer()  # our own: words that the user's program adds to jieba's change no score
+    cutter.tmp_dir = str(cache_dir("jieba"))
+    return lambda caption: ptb_tokens(" ".join(cutter.cut(_plain(caption))))
 
 
 _TOKENIZERS: dict[str, Callable[[], Tokenizer]] = {
