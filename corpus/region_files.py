@@ -16,7 +16,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.files import cache_dir, key_of, write_json
 from mirrorlab.corpus.folders import list_files
 from mirrorlab.corpus.locating import stem_of
-from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.textfiles import read_stored_json
 
 Array = NDArray[np.float32]
 _COCO_NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
@@ -78,7 +78,7 @@ def _tsv(path: Path) -> Entries:
                     rows.append((fields[0].decode(errors="replace"), offset))
                 offset += len(line)
         write_json(memo, rows)
-    for name, offset in read_json(memo):
+    for name, offset in read_stored_json(memo):
         yield name, partial(_tsv_row, path, offset)
 
 

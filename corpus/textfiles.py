@@ -1,19 +1,15 @@
 """Text and JSON files, however they were saved."""
 
-import codecs
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import chardet
+import jsonc
 
 from mirrorlab.corpus import limits
-from mirrorlab.corpus.encodings import guess_encoding, unicode_encoding
 from mirrorlab.corpus.errors import InputError, log
-
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_LAST_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
 
 ObjectHook = Callable[[dict[str, Any]], Any]
 
@@ -43,29 +39,48 @@ def _read_stream(file: Any, limit: int) -> bytes:
     return bytes(data)
 
 
-def read_text(path: Path | str, encoding: str | None = None) -> str:
-    """A file's text, with "\\n" for every line end and no byte-order mark. The encoding is found unless given."""
-    text, guessed = decode_text(read_bytes(Path(path), limits.TEXT_BYTES), str(path), encoding)
-    if guessed:
-        log.warning("%s is not valid UTF-8; it was read as %s.", path, guessed)
+class Decoded(NamedTuple):
+    text: str
+    legacy: str | None  # the encoding, if it is not Unicode
+
+
+def read_text(path: Path | str, encoding: str | None = None, setting: str | None = None) -> str:
+    """A file's text, with "\\n" for every line end and no byte-order mark.
+
+    `encoding` applies to a file that is not Unicode, and `setting` is how this command's user gives it.
+    """
+    text, legacy = decode_text(read_bytes(Path(path), limits.TEXT_BYTES), str(path), encoding)
+    if legacy and not encoding:
+        warn_of_guess(str(path), legacy, setting)
     return text
 
 
-def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str | None]:
-    """The text, and the encoding if it had to be guessed. `encoding` applies to what is not already Unicode."""
-    guessed = None
+def warn_of_guess(name: str, guess: str, setting: str | None) -> None:
+    other_way = f", or name its encoding with --set {setting}=NAME" if setting else ""
+    log.warning("%s is not UTF-8; it was read as %s. If that is wrong, save it as UTF-8%s.", name, guess, other_way)
+
+
+def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
+    detected = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=limits.TEXT_BYTES)
+    found = (detected["encoding"] or "utf-8").lower()
+    legacy = None if found.startswith(("ascii", "utf")) else encoding or found
     try:
-        text = data.decode(unicode_encoding(data))
-    except UnicodeDecodeError:
-        guessed = None if encoding else guess_encoding(data, name)
-        try:
-            text = data.decode(encoding or guessed or "utf-8", errors="strict" if encoding else "replace")
-        except (UnicodeError, LookupError) as error:
-            raise InputError(f"{name} cannot be read as {encoding}: {error}.") from error
-    text = text.replace(codecs.BOM_UTF8.decode(), "").rstrip("\x00\x1a")
+        text = data.decode(legacy or found)
+    except UnicodeError as error:
+        raise InputError(f"{name} cannot be read as {legacy or found} text: {error}.") from error
+    text = text.replace("\ufeff", "").rstrip("\x00\x1a")
     if text.count("\x00") > 1 + len(text) // 1000:  # a stray one does no harm
         raise InputError(f"{name} is not a text file.")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), guessed
+    return Decoded(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), legacy)
+
+
+def read_stored_json(path: Path | str) -> Any:
+    """A file that mirrorlab wrote: strict UTF-8 and strict JSON."""
+    data = read_bytes(Path(path), limits.TEXT_BYTES)
+    try:
+        return json.loads(data.decode("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is damaged: it is not valid JSON in UTF-8 ({error}).") from None
 
 
 def read_json(path: Path | str, encoding: str | None = None) -> Any:
@@ -83,7 +98,7 @@ def parse_json(text: str, name: str, hook: ObjectHook | None = None) -> Any:
                 raise InputError(f"{name} is empty.") from None
             if not text[error.pos : error.pos + 1] or text[error.pos] not in "/,]}":
                 raise
-            value = json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(_blank, text)), strict=False, object_hook=hook)
+            value = jsonc.loads(text, strict=False, object_hook=hook)  # too slow for every large file
     except json.JSONDecodeError as error:
         raise InputError(
             f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
@@ -96,11 +111,6 @@ def parse_json(text: str, name: str, hook: ObjectHook | None = None) -> Any:
         raise _too_deep(name) from None
     _check_depth(value, name)
     return value
-
-
-def _blank(match: re.Match[str]) -> str:
-    """Keep a string; of a comment keep the line ends, so that messages give true line numbers."""
-    return match[1] or "\n" * match[0].count("\n")
 
 
 def _check_depth(value: Any, name: str) -> None:
