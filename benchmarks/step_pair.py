@@ -24,6 +24,7 @@ from mirrorlab.t2i.layers import initialise_orthogonally
 from mirrorlab.t2i.objectives import phases
 from mirrorlab.t2i.stacked import StackedGenerator
 from mirrorlab.t2i.step import GanStep, Networks
+from mirrorlab.training.devices import laid_out, memory_format
 from mirrorlab.training.job import Job
 from mirrorlab.training.trainer import Trainer
 
@@ -121,12 +122,12 @@ class Tuned:
         _fill(ours["discriminator"], judges.parameters())
         _fill(ours["damsm"], iter([*encoder.to_regions.parameters(), *encoder.to_whole.parameters()]))
         for network in (*ours.values(), trunk):
-            network.to(device, memory_format=torch.channels_last)
+            network.to(device, memory_format=memory_format(device))
         real, noise, sentence, words, mask = case.inputs()
         ours["generator"].sample = lambda text: ours["generator"](text, noise)
         networks = Networks(text_encoder=None, trunk=trunk, redescriber=None, **ours)
         alike = torch.zeros(case.batch, case.batch, dtype=torch.bool, device=device)
-        real = real.contiguous(memory_format=torch.channels_last)
+        real = laid_out(real)
         batch = Batch(np.arange(case.batch), real, Text(mask.long(), (), mask[:, 0]), alike)
         text = TextFeatures(sentence.contiguous(), words.mT.contiguous(), mask)
         trained = {name: ours[name] for name in ("generator", "discriminator")}

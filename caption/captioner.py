@@ -87,6 +87,7 @@ class Captioner(nn.Module):
     needs_detector: ClassVar[bool] = False
     needs_boxes: ClassVar[bool] = False
     reads_pictures: ClassVar[bool] = False  # it has its own eyes, and ignores the trunk's features
+    decodes: ClassVar[bool] = True  # whether beam, length penalty and temperature apply
     no_likelihood: ClassVar[str | None] = None  # why it cannot say how likely a given caption is
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:

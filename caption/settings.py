@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from mirrorlab.corpus.framing import Framing
 from mirrorlab.training.settings import Fraction, LoopSettings, OptimiserSettings, Weights
 
 
@@ -27,8 +28,11 @@ class CaptionSettings(LoopSettings):
     embedding: Literal["shared", "own", "tied", "vectors"] = "shared"
     vectors: str = "google-bert/bert-base-uncased"  # a GloVe file, or a BERT-like model
 
+    framing: Framing = "centre"  # it sees a picture's central square, or the whole picture squashed
     captions: PositiveInt = 1  # of each picture in a batch
     dropout: Fraction = 0.5
+    input_dropout: Fraction = 0.0  # of "aoa": on its word embeddings, its regions and the context that it feeds back
+    gate_dropout: Fraction = 0.0  # of "aoa": on what its refiner's gates read
     word_dropout: Fraction = 0.0  # share of previous words hidden in training, so that the picture must be read
     region_dropout: Fraction = 0.0  # share of regions left out in training
     smoothing: Fraction = 0.0
@@ -38,7 +42,7 @@ class CaptionSettings(LoopSettings):
     optimiser: OptimiserSettings = OptimiserSettings(rate=4e-4, betas=(0.9, 0.999), clip=5.0)
     trunk_rate: PositiveFloat = 0.05  # of a tuned trunk, as a share of the optimiser's
     validation_pictures: PositiveInt = 256
-    patience: PositiveInt | None = None  # validations without a new best, after which the stage ends
+    patience: PositiveInt | None = None  # epochs without a new best, after which the stage ends
 
     beam: PositiveInt = 3
     length_penalty: NonNegativeFloat = 0.0  # beams are ranked by log-probability / length ** this

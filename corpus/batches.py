@@ -1,7 +1,7 @@
 """Pictures and captions as tensors."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.files import read_rows
+from mirrorlab.corpus.framing import RandomCrops
 from mirrorlab.corpus.vocabulary import PAD, UNKNOWN, Vocabulary, has_words
 
 _SIDES = """left right leftmost rightmost 左 右 왼쪽 오른쪽 links rechts gauche droite
@@ -77,6 +78,7 @@ class Pairs:
     vocabulary: Vocabulary
     max_words: int
     device: torch.device
+    crops: RandomCrops | None = None  # of the same pictures; batches then hold these in place of `pixels`
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -84,6 +86,18 @@ class Pairs:
     def spread(self, count: int) -> NDArray[np.int64]:
         """At most `count` rows from all over the split, which may be sorted by class."""
         return np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
+
+    def without_pictures(self) -> "Pairs":
+        """Its batches hold pictures of no pixels, so that none are read or sent to the device."""
+        return replace(self, pixels=np.empty((len(self), 0, 0, 3), np.uint8))
+
+    def pixels_at(
+        self, rows: NDArray[np.int64], rng: np.random.Generator, part: slice = slice(None)
+    ) -> NDArray[np.uint8]:
+        """Of one process's `part` of the rows. A picture's crop does not depend on how many processes there are."""
+        if self.crops is None:
+            return read_rows(self.pixels, rows[part])
+        return self.crops.cut(rows[part], self.crops.corners(rows, rng)[part])
 
     def batch(self, rows: NDArray[np.int64], rng: np.random.Generator, part: slice = slice(None)) -> Batch:
         """These pictures, each with one of its captions; or one process's `part` of them."""
@@ -95,7 +109,7 @@ class Pairs:
         alike = ((labels[:, None] == labels) | (said[:, None] == said)) & ~np.eye(len(rows), dtype=bool)
         return Batch(
             rows[part],
-            to_tensor(read_rows(self.pixels, rows[part]), self.device),
+            to_tensor(self.pixels_at(rows, rng, part), self.device),
             Text.encode(captions, self.vocabulary, self.max_words, self.device)[part],
             torch.tensor(alike[part], device=self.device),
         )

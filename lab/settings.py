@@ -12,6 +12,7 @@ from mirrorlab.caption.settings import CaptionSettings, GentleOptimiser, SelfCri
 from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.extras import NEEDS
+from mirrorlab.corpus.framing import Framing
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.shared_encoders import damsm
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings, check_text
@@ -97,6 +98,16 @@ class RunSettings(Settings):
         if self.task == "caption":
             return CAPTIONERS[self.caption.model].needs
         return GENERATORS[self.t2i.generator.kind].main.needs
+
+    @property
+    def caption_framing(self) -> Framing:
+        """A dense captioner's boxes are shares of the central square, so it always sees that."""
+        return "centre" if self.needs == "regions" else self.caption.framing
+
+    @property
+    def framing(self) -> Framing:
+        """Of the pictures that the run's data is decoded to. Only a captioner ever sees them squashed."""
+        return self.caption_framing if self.task == "caption" and not needs_encoders(self) else "centre"
 
     @property
     def redescribes(self) -> bool:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveFloat
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
@@ -16,9 +17,16 @@ from mirrorlab.training.settings import LoopSettings, OptimiserSettings, Weights
 
 
 class EncoderSettings(LoopSettings):
+    crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # pictures are cut from anywhere in ones this much larger
+    flip: bool = False  # pictures whose caption names no side are mirrored at random
     gammas: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (4.0, 5.0, 10.0)
     losses: Weights = {"words": 1.0, "sentence": 1.0}  # noqa: RUF012
     optimiser: OptimiserSettings = OptimiserSettings(rate=2e-3, clip=0.25, decay=0.98, floor=0.1)
+
+    @property
+    def augments(self) -> bool:
+        """Then no picture is seen twice, and the trunk runs in every step."""
+        return self.crop > 1 or self.flip
 
 
 def contrast(logits: Tensor, alike: Tensor) -> Tensor:

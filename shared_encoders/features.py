@@ -38,6 +38,15 @@ def _columns(features: ImageFeatures) -> dict[str, NDArray[Any]]:
     return {name: (t.half() if t.is_floating_point() else t).cpu().numpy() for name, t in tensors.items()}
 
 
+def _record_layout(trunk: Trunk) -> np.dtype[Any]:
+    return np.dtype([(name, column.dtype, column.shape[1:]) for name, column in _columns(trunk.probe()).items()])
+
+
+def feature_bytes(trunk: Trunk) -> int:
+    """What one picture's features take in the cache."""
+    return _record_layout(trunk).itemsize
+
+
 def cached_features(
     trunk: Trunk, pairs: Pairs, key: str, progress: Callable[[int], None], only: Rows | None = None
 ) -> Features:
@@ -46,7 +55,7 @@ def cached_features(
     `key` must change with the trunk's weights and settings, with the pictures, and with `only`.
     """
     live, kept = live_features(trunk, pairs), np.arange(len(pairs)) if only is None else only
-    layout = np.dtype([(name, column.dtype, column.shape[1:]) for name, column in _columns(trunk.probe()).items()])
+    layout = _record_layout(trunk)
     path, size = cache_dir("trunk-features") / f"{key}.bin", layout.itemsize * len(kept)
     if not path.exists() or path.stat().st_size != size:
         if 2 * size > shutil.disk_usage(path.parent).free:

@@ -14,7 +14,8 @@ from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.folding import fold_normalisation
 from mirrorlab.shared_encoders.frozen import Pretrained, Tuned, fetching
-from mirrorlab.training.devices import in_precision
+from mirrorlab.shared_encoders.pooling import adaptive_average
+from mirrorlab.training.devices import in_precision, laid_out
 from mirrorlab.training.settings import Settings
 
 SMALL, SMALL_LEVELS = "small", 3
@@ -122,8 +123,7 @@ class Trunk(nn.Module):
     def as_regions(self, level: Tensor) -> Tensor:
         """[B, C, H, W] to [B, R, C]."""
         if self.grid and self.grid < level.shape[-1]:
-            pooled = F.adaptive_avg_pool2d(level.cpu() if level.is_mps else level, self.grid)  # MPS needs equal cells
-            level = pooled.to(level.device)
+            level = adaptive_average(level, self.grid)
         return standardise(rearrange(level, "b c h w -> b (h w) c"))
 
     def forward(self, pictures: Tensor) -> ImageFeatures:
@@ -131,7 +131,7 @@ class Trunk(nn.Module):
         if pictures.shape[-1] != self.size:
             sized = F.interpolate(pictures, self.size, mode="bilinear", antialias=pictures.shape[-1] > self.size)
         with in_precision(pictures.device, self.precision):
-            found = self.features(sized.contiguous(memory_format=torch.channels_last))
+            found = self.features(laid_out(sized))
         if self.precision != "fp32" and not (found.maps and torch.is_autocast_enabled(pictures.device.type)):
             found = found.each(lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
         return replace(found, pictures=pictures)
@@ -184,7 +184,7 @@ class SmallTrunk(Trunk):
         line = torch.linspace(-1, 1, self.size, device=pictures.device)
         places = torch.stack(torch.meshgrid(line, line, indexing="ij")).expand(len(pictures), -1, -1, -1)
         brightness = pictures.amax(dim=1, keepdim=True)
-        maps = [torch.cat([pictures, brightness, places], dim=1).contiguous(memory_format=torch.channels_last)]
+        maps = [laid_out(torch.cat([pictures, brightness, places], dim=1))]
         for level in self.levels:
             maps.append(level(maps[-1]))
         return maps[1:]
@@ -194,7 +194,7 @@ class PixelTrunk(Trunk):
     """For a captioner that brings its own eyes: its features are a few mean colours."""
 
     def features(self, pictures: Tensor) -> ImageFeatures:
-        colours = F.adaptive_avg_pool2d(pictures, 2)
+        colours = adaptive_average(pictures, 2)
         return ImageFeatures([pictures], colours.flatten(2).mT, colours.flatten(1))
 
 

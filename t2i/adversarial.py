@@ -75,10 +75,9 @@ def tell_words_apart(step: GanStep) -> Tensor:
 
 def gradient_penalty(step: GanStep) -> Tensor:
     """DF-GAN's matching-aware penalty: the verdict should be flat, in picture and sentence, at real pairs."""
-    inputs = [tensor.detach().requires_grad_() for tensor in (*step.inputs(step.real), step.meaning)]
-    codes = step.networks.discriminator(inputs[:-1])
-    verdict = total(head.conditional(code, inputs[-1]).sum() for head, code in codes if "conditional" in head.serves)
-    slopes = torch.autograd.grad(verdict, inputs, create_graph=True, materialize_grads=True)
+    sentence = step.meaning.detach().requires_grad_()
+    verdict = total(head.conditional(real, sentence).sum() for head, real, _ in step.codes("conditional"))
+    slopes = torch.autograd.grad(verdict, [*step.real_inputs, sentence], create_graph=True, materialize_grads=True)
     return torch.stack([slope.float().square().flatten(1).sum(dim=1) for slope in slopes]).sum(dim=0).pow(3).mean()
 
 

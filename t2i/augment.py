@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.corpus.batches import SIDES, Text
+from mirrorlab.training.devices import laid_out
 from mirrorlab.training.processes import drawn
 
 
@@ -22,7 +23,8 @@ def crop(pictures: Tensor, size: int) -> Tensor:
     corners = drawn(lambda rows: torch.randint(side - size + 1, (rows, 2, 1), device=device), count)
     down, across = (corners + torch.arange(size, device=device)).unbind(dim=1)
     places = (side * down[:, :, None] + across[:, None, :]).view(count, -1, 1).expand(-1, -1, colours)
-    return pictures.movedim(1, -1).flatten(1, 2).gather(1, places).unflatten(1, (size, size)).movedim(-1, 1)
+    pixels = pictures.movedim(1, -1).flatten(1, 2).gather(1, places)
+    return laid_out(pixels.unflatten(1, (size, size)).movedim(-1, 1))
 
 
 def shift(pictures: Tensor, share: float) -> Tensor:

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mirrorlab.shared_encoders.pooling import block_means
+
 CACHE = 1 << 18  # numbers in one piece of patches
 WIDE, MANY = 64, 1 << 19  # fewer channels, or fewer numbers in the features, gain nothing from products
 LARGE = 1 << 20  # numbers in a kernel
@@ -118,5 +120,5 @@ class UpConvolution(nn.Module):
         return weight.flip(2, 3).transpose(0, 1).contiguous()
 
     def forward(self, features: Tensor) -> Tensor:
-        kernel = 4 * F.avg_pool2d(self.weight, 2, stride=1, padding=1)
+        kernel = 4 * block_means(self.weight)
         return convolve(features, kernel, self.bias, stride=2, up=True)

@@ -41,7 +41,7 @@ def word_level(settings: DiscriminatorSettings, sizes: Sequence[int], text: int,
 
 
 def one_way(settings: DiscriminatorSettings, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Discriminator:
-    return Discriminator([OneWayHead(size, settings.width, text) for size in sizes])
+    return Discriminator([OneWayHead(size, settings.width, text, settings.residual_gain) for size in sizes])
 
 
 def contrastive(

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
+from mirrorlab.shared_encoders.pooling import block_means
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.convolutions import Convolution
 from mirrorlab.t2i.generator import doublings
@@ -122,26 +123,30 @@ class WordHead(Head):
 
 
 class _HalvingBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, gain: float) -> None:
         super().__init__()
         halve, mix = nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False), conv3x3(outputs, outputs)
         self.residual = nn.Sequential(halve, nn.LeakyReLU(0.2), mix, nn.LeakyReLU(0.2))
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
-        self.gain = nn.Parameter(torch.zeros(1))
+        self.gain = nn.Parameter(torch.full((1,), gain))
 
     def forward(self, features: Tensor) -> Tensor:
         return self.shortcut(F.avg_pool2d(features, 2)) + self.gain * self.residual(features)
 
 
 class OneWayHead(Head):
-    """DF-GAN's discriminator: residual blocks, and a single verdict on the picture and the sentence together."""
+    """DF-GAN's discriminator: residual blocks, and a single verdict on the picture and the sentence together.
+
+    While the blocks' gains are 0, as they are at first in the paper, it sees only the picture averaged to 4x4.
+    """
 
     serves = frozenset({"conditional", "interpolation", "siamese"})
 
-    def __init__(self, size: int, width: int, text: int) -> None:
+    def __init__(self, size: int, width: int, text: int, residual_gain: float) -> None:
         super().__init__()
         widths = [width << min(n, 3) for n in range(doublings(size) + 1)]
-        self.body = nn.Sequential(nn.Conv2d(3, width, 3, 1, 1), *(_HalvingBlock(*pair) for pair in pairwise(widths)))
+        self.body = nn.Sequential(nn.Conv2d(3, width, 3, 1, 1))
+        self.body.extend(_HalvingBlock(*pair, residual_gain) for pair in pairwise(widths))
         self.joint, self.verdict = conv3x3(widths[-1] + text, 2 * width), nn.Linear(16 * 2 * width, 1, bias=False)
 
     def conditional(self, code: Code, sentence: Tensor) -> Tensor:
@@ -162,7 +167,7 @@ class _ResidualBlock(nn.Module):
         hidden = self.first(features if features.shape[1] == 3 else features.relu()).relu()
         if not self.halves:
             return self.shortcut(features) + self.second(hidden)
-        kernel = F.avg_pool2d(self.second.weight, 2, stride=1, padding=1)
+        kernel = block_means(self.second.weight)
         return self.shortcut(F.avg_pool2d(features, 2)) + F.conv2d(hidden, kernel, self.second.bias, 2, 1)
 
 

@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.convolutions import Convolution, UpConvolution
 from mirrorlab.t2i.normalisation import BatchNorm
+from mirrorlab.training.devices import laid_out
 
 
 def glu(features: Tensor) -> Tensor:
-    """Gate the first half of the channels by the second, keeping the channels-last layout."""
+    """Gate the first half of the channels by the second, keeping the layout."""
+    if features.is_contiguous():
+        return F.glu(features, dim=1)
     features = features.movedim(1, -1)
     if features.is_cpu and features.dtype == torch.bfloat16:  # the fused kernel is not vectorised for this
         values, gates = features.chunk(2, dim=-1)
@@ -26,7 +29,7 @@ def conv3x3(inputs: int, outputs: int) -> nn.Conv2d:
 def joined(features: Tensor, vector: Tensor) -> Tensor:
     """Features [B, C, H, W] with a vector [B, K] appended at every pixel."""
     tiled = vector[:, None, None, :].expand(-1, *features.shape[2:], -1)
-    return torch.cat([features.movedim(1, -1), tiled], dim=-1).movedim(-1, 1)
+    return laid_out(torch.cat([features.movedim(1, -1), tiled], dim=-1).movedim(-1, 1))
 
 
 def attend(hidden: Tensor, keys: Tensor, values: Tensor, mask: Tensor, tiled: bool = False) -> tuple[Tensor, Tensor]:
@@ -38,7 +41,7 @@ def attend(hidden: Tensor, keys: Tensor, values: Tensor, mask: Tensor, tiled: bo
     visible = mask.repeat(scores.shape[1], 1).view_as(scores) if tiled else mask[:, None, :]
     attention = scores.masked_fill(~visible, -torch.inf).softmax(dim=-1)  # [B, H W, T]
     height = hidden.shape[2]
-    context = rearrange(attention @ values, "b (h w) c -> b c h w", h=height)
+    context = laid_out(rearrange(attention @ values, "b (h w) c -> b c h w", h=height))
     return context, rearrange(attention, "b (h w) t -> b t h w", h=height)
 
 
@@ -47,8 +50,8 @@ def rectified(convolution: nn.Module, channels: int) -> nn.Sequential:
 
 
 def seed_map(features: Tensor, side: int = 4) -> Tensor:
-    """[B, C side side] as [B, C, side, side], with the channels last in memory."""
-    return features.unflatten(1, (-1, side, side)).contiguous(memory_format=torch.channels_last)
+    """[B, C side side] as [B, C, side, side]."""
+    return laid_out(features.unflatten(1, (-1, side, side)))
 
 
 class WordCues(nn.Module):

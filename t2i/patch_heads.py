@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
+from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.t2i.generator import doublings
 from mirrorlab.t2i.heads import Code, Head
 
@@ -33,7 +34,7 @@ class PatchHead(Head):
         patches = self.to_patch(code.whole.movedim(1, -1)).flatten(1)
         if self.to_whole is None:
             return patches
-        whole = self.to_whole(F.adaptive_avg_pool2d(code.whole, 4).movedim(1, -1).flatten(1))
+        whole = self.to_whole(adaptive_average(code.whole, 4).movedim(1, -1).flatten(1))
         return torch.cat([patches, whole.expand_as(patches)], dim=1)  # it weighs as much as all patches
 
     def embed(self, code: Code) -> Tensor:

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
+from mirrorlab.corpus.framing import Framing
 from mirrorlab.training.settings import Fraction, LoopSettings, OptimiserSettings, Settings, Weights
 
 COLOUR_WORDS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "white", "black", "brown")
@@ -48,6 +49,7 @@ class DiscriminatorSettings(Settings):
     reads: Literal["sentence", "condition"] = "sentence"  # or the mean of the generator's augmented condition
     whole: bool = False  # feature heads also score the whole picture, not only its patches
     gain: PositiveFloat = 1.0  # on the first layer of the heads on the trunk, which spectral normalisation keeps small
+    residual_gain: NonNegativeFloat = 0.0  # at which the residual branches of "one-way" start
     dense: bool = False  # those heads also give a verdict on each single feature vector
     classes: NonNegativeInt = 0  # stacked heads can also name a picture's class, among at most so many
     criterion: Literal["cross-entropy", "hinge", "least-squares"] = "cross-entropy"
@@ -61,6 +63,7 @@ class DiscriminatorSettings(Settings):
 class AugmentSettings(Settings):
     flip: bool = True  # real pictures whose caption names no side
     crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # real pictures are cut from ones this much larger
+    crop_from: Framing = "centre"  # their central square, or anywhere along the longer side too
     shift: Fraction = 0.0  # real and generated pictures move by up to this share of their side before they are judged
 
 
@@ -69,9 +72,13 @@ class PlannerSettings(LoopSettings):
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
+class SketchSettings(LoopSettings):
+    decay_epochs: PositiveInt | None = None  # of both optimisers in this stage, in place of their own
+
+
 class GanSettings(LoopSettings):
     layout: PlannerSettings = PlannerSettings()  # the box generator of an "object-driven" one
-    sketch: LoopSettings = LoopSettings()  # the first stage of a "two-stage" generator
+    sketch: SketchSettings = SketchSettings()  # the first stage of a "two-stage" generator
     generator: GeneratorSettings = GeneratorSettings()
     discriminator: DiscriminatorSettings = DiscriminatorSettings()
     augment: AugmentSettings = AugmentSettings()

@@ -88,10 +88,16 @@ class GanStep:
         return [entry for entry in self._live_codes if term in entry[0].serves]
 
     @cached_property
+    def real_inputs(self) -> list[Tensor]:
+        """A gradient penalty differentiates the discriminator's one pass on the real pictures by these."""
+        penalised = self.settings.uses("gradient_penalty")
+        return [tensor.detach().requires_grad_(penalised) for tensor in self.inputs(self.real)]
+
+    @cached_property
     def _codes(self) -> list[tuple[Any, Code, Code]]:
         discriminator, own = self.networks.discriminator, self.settings.discriminator
-        real, fake = self.inputs(self.real), [tensor.detach() for tensor in self.inputs(self.fake)]
-        if own.spectral or DISCRIMINATORS[own.kind].batch_free:
+        real, fake = self.real_inputs, [tensor.detach() for tensor in self.inputs(self.fake)]
+        if (own.spectral or DISCRIMINATORS[own.kind].batch_free) and not real[0].requires_grad:
             joint, half = discriminator([torch.cat(pair) for pair in zip(real, fake, strict=True)]), len(real[0])
             return [(head, code[:half], code[half:]) for head, code in joint]
         return [(*first, second[1]) for first, second in zip(discriminator(real), discriminator(fake), strict=True)]

@@ -9,24 +9,78 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 import torch
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.training import hardware, processes
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _MADV_HUGEPAGE = 14
 _kept = ExitStack()
 
 
+def torch_is_at_least(release: str) -> bool:
+    return torch.__version__ >= release
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """The layout of maps and convolution kernels: channels-last, which is faster, wherever its gradients are right.
+
+    Before torch 2.14, CUDA's padded average pool has a wrong backward pass in that layout (pytorch/pytorch#188344).
+    On MPS, so have batch normalisation (#175189) and, perhaps still, pooling (#175190).
+    """
+    right = device.type == "cpu" or (device.type == "cuda" and torch_is_at_least("2.14"))
+    return torch.channels_last if right else torch.contiguous_format
+
+
+def laid_out(maps: torch.Tensor) -> torch.Tensor:
+    """[B, C, H, W] in its device's layout. A layer passes its input's layout on, so maps enter a network by this."""
+    return maps.contiguous(memory_format=memory_format(maps.device))
+
+
+def why_gpu_is_passed_over() -> str | None:
+    """Where the machine has a GPU, and the default device is the CPU all the same."""
+    if torch.backends.mps.is_available() and not torch_is_at_least("2.14"):
+        return f"Training on an Apple GPU needs torch 2.14 or later; {torch.__version__} lacks some of the operators."
+    return hardware.why_gpu_is_idle()
+
+
+def _best_device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    if reason := why_gpu_is_passed_over():
+        log.warning("%s The CPU is used.", reason)
+        return "cpu"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
 def choose_device(name: str | torch.device | None = None) -> torch.device:
     """The named device, or the best one present."""
     if name is None or name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        name = _best_device()
+    device = None
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).strip().splitlines()[0][:160]
+        cause = (device and hardware.why_gpu_is_too_old(device)) or str(error).strip().splitlines()[0][:160]
         raise InputError(f"The device {str(name)!r} cannot be used here ({cause}). Try --device cpu.") from None
     return device
+
+
+def local_device(name: str | None = None) -> torch.device:
+    """As `choose_device`; but under a launcher each process takes a GPU of its own, and touches no other."""
+    wants_cuda = torch.cuda.is_available() if name in (None, "auto") else str(name).startswith("cuda")
+    if processes.launched() == 1 or not wants_cuda:
+        return choose_device(name)
+    index, present = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    if index >= present:
+        raise InputError(f"This machine has {present} GPUs, but more processes. Start one process for each GPU.")
+    torch.cuda.set_device(index)
+    return choose_device(f"cuda:{index}")
+
+
+def own_device(name: str | None = None) -> torch.device:
+    """This process's device, once it has met the launcher's other processes, if there are any."""
+    return processes.join(local_device(name))
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -36,9 +90,16 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
+def precision_on(device: torch.device, precision: str) -> str:
+    """What a setting of "fp32", "bf16" or "auto" comes to."""
+    if precision == "auto":
+        return "bf16" if has_bf16(device) else "fp32"
+    return precision
+
+
 def in_precision(device: torch.device, precision: str) -> AbstractContextManager[object]:
     """Products and convolutions inside it run in "fp32", in "bf16", or with "auto" in the faster of the two."""
-    if precision == "bf16" or (precision == "auto" and has_bf16(device)):
+    if precision_on(device, precision) == "bf16":
         return torch.autocast(device.type, torch.bfloat16)
     return nullcontext()
 

@@ -50,7 +50,7 @@ class Job:
     settle: Callable[[Components], None] | None = None
     keep_highest: str | None = None  # the validation figure that picks the result; without one, the last step does
     slack: float = 0.0  # newer weights win while that figure is within this of its highest; further off is a collapse
-    patience: int | None = None  # the stage ends after so many validations in a row without a new highest figure
+    patience: int | None = None  # the stage ends after so many epochs without a new highest figure
     longest_gap: int = 4096  # in steps, between validations; a power of two, at least 64
     # The context is a dataclass of same-shaped tensors that makes no pass until asked, so a GPU may record the step.
     replayable: bool = False

@@ -154,11 +154,15 @@ class Loop:
             )
 
     def stalled(self) -> bool:
-        patience, figure = self.trainer.job.patience, f"validation/{self.trainer.job.keep_highest}"
-        if patience is None:
+        """Whether `patience` epochs, and as many validations, have passed since the best one and since the warm-up."""
+        job = self.trainer.job
+        figure = f"validation/{job.keep_highest}"
+        if job.patience is None or not (rows := [row for row in self.history.rows if figure in row]):
             return False
-        figures = [row[figure] for row in self.history.rows if figure in row]
-        return bool(figures) and len(figures) - 1 - figures.index(max(figures)) >= patience
+        best = max(rows, key=lambda row: row[figure])
+        since = max(best["step"], *(phase.optimiser.warm_up for phase in job.phases))
+        later = [row["step"] for row in rows if row["step"] > since]
+        return len(later) >= job.patience and later[-1] - since >= job.patience * self.trainer.steps_per_epoch
 
     def save(self) -> None:
         started = time.monotonic()

@@ -28,16 +28,16 @@ def _joined() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def launched() -> int:
+    """How many processes the launcher started, whether or not they have met."""
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
 def join(device: torch.device) -> torch.device:
-    """Meet the launcher's other processes, if there are any, and return this one's own device."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+    """Meet the launcher's other processes, if there are any, and return `device`, which is this one's own."""
+    if launched() == 1:
         return device
-    if device.type == "cuda":
-        index, present = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
-        if index >= present:
-            raise InputError(f"This machine has {present} GPUs, but more processes. Start one process for each GPU.")
-        torch.cuda.set_device(device := torch.device("cuda", index))
-    elif device.type != "cpu":
+    if device.type not in ("cpu", "cuda"):
         raise InputError(f"Several processes cannot share the device {device.type!r}. Start one, or use --device cpu.")
     if not _joined():
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)

@@ -30,11 +30,20 @@ def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
 
 
+def _copy_of(networks: nn.ModuleDict) -> nn.ModuleDict:
+    """cuDNN wants a recurrent layer's weights in one block of memory, which a plain copy breaks up."""
+    copied = copy.deepcopy(networks)
+    for layer in copied.modules():
+        if isinstance(layer, nn.RNNBase):
+            layer.flatten_parameters()
+    return copied
+
+
 class Trainer:
     def __init__(self, job: Job, settings: LoopSettings, device: torch.device, key: tuple[object, ...]) -> None:
         self.job, self.settings, self.device, self.key = job, settings, device, key
         self.live = nn.ModuleDict(job.components).train()
-        self.averages = nn.ModuleDict({name: copy.deepcopy(job.components[name]) for name in job.averaged})
+        self.averages = _copy_of(nn.ModuleDict({name: job.components[name] for name in job.averaged}))
         self.averages.eval().requires_grad_(False)
         self.replays: dict[tuple[str, ...], Replay[Values]] | None = None  # by the terms of a step
         if (
@@ -142,7 +151,7 @@ class Trainer:
 
     def assess(self) -> tuple[dict[str, Tensor], dict[str, float]]:
         """The weights that the stage would hand on now, and their validation figures."""
-        result = copy.deepcopy(self.averages)
+        result = _copy_of(self.averages)
         with seeded(self.device, *self.key, "validation"), torch.no_grad(), processes.alone():
             if self.job.settle:
                 self.job.settle(dict(result.items()))

@@ -30,7 +30,7 @@ def attention_on_attention(width: int, asker: int) -> nn.Module:
 class Refiner(nn.Module):
     """Self-attention among the regions, with the gate in place of a feed-forward layer."""
 
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, gate_dropout: float) -> None:
         super().__init__()
         self.norm, self.query, self.key_value = (
             nn.LayerNorm(width),
@@ -38,25 +38,29 @@ class Refiner(nn.Module):
             nn.Linear(width, 2 * width),
         )
         self.aoa, self.dropout, self.heads = attention_on_attention(width, width), nn.Dropout(REFINER_DROPOUT), heads
+        self.gate_dropout = nn.Dropout(gate_dropout)
 
     def forward(self, regions: Tensor, gaps: Tensor) -> Tensor:
         normed = self.norm(regions)
         keys, values = split_heads(self.key_value(normed), 2, self.heads)
         attended = multi_head(self.query(normed), keys, values, gaps[:, None, None])[0]
-        return regions + self.dropout(self.aoa(torch.cat([attended, normed], dim=-1)))
+        return regions + self.dropout(self.aoa(self.gate_dropout(torch.cat([attended, normed], dim=-1))))
 
 
 class AttentionOnAttention(Recurrent):
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         width, hidden = settings.width, settings.hidden
         self.to_region, self.norm = projection(given.probe.regions, width), nn.LayerNorm(width)
-        self.refiners = nn.ModuleList(Refiner(width, settings.heads) for _ in range(settings.encoder_layers))
+        self.refiners = nn.ModuleList(
+            Refiner(width, settings.heads, settings.gate_dropout) for _ in range(settings.encoder_layers)
+        )
+        self.input_dropout = nn.Dropout(settings.input_dropout)
         self.cell, self.aoa = nn.LSTMCell(2 * width, hidden), attention_on_attention(width, hidden)
         self.query = nn.Sequential(nn.LayerNorm(hidden), nn.Linear(hidden, width))
         self.key_value = nn.Linear(width, 2 * width)
 
     def start(self, image: ImageFeatures) -> State:
-        regions, gaps = self.to_region(image.regions), gaps_of(image)
+        regions, gaps = self.input_dropout(self.to_region(image.regions)), gaps_of(image)
         for refiner in self.refiners:
             regions = refiner(regions, gaps)
         regions = self.norm(regions)
@@ -65,7 +69,8 @@ class AttentionOnAttention(Recurrent):
 
     def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
         (_, mean, gaps, keys, values), (hidden, cell, context) = state
-        hidden, cell = self.cell(torch.cat([word, for_each(mean, word) + context], dim=-1), (hidden, cell))
+        inputs = [self.input_dropout(word), for_each(mean, word) + self.input_dropout(context)]
+        hidden, cell = self.cell(torch.cat(inputs, dim=-1), (hidden, cell))
         query = self.query(hidden)[:, None]
         attended, weights = multi_head(query, keys, values, gaps[:, None, None])
         context = self.aoa(torch.cat([attended[:, 0], hidden], dim=-1))

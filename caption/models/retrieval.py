@@ -36,6 +36,7 @@ def _take_sizes(model: "Retrieval", weights: dict[str, Tensor], prefix: str, *_:
 class Retrieval(Captioner):
     """Of the neighbours' captions it says the one that agrees most with all of theirs, by tf-idf of n-grams."""
 
+    decodes = False
     no_likelihood = "it only copies training captions, and so gives no likelihood of others"
     keys: Tensor  # [M, C]: the training pictures, as unit vectors
     captions: Tensor  # their captions, as the bytes of a JSON list of lists

@@ -35,6 +35,7 @@ class Template(Captioner):
     """It learns which word people put before an object's name: from the region, and from a prior for its kind."""
 
     needs_detector = True
+    decodes = False
     no_likelihood = "it fills a fixed sentence, and so gives no likelihood of other captions"
     names: Tensor  # [kinds, V]; True where the word names the kind
     content: Tensor  # [V]; True where the word can be an attribute

@@ -67,12 +67,12 @@ def training_command(stage: str | None) -> Callable[..., None]:
         from mirrorlab.runs.job import run
         from mirrorlab.runs.rehearsal import rehearse
         from mirrorlab.runs.request import Request
-        from mirrorlab.training.devices import choose_device, keeping_freed_memory
+        from mirrorlab.training.devices import keeping_freed_memory, local_device
 
         if dry_run:
             request = Request(data, recipe, preset, minutes, steps, seed, changes, start_from, encoders)
             with keeping_freed_memory():
-                for line in rehearse(request, out or request.default_folder(), stage, choose_device(device)):
+                for line in rehearse(request, out or request.default_folder(), stage, local_device(device)):
                     print(line, flush=True)
             return
         with sigterm_as_interrupt():

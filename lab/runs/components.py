@@ -22,6 +22,7 @@ from mirrorlab.shared_encoders.trunks import build_trunk
 from mirrorlab.t2i.discriminators import DISCRIMINATORS
 from mirrorlab.t2i.given.planner import Planner
 from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.training.devices import memory_format
 from mirrorlab.training.randomness import seeded
 
 SCST_CAPTIONER = "scst_captioner"
@@ -92,7 +93,7 @@ class Components:
                     raise InputError(
                         f"The weights of {network!r} here are not those that {self.run.path} was trained on."
                     )
-            self._built[name] = component.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._built[name] = component.to(self.device, memory_format=memory_format(self.device))  # type: ignore[call-overload]
         return self._built[name]
 
     def to_train(self, name: str) -> Any:

@@ -1,20 +1,22 @@
 """A run's data: read, split, decoded and ready for batches."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
 from mirrorlab.corpus.attaching import attach_extras, with_whole_stories
 from mirrorlab.corpus.batches import Pairs
-from mirrorlab.corpus.errors import log
-from mirrorlab.corpus.examples import Corpus
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.framing import Framing, RandomCrops
 from mirrorlab.corpus.reading import existing, read_corpus
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
-from mirrorlab.corpus.splits import complete_splits
-from mirrorlab.corpus.store import Prepared, prepare
+from mirrorlab.corpus.splits import SPLITS, complete_splits
+from mirrorlab.corpus.store import Prepared, Progress, prepare, prepare_crops
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.settings import RunSettings
 from mirrorlab.training.progress import meter
@@ -25,6 +27,10 @@ SHOWN_PROBLEMS = 8
 @dataclass(frozen=True)
 class Data:
     prepared: Prepared
+    framing: Framing = "centre"
+    carved: frozenset[str] = frozenset()  # the splits that were taken from the training pictures
+    renamed: str | None = None  # the split that serves for training, where the data has none for that
+    _reframed: dict[Framing, "Data"] = field(default_factory=dict, init=False, compare=False)
 
     @property
     def corpus(self) -> Corpus:
@@ -34,6 +40,15 @@ class Data:
     def is_scenes(self) -> bool:
         return self.corpus.format == generate.FORMAT
 
+    def framed(self, framing: Framing, quiet: bool) -> "Data":
+        """The same examples, with their pictures framed so. Scenes are square, and so the same either way."""
+        if framing == self.framing or self.is_scenes:
+            return self
+        if framing not in self._reframed:
+            prepared = decode_again(self.corpus, self.prepared.pictures["train"].shape[1], quiet, framing)
+            self._reframed[framing] = replace(self, prepared=prepared, framing=framing)
+        return self._reframed[framing]
+
     def training_captions(self) -> list[str]:
         return [caption for example in self.corpus.splits["train"] for caption in example.captions]
 
@@ -41,8 +56,9 @@ class Data:
         return Pairs(self.corpus.splits[split], self.prepared.pictures[split], vocabulary, max_words, device)
 
 
-def decode(corpus: Corpus, size: int, quiet: bool) -> Prepared:
-    total, done = sum(map(len, corpus.splits.values())), 0
+@contextmanager
+def _counting_pictures(total: int, quiet: bool) -> Iterator[Progress]:
+    done = 0
     with meter("pictures", quiet) as progress:
 
         def advance(count: int) -> None:
@@ -50,7 +66,25 @@ def decode(corpus: Corpus, size: int, quiet: bool) -> Prepared:
             done += count
             progress.show(done, total)
 
-        return prepare(corpus, size, advance)
+        yield advance
+
+
+def decode(corpus: Corpus, size: int, quiet: bool, framing: Framing = "centre") -> Prepared:
+    with _counting_pictures(sum(map(len, corpus.splits.values())), quiet) as advance:
+        return prepare(corpus, size, advance, framing)
+
+
+def decode_again(corpus: Corpus, size: int, quiet: bool, framing: Framing = "centre") -> Prepared:
+    """Of pictures that were all readable before."""
+    prepared = decode(replace(corpus, problems=()), size, quiet, framing)
+    if prepared.corpus.problems:
+        raise InputError(f"A picture changed during the run: {prepared.corpus.problems[0]}")
+    return prepared
+
+
+def decode_for_crops(examples: Sequence[Example], shorter_side: int, size: int, quiet: bool) -> RandomCrops:
+    with _counting_pictures(len(examples), quiet) as advance:
+        return prepare_crops(examples, shorter_side, size, advance)
 
 
 def training_texts(corpus: Corpus) -> list[str]:
@@ -67,7 +101,10 @@ def _read(path: Path | None, settings: RunSettings) -> Corpus:
 
 
 def read_splits(path: Path | None, settings: RunSettings) -> Corpus:
-    corpus = _read(path, settings)
+    return _completed(_read(path, settings), path, settings)
+
+
+def _completed(corpus: Corpus, path: Path | None, settings: RunSettings) -> Corpus:
     complete = complete_splits(corpus)
     if path is not None and settings.needs == "story":
         complete = with_whole_stories(complete)
@@ -86,6 +123,13 @@ def warn_of(problems: Sequence[str]) -> None:
 
 
 def load_data(path: Path | None, settings: RunSettings, quiet: bool) -> Data:
-    prepared = decode(read_splits(path, settings), settings.size, quiet)
+    declared = _read(path, settings)
+    prepared = decode(_completed(declared, path, settings), settings.size, quiet, settings.framing)
     warn_of(prepared.corpus.problems)
-    return Data(prepared)
+    carved = frozenset(
+        split
+        for split in ("val", "test")
+        if prepared.corpus.splits[split][0].picture not in (one.picture for one in declared.splits.get(split, ()))
+    )
+    first = next(split for split in SPLITS if declared.splits.get(split))
+    return Data(prepared, settings.framing, carved, None if first == "train" else first)

@@ -33,6 +33,7 @@ class StageRecord(BaseModel):
     seconds: float = 0.0
     allowance: float | None = None  # its seconds of the run's minutes
     done: bool = False
+    out_of_memory: bool = False  # its last attempt ended so, and it may go on with another batch
     result: dict[str, float] = {}  # step and validation figures of the stored weights
 
 

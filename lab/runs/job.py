@@ -14,11 +14,12 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import Run, StageRecord, sole_writer
 from mirrorlab.runs.keeper import Clock, Keeper
 from mirrorlab.runs.opening import open_together
+from mirrorlab.runs.preflight import OutOfMemory, announce, check_stages, explaining_memory
 from mirrorlab.runs.request import Request
 from mirrorlab.stages import Stage, stage_graph, stages_for
 from mirrorlab.stages.bench import Bench
 from mirrorlab.training import processes
-from mirrorlab.training.devices import choose_device, keeping_freed_memory
+from mirrorlab.training.devices import keeping_freed_memory, own_device
 from mirrorlab.training.loop import Length, fit
 from mirrorlab.training.progress import clock_time, meter
 from mirrorlab.training.trainer import Diverged, Trainer
@@ -50,21 +51,13 @@ def run(
     source, parent, lender = (None if place is None else Path(place) for place in (data, start_from, encoders))
     name = None if recipe is None else str(recipe)
     request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, lender)
-    path, chosen = Path(out) if out else request.default_folder(), processes.join(choose_device(device))
+    path, chosen = Path(out) if out else request.default_folder(), own_device(device)
     with sole_writer(path) if processes.leads() else nullcontext(), keeping_freed_memory():
         folder, loaded = open_together(path, request, quiet)
         stages = stages_for(folder.settings, None if stage is None else [stage])
+        announce(chosen, stages)
         work(Bench(Components(folder, chosen), loaded, quiet), stages, started)
     return path
-
-
-def check_stages(bench: Bench, stages: Sequence[Stage]) -> None:
-    """Whatever cannot be downloaded or does not fit fails now, not an hour into the run."""
-    for stage in stages:
-        for name in stage.makes:
-            bench.components.to_train(name)
-        if stage.check:
-            stage.check(bench)
 
 
 def work(bench: Bench, stages: Sequence[Stage], started: float, report: bool = True) -> None:
@@ -89,7 +82,14 @@ def work(bench: Bench, stages: Sequence[Stage], started: float, report: bool = T
     folder.save()
     for number, stage in enumerate(pending):
         share = stage.settings.share / sum(later.settings.share for later in pending[number:])
-        _train(bench, stage, clock, share, reserve=reporter.seconds if reporter else 0.0)
+        try:
+            with explaining_memory(stage, bench.components.device):
+                _train(bench, stage, clock, share, reserve=reporter.seconds if reporter else 0.0)
+        except OutOfMemory:
+            if record := folder.stage(stage.name):
+                record.out_of_memory = True
+                folder.save()
+            raise
     if reporter:
         reporter.write(clock)
         folder.index.reported = True
@@ -172,7 +172,7 @@ def _train(bench: Bench, stage: Stage, clock: Clock, share: float, reserve: floa
         except KeyboardInterrupt:
             log.info("Stopped %s; step %d is saved. The same command continues it.", stage.name, record.step)
             raise
-    record.done = True
+    record.done, record.out_of_memory = True, False
     if processes.leads():
         keeper.saved(history)
     _announce(record)

@@ -7,10 +7,11 @@ from typing import cast
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
 from mirrorlab.runs.components import BUILDERS, INITIAL
+from mirrorlab.runs.conflicts import accept_changes, refuse_conflicts
 from mirrorlab.runs.data import Data, load_data, training_texts
 from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Run
 from mirrorlab.runs.redescriber import keep_copy, lender_of
-from mirrorlab.runs.request import LENT, Request, refuse_conflicts
+from mirrorlab.runs.request import LENT, Request
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.shared_encoders.text.vectors import SentenceVectors, read_vectors
@@ -133,6 +134,7 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
             f"{run.index.data.path or 'the built-in scenes'} held then. To fine-tune it on this data, name a new "
             f"folder with --out and add --start-from {run.path}."
         )
+    accept_changes(run, settings)
     index = run.index
     index.reported = index.reported and settings.report == index.settings.report
     index.recipe, index.preset, index.settings, index.data = recipe, preset, settings, data_record(source, data)

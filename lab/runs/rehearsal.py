@@ -1,6 +1,7 @@
 """A dry run: a few steps of each stage on a little of the data, and what the whole job would need."""
 
 import math
+import shutil
 import sys
 import tempfile
 import time
@@ -11,12 +12,18 @@ from pathlib import Path
 import torch
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.examples import Corpus
+from mirrorlab.corpus.files import cache_dir
+from mirrorlab.corpus.store import picture_bytes
 from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.runs import disk
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.conflicts import refuse_conflicts
 from mirrorlab.runs.data import Data, decode, read_splits, training_texts
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
 from mirrorlab.runs.opening import data_of, learn_words
-from mirrorlab.runs.request import Request, refuse_conflicts
+from mirrorlab.runs.preflight import check_batch, device_and_precision, explaining_memory
+from mirrorlab.runs.request import Request
 from mirrorlab.shared_encoders.features import live_features
 from mirrorlab.shared_encoders.frozen import Pretrained
 from mirrorlab.stages import Stage, stages_for
@@ -39,16 +46,19 @@ def rehearse(request: Request, out: Path, stage: str | None, device: torch.devic
     stages, count = stages_for(settings, None if stage is None else [stage]), len(corpus.splits["train"])
     words = learn_words(Vocabulary(()), training_texts(corpus), settings.text).words
     yield f"{recipe}, {preset}, {settings.size} px, on {device}: {count:,} training pictures, {len(words):,} words"
+    yield device_and_precision(device, stages)
     few = 2 * max(one.settings.batch for one in stages)
-    data = Data(
-        decode(replace(corpus, splits={n: part[:few] for n, part in corpus.splits.items()}), settings.size, True)
-    )
+    sample = replace(corpus, splits={name: examples[:few] for name, examples in corpus.splits.items()})
+    data = Data(decode(sample, settings.size, True, settings.framing), settings.framing)
     record = DataRecord(path=None, format=corpus.format, fingerprint="", pictures={})
     index = Index(recipe=recipe, preset=preset, settings=settings, data=record, vocabulary=list(words))
     with tempfile.TemporaryDirectory() as folder:
         bench, total = Bench(Components(Run(Path(folder), index), device), data, True), 0.0
         for one in stages:
-            seconds, idle = _try_stage(bench, one)
+            check_batch(bench, one, count)
+        for one in stages:
+            with explaining_memory(one, device):
+                seconds, idle = _try_stage(bench, one)
             if not seconds:
                 yield f"{one.name}: nothing to train"
                 continue
@@ -69,6 +79,7 @@ def rehearse(request: Request, out: Path, stage: str | None, device: torch.devic
             yield f"Features, unless cached: about {clock_time(total_pictures * _seconds_a_picture(bench))}"
         yield f"Time: about {clock_time(total)} of training"
         yield f"Memory: {_peak_memory(device)}"
+        yield from _disk(bench, stages, corpus)
         yield f"Downloads, unless cached: {', '.join(_downloads(bench, stages)) or 'none'}"
 
 
@@ -98,6 +109,18 @@ def _seconds_a_picture(bench: Bench) -> float:
     rows = pairs.spread(8)
     live_features(bench.components.built("trunk"), pairs).at(rows).pooled.cpu()
     return (time.perf_counter() - started) / len(rows)
+
+
+def _disk(bench: Bench, stages: list[Stage], corpus: Corpus) -> Iterator[str]:
+    """Of the whole `corpus`, with nothing cached yet."""
+    scenes, folder = bench.data.is_scenes, cache_dir("pictures").parent
+    pictures = sum(picture_bytes(*copy) for copy in disk.picture_copies(bench.settings, stages, corpus, scenes))
+    features = disk.features_bytes(bench.components, stages, corpus, scenes)
+    total, of_pictures, of_features, free = map(
+        disk.size_in_words, (pictures + features, pictures, features, shutil.disk_usage(folder).free)
+    )
+    yield f"Disk: {total} of caches ({of_pictures} of pictures, {of_features} of features); {folder} has {free} free"
+    yield f"  and up to {disk.size_in_words(disk.run_bytes(bench.components, stages))} in the run's folder"
 
 
 def _peak_memory(device: torch.device) -> str:

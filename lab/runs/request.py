@@ -1,6 +1,6 @@
 """From what the user asks for to the settings of a new or an existing run."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -79,28 +79,12 @@ def _kept(earlier: Run, preset: str) -> dict[str, Any]:
     return earlier.settings.model_dump(include=names if preset == earlier.index.preset else {"scenes"})
 
 
-def differences(before: Stage, stored: RunSettings, after: Stage, wanted: RunSettings) -> str:
-    """In words, or empty."""
-    changed = [
-        name for name in before.identity | after.identity if before.identity.get(name) != after.identity.get(name)
-    ]
+def differences(
+    before: Stage, stored: RunSettings, after: Stage, wanted: RunSettings, free: Collection[str] = ()
+) -> str:
+    """In words, or empty. The settings named in `free` do not count."""
+    names = (name for name in before.identity | after.identity if name not in free)
+    changed = [name for name in names if before.identity.get(name) != after.identity.get(name)]
     old, new = (flattened(settings.model_dump(mode="json")) for settings in (stored, wanted))
     listing = "; ".join(f"{name} is {old.get(name, 0)}, not {new.get(name, 0)}" for name in changed[:4])
     return listing + (f"; and {len(changed) - 4} more" if len(changed) > 4 else "")
-
-
-def refuse_conflicts(run: Run, settings: RunSettings) -> None:
-    """Settings of a stage that has begun cannot change. Those of later stages, budgets and reporting can."""
-    before, after = stage_graph(run.settings), stage_graph(settings)
-    for record in run.index.stages:
-        stage = after.get(record.name) or (after.get("t2i") if record.name in ("layout", "sketch") else None)
-        if stage is None:
-            raise InputError(
-                f"{run.path} has begun a {record.name} stage, and these settings have none. "
-                "Leave those options out to continue it, or name a new folder with --out."
-            )
-        if listing := differences(before[record.name], run.settings, stage, settings):
-            raise InputError(
-                f"{run.path} has trained its {record.name} stage with other settings: {listing}. "
-                "Leave those options out to continue it, or name a new folder with --out."
-            )

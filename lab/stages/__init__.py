@@ -11,7 +11,7 @@ from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER
 from mirrorlab.settings import RunSettings, needs_encoders, refuse_as_redescriber
 from mirrorlab.stages.bench import Bench
 from mirrorlab.stages.caption import caption_job, check_sources, scst_job
-from mirrorlab.stages.encoders import encoders_job
+from mirrorlab.stages.encoders import check_crops, encoders_job
 from mirrorlab.stages.identity import identity_of
 from mirrorlab.stages.layout import layout_job
 from mirrorlab.stages.t2i import check_data, gan_job
@@ -28,7 +28,12 @@ class Stage:
     settings: LoopSettings
     identity: dict[str, Any]  # the settings that decide what it learns, by dotted name
     job: Callable[[Bench], Job]
-    check: Callable[[Bench], None] | None = None  # of the data, before any stage trains
+    check: Callable[[Bench], None] | None = None  # before any stage trains: checks the data, and decodes what it needs
+
+    @property
+    def section(self) -> str:
+        """Where its `settings` stand among the run's."""
+        return f"t2i.{self.name}" if self.name in ("layout", "sketch") else self.name
 
     def key(self, data: str) -> str:
         """Stages with equal keys learn the same weights in the same number of steps."""
@@ -39,7 +44,8 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
     """In an order that puts each stage after those it needs."""
     identity = partial(identity_of, settings)
     shared = identity("seed", "size", "text", "trunk", "encoders", "unpaired.kept")
-    encoders = Stage("encoders", (), ("text_encoder", "trunk", "damsm"), settings.encoders, shared, encoders_job)
+    makes: tuple[str, ...] = ("text_encoder", "trunk", "damsm")
+    encoders = Stage("encoders", (), makes, settings.encoders, shared, encoders_job, check_crops)
     caption = Stage(
         "caption", (encoders,), ("captioner",), settings.caption, identity("caption"), caption_job, check_sources
     )
@@ -61,10 +67,10 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
     if GENERATORS[settings.t2i.generator.kind].planned:
         stages.append(Stage("layout", (encoders,), ("planner",), settings.t2i.layout, own, layout_job))
         needs = (*needs, stages[-1])
-    for name, makes, loop in gans:
-        job = partial(gan_job, name, *makes, loop)
+    for name, pair, loop in gans:
+        job = partial(gan_job, name, *pair, loop)
         joint = (JOINT_CAPTIONER,) if settings.mutual.joint and name == "t2i" else ()
-        stages.append(Stage(name, needs, (*makes, *joint), loop, own, job, check_data))
+        stages.append(Stage(name, needs, (*pair, *joint), loop, own, job, check_data))
         needs = (*needs, stages[-1])
     return {stage.name: stage for stage in stages}
 

@@ -12,7 +12,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.files import key_of
 from mirrorlab.given.captioning import style_asked, with_after, with_styles
 from mirrorlab.runs.components import Components
-from mirrorlab.runs.data import Data
+from mirrorlab.runs.data import Data, decode_for_crops
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.features import Features, Rows, cached_features, live_features
 from mirrorlab.shared_encoders.frozen import pretrained_in
@@ -55,6 +55,15 @@ class Bench:
         rows = self.paired_rows
         return replace(pairs, examples=[pairs.examples[row] for row in rows], pixels=pairs.pixels[rows])
 
+    def with_random_crops(self, pairs: Pairs, crop: float) -> Pairs:
+        """Its batches hold squares of the run's size from anywhere in pictures that are `crop` times as large."""
+        size = self.settings.size
+        return replace(pairs, crops=decode_for_crops(pairs.examples, round(size * crop), size, self.quiet))
+
+    def for_captioner(self) -> "Bench":
+        """With the pictures framed as the captioner sees them."""
+        return replace(self, data=self.data.framed(self.settings.caption_framing, self.quiet))
+
     def rows_at(self, stage: str, pairs: Pairs, size: int, step: int, copies: int = 1) -> Rows:
         """The step's pictures, of all processes."""
         rows = np.tile(rows_at(step, len(pairs), size // copies, self.settings.seed_for(stage), stage), copies)
@@ -92,17 +101,18 @@ class Bench:
         network = digest(trunk.state_dict()), pretrained_in(trunk), self.settings.trunk.model_dump(), trunk.stamp()
         part = key_of(split, self.paired_rows.tolist()) if self._hides(split) else split
         pictures = self.settings.size, self.data.prepared.fingerprint, part, None if only is None else only.tolist()
-        key, total = key_of(network, *pictures, after), len(pairs if only is None else only)
+        key, total = key_of(network, *pictures, after, self.data.framing), len(pairs if only is None else only)
         with processes.leader_first(), meter("features", self.quiet) as progress:
             return cached_features(trunk, pairs, key, lambda done: progress.show(done, total), only)
 
     def features_for_captioner(self, trunk: Trunk, split: str, only: Rows | None = None) -> Features:
         """With whatever else it is told. The cache holds no pictures, so one that reads those goes without it."""
+        framed = self.for_captioner()
         if CAPTIONERS[self.settings.caption.model].reads_pictures:
-            return live_features(trunk, self.pairs(split))
-        plain, examples = self.features(trunk, split, only), self.data.corpus.splits[split]
+            return live_features(trunk, framed.pairs(split))
+        plain, examples = framed.features(trunk, split, only), self.data.corpus.splits[split]
         if self.settings.needs == "change":
-            after = self.features(trunk, split, only, after=True)
+            after = framed.features(trunk, split, only, after=True)
             return Features(lambda rows: with_after(plain.at(rows), after.at(rows)))
         if self.settings.needs == "style":
             styles = (style for example in self.data.corpus.splits["train"] for style in example.extras.styles)

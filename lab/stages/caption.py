@@ -39,6 +39,7 @@ def check_sources(bench: Bench) -> None:
     """The word vectors open, and every picture has its precomputed features, where the captioner reads such."""
     if (settings := bench.settings.caption).embedding == "vectors":
         word_vectors(settings.vectors, bench.components.run.vocabulary.words[-1:], settings.width)
+    bench.for_captioner()
     if isinstance(trunk := bench.components.built("trunk"), BottomUp):
         every = [example for split in bench.data.corpus.splits.values() for example in split]
         if lacking := [one.id for one in every if trunk.files.key((one.id, one.picture.name)) is None]:
@@ -80,7 +81,7 @@ def _thinned(image: ImageFeatures, dropped: float) -> ImageFeatures:
 
 def caption_validation(bench: Bench, components: Components) -> Callable[[Components], dict[str, float]]:
     """Really decoded captions, from the features and with the settings that `mirrorlab caption` would use."""
-    val, decoding = bench.pairs("val"), decoding_of(bench.settings)
+    val, decoding = bench.for_captioner().pairs("val"), decoding_of(bench.settings)
     rows = val.spread(bench.settings.caption.validation_pictures)
     need = CAPTIONERS[bench.settings.caption.model].needs
     name, moving = next(iter(components)), bench.settings.trunk.tune and "trunk" in components
@@ -129,7 +130,7 @@ def _job(bench: Bench, components: Components, phases: Sequence[Phase], context_
 
 
 def caption_job(bench: Bench) -> Job:
-    settings, train, parts = bench.settings.caption, bench.pairs("train"), bench.components
+    settings, train, parts = bench.settings.caption, bench.for_captioner().pairs("train"), bench.components
     text_encoder = parts.trained("text_encoder") if reads_text_encoder(settings) else None
     trunk = parts.trained("trunk") if needs_encoders(bench.settings) else parts.to_train("trunk")
     captioner, tuned = parts.to_train("captioner"), bench.settings.trunk.tune

@@ -7,7 +7,8 @@ import numpy as np
 from mirrorlab.corpus.batches import Batch, Pairs
 from mirrorlab.corpus.extras import NONE
 from mirrorlab.shared_encoders.damsm import TERMS, MatchingStep
-from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.bench import VALIDATION_PICTURES, Bench
+from mirrorlab.t2i import augment
 from mirrorlab.training.job import Components, Job, Phase, weighted
 from mirrorlab.training.randomness import steps_per_epoch
 
@@ -20,16 +21,31 @@ def _with_all_sentences(pairs: Pairs) -> Pairs:
     return replace(pairs, examples=told)
 
 
+def _training_pairs(bench: Bench) -> Pairs:
+    pairs, crop = _with_all_sentences(bench.pairs("train")), bench.settings.encoders.crop
+    return bench.with_random_crops(pairs, crop) if crop > 1 else pairs
+
+
+def check_crops(bench: Bench) -> None:
+    _training_pairs(bench)
+
+
 def encoders_job(bench: Bench) -> Job:
-    settings, train = bench.settings.encoders, _with_all_sentences(bench.pairs("train"))
+    settings, train, val = bench.settings.encoders, _training_pairs(bench), _with_all_sentences(bench.pairs("val"))
     components = {name: bench.components.to_train(name) for name in ("text_encoder", "trunk", "damsm")}
-    frozen_trunk = not list(components["trunk"].parameters())
-    cached = {split: bench.features(components["trunk"], split) for split in ("train", "val") if frozen_trunk}
-    val = _with_all_sentences(bench.pairs("val"))
     terms = weighted("encoders.losses", settings.losses, TERMS)
+    trunk, cached = components["trunk"], {}
+    if trunk.frozen:
+        cached["val"] = bench.features(trunk, "val", val.spread(VALIDATION_PICTURES))
+    if trunk.frozen and not settings.augments:
+        cached["train"] = bench.features(trunk, "train")
+        train = train.without_pictures()
 
     def match(networks: Components, batch: Batch, split: str) -> MatchingStep:
-        image = cached[split](batch) if frozen_trunk else networks["trunk"](batch.pictures)
+        pictures = batch.pictures
+        if split == "train" and settings.flip:
+            pictures = augment.flip(pictures, batch.text)
+        image = cached[split](batch) if split in cached else networks["trunk"](pictures)
         return MatchingStep(networks["damsm"], image, networks["text_encoder"](batch.text), batch.alike)
 
     def validate(networks: Components) -> dict[str, float]:

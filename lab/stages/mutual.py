@@ -65,14 +65,16 @@ def mixed_batches(
             rng.choice(len(pool), count, replace=len(pool) < count)
             for pool, count in ((paired, size - borrowed), (bare, borrowed))
         )
+        uncaptioned = bare.pixels_at(others, rng)
         with torch.no_grad(), _without_dropout(captioner):
-            said = captioner.describe(trunk(to_tensor(bare.pixels[others], bare.device)), decoding)
+            said = captioner.describe(trunk(to_tensor(uncaptioned, bare.device)), decoding)
         texts = [caption.text if has_words(caption.text) else SPECIALS[UNKNOWN] for caption in said]
         named = [replace(bare.examples[row], captions=(text,)) for row, text in zip(others, texts, strict=True)]
         both = replace(
             paired,
             examples=[*(paired.examples[row] for row in rows), *named],
-            pixels=np.concatenate([paired.pixels[rows], bare.pixels[others]]),
+            pixels=np.concatenate([paired.pixels_at(rows, rng), uncaptioned]),
+            crops=None,
         )
         return both.batch(np.arange(size), rng, processes.own(size))
 

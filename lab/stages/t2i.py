@@ -19,7 +19,7 @@ from mirrorlab.corpus.scenes.faithfulness import judge_pictures
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.given.judging import pictures_follow
 from mirrorlab.runs.components import Components
-from mirrorlab.runs.data import decode
+from mirrorlab.runs.data import decode_again
 from mirrorlab.runs.redescriber import Borrowed, keep_copy, lender_of
 from mirrorlab.stages import mutual
 from mirrorlab.stages.bench import Bench
@@ -30,9 +30,10 @@ from mirrorlab.t2i.generator import measure_statistics
 from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.t2i.objectives import phases
 from mirrorlab.t2i.plugins import only_built_in
+from mirrorlab.t2i.settings import SketchSettings
 from mirrorlab.t2i.step import GanStep, Networks, Redescriber
 from mirrorlab.training import processes
-from mirrorlab.training.job import Job
+from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.randomness import steps_per_epoch
 from mirrorlab.training.settings import LoopSettings
 
@@ -41,17 +42,19 @@ COLLAPSE = math.log(8)  # in healthy runs the gap varies up to threefold between
 EDITOR_COLLAPSE = 0.2
 
 
-def _decoded(bench: Bench, examples: Sequence[Example], size: int) -> Pairs:
-    found = decode(replace(bench.data.corpus, splits={"train": examples}, problems=()), size, bench.quiet)
-    if found.corpus.problems:
-        raise InputError(f"A picture changed during the run: {found.corpus.problems[0]}")
-    return replace(bench.pairs("val"), examples=examples, pixels=found.pictures["train"])
+def _for_training(bench: Bench, examples: Sequence[Example]) -> Pairs:
+    """Decoded larger than the run's size, if random crops are to be cut from them."""
+    settings, pairs = bench.settings.t2i.augment, replace(bench.pairs("val"), examples=examples)
+    if settings.crop > 1 and settings.crop_from == "whole":
+        return bench.with_random_crops(pairs.without_pictures(), settings.crop)
+    size = round(bench.settings.size * settings.crop)
+    prepared = decode_again(replace(bench.data.corpus, splits={"train": examples}), size, bench.quiet)
+    return replace(pairs, pixels=prepared.pictures["train"])
 
 
 def _training_pairs(bench: Bench) -> Pairs:
-    """Decoded larger than the run's size, if random crops are to be cut from them."""
-    pairs, size = bench.pairs("train"), round(bench.settings.size * bench.settings.t2i.augment.crop)
-    return pairs if size == bench.settings.size else _decoded(bench, pairs.examples, size)
+    pairs = bench.pairs("train")
+    return pairs if bench.settings.t2i.augment.crop == 1 else _for_training(bench, pairs.examples)
 
 
 def _validate(bench: Bench, networks: Networks) -> dict[str, float]:
@@ -114,6 +117,7 @@ def check_data(bench: Bench) -> None:
         story_batches(bench, "t2i", bench.pairs("train"), settings.batch)
     _learn_keypoints(bench)
     check_unpaired(bench)
+    _training_pairs(bench)
 
 
 def _redescriber(bench: Bench, joint: Captioner | None) -> Redescriber | None:
@@ -152,6 +156,14 @@ def _steps(
     return step_at
 
 
+def _with_own_decay(phases: list[Phase], loop: LoopSettings) -> list[Phase]:
+    """StackGAN's first stage lowers its rates sooner than its second."""
+    if not isinstance(loop, SketchSettings) or loop.decay_epochs is None:
+        return phases
+    change = {"decay_epochs": loop.decay_epochs}
+    return [replace(phase, optimiser=phase.optimiser.model_copy(update=change)) for phase in phases]
+
+
 def gan_job(stage: str, generator: str, discriminator: str, loop: LoopSettings, bench: Bench) -> Job:
     """`generator` and `discriminator` name the components that this stage trains."""
     settings, train, components = bench.settings.t2i, _training_pairs(bench), bench.components
@@ -167,14 +179,13 @@ def gan_job(stage: str, generator: str, discriminator: str, loop: LoopSettings, 
         components.trained("damsm"),
         _redescriber(bench, joint),
     )
-    batch_at: Callable[[int], Batch] = partial(
-        bench.batch_at, stage, train, loop.batch, copies=2 if settings.uses("siamese") else 1
-    )
+    copies = 2 if settings.uses("siamese") else 1  # of each picture in a batch
+    batch_at: Callable[[int], Batch] = partial(bench.batch_at, stage, train, loop.batch, copies=copies)
     _learn_keypoints(bench)
     if bench.settings.needs == "story":
         batch_at = story_batches(bench, stage, train, loop.batch)
     if shared.pictures:
-        bare = _decoded(bench, gather(bench).pictures, train.pixels.shape[1])
+        bare = _for_training(bench, gather(bench).pictures)
         batch_at = mutual.mixed_batches(bench, stage, loop.batch, train, bare, joint or components.trained("captioner"))
 
     def settle(averaged: Mapping[str, Any]) -> None:
@@ -187,9 +198,9 @@ def gan_job(stage: str, generator: str, discriminator: str, loop: LoopSettings, 
     edits = bench.settings.needs == "picture"
     job = Job(
         {generator: networks.generator, discriminator: networks.discriminator},
-        phases(settings, generator, discriminator),
+        _with_own_decay(phases(settings, generator, discriminator), loop),
         _steps(batch_at, loop, train, bench, networks),
-        steps_per_epoch(len(train), loop.batch),
+        steps_per_epoch(len(train), loop.batch // copies),
         averaged=[generator],
         validate=lambda averaged: _validate(bench, replace(networks, generator=averaged[generator])),
         settle=settle,

@@ -3,6 +3,7 @@
 import base64
 import json
 import shutil
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from mirrorlab.corpus.region_files import RegionFiles
 from mirrorlab.model import open_engine
 from mirrorlab.runs.folder import Run
 from mirrorlab.shared_encoders.trunks import TrunkSettings, build_trunk
+from mirrorlab.shared_encoders.yolo import import_ultralytics
 
 LAYER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
 VISION = LAYER | {"image_size": 32, "patch_size": 8}
@@ -133,8 +135,9 @@ def test_a_model_on_detr_regions_captions_a_new_picture_in_one_command(train, da
 
 
 def test_yolo_gives_regions(tmp_path):
-    pytest.importorskip("ultralytics")
-    from ultralytics.nn.tasks import DetectionModel
+    if not find_spec("ultralytics"):
+        pytest.skip("needs the extra yolo")
+    DetectionModel = import_ultralytics("nn.tasks").DetectionModel
 
     model = DetectionModel("yolov8n.yaml", nc=2, verbose=False)
     for head in model.model[-1].cv3:

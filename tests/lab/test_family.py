@@ -24,7 +24,7 @@ SMALL = {"scenes": 32, "report.write": False, "encoders.batch": 4, "caption.batc
         ("mirrorgan", "paper", 256, 256, 7_105_392),
         ("dmgan", "paper", 256, 256, 21_449_042),
         ("stackgan++", "paper", 256, 1024, 21_239_696),
-        ("stackgan", "paper", 256, 1024, 57_151_312),
+        ("stackgan", "paper-coco", 256, 1024, 57_151_312),
         ("dfgan", "paper", 256, 256, 9_744_131),
         ("attngan", "paper-coco", 256, 256, 13_811_456),
         ("dmgan", "paper-coco", 256, 256, 22_335_314),
@@ -113,7 +113,7 @@ def test_a_recipe_can_be_chosen_after_the_encoders_are_trained(train, index, tmp
 def test_a_dry_run_says_what_is_needed_and_writes_nothing(cli, micro, tmp_path):
     done = cli("run", "--out", tmp_path / "run", "--recipe", micro, "--steps", 1000, "--dry-run")
     lines = [line.split(":")[0] for line in done.out.splitlines()[1:] if not line.startswith(" ")]
-    assert lines == ["encoders", "caption", "t2i", "Time", "Memory", "Downloads, unless cached"]
+    assert lines == ["Device", "encoders", "caption", "t2i", "Time", "Memory", "Disk", "Downloads, unless cached"]
     assert done.out.count("about 1,000 steps") == 3
     assert not (tmp_path / "run").exists()
 
