@@ -27,14 +27,16 @@ def check_generated(generated: PictureSet) -> list[str]:
     return messages
 
 
-def check_against_real(generated: PictureSet, real: PictureSet) -> list[str]:
+def check_against_real(generated: PictureSet, real: PictureSet, framed: bool) -> list[str]:
+    """`framed`: whether a protocol has set the real pictures' size."""
     messages = []
     our_size, their_size = (np.median(side.looks["size"], axis=0) for side in (generated, real))
     if not np.allclose(our_size, their_size, rtol=0.02):
-        ours, theirs = ("×".join(map(str, side.usual_size())) for side in (generated, real))
+        ours, theirs = (f"{width:g}×{height:g}" for width, height in (our_size, their_size))
+        advice = "" if framed else "; --protocol mirrorlab brings real pictures to the generated size"
         messages.append(
-            f"The sets differ in size: most often {ours} px for generated pictures and {theirs} for real ones. "
-            "Scores then measure resizing too; --protocol mirrorlab brings real pictures to the generated size."
+            f"The sets differ in size: the median is {ours} px for generated pictures and {theirs} for real ones. "
+            f"Scores then measure resizing too{advice}."
         )
     ours_jpeg, theirs_jpeg = (float(side.looks["jpeg"].mean()) for side in (generated, real))
     if abs(ours_jpeg - theirs_jpeg) > 0.1:

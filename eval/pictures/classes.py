@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import entr, softmax
 
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.eval.pictures import limits
 from mirrorlab.eval.pictures.arrays import Stated, as_rows, check_widths, mean_interval, numbered, share_interval
 from mirrorlab.eval.score import Score
 
@@ -17,6 +18,8 @@ RIDGE = 0.1
 
 def inception_score(logits: Any, *, splits: int = 10, seed: int = 2020, protocol: Stated = None) -> Score:
     """The mean over shuffled splits (torch-fidelity's), so pictures sorted by class score like any others."""
+    limits.check_range("splits", splits, 1, limits.IS_SPLITS)
+    limits.check_range("seed", seed, 0, limits.SEED)
     rows = as_rows(logits, "pictures", f"The Inception Score in {splits} splits", least=splits)
     count, classes = rows.shape
     order = np.random.RandomState(seed).permutation(count)

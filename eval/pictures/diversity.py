@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.eval.pictures import limits
 from mirrorlab.eval.pictures.arrays import Stated, mean_interval, numbered
 from mirrorlab.eval.pictures.features import batches, full_precision
 from mirrorlab.eval.pictures.networks import resolve_device
@@ -23,7 +24,7 @@ TRUNKS = {
     "vgg": "https://download.pytorch.org/models/vgg16-397923af.pth",
 }
 SMALLEST = 32
-BATCH = 8
+BATCH, BATCH_PIXELS = 8, 8 * 512**2
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ class Lpips:
             pixels = [to_tensor(as_rgb(picture).resize(size, Image.Resampling.BICUBIC)) for picture in pictures]
             return (torch.stack(pixels) / 127.5 - 1).to(self.device)
 
+        count = min(BATCH, max(1, BATCH_PIXELS // (size[0] * size[1])))
         with full_precision(self.device):
-            parts = [self.model(*map(stack, zip(*batch, strict=True))).flatten() for batch in batches(pairs, BATCH)]
+            parts = [self.model(*map(stack, zip(*batch, strict=True))).flatten() for batch in batches(pairs, count)]
             return torch.cat(parts).cpu().double().numpy()
 
 
@@ -79,6 +81,7 @@ def lpips_diversity(
 
     Every pair is used if there are at most `pairs`; else a seeded sample of them.
     """
+    limits.check_range("pairs", pairs, 1, limits.LPIPS_PAIRS)
     if groups is not None and len(groups) != len(pictures):
         raise InputError(f"LPIPS diversity has {len(pictures)} pictures but {len(groups)} groups.")
     numbers = np.zeros(len(pictures), int) if groups is None else numbered(groups)
@@ -86,6 +89,8 @@ def lpips_diversity(
     size = as_rgb(pictures[first[0]]).size
     if min(size) < SMALLEST:
         raise InputError(f"LPIPS needs pictures of at least {SMALLEST} px, not {min(size)}.")
+    if max(size) > limits.LPIPS_SIZE:
+        raise InputError(f"LPIPS takes pictures of at most {limits.LPIPS_SIZE:,} px, not {max(size):,}.")
     distances = network.distances([(pictures[a], pictures[b]) for a, b in zip(first, second, strict=True)], size)
     between = "any two pictures" if groups is None else "pictures of one caption"
     stated = {
@@ -108,7 +113,7 @@ def _choose_pairs(groups: np.ndarray, most: int, seed: int) -> tuple[np.ndarray,
     order = np.argsort(groups, kind="stable")
     partners = np.cumsum(np.bincount(groups))[groups[order]] - np.arange(len(order)) - 1  # later members of its group
     total = int(partners.sum())
-    if not total or most < 1:
+    if not total:
         raise InputError("LPIPS diversity needs at least two pictures of one caption; generate with --count 2.")
     drawn = np.sort(np.random.default_rng(seed).choice(total, min(most, total), replace=False))
     ends = np.cumsum(partners)

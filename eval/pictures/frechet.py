@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,15 @@ import numpy as np
 from scipy.linalg import lapack
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import write_bytes
+from mirrorlab.corpus.outputs import Named, Outputs
+from mirrorlab.eval.pictures import limits
 from mirrorlab.eval.pictures.arrays import Z_95, Stated, as_rows, blocks, check_widths
 from mirrorlab.eval.score import Score
 
 FORMAT = 1
 METRIC = "The Fréchet distance"
+_DAMAGED = (OSError, ValueError, KeyError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error)
+_HEADER_BYTES = 2**12
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Statistics:
     @classmethod
     def of(cls, vectors: Any, protocol: Stated = None) -> "Statistics":
         rows = as_rows(vectors, "pictures", METRIC, least=2)
+        limits.check_range("The length of the vectors", rows.shape[1], 1, limits.STATISTICS_WIDTH)
         mean = rows.mean(axis=0, dtype=np.float64)
         scatter = np.zeros((len(mean), len(mean)))
         for block in blocks(*rows.shape):
@@ -44,20 +48,26 @@ class Statistics:
     def digest(self) -> str:
         return hashlib.sha256(self.mean.tobytes()).hexdigest()[:16]
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        statistics_output(Path(path), (), overwrite).write(path, self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         """`mu` and `sigma`, as pytorch-fid, clean-fid and DM-GAN read them, and a JSON string under `mirrorlab`."""
         notes = json.dumps({"format": FORMAT, "count": self.count, "protocol": dict(self.protocol)})
         archive = io.BytesIO()
         np.savez(archive, mu=self.mean, sigma=self.covariance, mirrorlab=notes)
-        write_bytes(Path(path), archive.getvalue())
+        return archive.getvalue()
 
     @classmethod
     def load(cls, path: str | Path) -> "Statistics":
         try:
             with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                for key in ("mu", "sigma"):
+                    _check_size(archive, key)
                 mean, covariance = (archive[key].astype(np.float64) for key in ("mu", "sigma"))
                 notes = dict(json.loads(str(archive["mirrorlab"]))) if "mirrorlab" in archive else {}
-        except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                protocol = dict(notes.get("protocol", {}))
+        except _DAMAGED as error:
             raise InputError(f"{path} is not an .npz file with the arrays mu and sigma: {error}") from error
         if notes.get("format", FORMAT) != FORMAT:
             raise InputError(f"{path} was written by a newer mirrorlab (format {notes['format']}). Please upgrade.")
@@ -67,7 +77,24 @@ class Statistics:
             )
         if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
             raise InputError(f"The statistics in {path} hold NaN or infinity.")
-        return cls(mean, covariance, notes.get("count"), notes.get("protocol", {}))
+        return cls(mean, covariance, notes.get("count"), protocol)
+
+
+def _check_size(archive: Any, key: str) -> None:
+    """Before the array is unpacked."""
+    most = limits.STATISTICS_WIDTH
+    if archive.zip.getinfo(f"{key}.npy").file_size > 8 * most**2 + _HEADER_BYTES:
+        raise ValueError(f"{key} is larger than the limit of {most:,} × {most:,} numbers.")
+
+
+def statistics_output(path: Path, inputs: Iterable[Named], overwrite: bool) -> Outputs:
+    """Refuses a place where statistics may not be saved. Our own carry a mark inside, wherever they were moved."""
+    try:
+        with zipfile.ZipFile(path if path.is_file() else io.BytesIO()) as archive:
+            own = sorted(archive.namelist()) == ["mirrorlab.npy", "mu.npy", "sigma.npy"]
+    except _DAMAGED:
+        own = False
+    return Outputs([path], inputs=inputs, overwrite=overwrite or own, option="--save-statistics")
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,15 @@ from typing import Any
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.folders import split_named
+from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.reading import read_corpus
 from mirrorlab.eval.pictures.checks import check_against_real, check_generated
 from mirrorlab.eval.pictures.frechet import Statistics
-from mirrorlab.eval.pictures.pairing import Captions, NameIndex, Pair, Pairing, pair_captions
+from mirrorlab.eval.pictures.overlap import separated, without_generated
+from mirrorlab.eval.pictures.pairing import Captions, NameIndex, Pair, Pairing, Reading, pair_captions
 from mirrorlab.eval.pictures.protocols import Protocol
-from mirrorlab.eval.pictures.sets import PictureSet, framed, gather, inspected, of_examples
+from mirrorlab.eval.pictures.reference import held_out, whole_folder
+from mirrorlab.eval.pictures.sets import PictureSet, framed, gather, inspected
 
 Side = PictureSet | Statistics
 
@@ -30,6 +33,7 @@ class Inputs:
     captions: Captions | None
     training: Sequence[Example]
     protocol: Protocol | None
+    reading: Reading
     pairing: Pairing | None = None
 
     def twins(self) -> list[int] | None:
@@ -55,31 +59,52 @@ class Inputs:
 
 
 def locate(
-    generated: Any, real: Any, captions: Captions | None, fit_on: Any, protocol: Protocol | None, scratch: Path
+    generated: Any,
+    real: Any,
+    captions: Captions | None,
+    fit_on: Any,
+    protocol: Protocol | None,
+    reading: Reading,
+    scratch: Path,
 ) -> Inputs:
     """List the pictures without opening any."""
     ours = _side(generated, scratch / "generated")
-    if captions is None and _is_path(generated) and isinstance(ours, PictureSet):
-        captions = _captions_beside(Path(generated).expanduser(), ours)
-    corpus, held_out = _data_set(real, protocol) if protocol is not None else (None, ())
-    theirs: Side | None = None
-    if held_out:
-        theirs = of_examples(Path(real).resolve().name, held_out)
-    elif real is not None:
-        theirs = _side(real, scratch / "real")
+    theirs, training = _reference(real, protocol, reading.options, scratch / "real")
     if fit_on is not None:
-        corpus = fit_on if isinstance(fit_on, Corpus) else read_corpus(fit_on)
-        if not corpus.splits.get("train"):
+        corpus = fit_on if isinstance(fit_on, Corpus) else read_corpus(fit_on, reading.options)
+        training = corpus.splits.get("train", ())
+        if not training:
             raise InputError(f"A judge is fitted on the training split, and {fit_on} has none.")
+    if isinstance(ours, PictureSet):
+        if isinstance(theirs, PictureSet):
+            ours, theirs = separated(ours, theirs)
+        training = without_generated(training, ours)
+        if captions is None and _is_path(generated):
+            captions = _captions_beside(Path(generated).expanduser(), ours, reading)
+    for title, side in (("Generated", ours), ("Real", theirs)):
+        if isinstance(side, PictureSet):
+            log.info("%s: %s pictures from %s.", title, f"{len(side):,}", side.origin)
     title = Path(real).resolve().name if _is_path(real) else "in memory"
-    return Inputs(ours, theirs, title, captions, corpus.splits.get("train", ()) if corpus else (), protocol)
+    return Inputs(ours, theirs, title, captions, training, protocol, reading)
 
 
-def _captions_beside(folder: Path, pictures: PictureSet) -> Path | None:
+def _reference(
+    real: Any, protocol: Protocol | None, options: ReadOptions, scratch: Path
+) -> tuple[Side | None, Sequence[Example]]:
+    """And the training pairs that come with it."""
+    if real is None:
+        return None, ()
+    if not _is_path(real) or _is_statistics(real):
+        return _side(real, scratch), ()
+    path = Path(real).expanduser()
+    return held_out(path, protocol, options) if protocol else (whole_folder(path), ())
+
+
+def _captions_beside(folder: Path, pictures: PictureSet, reading: Reading) -> Path | None:
     """Nobody asked for this file, so one that does not fit stops no other score."""
     path = folder / "captions.txt"
     try:
-        return path if path.is_file() and pair_captions(pictures.names, path) else None
+        return path if path.is_file() and pair_captions(pictures.names, path, reading) else None
     except InputError as error:
         log.warning("%s is not used. %s", path, error)
         return None
@@ -89,26 +114,14 @@ def _is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def _is_statistics(source: Any) -> bool:
+    return _is_path(source) and Path(source).suffix.lower() == ".npz" and not Path(source).expanduser().is_dir()
+
+
 def _side(source: Any, scratch: Path) -> Side:
     if isinstance(source, Statistics):
         return source
-    if _is_path(source) and (path := Path(source).expanduser()).suffix.lower() == ".npz" and not path.is_dir():
-        return Statistics.load(path)
-    return gather(source, scratch)
-
-
-def _data_set(real: Any, protocol: Protocol) -> tuple[Corpus | None, Sequence[Example]]:
-    """Under a protocol the reference is the held-out split, where REAL is a data set that has one."""
-    if not _is_path(real) or Path(real).suffix.lower() == ".npz":
-        return None, ()
-    try:
-        corpus = read_corpus(real)
-        return corpus, protocol.examples(corpus)
-    except InputError:
-        if not Path(real).is_dir():
-            raise
-    log.info("%s is not a data set with a %s split, so all its pictures are the reference.", real, protocol.split)
-    return None, ()
+    return Statistics.load(Path(source).expanduser()) if _is_statistics(source) else gather(source, scratch)
 
 
 def checked(inputs: Inputs, with_captions: bool) -> Inputs:
@@ -118,7 +131,9 @@ def checked(inputs: Inputs, with_captions: bool) -> Inputs:
         count, ours = len(ours), inspected(ours)
         messages += check_generated(ours)
         if with_captions and inputs.captions is not None:
-            pairing, notes = _pair(ours, inputs.captions, complete=len(ours) == count)
+            pairing, notes = _pair(ours, inputs.captions, inputs.reading, complete=len(ours) == count)
+            origin = inputs.captions if _is_path(inputs.captions) else "memory"
+            log.info("Captions: %s from %s, paired by %s.", f"{len(pairing.pairs):,}", origin, pairing.by)
             messages += notes
     if isinstance(theirs, PictureSet):
         files = theirs = inspected(theirs)
@@ -126,15 +141,15 @@ def checked(inputs: Inputs, with_captions: bool) -> Inputs:
             theirs = inspected(framed(files, partial(inputs.protocol.frame, generated_size=min(ours.usual_size()))))
             theirs.looks["jpeg"] = files.looks["jpeg"]
         if isinstance(ours, PictureSet):
-            messages += check_against_real(ours, theirs)
+            messages += check_against_real(ours, theirs, framed=inputs.protocol is not None)
     for message in messages:
         log.warning("%s", message)
     return replace(inputs, generated=ours, real=theirs, pairing=pairing)
 
 
-def _pair(pictures: PictureSet, captions: Captions, complete: bool) -> tuple[Pairing, list[str]]:
+def _pair(pictures: PictureSet, captions: Captions, reading: Reading, complete: bool) -> tuple[Pairing, list[str]]:
     if isinstance(captions, str | os.PathLike | Mapping) or not pictures.in_order:
-        return pair_captions(pictures.names, captions)
+        return pair_captions(pictures.names, captions, reading)
     if len(captions) != len(pictures) or not complete or not all(isinstance(text, str) for text in captions):
         raise InputError(
             f"A list of captions needs one text for each readable picture: {len(captions)} for {len(pictures)}."

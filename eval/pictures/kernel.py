@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.pictures import limits
 from mirrorlab.eval.pictures.arrays import Z_95, Stated, as_rows, blocks, check_widths
 from mirrorlab.eval.score import Score
 
@@ -19,8 +19,9 @@ def kernel_distance(
     ours = as_rows(generated, "generated pictures", "The kernel distance", least=2)
     theirs = as_rows(real, "real pictures", "The kernel distance", least=2)
     check_widths(ours.shape[1], theirs.shape[1])
-    if subsets < 1 or subset_size < 2:
-        raise InputError("The kernel distance needs at least one subset of at least two pictures.")
+    limits.check_range("subsets", subsets, 1, limits.KID_SUBSETS)
+    limits.check_range("subset_size", subset_size, 2, limits.KID_SUBSET_SIZE)
+    limits.check_range("seed", seed, 0, limits.SEED)
     size = min(subset_size, len(ours), len(theirs))
     random = np.random.RandomState(seed)
     draws = [[random.choice(len(rows), size, replace=False) for rows in (ours, theirs)] for _ in range(subsets)]

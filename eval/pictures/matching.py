@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.pictures import limits
 from mirrorlab.eval.pictures.arrays import Stated, as_rows, blocks, check_widths, mean_interval, numbered, unit
 from mirrorlab.eval.score import Score
 
@@ -39,6 +40,7 @@ def r_precision(
     Row i of both arrays is a pair. Without labels, every other caption is a possible negative; a copy of the
     picture's own never is. The chance of a hit is computed over all draws of the negatives, so there is no seed.
     """
+    limits.check_range("negatives", negatives, 1, limits.NEGATIVES)
     pictures, texts = paired_units(picture_vectors, text_vectors, "R-precision")
     if labels is not None and len(labels) != len(texts):
         raise InputError(f"R-precision has {len(texts)} pictures but {len(labels)} labels.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from mirrorlab.eval.pictures import limits
 from mirrorlab.eval.pictures.arrays import Stated, as_rows, blocks, check_widths
 from mirrorlab.eval.score import Score
 
@@ -30,6 +31,7 @@ def precision_recall(generated: Any, real: Any, *, neighbours: int = 3, protocol
 
     There is no interval: a few large neighbourhoods can decide many pictures at once.
     """
+    limits.check_range("neighbours", neighbours, 1, limits.NEIGHBOURS)
     ours = as_rows(generated, "generated pictures", "Precision and recall", least=neighbours + 1)
     theirs = as_rows(real, "real pictures", "Precision and recall", least=neighbours + 1)
     check_widths(ours.shape[1], theirs.shape[1])

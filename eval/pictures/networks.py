@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.eval.pictures import inception
+from mirrorlab.eval.pictures import inception, limits
 from mirrorlab.eval.pictures.pixels import centre_square, normalised
 from mirrorlab.eval.pictures.weights import (
     describe_file,
@@ -82,8 +82,8 @@ def load_network(name: str, *, weights: Weights = None, size: int | None = None,
     """
     check_network_name(name)
     smallest = inception.SMALLEST if name in INCEPTIONS else 32
-    if size is not None and size < smallest:
-        raise InputError(f"{name} needs pictures of at least {smallest} px, not {size}.")
+    if size is not None:
+        limits.check_range(f"The input size of {name}", size, smallest, limits.INPUT_SIZE)
     where = resolve_device(device)
     if name in INCEPTIONS:
         return _load_inception(name, weights, size or 299, where)
@@ -190,6 +190,8 @@ def _load_timm(name: str, weights: Weights, size: int | None, device: torch.devi
         maps = model.forward_features(pixels.contiguous(memory_format=torch.channels_last))
         return model.forward_head(maps, pre_logits=True), model.forward_head(maps) if classifies else None
 
+    if side != settings["input_size"][-1] and settings.get("fixed_input_size"):
+        raise InputError(f"{name} takes only pictures of {settings['input_size'][-1]} px; leave out --size.")
     prepare = partial(_squashed, size=side, mean=settings["mean"], std=settings["std"])
     protocol = {**identity, "resize": "bicubic", "size": side}
     return Network(name, protocol, prepare, forward, device, has_logits=classifies)

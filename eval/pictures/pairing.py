@@ -9,7 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from mirrorlab.corpus.annotations import read_captions
-from mirrorlab.corpus.errors import InputError, some
+from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.corpus.folders import split_of_path
+from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.pictures import PICTURE_SUFFIXES, is_picture_name
 from mirrorlab.corpus.textfiles import read_json, read_text
 
@@ -18,7 +20,18 @@ _SAMPLE = re.compile(r"(_s-?\d+(_\d+)?|-\d+)$")
 """What follows the key: AttnGAN's _s-1, DM-GAN's _s-1_0, our -0."""
 _NUMBERED = re.compile(r"(\d{1,9})(?:-\d+)?")
 _NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
-_KEYED_LINE = re.compile(rf"[^\t]*\t\s*\S|.*?({'|'.join(map(re.escape, PICTURE_SUFFIXES))})\b", re.IGNORECASE)
+_SUFFIXES = "|".join(map(re.escape, PICTURE_SUFFIXES))
+_KEYED_LINE = re.compile(rf'"?\d+"?\s*[,;|]|\S+\t|.*?({_SUFFIXES})\b', re.IGNORECASE)
+"""A row of a table, by its id or its picture's name."""
+BY_LINE = "line number"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How files of captions are read, and which split is taken of one that has several."""
+
+    options: ReadOptions = field(default_factory=ReadOptions)
+    split: str | None = None
 
 
 @dataclass(frozen=True)
@@ -63,11 +76,18 @@ class NameIndex:
         return [*("/".join(parts[start:]) for start in range(len(parts))), *([number[1]] if number else [])]
 
     def find(self, name: str) -> str | None:
+        keys = self.candidates(name)
+        return keys[0] if len(keys) == 1 else None
+
+    def candidates(self, name: str) -> list[str]:
+        """The keys that fit best. A name in one split's folder never fits a key in another's."""
         name = plain_name(name)
+        split = split_of_path(name)
         for form in (*self._forms(name), *self._forms(_SAMPLE.sub("", name))):
-            if keys := self._keys.get(form):
-                return next(iter(keys)) if len(keys) == 1 else None
-        return None
+            keys = self._keys.get(form, set())
+            if fitting := [key for key in keys if not split or split_of_path(plain_name(key)) in (None, split)]:
+                return sorted(fitting)
+        return []
 
 
 def sample_group(name: str) -> str:
@@ -75,12 +95,14 @@ def sample_group(name: str) -> str:
     return re.sub(r"(?<=\d)-\d+$", "", plain_name(name))
 
 
-def pair_captions(names: Sequence[str], captions: Captions) -> tuple[Pairing, list[str]]:
+def pair_captions(
+    names: Sequence[str], captions: Captions, reading: Reading | None = None
+) -> tuple[Pairing, list[str]]:
     """The pairs, and messages about missing and doubled ids. `captions` is a file, a folder or a mapping."""
     if isinstance(captions, Mapping):
         origin, pairing = "the captions", _by_picture(names, {str(key): value for key, value in captions.items()})
     elif isinstance(captions, str | os.PathLike):
-        origin, pairing = str(captions), _from_file(names, Path(captions).expanduser())
+        origin, pairing = str(captions), _from_file(names, Path(captions).expanduser(), reading or Reading())
     else:
         raise InputError("Pictures in a folder pair with captions by name: give a caption file or a mapping of names.")
     paired = {pair.picture for pair in pairing.pairs}
@@ -109,14 +131,27 @@ def _doubled(names: Sequence[str], pairs: Sequence[Pair]) -> list[str]:
     return [f"{len(doubled):,} ids are doubled, and every copy is scored: {some(doubled)}."] if doubled else []
 
 
-def _from_file(names: Sequence[str], path: Path) -> Pairing:
-    if path.is_file() and path.suffix.lower() == ".json" and (found := _by_coco_ids(names, path)):
-        return found
-    if path.is_file() and path.suffix.lower() in (".txt", ""):
-        lines = [_tidy(line) for line in read_text(path).rstrip().split("\n")]
+def _from_file(names: Sequence[str], path: Path, reading: Reading) -> Pairing:
+    options = reading.options
+    found = _without_columns(names, path, options.encoding) if path.is_file() else None
+    names_columns = options.caption_column or options.picture_column
+    if found is None or (names_columns and not (found.by == BY_LINE and found.pairs)):
+        return _by_picture(names, read_captions(path, reading.split, options))
+    unused = [f"data.{key}" for key in sorted(options.model_fields_set - {"encoding"})]
+    for option in [*unused, "--split"] if reading.split else unused:
+        log.warning("%s has no effect on %s, which pairs by %s.", option, path, found.by)
+    return found
+
+
+def _without_columns(names: Sequence[str], path: Path, encoding: str | None) -> Pairing | None:
+    """For the files whose captions have ids of their own: COCO's, and those with one caption a line."""
+    if path.suffix.lower() == ".json":
+        return _by_coco_ids(names, path, encoding)
+    if path.suffix.lower() in (".txt", ""):
+        lines = [line.strip() for line in read_text(path, encoding, "data.encoding").rstrip().split("\n")]
         if 2 * sum(bool(_KEYED_LINE.match(line)) for line in lines) < sum(map(bool, lines)):
-            return _by_line(names, lines, path)
-    return _by_picture(names, read_captions(path))
+            return _by_line(names, [_tidy(line) for line in lines], path)
+    return None
 
 
 def _by_line(names: Sequence[str], lines: Sequence[str], path: Path) -> Pairing:
@@ -132,14 +167,22 @@ def _by_line(names: Sequence[str], lines: Sequence[str], path: Path) -> Pairing:
                     "With one caption a line, the first line's picture is 00000.png."
                 )
             pairs.append(Pair(index, lines[line], f"{line:05}"))
-    return Pairing("line number", pairs, [f"{number:05}" for number, line in enumerate(lines) if line])
+    return Pairing(BY_LINE, pairs, [f"{number:05}" for number, line in enumerate(lines) if line])
 
 
 def _by_picture(names: Sequence[str], captions: Mapping[str, str | Sequence[str]]) -> Pairing:
     texts = {key: [value] if isinstance(value, str) else list(value) for key, value in captions.items() if value}
     index = NameIndex(texts)
-    found = ((place, index.find(name)) for place, name in enumerate(names))
-    pairs = [Pair(place, texts[key][0], key, key) for place, key in found if key is not None]
+    pairs = []
+    for place, name in enumerate(names):
+        keys = index.candidates(name)
+        if len({split_of_path(plain_name(key)) for key in keys} - {None}) > 1:
+            raise InputError(
+                f"{name} fits {some(keys)}, which are of different splits. Choose one with --split, "
+                "or give the captions of one split."
+            )
+        if len(keys) == 1:
+            pairs.append(Pair(place, texts[keys[0]][0], keys[0], keys[0]))
     if all(len(texts[pair.key]) == 1 for pair in pairs):
         return Pairing("picture name", pairs, list(texts))
     note = (
@@ -149,9 +192,9 @@ def _by_picture(names: Sequence[str], captions: Mapping[str, str | Sequence[str]
     return Pairing("picture name, first caption", pairs, list(texts), [note])
 
 
-def _by_coco_ids(names: Sequence[str], path: Path) -> Pairing | None:
+def _by_coco_ids(names: Sequence[str], path: Path, encoding: str | None) -> Pairing | None:
     """Numbers may be ids of captions or of pictures; the kind that explains more names is taken."""
-    data = read_json(path)
+    data = read_json(path, encoding)
     entries = _entries_with_ids(data.get("annotations") if isinstance(data, dict) else data)
     if not entries:
         return None

@@ -14,6 +14,9 @@ from mirrorlab.eval.pictures.protocols import Protocol
 FEATURE_METRICS = ("fid", "kid", "precision_recall", "gan_train", "scene_fid")
 JUDGED_METRICS = ("r_precision", "vs_similarity")
 METRICS = ("is", *FEATURE_METRICS, "swd", "lpips", *JUDGED_METRICS, "clip_score", "soa")
+NEED_REAL_PICTURES = ("kid", "precision_recall", "gan_train", "scene_fid", "swd")
+NEED_CAPTIONS = (*JUDGED_METRICS, "clip_score")
+READ_CAPTIONS = (*NEED_CAPTIONS, "soa", "lpips", "scene_fid")
 ALIASES = {
     **{"fd": "fid", "isc": "is", "vs": "vs_similarity", "clipscore": "clip_score", "scenefid": "scene_fid"},
     **dict.fromkeys(("precision", "recall", "prc"), "precision_recall"),
@@ -138,7 +141,10 @@ def _assign(weights: WeightsArgument, used: Sequence[str], named: Sequence[str])
     if "" in given:
         if not used:
             raise InputError("These metrics use no network, so they take no weights.")
-        given[next((name for name in named if name in used), used[0])] = given.pop("")
+        first = next((name for name in named if name in used), used[0])
+        if first in given:
+            raise InputError(f"Two weights are given for {first}. Name each one's network: --weights NETWORK=FILE.")
+        given[first] = given.pop("")
     if idle := [name for name in given if name not in used]:
         raise InputError(f"Weights are given for {idle[0]}, but these metrics use {', '.join(used) or 'no network'}.")
     return given

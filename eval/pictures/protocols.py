@@ -1,7 +1,7 @@
 """Named protocols: everything that must be equal before two scores can be compared."""
 
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.examples import Example
 
 COUNT_TOLERANCE = 0.01
 """The official programs drop their last batches, so their own counts fall short by up to this share."""
@@ -39,6 +39,8 @@ class Protocol(BaseModel):
     resize: int | None = None
     """The shorter side of a real picture before its middle is cut out; None for `size`."""
     samples: int | None = None
+    real_pictures: int | None = None
+    """How many the held-out split has."""
     per_picture: int | None = None
     """Generated pictures for each real one. Where `samples` is None, this gives the count."""
     caption_words: int | None = None
@@ -53,11 +55,11 @@ class Protocol(BaseModel):
     negatives: int | None = None
     negatives_from: Literal["other classes", "other pictures"] | None = None
 
-    def examples(self, corpus: Corpus) -> Sequence[Example]:
+    def split_among(self, splits: Collection[str]) -> str:
         """The held-out split. Copies of one data set disagree on whether it is called test or val."""
         for split in (self.split, "val" if self.split == "test" else "test"):
-            if corpus.splits.get(split):
-                return corpus.splits[split]
+            if split in splits:
+                return split
         raise InputError(f"The protocol {self.name} scores the {self.split} split, and this data set has none.")
 
     def prompts(self, examples: Sequence[Example]) -> list[tuple[Example, str]]:
@@ -74,20 +76,29 @@ class Protocol(BaseModel):
         resample = Image.Resampling.BILINEAR if self.resize else Image.Resampling.LANCZOS
         return picture.resize((size, size), resample, box=(left, top, left + side, top + side))
 
-    def departures(self, count: int, size: tuple[int, int], own_reference: bool) -> list[str]:
-        """How a scoring differs from this protocol. `own_reference`: real pictures stood in for `statistics`."""
+    def departures(self, count: int, size: tuple[int, int], own_reference: bool, real: int | None) -> list[str]:
+        """How a scoring differs from this protocol.
+
+        `own_reference`: real pictures stood in for `statistics`. `real`: how many were taken, if any.
+        """
         found = []
-        if self.samples is not None and abs(count - self.samples) > COUNT_TOLERANCE * self.samples:
+        if _differs(count, self.samples):
             found.append(f"{count:,} pictures instead of {self.samples:,}")
         if self.size is not None and size != (self.size, self.size):
             found.append(f"{size[0]}×{size[1]} px instead of {self.size}×{self.size}")
         if self.statistics is not None and own_reference:
             found.append(f"a reference other than {self.statistics}")
+        if _differs(real, self.real_pictures):
+            found.append(f"{real:,} real pictures instead of {self.real_pictures:,}")
         return found
 
     def stated(self, departures: Sequence[str] = ()) -> dict[str, Any]:
         """Entries for a score's protocol."""
         return {"name": self.name, **({"departures": list(departures)} if departures else {})}
+
+
+def _differs(count: int | None, published: int | None) -> bool:
+    return count is not None and published is not None and abs(count - published) > COUNT_TOLERANCE * published
 
 
 @cache

@@ -1,7 +1,8 @@
 """Scoring a set of generated pictures, from any system, by every metric asked for."""
 
+import os
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,15 +13,19 @@ import torch
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.pictures.detectors import DETECTORS, load_detector
 from mirrorlab.eval.pictures.diversity import TRUNKS, load_lpips
-from mirrorlab.eval.pictures.frechet import Statistics
+from mirrorlab.eval.pictures.frechet import Statistics, statistics_output
 from mirrorlab.eval.pictures.inputs import Inputs, checked, locate
 from mirrorlab.eval.pictures.judge import load_sentence_encoder
 from mirrorlab.eval.pictures.networks import INCEPTIONS, Network, load_network, resolve_device
 from mirrorlab.eval.pictures.objects import Layouts, read_boxes
-from mirrorlab.eval.pictures.pairing import Captions
+from mirrorlab.eval.pictures.options import Asked, DataOptions, as_read_options, warn_of_unused
+from mirrorlab.eval.pictures.pairing import Captions, Reading
 from mirrorlab.eval.pictures.plan import (
     FINETUNED,
     JUDGED_METRICS,
+    NEED_CAPTIONS,
+    NEED_REAL_PICTURES,
+    READ_CAPTIONS,
     Given,
     Names,
     Plan,
@@ -36,9 +41,6 @@ from mirrorlab.eval.pictures.weights import WeightsUnavailable
 from mirrorlab.eval.score import Score
 
 Step = tuple[str, str]
-NEED_REAL_PICTURES = ("kid", "precision_recall", "gan_train", "scene_fid", "swd")
-NEED_CAPTIONS = (*JUDGED_METRICS, "clip_score")
-READ_CAPTIONS = (*NEED_CAPTIONS, "soa", "lpips", "scene_fid")
 SENTENCES = "minilm"
 
 
@@ -58,20 +60,29 @@ def score_images(
     save_statistics: str | Path | None = None,
     size: int | None = None,
     device: str | None = None,
+    split: str | None = None,
+    data_options: DataOptions = None,
+    overwrite: bool = False,
 ) -> dict[str, Score]:
     """Each set is a folder, an .npz file of statistics, or pictures in memory (a list, a batch, any iterable).
 
-    The options are those of `mirrorlab score images`; `judge` is a Network that also reads captions. A metric that
-    cannot be computed is named in a warning and left out. If none is left, the first cause is raised.
+    The options are those of `mirrorlab score images`; `judge` is a Network that also reads captions, and
+    `data_options` holds the `data.KEY` settings. A metric that cannot be computed is named in a warning and left out.
+    If none is left, the first cause is raised.
     """
     named, trained = load_protocol(protocol) if protocol else None, listed(trained_with)
     check_names(trained)
     if named is not None and named.dataset and size is not None:
         raise InputError(f"The protocol {named.name} fixes the network's input size.")
+    reading = Reading(as_read_options(data_options), split)
+    files = weights.values() if isinstance(weights, Mapping) else [weights]
+    save = _saver(save_statistics, [generated, real, captions, fit_on, boxes, *files], overwrite)
     with tempfile.TemporaryDirectory(prefix="mirrorlab-") as scratch:
-        inputs = locate(generated, real, captions, fit_on, named, Path(scratch))
+        inputs = locate(generated, real, captions, fit_on, named, reading, Path(scratch))
         plan = make_plan(metrics, network, weights, named, _what_is_given(inputs, judge, save_statistics))
-        layouts = read_boxes(Path(boxes)) if boxes is not None else Layouts()
+        asked = Asked(listed(network), trained, captions, fit_on, judge, boxes, size, overwrite)
+        warn_of_unused(asked, plan, inputs, real)
+        layouts = read_boxes(Path(boxes).expanduser()) if boxes is not None else Layouts()
         failures = _Failures()
         steps = [step for step in plan.steps if failures.passes([step], partial(_require, step[0], inputs, layouts))]
         loaded = _load_all(steps, plan, judge, size, resolve_device(device), failures)
@@ -85,7 +96,7 @@ def score_images(
         work, scores = Work(inputs, layouts, loaded.get(SENTENCES)), dict[str, Score]()
         for step in steps:
             if step[0] == "statistics":
-                _save_statistics(work, loaded[step[1]], Path(save_statistics or ""))
+                save(work, loaded[step[1]])
             else:
                 failures.passes([step], partial(_run, step, work, loaded, trained, scores))
     if not scores and steps[0][0] != "statistics":
@@ -128,8 +139,6 @@ class _Failures:
 
 
 def _what_is_given(inputs: Inputs, judge: Network | None, statistics_file: str | Path | None) -> Given:
-    if statistics_file is not None and Path(statistics_file).suffix.lower() != ".npz":
-        raise InputError(f"Statistics are saved as .npz; {statistics_file} has another ending.")
     return Given(
         generated_pictures=isinstance(inputs.generated, PictureSet),
         real_pictures=isinstance(inputs.real, PictureSet),
@@ -214,16 +223,30 @@ def _run(step: Step, work: Work, loaded: dict[str, Any], trained: Sequence[str],
     scores |= found
 
 
-def _save_statistics(work: Work, network: Network, path: Path) -> None:
-    Statistics.of(work.features("generated", network).vectors, network.protocol).save(path)
-    log.info("Saved the statistics of %d pictures in %s.", len(work.pictures("generated")), path)
+def _saver(file: str | Path | None, inputs: Iterable[Any], overwrite: bool) -> Callable[[Work, Network], None]:
+    """What saves the statistics. A place where they may not go is refused now, before any work."""
+    if file is None:
+        return lambda work, network: None
+    path = Path(file).expanduser()
+    if path.suffix.lower() != ".npz":
+        raise InputError(f"Statistics are saved as .npz; {file} has another ending.")
+    read = [Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)]
+    outputs = statistics_output(path, read, overwrite)
+
+    def save(work: Work, network: Network) -> None:
+        statistics = Statistics.of(work.features("generated", network).vectors, network.protocol)
+        outputs.write(path, statistics.to_bytes())
+        log.info("Saved the statistics of %d pictures on %s in %s.", statistics.count, network.name, path)
+
+    return save
 
 
 def _under_protocol(scores: dict[str, Score], inputs: Inputs) -> dict[str, Score]:
     if inputs.protocol is None or not isinstance(inputs.generated, PictureSet):
         return scores
     own_reference = inputs.real is not None and inputs.real_title != inputs.protocol.statistics
-    departures = inputs.protocol.departures(len(inputs.generated), inputs.generated.usual_size(), own_reference)
+    real = len(inputs.real) if isinstance(inputs.real, PictureSet) else None
+    departures = inputs.protocol.departures(len(inputs.generated), inputs.generated.usual_size(), own_reference, real)
     if departures:
         log.warning("This departs from the protocol %s: %s.", inputs.protocol.name, "; ".join(departures))
     stated = inputs.protocol.stated(departures)

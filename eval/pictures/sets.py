@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,7 +14,9 @@ from PIL import Image, ImageOps
 
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.examples import Example, PictureSource
+from mirrorlab.corpus.files import naming
 from mirrorlab.corpus.pictures import find_pictures
+from mirrorlab.eval.pictures import limits
 from mirrorlab.eval.pictures.features import batches, with_progress
 from mirrorlab.eval.pictures.pixels import Picture, as_rgb, content_key, each_picture
 from mirrorlab.eval.pictures.store import Store
@@ -35,9 +38,20 @@ class PictureSet:
     looks: np.ndarray
     in_order: bool = False
     """Whether the caller gave the pictures one by one, so that captions may be given in the same order."""
+    origin: str = "memory"
+    """Where they were found, for a notice."""
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def at(self, rows: Sequence[int]) -> "PictureSet":
+        """Some of the pictures of a set that is not yet inspected."""
+        return replace(
+            self,
+            pictures=[self.pictures[row] for row in rows],
+            names=[self.names[row] for row in rows],
+            labels=[self.labels[row] for row in rows],
+        )
 
     def digest(self) -> str:
         """Equal for the same pictures under any names and in any order."""
@@ -63,15 +77,17 @@ class _Framed:
 def gather(source: Any, scratch: Path) -> PictureSet:
     """From a folder, or from pictures in memory. A stream that can be read only once is saved under `scratch`."""
     if isinstance(source, str | os.PathLike):
-        return _from_folder(Path(source).expanduser())
+        return from_folder(Path(source).expanduser())
     if getattr(source, "ndim", None) == 4:
         pictures = source
     elif isinstance(source, Sequence) and not any(getattr(item, "ndim", None) == 4 for item in source):
         pictures = [Path(item) if isinstance(item, str | os.PathLike) else item for item in source]
     else:
-        pictures = [_saved(picture, scratch, index) for index, picture in enumerate(each_picture(source))]
+        stream = islice(each_picture(source), limits.PICTURES + 1)
+        pictures = [_saved(picture, scratch, index) for index, picture in enumerate(stream)]
     if not len(pictures):
         raise InputError("There are no pictures to score.")
+    limits.check_range("The number of pictures", len(pictures), 1, limits.PICTURES)
     names = [item.name if isinstance(item, Path) else f"{index:05}" for index, item in enumerate(pictures)]
     return PictureSet("pictures in memory", pictures, names, [None] * len(names), np.empty(0, LOOK), in_order=True)
 
@@ -79,18 +95,21 @@ def gather(source: Any, scratch: Path) -> PictureSet:
 def _saved(picture: Path | Image.Image, folder: Path, index: int) -> Path:
     if isinstance(picture, Path):
         return picture
-    folder.mkdir(exist_ok=True)
-    picture.save(path := folder / f"{index:05}.png", compress_level=1)
+    path = folder / f"{index:05}.png"
+    with naming(path):
+        folder.mkdir(exist_ok=True)
+        picture.save(path, compress_level=1)
     return path
 
 
-def _from_folder(folder: Path) -> PictureSet:
+def from_folder(folder: Path) -> PictureSet:
     paths = find_pictures(folder)
     if not paths:
         raise InputError(f"There are no pictures in {folder}.")
+    limits.check_range(f"The number of pictures in {folder}", len(paths), 1, limits.PICTURES)
     names = [path.relative_to(folder).as_posix() for path in paths]
     labels = [PurePosixPath(name).parent.name or None for name in names]
-    return PictureSet(folder.resolve().name, paths, names, labels, np.empty(0, LOOK))
+    return PictureSet(folder.resolve().name, paths, names, labels, np.empty(0, LOOK), origin=str(folder))
 
 
 def of_examples(title: str, examples: Sequence[Example]) -> PictureSet:
@@ -123,8 +142,7 @@ def inspected(found: PictureSet) -> PictureSet:
         raise InputError(f"None of the pictures of {found.title} can be read. {problems[0]}")
     if problems:
         log.warning("%d unreadable pictures of %s are left out: %s", len(problems), found.title, some(problems, 10))
-        names, labels = [found.names[index] for index in kept], [found.labels[index] for index in kept]
-        found = replace(found, pictures=[found.pictures[index] for index in kept], names=names, labels=labels)
+        found = found.at(kept)
     return replace(found, looks=np.frombuffer(looks, LOOK))
 
 

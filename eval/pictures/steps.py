@@ -88,17 +88,21 @@ def _fid(work: Work, network: Network) -> Scores:
         check_statistics(statistics, network)
     ours, theirs = (saved[side] if side in saved else work.features(side, network).vectors for side in given)
     stated = {**network.protocol, **work.reference()}
-    return {score_name("fid", network): frechet_distance(ours, theirs, protocol=stated)}
+    score = frechet_distance(ours, theirs, protocol=stated)
+    if saved and not score.value:
+        log.warning("The statistics are those of the very pictures that they are compared with.")
+    return {score_name("fid", network): score}
 
 
 def check_statistics(statistics: Statistics, network: Network) -> None:
     if not statistics.protocol:
         log.warning("The .npz file does not say which network or pictures made it; %s is assumed.", network.name)
     for key in ("weights", "resize", "size"):
-        if (theirs := statistics.protocol.get(key, network.protocol[key])) != network.protocol[key]:
+        ours = network.protocol.get(key)
+        if (theirs := statistics.protocol.get(key, ours)) != ours:
             raise InputError(
                 f"The statistics were made with {statistics.protocol.get('network')} and {key} {theirs}; "
-                f"{network.name} here has {key} {network.protocol[key]}."
+                f"{network.name} here has {key} {ours}."
             )
 
 

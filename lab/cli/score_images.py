@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from mirrorlab.cli.data_options import DataOptions, read_options
+from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_scores
 from mirrorlab.corpus.errors import InputError
 
@@ -33,6 +35,8 @@ def command(
     captions: Annotated[
         Path | None, typer.Option(help="What the pictures were drawn from; by default GENERATED/captions.txt.")
     ] = None,
+    split: Annotated[str | None, typer.Option(help="The split to take, where --captions has several.")] = None,
+    settings: DataOptions = None,
     fit_on: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Judge captions by a map fitted on this data set, not by CLIP.")
     ] = None,
@@ -43,7 +47,10 @@ def command(
     save_statistics: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Save the first folder's mean and covariance.")
     ] = None,
-    size: Annotated[int | None, typer.Option(help="The network's input size, if not its standard one.")] = None,
+    overwrite: Overwrite = False,
+    size: Annotated[
+        int | None, typer.Option(help="The network's input size, if not its standard one; at most 1,024.")
+    ] = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best present.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each score's protocol.")] = False,
 ) -> None:
@@ -64,6 +71,9 @@ def command(
         save_statistics=save_statistics,
         size=size,
         device=device,
+        split=split,
+        data_options=read_options(settings),
+        overwrite=overwrite,
     )
     print_scores(scores, as_json)
 

@@ -66,7 +66,7 @@ class Exam:
     ) -> None:
         self.engine, self.data, self.protocol, self.quiet = copy.copy(engine), data, protocol, quiet
         self.engine.max_words = protocol.caption_words or engine.max_words
-        held_out = protocol.examples(data.corpus)
+        held_out = data.corpus.splits[protocol.split_among(data.corpus.splits)]
         self.examples = spread(held_out, samples or len(held_out))
         self.prompts = protocol.prompts(self.examples)[:samples]
         splits = data.corpus.splits
@@ -128,7 +128,7 @@ class Exam:
                 progress.show(done, count)
             file.flush()
             generated: Any = np.memmap(file, np.uint8, "r", shape=(count, size, size, 3))
-        departures = self.protocol.departures(count, (size, size), own_reference=scorer.statistics is None)
+        departures = self.protocol.departures(count, (size, size), scorer.statistics is None, len(self.examples))
         stated = {**self.protocol.stated(departures), **self.stated, "picture_size": size}
         results.generated = generated
         own = damsm_judge(engine) if engine.components.run.holds("damsm") else None

@@ -78,12 +78,18 @@ def test_numbers_that_could_be_either_id_are_refused(paired):
     [
         ("captions.txt", "image,caption\n1.jpg,blue\n0.jpg,red\n"),
         ("captions.txt", "1.jpg#0\tblue\n0.jpg#0\tred\n"),
+        ("captions.txt", "id,caption\n1,blue\n0,red\n"),
         ("captions.csv", "file;caption\n1.png;blue\n0.png;red\n"),
         ("captions.json", '{"1": "blue", "0": "red"}'),
     ],
 )
 def test_files_with_names_are_not_read_by_line(paired, file, text):
     assert paired(["0.png", "1.png"], file, text)[0] == {"0.png": "red", "1.png": "blue"}
+
+
+def test_ids_before_a_tab_are_no_part_of_the_captions(paired):
+    pairs, _ = paired(["0.png", "1.png"], "captions.txt", "1\ta small blue bird\n0\ta small red bird\n")
+    assert pairs == {"0.png": "a small red bird", "1.png": "a small blue bird"}
 
 
 def test_strays_and_doubles_are_reported(paired):
@@ -104,3 +110,12 @@ def test_an_export_with_float_ids_and_a_null_caption_still_pairs_by_caption(pair
     pairs, messages = paired(["10.png", "11.png", "12.png"], "captions.json", json.dumps(entries))
     assert pairs == {"10.png": "a dog", "11.png": "a bus"}
     assert "12.png" in messages
+
+
+def test_a_picture_of_one_split_never_takes_a_caption_of_another():
+    captions = {"train/1.jpg": "red", "val/1.jpg": "blue", "train/2.jpg": "green", "val/3.jpg": "white"}
+    pairing, messages = pair_captions(["out/val/x/1.png", "val/2.png", "val/3.png"], captions)
+    assert [(pair.picture, pair.caption) for pair in pairing.pairs] == [(0, "blue"), (2, "white")]
+    assert "val/2.png" in messages[0]
+    with pytest.raises(InputError, match=r"1\.png fits train/1\.jpg, val/1\.jpg.*--split"):
+        pair_captions(["1.png", "2.png", "3.png"], captions)
