@@ -86,6 +86,14 @@ def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode("utf-8"))
 
 
+def append_line(path: Path, line: bytes, ending: bytes = b"\n") -> None:
+    """`line` has its own end. A last line that has none is first given `ending`."""
+    with naming(path), path.open("ab+") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+        unended = file.read(1) not in (b"", b"\n", b"\r")
+        file.write(ending + line if unended else line)
+
+
 def json_text(value: object) -> str:
     return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
 

@@ -18,17 +18,15 @@ are written with `files.py` alone.
 import hashlib
 import json
 import os
-import re
 import shutil
 from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, some
-from mirrorlab.corpus.files import json_text, naming, replace, write_bytes
+from mirrorlab.corpus.files import append_line, json_text, naming, replace, write_bytes
 
 MARKS = ".mirrorlab-outputs"
-_MARK = re.compile(r'[0-9a-f]{64} ".*"$', re.MULTILINE)
 
 Named = str | PathLike[str] | None
 
@@ -95,11 +93,14 @@ class Outputs:
         self.write(path, json_text(value))
 
     def write_all(self, contents: Mapping[Path, bytes]) -> None:
-        """All or none, for outputs that cost no time. A file that holds these very bytes already needs no mark."""
-        changed = {path: data for path, data in contents.items() if not _holds(path, data)}
+        """All or none. A file that already holds these very bytes loses nothing, and is only marked."""
+        changed = [path for path, data in contents.items() if not _holds(path, data)]
         self.check(changed)
-        for path, data in changed.items():
-            self.write(path, data)
+        for path, data in contents.items():
+            if path in changed:
+                self.write(path, data)
+            else:
+                self._record(path, hashlib.sha256(data).hexdigest())
 
     def move_in(self, source: Path, path: Path) -> None:
         """Rename a finished file or folder of the same disk to `path`."""
@@ -148,7 +149,7 @@ class Outputs:
         if folder not in self._marks:
             file = folder / MARKS
             text = file.read_text(encoding="ascii", errors="replace") if file.is_file() else ""
-            self._marks[folder] = set(_MARK.findall(text))
+            self._marks[folder] = set(text.splitlines())
         return self._marks[folder]
 
     def _record(self, path: Path, digest: str) -> None:
@@ -158,8 +159,7 @@ class Outputs:
             return
         with naming(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with (path.parent / MARKS).open("a", encoding="ascii") as file:
-                file.write(f"{mark}\n")
+            append_line(path.parent / MARKS, f"{mark}\n".encode())
         marks.add(mark)
 
 

@@ -16,7 +16,9 @@ from scipy.stats import norm, truncnorm
 
 from mirrorlab.caption.captioner import Caption, Decoding
 from mirrorlab.caption.constraints import Constraints
+from mirrorlab.corpus import counts
 from mirrorlab.corpus.batches import Text, to_pixels, to_tensor
+from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.extras import NONE, Extras
 from mirrorlab.corpus.joining import PLAIN_STYLE
@@ -42,6 +44,7 @@ Pixels = NDArray[np.uint8]
 SHIPPED = Path(__file__).with_name("shipped")
 """The run that comes with the package."""
 BATCH = 64
+HYPOTHESES = 1024  # of beam search, over all pictures of a batch
 SHOWN_WARNINGS, SHOWN_WORDS = 5, 8
 
 
@@ -65,27 +68,34 @@ class Engine:
     def understood(self, texts: Sequence[str], warn: bool) -> list[str]:
         """Each text as the encoder will read it: without words that it does not know, or has no room for."""
         limit, prompts, remarks = self.max_words, [], []
+        too_long = 0
         reads_any = self.components.trained("text_encoder").reads_unknown_words
         for number, text in enumerate(texts, 1):
             which = "The prompt" if len(texts) == 1 else f"Prompt {number}"
             if not isinstance(text, str):
                 raise InputError(f"{which} must be text, not {type(text).__name__}.")
+            if warn and len(text) > counts.PROMPT_CHARACTERS:
+                raise InputError(f"{which} has {len(text):,} characters; the limit is {counts.PROMPT_CHARACTERS:,}.")
             if not (words := self.vocabulary.encode(text, sys.maxsize).words) and warn:
                 raise InputError(f"{which} is empty: it has no words.")
             unknown = [] if reads_any else self.vocabulary.encode(text, len(words)).unknown
             known = [word for word in words if word not in unknown]
             prompts.append(detokenize((known or words)[:limit]))
+            too_long += len(known) > limit
             if not known:
                 named = some_quoted(unknown, SHOWN_WORDS)
                 remarks.append(f"{which} has no word that this model knows ({named}); its picture is arbitrary.")
             elif unknown or len(known) > limit:
                 lost = [f"the unknown {some_quoted(unknown, SHOWN_WORDS)}"] * bool(unknown)
-                lost += [f"all after word {limit}: {some_quoted(known[limit:], SHOWN_WORDS)}"] * (len(known) > limit)
+                if cut := known[limit:]:
+                    lost.append(f"all after word {limit} (the run's text.max_words): {some_quoted(cut, SHOWN_WORDS)}")
                 remarks.append(f"{which}: dropped {'; and '.join(lost)}.")
         for remark in remarks[:SHOWN_WARNINGS] if warn else ():
             log.warning("%s", remark)
         if warn and len(remarks) > SHOWN_WARNINGS:
             log.warning("Words were dropped from %d more prompts.", len(remarks) - SHOWN_WARNINGS)
+            if too_long:
+                log.warning("%d prompts in all were cut to %d words (the run's text.max_words).", too_long, limit)
         return prompts
 
     def mention_unknown(self, given: Sequence[Extras]) -> None:
@@ -96,7 +106,9 @@ class Engine:
         if unknown and not self.components.trained("text_encoder").reads_unknown_words:
             log.warning("In the extra input, this model does not know %s.", some_quoted(unknown, SHOWN_WORDS))
         if any(len(one.words) > self.max_words for one in encoded):
-            log.warning("Of each text in the extra input, this model reads the first %d words.", self.max_words)
+            log.warning(
+                "Of each text in the extra input, this model reads the first %d words (text.max_words).", self.max_words
+            )
         most = 1 if self.settings.needs == "place" else self.settings.t2i.generator.objects
         if any(len(extras.objects) > most for extras in given):
             log.warning("This model draws the largest %d of the given objects.", most)
@@ -162,8 +174,8 @@ class Engine:
         self, beam: int | None = None, length_penalty: float | None = None, temperature: float | None = None
     ) -> Decoding:
         """The run's own, but for what is given."""
-        if beam is not None and beam < 1:
-            raise InputError(f"The beam must be at least 1, not {beam}.")
+        if beam is not None:
+            check_count("The beam", beam, 1, counts.BEAM)
         if length_penalty is not None and not 0 <= length_penalty <= 10:
             raise InputError(f"The length penalty must lie between 0 and 10, not {length_penalty}.")
         if temperature is not None and not 0 < temperature < math.inf:
@@ -206,7 +218,9 @@ class Engine:
             with seeded(self.device, seed, "sampling", numbered[0]):
                 return self.say(image, decoding, wanted)
 
-        for said in shared_out(work, enumerate(batches(pictures, trunk.batch_size))):
+        searched = 1 if decoding.temperature else decoding.beam
+        size = min(trunk.batch_size, max(1, HYPOTHESES // searched))
+        for said in shared_out(work, enumerate(batches(pictures, size))):
             yield from said
 
     def _with_extras(self, image: ImageFeatures, extras: Sequence[Extras]) -> ImageFeatures:

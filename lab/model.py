@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import islice, repeat
 from os import PathLike
 from typing import overload
 
 from PIL import Image
 
 from mirrorlab.caption.constraints import Constraints
+from mirrorlab.corpus import counts
+from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras import NONE, Extras, Spot
 from mirrorlab.cycles.drawing import best_pictures, interpolation
@@ -34,15 +36,18 @@ def drawn_from(
     engine: Engine, texts: Sequence[str], given: Written | None, seed: int, copies: int, best_of: int
 ) -> tuple[list[str], Iterator[Pixels]]:
     """The captions that are drawn, which may come from what is `given`, and the `copies` of each in turn."""
+    check_count("best_of", best_of, 1, counts.BEST_OF)
     engine.components.trained("generator")
     extras = read_given(given, engine.settings.needs)
     wanted = to_draw(texts, extras, engine.settings.needs)
     if extras and not wanted:
         raise InputError("Give a text to draw beside the extra input.")
+    if len(wanted) * copies > counts.PICTURES:
+        raise InputError(f"At most {counts.PICTURES:,} pictures are drawn at once. Ask for them in parts.")
     engine.mention_unknown(extras)
     prompts = engine.understood([text for text, _, _ in wanted], warn=True)
     keys = [(seed, number, copy) for _, _, number in wanted for copy in range(copies)]
-    told = [Told(own) for _, own, _ in wanted for _ in range(copies)]
+    told = [one for _, own, _ in wanted for one in repeat(Told(own), copies)]
     repeated = [prompt for prompt in prompts for _ in range(copies)]
     return [text for text, _, _ in wanted], best_pictures(engine, repeated, keys, best_of, told=told)
 
@@ -70,9 +75,8 @@ class Model:
 
         With `best_of`, it is the one of so many tries in which the captioner best finds the text again.
         """
-        _, drawn = drawn_from(
-            self._engine, [text] if isinstance(text, str) else list(text), given, int(seed), 1, best_of
-        )
+        texts = [text] if isinstance(text, str) else list(islice(text, counts.PICTURES + 1))
+        _, drawn = drawn_from(self._engine, texts, given, int(seed), 1, best_of)
         pictures = [Image.fromarray(pixels) for pixels in drawn]
         return pictures[0] if isinstance(text, str) else pictures
 
@@ -86,6 +90,7 @@ class Model:
 
     def interpolate(self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0) -> list[Image.Image]:
         """From `text` to `other` at fixed noise; without `other`, from this seed's noise to the next seed's."""
+        check_count("frames", frames, 2, counts.FRAMES)
         prompts = self._engine.understood([text] if other is None else [text, other], warn=True)
         keys = [(int(seed), 0, 0), (int(seed) + (other is None), 0, 0)]
         path = interpolation(self._engine, [prompts[0], prompts[-1]], keys, frames)
@@ -132,14 +137,17 @@ class Model:
 
     def cycle(self, start: str | PathLike[str] | Image.Image, *, rounds: int = 1, seed: int = 0) -> list[Round]:
         """Draw, describe, and draw that again. A string is a text; a Path or a PIL picture is described first."""
-        if rounds < 1:
-            raise InputError(f"A cycle needs at least 1 round, not {rounds}.")
-        text, trips = start if isinstance(start, str) else self.caption(start), []
-        for _ in range(rounds):
-            picture = self.generate(text, seed=seed)
-            trips.append(Round(text, picture, self.caption(picture)))
-            text = trips[-1].caption
-        return trips
+        check_count("rounds", rounds, 1, counts.ROUNDS)
+        return list(round_trips(self, start, rounds, seed))
+
+
+def round_trips(model: Model, start: str | PathLike[str] | Image.Image, rounds: int, seed: int) -> Iterator[Round]:
+    text = start if isinstance(start, str) else model.caption(start)
+    for _ in range(rounds):
+        picture = model.generate(text, seed=seed)
+        trip = Round(text, picture, model.caption(picture))
+        yield trip
+        text = trip.caption
 
 
 def load(run: str | PathLike[str] | None = None, *, device: str | None = None) -> Model:

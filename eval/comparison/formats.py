@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import write_bytes
+from mirrorlab.corpus.outputs import Outputs
 from mirrorlab.eval.comparison import escaping, protocols
 from mirrorlab.eval.comparison.table import Cell, Column, Comparison, Row, Table, scores_of
 
@@ -129,14 +129,18 @@ def as_html(comparison: Comparison) -> str:
     )
 
 
-def write_comparison(comparison: Comparison, folder: str | Path) -> list[Path]:
+def write_comparison(
+    comparison: Comparison, folder: str | Path, *, overwrite: bool = False, inputs: Iterable[Path] = ()
+) -> list[Path]:
     """Write comparison.html, .md, .csv and .tex. A run's own report has another name, so `folder` may be a run."""
     folder = Path(folder)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; the tables need a folder.")
     texts = {"html": as_html, "md": as_markdown, "csv": as_csv, "tex": as_latex}
-    pages = {folder / f"comparison.{suffix}": render(comparison) for suffix, render in texts.items()}
-    for path, text in pages.items():
-        marked = path.suffix == ".csv" and not text.isascii()  # Excel needs the byte-order mark to read UTF-8
-        write_bytes(path, text.encode("utf-8-sig" if marked else "utf-8", errors="replace"))
+    pages = {}
+    for suffix, render in texts.items():
+        text = render(comparison)
+        marked = suffix == "csv" and not text.isascii()  # Excel needs the byte-order mark to read UTF-8
+        pages[folder / f"comparison.{suffix}"] = text.encode("utf-8-sig" if marked else "utf-8", errors="replace")
+    Outputs(inputs=inputs, overwrite=overwrite).write_all(pages)
     return list(pages)

@@ -13,6 +13,7 @@ class Quoted:
     data: str
     source: str
     values: dict[str, float]
+    caveat: str = ""  # why scores measured here cannot be held against these
 
 
 def published(name: str) -> list[Quoted]:
@@ -20,7 +21,7 @@ def published(name: str) -> list[Quoted]:
     if name.lower() not in sets:
         raise unknown("set of published rows", name, sets)
     return [
-        Quoted(row.pop("system"), group["data"], row.pop("source"), row)
+        Quoted(row.pop("system"), group["data"], row.pop("source"), row, group.get("caveat", ""))
         for group in sets[name.lower()]
         for row in group["rows"]
     ]

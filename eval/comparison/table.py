@@ -107,6 +107,7 @@ def _credits(quoted: Sequence[Quoted]) -> list[str]:
     for data in dict.fromkeys(row.data for row in quoted):
         sources = _gathered((row.source, row.system.partition(", ")[0]) for row in quoted if row.data == data)
         notes.append(f"Quoted for {data}. " + " ".join(f"{names}: {source}." for source, names in sources.items()))
+        notes += dict.fromkeys(row.caveat for row in quoted if row.data == data and row.caveat)
     return notes if quoted else []
 
 

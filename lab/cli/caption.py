@@ -11,8 +11,11 @@ import typer
 from mirrorlab.cli.options import Device, Given, Json, ModelFolder
 from mirrorlab.cli.output import print_json
 from mirrorlab.cli.use import engine_of
+from mirrorlab.corpus import counts
+from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import key_of, write_text
+from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.outputs import Outputs
 
 if TYPE_CHECKING:
     from mirrorlab.caption.captioner import Caption, Decoding
@@ -34,12 +37,12 @@ def caption(
     model: ModelFolder = None,
     out: Annotated[Path | None, _option("FILE", "Write .csv, .jsonl or .json (COCO). Repeat it to continue.")] = None,
     ids: Annotated[Path | None, _option("FILE", "A COCO or nocaps picture list, whose ids --out takes.")] = None,
-    beam: Annotated[int | None, typer.Option(min=1, help="Beam width; 1 is greedy. By default the run's.")] = None,
+    beam: Annotated[int | None, typer.Option(help="Beam width; 1 is greedy. By default the run's.")] = None,
     length_penalty: Annotated[
         float | None, _option("X", "Higher favours longer captions. By default the run's.")
     ] = None,
     sample: Annotated[float | None, _option("TEMPERATURE", "Draw words at random, in place of searching.")] = None,
-    seed: Annotated[int, typer.Option(help="For --sample.")] = 0,
+    seed: Annotated[int | None, _option("N", "For --sample. Default: 0.")] = None,
     attention: Annotated[Path | None, _option("FILE.html", "Show where the model looked for each word.")] = None,
     features: Annotated[Path | None, _option("PATH", "For a model of precomputed features: these pictures'.")] = None,
     include: Annotated[
@@ -52,12 +55,17 @@ def caption(
     hierarchy: Annotated[Path | None, _option("FILE", "Open Images' tree: a dog suppresses an animal.", NOVEL)] = None,
     class_names: Annotated[Path | None, _option("FILE", "The names of that tree's class ids.", NOVEL)] = None,
     word_forms: Annotated[Path | None, _option("FILE", "Other forms that a wanted word may take.", NOVEL)] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Start --out anew, and replace files that mirrorlab did not write.")
+    ] = False,
     as_json: Json = False,
     device: Device = None,
 ) -> None:
     """Describe pictures. One that cannot be read is named and skipped."""
-    from mirrorlab.cli.caption_results import check_ending, listed_ids, open_results, place_of
+    from mirrorlab.cli.caption_results import Results, check_ending, listed_ids, open_results, place_of
 
+    if beam is not None:
+        check_count("--beam", beam, 1, counts.BEAM)
     if objects is None and (hierarchy or class_names or min_score is not None):
         raise InputError("--hierarchy, --class-names and --min-score filter detections, so they need --objects.")
     if objects is not None and (include or sample is not None):
@@ -71,17 +79,28 @@ def caption(
     files = _files(places)
     files = list({place_of(file): file for file in files}.values()) if out else files
     numbers = listed_ids(files, ids) if ids else None
+    read = [*files, given, ids, objects, features, hierarchy, class_names, word_forms]
+    outputs = Outputs([attention], inputs=read, overwrite=overwrite, option="--attention")
+    if out:
+        Outputs([out], inputs=read, overwrite=True)  # Results knows whether a file can be continued
+        Results(out, numbers, overwrite)
     engine = engine_of(model, device)
     decoding = engine.decoding(beam, length_penalty, sample)
+    _warn_of_unused(decoding, beam, length_penalty, seed)
+    if word_forms and not (include or objects):
+        log.warning("--word-forms has no effect without --include or --objects.")
+    if class_names and not hierarchy:
+        log.warning("--class-names has no effect without --hierarchy.")
+    if out and engine.settings.needs == "regions":
+        log.warning("--out keeps one caption a picture. --json gives every region's.")
+    seed = seed or 0
     wanted = _wanted(engine, decoding, include or (), objects, min_score, hierarchy, class_names, word_forms)
     told = _told(engine, given, files)
     show, problems = _shower(engine, wanted, features, told), list[str]()
     chosen = [repr(decoding), seed, include, objects, min_score, *map(str, (features, hierarchy, word_forms))]
     chosen += sorted({repr(extras) for extras in told.values()}) if given else []
-    with open_results(out, numbers, _source(engine, chosen)) if out else nullcontext() as results:
-        left = [file for file in numbers or files if not (results and results.holds(file))]
-        if results and results.rows:
-            log.info("%s holds %d captions already; %d pictures are left.", out, len(results.rows), len(left))
+    with open_results(out, numbers, _source(engine, chosen), overwrite) if out else nullcontext() as results:
+        left = results.resume(numbers or files) if results else files
         printed, maps = [], list[tuple[str, Any, "Caption"]]()
         for file, shown, said in _described(engine, decoding, seed, left, show, problems, len(files) == 1, not out):
             if attention and len(maps) < MOST_MAPS:
@@ -96,15 +115,34 @@ def caption(
             else:
                 print(file, said.text, sep="\t")
         if results:
-            results.list_unreadable(problems)
+            results.list_unreadable(problems, outputs)
         if len(problems) == len(numbers or files):
             raise InputError("None of the pictures can be read.")
     if as_json:
         print_json(printed)
-    if attention and maps:
-        from mirrorlab.report.page import attention_page
+    if attention:
+        _write_maps(outputs, attention, maps, len(left) - len(problems))
 
-        write_text(attention, attention_page(maps))
+
+def _warn_of_unused(decoding: "Decoding", beam: int | None, length_penalty: float | None, seed: int | None) -> None:
+    sampling = decoding.temperature is not None
+    if sampling and beam is not None:
+        log.warning("--beam has no effect with --sample.")
+    if length_penalty is not None and (sampling or decoding.beam == 1):
+        log.warning("--length-penalty has no effect with %s.", "--sample" if sampling else "a beam of 1")
+    if seed is not None and not sampling:
+        log.warning("--seed has no effect without --sample.")
+
+
+def _write_maps(outputs: Outputs, path: Path, maps: Sequence[tuple[str, Any, "Caption"]], described: int) -> None:
+    from mirrorlab.report.page import attention_page
+
+    if not maps:
+        log.warning("--attention has no effect, since no picture was left to describe.")
+        return
+    if described > len(maps):
+        log.warning("--attention shows only the first %d of the %d pictures.", len(maps), described)
+    outputs.write(path, attention_page(maps))
 
 
 def _files(places: Sequence[Path]) -> list[Path]:

@@ -1,32 +1,40 @@
-"""The file that `mirrorlab caption --out` fills as it goes, and continues after a stop."""
+"""The file that `mirrorlab caption --out` fills as it goes, and continues after a stop.
 
-import csv
-import io
+Hidden files beside it are its mark. NAME.source stands for the model and the options. NAME.pictures holds, for each
+row, the row as it was written and the hash of its picture; the first release wrote none.
+"""
+
+import hashlib
 import json
+import os
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from mirrorlab.corpus.errors import InputError, log, some_quoted, unknown
-from mirrorlab.corpus.files import write_bytes, write_text
+from mirrorlab.cli.caption_formats import FORMATS, Line, Row, is_utf8, left_alone
+from mirrorlab.corpus.errors import InputError, log, some, some_quoted, unknown
+from mirrorlab.corpus.files import append_line, naming, write_text
 from mirrorlab.corpus.object_files import read_picture_list
+from mirrorlab.corpus.outputs import Outputs
 from mirrorlab.corpus.region_files import key_of_picture
 from mirrorlab.eval.comparison.escaping import spreadsheet
 
 COLUMNS = ["file", "caption", "confidence"]
-ENDINGS = (".csv", ".jsonl", ".json")
-Row = dict[str, Any]
+
+
+class Written(NamedTuple):
+    name: str  # the row's file, or else its id
+    text: str
+    picture: str | None
 
 
 def check_ending(path: Path) -> None:
-    if path.suffix.lower() not in ENDINGS:
-        raise unknown("ending of --out,", path.suffix, ENDINGS)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. --out names a file.")
+    if path.suffix.lower() not in FORMATS:
+        raise unknown("ending of --out,", path.suffix, FORMATS)
 
 
 def place_of(file: Path) -> Path:
@@ -52,123 +60,190 @@ def listed_ids(files: Sequence[Path], listing: Path) -> dict[Path, int | str]:
     return {file: listed[key] for file, key in keys.items()}
 
 
-def _numbered(rows: Sequence[Row]) -> list[Row]:
-    """COCO results. The ids are the files' numbers if each has its own, and else their paths."""
-    keys = [key_of_picture(row["file"]) for row in rows]
-    numbers = all(map(str.isdecimal, keys)) and len(set(keys)) == len(keys)
-    return [
-        {"image_id": int(key) if numbers else row["file"]} | {name: row[name] for name in COLUMNS}
-        for key, row in zip(keys, rows, strict=True)
-    ]
+def _hash_of(picture: Path) -> str | None:
+    with suppress(OSError), picture.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    return None
+
+
+def _name(row: Row) -> str:
+    return str(row["file"] if "file" in row else row["image_id"])
 
 
 class Results:
-    """CSV and JSON Lines grow by a line a picture. A JSON file's new rows go to a hidden journal until it is closed."""
+    """Making one reads the file and changes nothing. It refuses a file that cannot be continued."""
 
-    def __init__(self, path: Path, ids: Mapping[Path, int | str] | None) -> None:
+    def __init__(self, path: Path, ids: Mapping[Path, int | str] | None, overwrite: bool) -> None:
         self.path, self.ids, self.ending = path, ids, path.suffix.lower()
-        self.growing = self.beside("journal") if self.ending == ".json" else path
-        self.errors = "surrogateescape" if self.ending == ".csv" else "backslashreplace"  # for undecodable file names
         self.submission = self.ending == ".json" and ids is not None
-        try:
-            self.rows = {self._key(row): row for row in self._stored()}
-            if not all(isinstance(row["caption"], str) and row.keys() >= {*self.columns} for row in self.rows.values()):
-                raise ValueError
-        except (ValueError, KeyError, TypeError, csv.Error):
-            raise InputError(f"{path} was not written by this command, so it is left alone. Name another.") from None
-
-    @property
-    def columns(self) -> list[str]:
-        return ["image_id", "caption"] if self.submission else ["image_id"] * (self.ids is not None) + COLUMNS
+        self.columns = ["image_id", "caption"] if self.submission else ["image_id"] * (ids is not None) + COLUMNS
+        self.format = FORMATS[self.ending](path, self.columns)
+        self.marked = self.beside("source").is_file()
+        self.written = {} if overwrite else {one.name: one for one in self._written()}
+        self.cut, self.lines = (None, []) if overwrite else self._read()
 
     def beside(self, what: str) -> Path:
         return self.path.with_name(f".{self.path.name}.{what}")
 
+    @property
+    def rows(self) -> list[Row]:
+        return [line.row for line in self.lines if line.row]
+
+    def _written(self) -> Iterator[Written]:
+        record = self.beside("pictures")
+        for line in record.read_bytes().splitlines() if record.is_file() else ():
+            with suppress(ValueError, TypeError):  # a line that was cut short
+                yield Written(*json.loads(line))
+
+    def _read(self) -> tuple[str | None, list[Line]]:
+        """A last line that a stop cut short, and the others."""
+        texts = self.format.stored()
+        cut = texts.pop() if self.marked and texts and self._was_cut(texts) else None
+        lines = self.format.parse(texts)
+        for row in (line.row for line in lines if line.row):
+            if not self.marked and self.ending != ".csv" and (self.submission or set(self.columns) - row.keys()):
+                raise left_alone(self.path, "it was not written by this command")
+            if "\0" in _name(row) or not (is_utf8(_name(row)) or os.path.lexists(_name(row))):
+                raise left_alone(self.path, "it is not UTF-8, as it must be saved to be continued")
+        return cut, lines
+
+    def _was_cut(self, texts: Sequence[str]) -> bool:
+        """An editor may leave out the last line end too, so that alone does not tell."""
+        last = texts[-1]
+        if last.endswith(("\n", "\r")) or not last.strip() or (self.ending == ".csv" and len(texts) == 1):
+            return False
+        whole = [one.text.rstrip("\r\n") for one in self.written.values()]
+        if last not in whole and any(text.startswith(last) for text in whole):
+            return True
+        if self.ending == ".csv" and self.written and not last.startswith('"'):
+            return False
+        return self.format.is_unfinished(texts)
+
     def _key(self, row: Row) -> str:
-        return str(row["image_id"] if self.submission else place_of(Path(row["file"])))
-
-    def _stored(self) -> list[Row]:
-        """Without a last row that was cut short."""
-        whole = self.growing.read_bytes().decode("utf-8-sig", "surrogateescape") if self.growing.is_file() else ""
-        text = whole[: whole.rfind("\n") + 1]
-        if self.ending != ".csv":
-            opening = f'{{"{self.columns[0]}": '
-            closed = (
-                json.loads(self.path.read_bytes() or "[]") if self.growing != self.path and self.path.is_file() else []
-            )
-            if not isinstance(closed, list) or not opening.startswith(whole[: len(opening)]):
-                raise ValueError
-            return [*closed, *map(json.loads, filter(str.strip, text.split("\n")))]
-        header = ",".join(self.columns)
-        if not header.startswith(whole.partition("\n")[0].rstrip("\r")) or (whole and not whole.strip(",\r\n")):
-            raise ValueError
-        rows = list(csv.DictReader(io.StringIO(text, newline="")))
-        return rows[:-1] if rows and None in rows[-1].values() else rows
-
-    def _line(self, row: Row) -> str:
-        if self.ending != ".csv":
-            return json.dumps(row, ensure_ascii=False) + "\n"
-        line = io.StringIO()
-        csv.writer(line).writerow(row[name] for name in self.columns)
-        return line.getvalue()
+        return str(row["image_id"] if self.submission else place_of(Path(_name(row))))
 
     def _row(self, file: Path, caption: str, confidence: float) -> Row:
         name, key = str(file), None if self.ids is None else self.ids[file]
         if self.ending == ".csv":  # no cell may be a formula to a spreadsheet, and a path must stay a path
-            name, caption = "./" * name.startswith(("=", "+", "-", "@", "\t", "\r")) + name, spreadsheet(caption)
+            name, caption = "./" * name.startswith(("=", "+", "-", "@", "\t", "\r", " ")) + name, spreadsheet(caption)
             key = spreadsheet(str(key))
         values = {"image_id": key, "file": name, "caption": caption, "confidence": round(confidence, 4)}
         return {column: values[column] for column in self.columns}
 
-    def holds(self, file: Path) -> bool:
-        return self._key(self._row(file, "", 0.0)) in self.rows
+    def _is_as_written(self, line: Line) -> bool:
+        written = self.written.get(_name(line.row)) if line.row else None
+        return written is not None and written.text.rstrip("\r\n") == line.text.rstrip("\r\n")
+
+    def _has_changed(self, file: Path, row: Row) -> bool:
+        """Since its row was written. Of a row without a record, only the files' times can tell."""
+        if written := self.written.get(_name(row)):
+            return written.picture != _hash_of(file)
+        if self.marked and self.path.exists() and file.stat().st_mtime > self.path.stat().st_mtime:
+            return True
+        self._record(Written(_name(row), "", _hash_of(file)))
+        return False
+
+    def _record(self, written: Written) -> None:
+        append_line(self.beside("pictures"), json.dumps(written).encode() + b"\n")
+
+    def resume(self, files: Iterable[Path]) -> list[Path]:
+        """The files to describe: those without a row, and those that changed while their row did not."""
+        held: dict[str, list[Line]] = {}
+        for line in self.lines:
+            if line.row:
+                held.setdefault(self._key(line.row), []).append(line)
+        left, again, doubtful = [], [], []
+        for file in files:
+            lines = held.pop(self._key(self._row(file, "", 0.0)), [])
+            if not lines:
+                left.append(file)
+            elif not self._has_changed(file, lines[0].row or {}):
+                continue
+            elif all(map(self._is_as_written, lines)):
+                left.append(file)
+                again += lines
+            else:
+                doubtful.append(str(file))
+        self._start_without(again)
+        self._tell(again, doubtful, held, left)
+        return left
+
+    def _start_without(self, outdated: Sequence[Line]) -> None:
+        if self.cut:
+            append_line(self.beside("cut"), self.cut.encode(errors="surrogateescape") + b"\n")
+        texts = {line.text for line in outdated}
+        self.lines = [line for line in self.lines if line.text not in texts]
+        if self.cut or outdated or not self.lines or self.beside("journal").exists():
+            self.format.save(self.lines)
+
+    def _tell(
+        self, again: Sequence[Line], doubtful: Sequence[str], others: Iterable[str], left: Sequence[Path]
+    ) -> None:
+        if self.cut:
+            log.warning(
+                "%s ended in the unfinished line %r, which is moved to %s.", self.path, self.cut, self.beside("cut")
+            )
+        if again:
+            log.info("Changed since they were described: %s.", some(_name(line.row or {}) for line in again))
+        if doubtful:
+            log.warning(
+                "%s changed after being described. Their rows in %s may hold your edits, so they stay; "
+                "delete a row to have its picture described again.",
+                some(doubtful),
+                self.path,
+            )
+        if not self.submission and (gone := [file for file in others if not os.path.lexists(file)]):
+            log.warning("%s also has rows for pictures that are not there, such as %s. They stay.", self.path, gone[0])
+        if left and not all(is_utf8(line.text) for line in self.lines):
+            log.warning("%s holds text that is not UTF-8, and its new rows are. Save it as UTF-8.", self.path)
+        if self.rows:
+            log.info("%s holds %d captions already; %d pictures are left.", self.path, len(self.rows), len(left))
 
     def add(self, file: Path, caption: str, confidence: float) -> None:
         row = self._row(file, caption, confidence)
-        self.rows[self._key(row)] = row
-        self._stream.write(self._line(row))
-        self._stream.flush()
+        text = self.format.line(row)
+        self._record(Written(_name(row), text, _hash_of(file)))
+        self.format.append(text)
 
-    @contextmanager
-    def appending(self) -> Iterator[None]:
-        header = ",".join(self.columns) + "\r\n" if self.ending == ".csv" else ""
-        write_bytes(self.growing, (header + "".join(map(self._line, self.rows.values()))).encode(errors=self.errors))
-        try:
-            with self.growing.open("a", encoding="utf-8", errors=self.errors, newline="") as stream:
-                self._stream: TextIO = stream
-                yield
-        finally:
-            if self.ending == ".json":
-                rows = list(self.rows.values())
-                text = json.dumps(rows if self.submission else _numbered(rows), indent=1, ensure_ascii=False)
-                write_bytes(self.path, (text + "\n").encode(errors=self.errors))
-                self.growing.unlink()
-
-    def list_unreadable(self, problems: Sequence[str]) -> None:
+    def list_unreadable(self, problems: Sequence[str], outputs: Outputs) -> None:
         listing = self.path.with_name(f"{self.path.name}.unreadable.txt")
-        if problems:
-            write_bytes(listing, "".join(f"{line}\n" for line in problems).encode(errors="backslashreplace"))
-            log.warning("%s lists the files that got no caption: %d.", listing, len(problems))
-        else:
-            listing.unlink(missing_ok=True)
+        try:
+            if problems:
+                outputs.write_all(
+                    {listing: "".join(f"{line}\n" for line in problems).encode(errors="backslashreplace")}
+                )
+                log.warning("%s lists the files that got no caption: %d.", listing, len(problems))
+            else:
+                outputs.remove(listing)
+        except InputError:
+            log.warning("%s may be yours, so it is not brought up to date. Delete it to have that done.", listing)
 
 
 @contextmanager
-def open_results(path: Path, ids: Mapping[Path, int | str] | None, source: str) -> Iterator[Results]:
+def open_results(path: Path, ids: Mapping[Path, int | str] | None, source: str, overwrite: bool) -> Iterator[Results]:
     """For one writer. `source` stands for the model and the options: captions of two sources are never mixed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(f".{path.name}.lock"))
     try:
-        lock.acquire(timeout=0)
+        with naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another command is writing to {path}. Wait for it, or name another --out.") from None
     try:
-        results = Results(path, ids)
-        note = results.beside("source")
-        if results.rows and note.is_file() and note.read_text(encoding="utf-8") != source:
-            raise InputError(f"{path} holds the captions of another model, or other options. Name another --out.")
-        write_text(note, source)
-        with results.appending():
+        results = Results(path, ids, overwrite)
+        if results.rows and results.marked and results.beside("source").read_bytes() != source.encode():
+            raise left_alone(path, "it holds the captions of another model, or other options")
+        if results.rows and not results.marked:
+            log.warning("Nothing says which model wrote the rows of %s. They stay as they are.", path)
+        if overwrite:
+            path.unlink(missing_ok=True)
+            results.format.growing.unlink(missing_ok=True)
+        if not results.rows:
+            results.beside("pictures").unlink(missing_ok=True)
+        write_text(results.beside("source"), source)
+        try:
             yield results
+        finally:
+            results.format.close()
     finally:
         lock.release()

@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
-from mirrorlab.cli.options import Device, Json, ModelFolder, Plugins, Seed
+from mirrorlab.cli.data_options import DataOptions, read_options
+from mirrorlab.cli.options import Device, Json, ModelFolder, Overwrite, Plugins, Seed, listed
 from mirrorlab.cli.output import print_json, print_scores
-from mirrorlab.cli.use import engine_of, save_picture
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import write_bytes
+from mirrorlab.cli.use import engine_of
+from mirrorlab.corpus import counts
+from mirrorlab.corpus.counts import check_count
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.outputs import Outputs
 from mirrorlab.eval.score import scores_to_json
 
 
@@ -19,22 +22,25 @@ def interpolate(
         str | None, typer.Argument(metavar="[OTHER]", help="The last. Without it, the noise changes instead.")
     ] = None,
     model: ModelFolder = None,
-    frames: Annotated[int, typer.Option(min=2, help="How many pictures, both ends included.")] = 8,
+    frames: Annotated[int, typer.Option(help="How many pictures, both ends included.")] = 8,
     out: Annotated[Path, typer.Option(metavar="FILE.png", help="The strip of pictures.")] = Path("interpolation.png"),
     seed: Seed = 0,
+    overwrite: Overwrite = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
     """Draw the way from one caption to another, or from this seed's noise to the next seed's."""
     if out.suffix.lower() != ".png":
         raise InputError(f"--out must name a .png file, not {out}.")
+    check_count("--frames", frames, 2, counts.FRAMES)
+    outputs = Outputs([out], overwrite=overwrite)
     import numpy as np
 
-    from mirrorlab.cycles.figures import strip
+    from mirrorlab.cycles.figures import png, strip
     from mirrorlab.model import Model
 
     pictures = Model(engine_of(model, device)).interpolate(text, other, frames=frames, seed=seed)
-    save_picture(strip([np.asarray(picture) for picture in pictures]), out)
+    outputs.write(out, png(strip([np.asarray(picture) for picture in pictures])))
     print(out)
 
 
@@ -45,15 +51,18 @@ def probe(
     ],
     data: Annotated[Path | None, typer.Argument(help="By default the data that it was trained on.")] = None,
     measures: Annotated[
-        str, typer.Option(metavar="A,B", help="Of cheating, drift, swaps, best_of and interpolation.")
-    ] = "cheating,drift,swaps",
-    samples: Annotated[int, typer.Option(min=2, help="How many test examples.")] = 200,
-    rounds: Annotated[int, typer.Option(min=1, help="Of drift.")] = 4,
-    best_of: Annotated[int, typer.Option(min=2, help="Tries, for the measure of that name.")] = 4,
+        list[str] | None,
+        typer.Option(metavar="A,B", help="Of cheating, drift and swaps (the default), best_of and interpolation."),
+    ] = None,
+    samples: Annotated[int, typer.Option(help="How many test examples.")] = 200,
+    rounds: Annotated[int | None, typer.Option(help="Of drift. Default: 4.")] = None,
+    best_of: Annotated[int | None, typer.Option(help="Tries, for the measure of that name. Default: 4.")] = None,
     swap: Annotated[
         list[str] | None, typer.Option(metavar="WORD,WORD", help="Words to swap, in place of colours; may be repeated.")
     ] = None,
     chart: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Also draw the drift curves.")] = None,
+    settings: DataOptions = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     plugins: Plugins = None,
     device: Device = None,
@@ -61,18 +70,36 @@ def probe(
     """Measure a run's cheating gap, drift and word swaps on held-out data, under an independent captioner."""
     from mirrorlab.cycles.options import CycleOptions
 
-    named, groups = tuple(map(str.strip, measures.split(","))), tuple(tuple(one.split(",")) for one in swap or ())
-    options = CycleOptions(measures=named, samples=samples, rounds=rounds, best_of=best_of, swaps=groups)
+    check_count("--samples", samples, 2, counts.SAMPLES)
+    chosen: dict[str, object] = {"samples": samples}
+    if measures:
+        chosen["measures"] = tuple(listed(measures))
+    if rounds is not None:
+        check_count("--rounds", rounds, 1, counts.ROUNDS)
+        chosen["rounds"] = rounds
+    if best_of is not None:
+        check_count("--best-of", best_of, 2, counts.BEST_OF)
+        chosen["best_of"] = best_of
+    if swap:
+        chosen["swaps"] = tuple(tuple(one.split(",")) for one in swap)
+    options = CycleOptions.model_validate(chosen)
     options.check()
-    if chart and ("drift" not in named or chart.suffix.lower() != ".png"):
+    if not options.measures:
+        raise InputError("--measures names no measure.")
+    for field, measure in options.unused().items():
+        option = {"rounds": "--rounds", "best_of": "--best-of", "swaps": "--swap"}[field]
+        log.warning("%s has no effect, since %s is not among the --measures.", option, measure)
+    if chart and ("drift" not in options.measures or chart.suffix.lower() != ".png"):
         raise InputError("--chart must name a .png file, and needs drift among the --measures.")
+    reading = read_options(settings)
+    outputs = Outputs([chart], inputs=[data], overwrite=overwrite, option="--chart")
     from mirrorlab.cycles.figures import drift_chart
     from mirrorlab.cycles.measures import probe
 
-    found = probe(run, judge, data, options, device)
+    found = probe(run, judge, data, options, device, reading)
     if as_json:
         print_json(scores_to_json(found.scores) | {"drift": found.drift})
     else:
         print_scores(found.scores, False)
     if chart:
-        write_bytes(chart, drift_chart(found.drift))
+        outputs.write(chart, drift_chart(found.drift))

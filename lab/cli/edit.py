@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from mirrorlab.cli.options import Device, ModelFolder, Plugins, Seed
-from mirrorlab.cli.use import save_picture
+from mirrorlab.cli.options import Device, ModelFolder, Overwrite, Plugins, Seed
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.outputs import Outputs
 
 
 def edit(
@@ -16,6 +16,7 @@ def edit(
     model: ModelFolder = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A PNG file. Default: NAME-edited.png.")] = None,
     seed: Seed = 0,
+    overwrite: Overwrite = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
@@ -23,9 +24,9 @@ def edit(
     out = out or Path(f"{picture.stem}-edited.png")
     if out.suffix.lower() != ".png":
         raise InputError(f"--out names a PNG file, so it must end in .png, unlike {out}.")
-    if out.exists() and picture.exists() and out.samefile(picture):
-        raise InputError(f"{out} is the picture itself, which would be lost. Name another file with --out.")
+    outputs = Outputs([out], inputs=[picture], overwrite=overwrite)
+    from mirrorlab.cycles.figures import png
     from mirrorlab.model import load
 
-    save_picture(load(model, device=device).edit(picture, text, seed=seed), out)
+    outputs.write(out, png(load(model, device=device).edit(picture, text, seed=seed)))
     print(out)

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,12 @@ Given = Annotated[
     Path | None,
     typer.Option(metavar="FILE.json", help="The extra input that the model takes, such as boxes or a style."),
 ]
+
+
+def listed(values: Sequence[str] | None) -> list[str]:
+    """The names in a list option, which takes commas and may be repeated."""
+    names = (name.strip() for value in values or () for name in value.split(","))
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def _load(paths: list[Path] | None) -> list[Path] | None:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from mirrorlab.cli.options import Overwrite, listed
 from mirrorlab.corpus.errors import log
 
 
@@ -19,14 +20,15 @@ def command(
         list[str] | None,
         typer.Option(metavar="DATA", help="Quote published rows: coco, cub, flickr8k, flickr30k, flowers or nocaps."),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Set runs and saved scores side by side, as a page and as Markdown, CSV and LaTeX tables."""
     from mirrorlab.eval.comparison import compare, write_comparison
     from mirrorlab.eval.comparison.formats import as_markdown
     from mirrorlab.ratings.systems import load_systems
 
-    quoted = [name.strip() for names in published or () for name in names.split(",")]
-    comparison = compare(load_systems(sources), quoted)
-    written = write_comparison(comparison, out)
+    comparison = compare(load_systems(sources), listed(published))
+    read = [source for source in sources if not source.is_dir()]
+    written = write_comparison(comparison, out, overwrite=overwrite, inputs=read)
     print(as_markdown(comparison), end="")
     log.info("Wrote %s.", ", ".join(map(str, written)))

@@ -1,24 +1,25 @@
 """`mirrorlab generate` and `cycle`."""
 
-import io
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mirrorlab.cli.options import Device, Given, ModelFolder, Plugins, Seed
+from mirrorlab.cli.options import Device, Given, ModelFolder, Overwrite, Plugins, Seed
+from mirrorlab.corpus import counts
+from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import write_bytes, write_json, write_text
+from mirrorlab.corpus.outputs import MARKS, Outputs
 
 if TYPE_CHECKING:
-    from PIL import Image
-
     from mirrorlab.engine import Engine
     from mirrorlab.model import Round
 
-NUMBERED = "[0-9]" * 5 + "*.png"
+NUMBERED = re.compile(r"\d{5,6}(-\d+)?\.png")
 
 
 def engine_of(model: Path | None, device: str | None) -> "Engine":
@@ -32,95 +33,137 @@ def engine_of(model: Path | None, device: str | None) -> "Engine":
     return engine
 
 
-def save_picture(picture: "Image.Image", path: Path) -> None:
-    buffer = io.BytesIO()
-    picture.save(buffer, "PNG")
-    write_bytes(path, buffer.getvalue())
-
-
-def _prompts(texts: Sequence[str], source: Path | None) -> list[str]:
-    from mirrorlab.corpus.textfiles import read_text
-
-    lines = [] if source is None else read_text(source).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return [" ".join(text.split()) for text in (*texts, *filter(str.strip, lines))]
-
-
 def generate(
     texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", help="What to draw, in quotes.")] = None,
-    source: Annotated[Path | None, typer.Option("--from", metavar="FILE", help="A file of one caption a line.")] = None,
+    sources: Annotated[
+        list[Path] | None, typer.Option("--from", metavar="FILE", help="A file of one caption a line; may be repeated.")
+    ] = None,
     given: Given = None,
     model: ModelFolder = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the pictures go.")] = Path("generated"),
-    count: Annotated[int, typer.Option(min=1, help="Pictures for each caption.")] = 1,
+    count: Annotated[int, typer.Option(help="Pictures for each caption.")] = 1,
     best_of: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Draw each N times, and keep what the captioner finds most apt.")
+        int, typer.Option(metavar="N", help="Draw each N times, and keep what the captioner finds most apt.")
     ] = 1,
     seed: Seed = 0,
+    overwrite: Overwrite = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
     """Draw pictures from captions."""
-    from PIL import Image
-
-    lines, listing = _prompts(texts or (), source), out / "captions.txt"
-    if not lines and (source or not given):
-        raise InputError(f"{source} holds no caption." if source else "Give a text to draw, or --from FILE.")
-    rereading = source is not None and listing.exists() and listing.samefile(source)
-    if listing.exists() and not any(out.glob(NUMBERED)) and not (rereading and not texts):
-        raise InputError(f"{listing} exists and was not written by this command. Name another folder with --out.")
+    check_count("--count", count, 1, counts.COPIES)
+    check_count("--best-of", best_of, 1, counts.BEST_OF)
+    files, listing = sources or [], out / "captions.txt"
+    lines = _prompts(texts or (), files)
+    if not lines and not given:
+        raise InputError("Give a text to draw, or --from FILE.")
+    rereading = not texts and len(files) == 1 and listing.exists() and listing.samefile(files[0])
+    outputs = Outputs(inputs=[*files, given], overwrite=overwrite)
+    _check(outputs, out, lines, count, rereading)
     engine = engine_of(model, device)
+    from mirrorlab.cycles.figures import png
     from mirrorlab.model import drawn_from
 
-    lines, pictures = drawn_from(engine, lines, given, seed, count, best_of)
-    numbers = [(line, copy) for line in range(len(lines)) for copy in range(count)]
-    paths = [out / (f"{line:05d}.png" if count == 1 else f"{line:05d}-{copy}.png") for line, copy in numbers]
-    for path, pixels in zip(paths, pictures, strict=True):
-        save_picture(Image.fromarray(pixels), path)
+    drawn, pictures = drawn_from(engine, lines, given, seed, count, best_of)
+    if drawn != lines:
+        _check(outputs, out, drawn, count, rereading)
+    for path, pixels in zip(_paths(out, len(drawn), count), pictures, strict=True):
+        outputs.write_all({path: png(pixels)})
         print(path)
-    if texts or not rereading:
-        write_text(listing, "".join(f"{line}\n" for line in lines))
-    if stale := len(set(out.glob(NUMBERED)) - set(paths)):
+    if not rereading:
+        outputs.write_all({listing: _listed(drawn)})
+    if stale := sum(bool(NUMBERED.fullmatch(path.name)) for path in out.iterdir()) - len(drawn) * count:
         log.warning("%s also holds %d pictures from before, which captions.txt no longer describes.", out, stale)
 
 
-def _draw_drift(engine: "Engine", origin: Path | None, trips: Sequence["Round"], out: Path) -> dict[str, list[float]]:
-    """Writes the strip and the curves, and returns those. The run's own networks judge them."""
-    from mirrorlab.cycles.drift import kept
-    from mirrorlab.cycles.figures import drift_chart, strip
-    from mirrorlab.cycles.reading import Reader
+def _prompts(texts: Sequence[str], files: Sequence[Path]) -> list[str]:
+    from mirrorlab.corpus.textfiles import read_text
 
-    drawn, said = [engine.pixels(trip.picture) for trip in trips], [trip.caption for trip in trips]
-    shown = drawn if origin is None else [engine.pixels(origin), *drawn]
-    left = kept(Reader(engine), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
-    curves = {name: values.round(4).tolist() for name, values in left.items()}
-    save_picture(strip(shown), out / "strip.png")
-    write_bytes(out / "drift.png", drift_chart({f"{name} kept": values for name, values in curves.items()}))
-    return curves
+    prompts = list(texts)
+    for file in files:
+        lines = [line for line in read_text(file).split("\n") if line.strip()]
+        if not lines:
+            raise InputError(f"{file} holds no caption.")
+        prompts += lines
+    return [" ".join(prompt.split()) for prompt in prompts]
+
+
+def _paths(out: Path, lines: int, count: int) -> Iterator[Path]:
+    for line in range(lines):
+        for copy in range(count):
+            yield out / (f"{line:05d}.png" if count == 1 else f"{line:05d}-{copy}.png")
+
+
+def _listed(lines: Sequence[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode("utf-8", errors="replace")
+
+
+def _check(outputs: Outputs, out: Path, lines: Sequence[str], count: int, rereading: bool) -> None:
+    if len(lines) * count > counts.PICTURES:
+        raise InputError(
+            f"{len(lines):,} captions with --count {count} make more pictures than the limit of {counts.PICTURES:,}."
+        )
+    if lines and not _repeats_unmarked(out, lines, count):
+        listing = None if rereading else out / "captions.txt"
+        outputs.check(chain([listing], _paths(out, len(lines), count)))
+
+
+def _repeats_unmarked(out: Path, lines: Sequence[str], count: int) -> bool:
+    """Whether the folder seems to hold this very output, without marks. The first picture that differs is refused."""
+    listing = out / "captions.txt"
+    if (out / MARKS).exists() or not listing.is_file() or listing.read_bytes() != _listed(lines):
+        return False
+    return all(path.is_file() for path in _paths(out, len(lines), count))
 
 
 def cycle(
     start: Annotated[str, typer.Argument(metavar="TEXT_OR_PICTURE", help="A caption in quotes, or a picture file.")],
     model: ModelFolder = None,
-    rounds: Annotated[int, typer.Option(min=1, help="How many pictures to draw.")] = 1,
+    rounds: Annotated[int, typer.Option(help="How many pictures to draw.")] = 1,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the pictures go.")] = Path("cycle"),
     seed: Seed = 0,
+    overwrite: Overwrite = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
     """Draw a caption, describe the picture, and draw that again. Also writes a strip and drift curves."""
     from mirrorlab.corpus.pictures import is_picture_name
 
+    check_count("--rounds", rounds, 1, counts.ROUNDS)
     # os.path, unlike Path, takes a caption that is too long for a file name without an error.
-    a_picture = os.path.isfile(start) or is_picture_name(start)  # noqa: PTH113
+    origin = Path(start) if os.path.isfile(start) or is_picture_name(start) else None  # noqa: PTH113
+    paths = [out / f"round-{number}.png" for number in range(1, rounds + 1)]
+    others = [out / name for name in ("strip.png", "drift.png", "cycle.json")]
+    outputs = Outputs([*paths, *others], inputs=[origin], overwrite=overwrite)
     engine = engine_of(model, device)
-    from mirrorlab.model import Model
+    from mirrorlab.cycles.figures import png
+    from mirrorlab.model import Model, round_trips
 
-    trips = Model(engine).cycle(Path(start) if a_picture else start, rounds=rounds, seed=seed)
-    drift, record = _draw_drift(engine, Path(start) if a_picture else None, trips, out), []
-    print(trips[0].text)
-    for number, trip in enumerate(trips, 1):
-        path = out / f"round-{number}.png"
-        save_picture(trip.picture, path)
-        record.append({"text": trip.text, "picture": path.name, "caption": trip.caption})
+    trips, record = list["Round"](), []
+    for path, trip in zip(paths, round_trips(Model(engine), origin or start, rounds, seed), strict=True):
+        if not trips:
+            print(trip.text)
+        outputs.write(path, png(trip.picture))
         print(f"-> {path} -> {trip.caption}")
-    write_json(out / "cycle.json", {"format": 1, "start": start, "seed": seed, "rounds": record, "drift": drift})
+        trips.append(trip)
+        record.append({"text": trip.text, "picture": path.name, "caption": trip.caption})
+    drift = _draw_drift(engine, origin, trips, outputs, out)
+    summary = {"format": 1, "start": start, "seed": seed, "rounds": record, "drift": drift}
+    outputs.write_json(out / "cycle.json", summary)
+
+
+def _draw_drift(
+    engine: "Engine", origin: Path | None, trips: Sequence["Round"], outputs: Outputs, out: Path
+) -> dict[str, list[float]]:
+    """Writes the strip and the curves, and returns those. The run's own networks judge them."""
+    from mirrorlab.cycles.drift import kept
+    from mirrorlab.cycles.figures import drift_chart, png, strip
+    from mirrorlab.cycles.reading import Reader
+
+    drawn, said = [engine.pixels(trip.picture) for trip in trips], [trip.caption for trip in trips]
+    shown = drawn if origin is None else [engine.pixels(origin), *drawn]
+    left = kept(Reader(engine), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
+    curves = {name: values.round(4).tolist() for name, values in left.items()}
+    outputs.write(out / "strip.png", png(strip(shown)))
+    outputs.write(out / "drift.png", drift_chart({f"{name} kept": values for name, values in curves.items()}))
+    return curves

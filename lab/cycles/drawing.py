@@ -24,8 +24,6 @@ def best_pictures(
     told: Sequence[Told] = (),
 ) -> Iterator[Pixels]:
     """For each prompt, the try in which the run's captioner best finds it again. The first try is the usual picture."""
-    if tries < 1:
-        raise InputError(f"The best of {tries} pictures is none; ask for at least 1.")
     if tries == 1:
         yield from engine.pictures(prompts, keys, exact=exact, told=told)
         return
@@ -63,11 +61,9 @@ def _noise_between(first: Tensor, last: Tensor, share: float) -> Tensor:
 @torch.no_grad()
 def interpolation(engine: Engine, prompts: Sequence[str], keys: Sequence[object], frames: int) -> list[Pixels]:
     """From the first prompt and key to the second; both ends are among the frames."""
-    if frames < 2:
-        raise InputError(f"An interpolation needs at least 2 frames, not {frames}.")
     generator, encoder = engine.components.trained("generator"), engine.components.trained("text_encoder")
     first, last = (encoder(engine.text([prompt])) for prompt in prompts)
     start, end = engine.noise(keys).split(1)
     shares = [number / (frames - 1) for number in range(frames)]
-    drawn = [generator(_text_between(first, last, share), _noise_between(start, end, share)) for share in shares]
+    drawn = (generator(_text_between(first, last, share), _noise_between(start, end, share)) for share in shares)
     return [to_pixels(one.pictures[-1])[0] for one in drawn]

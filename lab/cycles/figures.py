@@ -1,4 +1,4 @@
-"""A strip of pictures, and a chart of drift curves."""
+"""PNG files, a strip of pictures, and a chart of drift curves."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -11,12 +11,20 @@ from mirrorlab.engine import Pixels
 TILE, GAP = 128, 4
 
 
+def png(picture: Image.Image | Pixels) -> bytes:
+    buffer = io.BytesIO()
+    (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
 def strip(pictures: Sequence[Pixels]) -> Image.Image:
     """Side by side. Small pictures are enlarged by a whole factor, and keep their pixels."""
-    factor = max(TILE // len(pictures[0]), 1)
-    tiles = [np.asarray(pixels).repeat(factor, 0).repeat(factor, 1) for pixels in pictures]
-    spaced = [np.pad(tile, ((0, 0), (0, GAP), (0, 0)), constant_values=255) for tile in tiles]
-    return Image.fromarray(np.hstack(spaced)[:, :-GAP])
+    side = len(pictures[0]) * max(TILE // len(pictures[0]), 1)
+    whole = Image.new("RGB", (len(pictures) * (side + GAP) - GAP, side), "white")
+    for number, pixels in enumerate(pictures):
+        tile = Image.fromarray(np.asarray(pixels)).resize((side, side), Image.Resampling.NEAREST)
+        whole.paste(tile, (number * (side + GAP), 0))
+    return whole
 
 
 def drift_chart(curves: Mapping[str, Sequence[float]]) -> bytes:

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from mirrorlab.corpus.errors import log
+from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.cycles.cheating import cheating
 from mirrorlab.cycles.drawing import best_pictures, interpolation
 from mirrorlab.cycles.drift import drift
+from mirrorlab.cycles.held_out import load_with
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.cycles.swaps import swaps
 from mirrorlab.cycles.trial import ORACLE, Findings, Trial
 from mirrorlab.engine import Engine, open_engine
-from mirrorlab.runs.data import Data, load_data
+from mirrorlab.runs.data import Data
 from mirrorlab.runs.opening import data_of
 
 FRAMES, PATHS = 8, 32
@@ -77,10 +79,15 @@ def measure(engine: Engine, judge: Engine, data: Data, options: CycleOptions) ->
 
 
 def probe(
-    run: str | PathLike[str], judge: str | PathLike[str], data: Path | None, options: CycleOptions, device: str | None
+    run: str | PathLike[str],
+    judge: str | PathLike[str],
+    data: Path | None,
+    options: CycleOptions,
+    device: str | None,
+    reading: ReadOptions | None = None,
 ) -> Findings:
     """`measure`, from folders."""
     engine, second = open_engine(run, device), open_engine(judge, device)
     engine.components.trained("generator")
     second.components.trained("captioner")
-    return measure(engine, second, load_data(data_of(engine.components.run, data), engine.settings, False), options)
+    return measure(engine, second, load_with(data_of(engine.components.run, data), engine.settings, reading), options)

@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
+from mirrorlab.corpus import counts
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.training.settings import Settings
@@ -13,10 +14,15 @@ MEASURES = ("cheating", "drift", "swaps", "best_of", "interpolation")
 
 class CycleOptions(Settings):
     measures: tuple[str, ...] = ("cheating", "drift", "swaps")
-    samples: Annotated[int, Field(ge=2)] = 200  # test examples
-    rounds: PositiveInt = 4
-    best_of: Annotated[int, Field(ge=2)] = 4
+    samples: Annotated[int, Field(ge=2, le=counts.SAMPLES)] = 200  # test examples
+    rounds: Annotated[int, Field(ge=1, le=counts.ROUNDS)] = 4
+    best_of: Annotated[int, Field(ge=2, le=counts.BEST_OF)] = 4
     swaps: tuple[tuple[str, ...], ...] = ()  # groups of words that can stand for each other; by default colours
+
+    def unused(self) -> dict[str, str]:
+        """The options that were given for a measure that is not taken, each with that measure."""
+        served = {"rounds": "drift", "best_of": "best_of", "swaps": "swaps"}
+        return {name: one for name, one in served.items() if name in self.model_fields_set and one not in self.measures}
 
     def check(self) -> None:
         for name in self.measures:

@@ -35,6 +35,8 @@ def import_checkpoints(
     networks, captions = sort_files(files)
     system = recognise(networks, vectors)
     settings = _settings(system, tiled_mask)
+    if align_corners is not None and IMAGE not in networks:
+        log.warning("--align-corners and --no-align-corners have no effect without DAMSM's image encoder.")
     words = _words(networks, captions)
     table = None if vectors is None else read_vectors(vectors)
     if table and table.width != settings.text.width:

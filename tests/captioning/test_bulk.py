@@ -46,8 +46,9 @@ def test_a_stopped_job_continues_and_ends_as_an_unbroken_one(ending, trained, pi
     def stop_at_the_third(results, file, *rest):
         added.append(file)
         if len(added) == 3:
-            assert results.growing.read_text(encoding="utf-8").count("\n") == 2 + (ending == ".csv")
-            results._stream.write('{"file": "cut sho' if ending != ".csv" else '"cut sho')
+            assert results.format.growing.read_text(encoding="utf-8").count("\n") == 2 + (ending == ".csv")
+            with results.format.growing.open("ab") as stream:
+                stream.write(b'{"file": "cut sho' if ending != ".csv" else b'"cut sho')
             raise KeyboardInterrupt
         add(results, file, *rest)
 

@@ -37,7 +37,7 @@ def test_a_picture_depends_on_its_text_its_line_and_the_seed(trained, cli, tmp_p
             "generate", "--from", tmp_path / "prompts.txt", "--model", trained, "--out", tmp_path / name, *options
         )
         assert done.code == 0
-        return {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
+        return {path.name: path.read_bytes() for path in (tmp_path / name).glob("[!.]*")}
 
     clean = draw("clean", b"a blue square\na red circle\n")
     assert sorted(clean) == ["00000.png", "00001.png", "captions.txt"]
@@ -60,7 +60,7 @@ def test_a_picture_depends_on_its_text_its_line_and_the_seed(trained, cli, tmp_p
         ("zzzz qqqq", 0, "no word that this model knows ('zzzz', 'qqqq')"),
         ("一只红色的鸟", 0, "no word that this model knows"),
         ("a mauve circle", 0, "dropped the unknown 'mauve'"),
-        ("red " * 199 + "circle", 0, "all after word 16"),
+        ("red " * 199 + "circle", 0, "all after word 16 (the run's text.max_words)"),
     ],
 )
 def test_a_prompt_says_what_was_dropped(prompt, code, said, trained, cli, tmp_path):
