@@ -19,6 +19,7 @@ from mirrorlab.eval.pictures.weights import (
     weights_file,
 )
 from mirrorlab.shared_encoders.yolo import load_yolo
+from mirrorlab.training.devices import laid_out
 
 DETECTORS = ("yolo", "detr")
 YOLO = "https://github.com/ultralytics/assets/releases/download/v8.3.0/yolov3u.pt"
@@ -51,7 +52,8 @@ def load_detector(name: str = "yolo", *, weights: str | Path | None = None, devi
 def _load_detr(source: str | Path, device: torch.device) -> Detector:
     from transformers import DetrForObjectDetection
 
-    model = load_pretrained(DetrForObjectDetection, source)
+    # transformers 4 would fetch the backbone from timm, only to overwrite it.
+    model = load_pretrained(DetrForObjectDetection, source, use_pretrained_backbone=False)
     names = model.config.id2label
     protocol = {**describe_model(source, model), "resize": "bilinear", "size": DETR_SIZE, "confidence": CONFIDENCE}
     model.to(device)
@@ -60,7 +62,7 @@ def _load_detr(source: str | Path, device: torch.device) -> Detector:
         scale = min(DETR_SIZE / min(picture.size), DETR_LONGEST / max(picture.size))
         width, height = (max(32, round(side * scale)) for side in picture.size)
         pixels = normalised(picture.resize((width, height), Image.Resampling.BILINEAR), *IMAGENET)[None]
-        logits = model(pixels.to(device, memory_format=torch.channels_last)).logits[0]  # [queries, kinds + "nothing"]
+        logits = model(laid_out(pixels.to(device))).logits[0]  # [queries, kinds + "nothing"]
         confidence, kinds = logits.softmax(dim=1)[:, :-1].max(dim=1)
         return {names[kind] for kind in kinds[confidence > CONFIDENCE].tolist()}
 

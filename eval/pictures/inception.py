@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from mirrorlab.eval.pictures.pixels import to_tensor
 from mirrorlab.eval.pictures.weights import State
 from mirrorlab.shared_encoders.folding import fold_normalisation
+from mirrorlab.training.devices import laid_out, memory_format
 
 SMALLEST = 75
 
@@ -26,14 +27,14 @@ def build_inception(state: State, tensorflow: bool, device: torch.device) -> Cal
         network = _torch_fidelity_network(tensors) if tensorflow else _torchvision_network(tensors)
         example = torch.rand(1, 3, SMALLEST, SMALLEST)
     *layers, classifier = network.eval().requires_grad_(False).children()
-    trunk, layout = nn.Sequential(*layers, nn.Flatten()), torch.channels_last
+    trunk = nn.Sequential(*layers, nn.Flatten())
     fold_normalisation(trunk, example)
-    trunk.to(device, memory_format=layout)  # type: ignore[call-overload]
+    trunk.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
     weight = classifier.get_parameter("weight").to(device)
     bias = None if tensorflow else classifier.get_parameter("bias").to(device)
 
     def forward(pixels: Tensor) -> tuple[Tensor, Tensor]:
-        vectors = trunk(pixels.contiguous(memory_format=layout))
+        vectors = trunk(laid_out(pixels))
         return vectors, F.linear(vectors, weight, bias)
 
     return forward

@@ -24,7 +24,7 @@ from mirrorlab.eval.pictures.weights import (
     read_state,
     weights_file,
 )
-from mirrorlab.training.devices import choose_device
+from mirrorlab.training.devices import choose_device, laid_out, memory_format
 
 TENSORFLOW_INCEPTION = (
     "https://github.com/toshas/torch-fidelity/releases/download/v0.2.0/weights-inception-2015-12-05-6726825d.pth"
@@ -183,11 +183,11 @@ def _load_timm(name: str, weights: Weights, size: int | None, device: torch.devi
     model, identity = _timm_model(source, weights)
     settings = model.pretrained_cfg
     side = size or settings["input_size"][-1]
-    model.eval().requires_grad_(False).to(device, memory_format=torch.channels_last)
+    model.eval().requires_grad_(False).to(device, memory_format=memory_format(device))
     classifies = model.num_classes > 0
 
     def forward(pixels: Tensor) -> tuple[Tensor, Tensor | None]:
-        maps = model.forward_features(pixels.contiguous(memory_format=torch.channels_last))
+        maps = model.forward_features(laid_out(pixels))
         return model.forward_head(maps, pre_logits=True), model.forward_head(maps) if classifies else None
 
     if side != settings["input_size"][-1] and settings.get("fixed_input_size"):

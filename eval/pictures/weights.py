@@ -125,12 +125,15 @@ def from_hub(name: str | Path, load: Callable[..., T]) -> T:
     )
 
 
-def load_pretrained(model_class: Any, name: str | Path) -> Any:
-    """A transformers model in float32. One that would be left partly random is refused."""
+def load_pretrained(model_class: Any, name: str | Path, **changes: Any) -> Any:
+    """A transformers model in float32, with `changes` to its configuration. One left partly random is refused."""
 
     def load(source: str, local_files_only: bool) -> Any:
-        options = {"local_files_only": local_files_only, "output_loading_info": True}
-        return model_class.from_pretrained(source, **options)
+        options: dict[str, Any] = {"local_files_only": local_files_only}
+        if changes:
+            options["config"] = model_class.config_class.from_pretrained(source, **options)
+            options["config"].update(changes)
+        return model_class.from_pretrained(source, output_loading_info=True, **options)
 
     model, report = from_hub(name, load)
     if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):

@@ -1,20 +1,23 @@
 """Scoring a run on held-out data under a named protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.engine import open_engine
-from mirrorlab.eval.pictures import Statistics
-from mirrorlab.eval.pictures.protocols import load_protocol
+from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.engine import Engine, open_engine
+from mirrorlab.eval.pictures import Statistics, limits
+from mirrorlab.eval.pictures.options import DataOptions, as_read_options
+from mirrorlab.eval.pictures.protocols import Protocol, load_protocol
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.exam import OUR_PROTOCOL, Exam
+from mirrorlab.evaluation.held_out import held_out_split
 from mirrorlab.evaluation.panel import convene
-from mirrorlab.runs.data import load_data
+from mirrorlab.runs.data import Data, load_data
+from mirrorlab.runs.folder import Run
 from mirrorlab.runs.opening import data_of
-from mirrorlab.training.devices import choose_device
-from mirrorlab.training.processes import join
+from mirrorlab.training.devices import own_device
 
 Place = str | PathLike[str]
 CAPTION_METRICS = ("coco", "diversity")
@@ -31,29 +34,71 @@ def evaluate(
     captioner: Place | None = None,
     device: str | None = None,
     quiet: bool = False,
+    data_options: DataOptions = None,
 ) -> dict[str, Score]:
     """Score the run's generator and captioner on the held-out split of `data`, by default the data it was trained on.
 
     `samples` lowers the protocol's count. `weights` gives files by network name, and `statistics` an .npz file to
     use in place of the real pictures. `captioner` names another run, whose captioner re-describes the pictures.
+    `data_options` holds `data.KEY` settings, which replace the run's own.
     """
-    device = str(join(choose_device(device)))
+    if samples is not None:
+        limits.check_range("--samples", samples, 2, limits.PICTURES)
+    options = as_read_options(data_options)
+    device = str(own_device(device))
     named, engine = load_protocol(protocol), open_engine(run, device)
     folder = engine.components.run
     parts = {name for name in ("generator", "captioner") if folder.holds(name)}
     if not parts:
         raise InputError(f"{folder.path} has neither a generator nor a captioner yet, so there is nothing to score.")
-    if samples is not None and samples < 2:
-        raise InputError(f"Scores need at least 2 samples, not {samples}.")
     second = None if captioner is None else open_engine(captioner, device)
     if second:
         second.components.trained("captioner")
-    reference = None if statistics is None else Statistics.load(Path(statistics))
-    source = data_of(folder, None if data is None else Path(data))
-    loaded = load_data(source, folder.settings, quiet)
-    if loaded.prepared.fingerprint != folder.index.data.fingerprint:
-        log.warning("This is not the data that the run was trained on; make sure that its test pictures are new to it.")
+    reference = None if statistics is None else Statistics.load(Path(statistics).expanduser())
+    loaded = _load(folder, None if data is None else Path(data), options, named, quiet)
     files = {name: Path(file) for name, file in (weights or {}).items()}
     panel = convene(engine, loaded, named, files, quiet) if "generator" in parts else None
     exam = Exam(engine, loaded, named, panel, samples, quiet, reference)
+    for option, reason in _unused(exam, samples, files, reference, second).items():
+        log.warning("%s has no effect: %s.", option, reason)
     return exam.sit("captioner" in parts, CAPTION_METRICS, second).scores
+
+
+def _load(run: Run, given: Path | None, options: ReadOptions, protocol: Protocol, quiet: bool) -> Data:
+    """The data, with a notice of which pictures are scored."""
+    source = data_of(run, given)
+    changed = options.model_dump(exclude_unset=True)
+    if source is None:
+        for key in changed:
+            log.warning("data.%s has no effect: the built-in scenes are not read from files.", key)
+    settings = run.settings.model_copy(update={"data": run.settings.data.model_copy(update=changed)})
+    data = load_data(source, settings, quiet)
+    if data.prepared.fingerprint != run.index.data.fingerprint:
+        log.warning("This is not the data that the run was trained on; make sure that its test pictures are new to it.")
+    split = held_out_split(protocol, data)
+    log.info(
+        "Held out: %s pictures, the %s split of %s%s.",
+        f"{len(data.corpus.splits[split]):,}",
+        split,
+        source or "the built-in scenes",
+        ", set aside from its training pictures" if split in data.carved else "",
+    )
+    return data
+
+
+def _unused(
+    exam: Exam, samples: int | None, weights: Collection[str], statistics: Statistics | None, second: Engine | None
+) -> dict[str, str]:
+    """The options that change no score, and why."""
+    panel = exam.scorer.panel if exam.scorer else None
+    used = {network.name for network in panel.networks} if panel else set()
+    why = "no score here uses it" if panel else "this run has no generator"
+    reasons = {f"--weights {name}": why for name in weights if name not in used}
+    if statistics is not None and not (panel and panel.distances):
+        reasons["--statistics"] = why
+    if second and (not panel or exam.engine.settings.needs == "picture"):
+        reasons["--captioner"] = why
+    count = len(exam.prompts if panel else exam.examples)
+    if samples is not None and samples > count:
+        reasons[f"--samples {samples}"] = f"it only lowers the count, which is {count:,} here"
+    return reasons

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,8 +13,9 @@ import torch
 from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
+from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.files import key_of, naming
 from mirrorlab.corpus.pictures import square
 from mirrorlab.engine import BATCH, Engine, Pixels
 from mirrorlab.eval.captions import perplexity, score_captions
@@ -22,6 +24,7 @@ from mirrorlab.eval.pictures.features import batches
 from mirrorlab.eval.pictures.protocols import Protocol
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation import given, oracle
+from mirrorlab.evaluation.held_out import TrainingView, held_out_split
 from mirrorlab.evaluation.panel import Panel, damsm_judge
 from mirrorlab.evaluation.pictures import PictureScorer, RealPictures
 from mirrorlab.given.drawing import Told, asked_of
@@ -66,16 +69,18 @@ class Exam:
     ) -> None:
         self.engine, self.data, self.protocol, self.quiet = copy.copy(engine), data, protocol, quiet
         self.engine.max_words = protocol.caption_words or engine.max_words
-        held_out = data.corpus.splits[protocol.split_among(data.corpus.splits)]
+        split = held_out_split(protocol, data)
+        held_out = data.corpus.splits[split]
         self.examples = spread(held_out, samples or len(held_out))
         self.prompts = protocol.prompts(self.examples)[:samples]
         splits = data.corpus.splits
         self._rows = {id(e): (name, row) for name, examples in splits.items() for row, e in enumerate(examples)}
         self.told = self._ask_with_extras() if engine.settings.needs and engine.settings.task == "t2i" else []
         self.stated: dict[str, Any] = {
-            "split": next(name for name, examples in splits.items() if examples is held_out),
+            "split": split,
             "examples": key_of([(example.id, example.captions) for example in self.examples]),
         }
+        self._view = TrainingView.of(engine.settings) if protocol.size is None else None
         self.scorer = None
         if panel is not None:
             real = RealPictures(self.examples, spread(splits["train"], len(self.examples)), self._framed)
@@ -84,6 +89,12 @@ class Exam:
     def pixels(self, example: Example) -> Pixels:
         split, row = self._rows[id(example)]
         return self.data.prepared.pictures[split][row]
+
+    def captioned_pixels(self, example: Example, reader: Engine | None = None) -> Pixels:
+        """The real picture as a captioner sees it; by default the run's own."""
+        split, row = self._rows[id(example)]
+        framing = (reader or self.engine).settings.caption_framing
+        return self.data.framed(framing, self.quiet).prepared.pictures[split][row]
 
     def row_of(self, example: Example) -> int:
         return self._rows[id(example)][1]
@@ -101,9 +112,9 @@ class Exam:
         return "exam", row
 
     def _framed(self, example: Example) -> Pixels | Image.Image:
-        if self.protocol.size is None:
-            return self.pixels(example)
-        return self.protocol.frame(example.picture.open(), self.engine.settings.size)
+        if self.protocol.size is not None:
+            return self.protocol.frame(example.picture.open(), self.engine.settings.size)
+        return self._view.pixels(example) if self._view else self.pixels(example)
 
     def sit(self, captions: bool, caption_metrics: Sequence[str], second: Engine | None = None) -> Results:
         """`second` re-describes the generated pictures in place of the run's own captioner."""
@@ -120,7 +131,8 @@ class Exam:
         engine, size, count = self.engine, self.engine.settings.size, len(self.prompts)
         prompts = engine.understood([caption for _, caption in self.prompts], warn=False)
         keys = [self.noise_key(row) for row in range(count)]
-        with tempfile.TemporaryFile() as file, meter("drawing", self.quiet) as progress:
+        scratch = Path(tempfile.gettempdir())
+        with naming(scratch), tempfile.TemporaryFile() as file, meter("drawing", self.quiet) as progress:
             for done, pixels in enumerate(
                 engine.pictures(prompts, keys, self.protocol.truncation, False, self.told), 1
             ):
@@ -130,6 +142,10 @@ class Exam:
             generated: Any = np.memmap(file, np.uint8, "r", shape=(count, size, size, 3))
         departures = self.protocol.departures(count, (size, size), scorer.statistics is None, len(self.examples))
         stated = {**self.protocol.stated(departures), **self.stated, "picture_size": size}
+        if self._view:
+            stated["real_framing"] = str(self._view)
+        if departures:
+            log.warning("This departs from the protocol %s: %s.", self.protocol.name, "; ".join(departures))
         results.generated = generated
         own = damsm_judge(engine) if engine.components.run.holds("damsm") else None
         results.scores |= scorer.score(generated, self.prompts, stated, own)
@@ -194,7 +210,9 @@ class Exam:
 
         count = min(len(self.examples), len(self.prompts))
         results.redescribed = read(results.generated[:count])
-        of_real = results.captions[:count] if reader is self.engine else read(map(self.pixels, self.examples[:count]))
+        of_real = results.captions[:count]
+        if reader is not self.engine:
+            of_real = read(self.captioned_pixels(example, reader) for example in self.examples[:count])
         real = self._against_references(of_real, CYCLE_METRICS, intervals=False)
         stated = {
             **self.stated,

@@ -23,6 +23,7 @@ from mirrorlab.shared_encoders.damsm import TERMS, Damsm, MatchingStep
 from mirrorlab.shared_encoders.text import BiLSTM, TextSettings
 from mirrorlab.shared_encoders.trunks import SmallTrunk, TrunkSettings
 from mirrorlab.training.checkpoints import load_tensors, save_tensors
+from mirrorlab.training.devices import memory_format
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.processes import leader_first
 from mirrorlab.training.progress import meter
@@ -77,7 +78,7 @@ def _fit(judge: SmallJudge, pairs: Pairs, quiet: bool) -> None:
 def small_judge(data: Data, quiet: bool) -> Network:
     vocabulary = Vocabulary.build(data.training_captions(), TEXT.min_count)
     with seeded(CPU, NAME):
-        judge = SmallJudge(vocabulary).to(memory_format=torch.channels_last)
+        judge = SmallJudge(vocabulary).to(memory_format=memory_format(CPU))
     key = key_of(VERSION, data.prepared.fingerprint, data.prepared.pictures["train"].shape)
     path, weights = cache_dir("judges") / f"{key}.safetensors", None
     with leader_first():
