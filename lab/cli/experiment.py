@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from mirrorlab.cli.options import Plugins
+from mirrorlab.cli.data_options import DataOptions, read_options
+from mirrorlab.cli.options import Overwrite, Plugins
 from mirrorlab.cli.train import sigterm_as_interrupt
 from mirrorlab.corpus.errors import log
 
@@ -16,6 +17,7 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="Its folder. By default runs/ and the file's name.")
     ] = None,
     data: Annotated[Path | None, typer.Option(help="The data, in place of the file's own.")] = None,
+    settings: DataOptions = None,
     judge: Annotated[
         Path | None, typer.Option(metavar="RUN", help="A run whose captioner judges, in place of training one.")
     ] = None,
@@ -24,17 +26,28 @@ def command(
         typer.Option("--device", help="Repeat it for several workers: cuda:0 and cuda:1, or cpu twice."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and list the work left.")] = False,
+    overwrite: Overwrite = False,
     plugins: Plugins = None,
 ) -> None:
     """Train variants of a recipe over several seeds, and compare them in one report. Repeat it to continue."""
+    reading = read_options(settings).model_dump(exclude_unset=True)
     from mirrorlab.experiments import experiment, folder_for, rehearse
 
     if dry_run:
-        for line in rehearse(file, out, data, judge):
+        for line in rehearse(file, out, data, judge, reading, overwrite):
             print(line)
         return
     with sigterm_as_interrupt():
-        report = experiment(file, out, data=data, judge=judge, devices=devices or (), plugins=plugins or ())
+        report = experiment(
+            file,
+            out,
+            data=data,
+            judge=judge,
+            devices=devices or (),
+            plugins=plugins or (),
+            data_options=reading,
+            overwrite=overwrite,
+        )
     print(folder_for(file, out) / "report.html")
     if report["failures"]:
         log.warning("%d of the runs failed; the report says why. The same command retries.", len(report["failures"]))

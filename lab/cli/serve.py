@@ -6,8 +6,12 @@ from typing import Annotated
 
 import typer
 
+from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Device, Plugins
+from mirrorlab.corpus import counts
+from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.outputs import Outputs
 from mirrorlab.ratings import ANSWERS
 
 RATING = "Rating studies"
@@ -17,17 +21,20 @@ def command(
     run: Annotated[Path | None, typer.Argument(help="A trained run. By default the model in the package.")] = None,
     compare: Annotated[Path | None, typer.Option(metavar="RUN2", help="A second run, to set beside the first.")] = None,
     host: Annotated[str, typer.Option(help="The address to listen on. There is no password.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 7860,
+    port: Annotated[int, typer.Option(help="0 takes any free port.")] = 7860,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Another name by which browsers may reach it.")
     ] = None,
     rate_only: Annotated[
         bool, typer.Option("--rate-only", help="Serve only the rating page.", rich_help_panel=RATING)
     ] = False,
-    questions: Annotated[int, typer.Option(min=2, help="For each rater, in each study.", rich_help_panel=RATING)] = 100,
+    questions: Annotated[
+        int | None, typer.Option(help="For each rater, in each study. Default: 100.", rich_help_panel=RATING)
+    ] = None,
     data: Annotated[
         Path | None, typer.Option(help="Real pictures and captions. By default the run's own.", rich_help_panel=RATING)
     ] = None,
+    settings: DataOptions = None,
     ratings: Annotated[
         Path | None,
         typer.Option(metavar="FILE.jsonl", help="Where answers go. By default in the run.", rich_help_panel=RATING),
@@ -36,10 +43,19 @@ def command(
     device: Device = None,
 ) -> None:
     """Try a run in the browser, compare two, and let people rate their pictures."""
+    check_count("--port", port, 0, 65_535)
+    if questions is not None:
+        check_count("--questions", questions, 2, counts.QUESTIONS)
+    reading = read_options(settings)
     if find_spec("flask") is None:
         raise InputError('The playground needs Flask, the extra `web`: pip install ".[web]" in mirrorlab\'s folder.')
     if ratings is not None and ratings.suffix != ".jsonl":
         raise InputError(f"--ratings takes a file whose name ends in .jsonl, not {ratings}.")
+    from mirrorlab.ratings.answers import read_answers
+
+    if ratings:
+        Outputs([ratings], overwrite=True, option="--ratings")  # it is only appended to, and only if it holds answers
+        read_answers(ratings)
     from mirrorlab.engine import open_engine
     from mirrorlab.playground.app import create_app
     from mirrorlab.playground.network import Hosts, address_of, listen, server_on
@@ -52,8 +68,12 @@ def command(
         if run is None:
             log.info("Using the built-in model, which knows only flowers. `mirrorlab serve RUN` serves your own.")
         default = Path(ANSWERS) if run is None else run / ANSWERS
-        studies = Studies(subjects, ratings or default, data, questions)
-        if rate_only or data or ratings:
+        studies = Studies(subjects, ratings or default, data, questions or 100, reading)
+        if questions and not subjects[0].draws:
+            log.warning("--questions has no effect: the run has no generator, so it has no pictures to rate.")
+        if rate_only and compare and not studies.other:
+            log.warning("--compare has no effect with --rate-only, since that run has no generator.")
+        if rate_only or data or ratings or settings:
             studies.prepare()
         studies.publish()
         hosts = Hosts.of(listener.getsockname()[0], [host, *(allow_host or ())])

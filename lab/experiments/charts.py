@@ -1,61 +1,71 @@
-"""The geometry of the page's charts. The page draws them as SVG, so they scale and need no font of their own."""
+"""The page's charts, as SVG pictures that hold their own data. Users' text stays in the page around them."""
 
+import io
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-LEFT, RIGHT, TOP, BOTTOM = 44, 308, 8, 160
+from mirrorlab.report.figures import inline
+
 COLOURS = ("#3b4252", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c564b")
-DASHES = ("none", "6 3", "2 2")
+DASHES = ((), (6, 3), (2, 2))
+WIDTH, ROW, TICKS = 3.6, 0.2, 0.24  # inches
 Entry = Mapping[str, Any]
 
 
-def style_of(number: int) -> tuple[str, str]:
+def style_of(number: int) -> tuple[str, tuple[int, ...]]:
     """Colour and dashes of the n-th variant."""
     return COLOURS[number % len(COLOURS)], DASHES[number // len(COLOURS) % len(DASHES)]
 
 
-@dataclass(frozen=True)
-class Axis:
-    low: float
-    high: float
-    start: float
-    end: float
-    whole: bool = False  # its ticks are whole numbers
-
-    @classmethod
-    def over(cls, values: Sequence[float], start: float, end: float, whole: bool = False) -> "Axis":
-        margin = 0.05 * (max(values) - min(values)) or 0.5
-        return cls(min(values) - margin, max(values) + margin, start, end, whole)
-
-    def at(self, value: float) -> float:
-        return round(self.start + (value - self.low) / (self.high - self.low) * (self.end - self.start), 1)
-
-    @property
-    def ticks(self) -> list[tuple[float, str]]:
-        values = MaxNLocator(5, integer=self.whole, steps=[1, 2, 5, 10], min_n_ticks=1).tick_values(self.low, self.high)
-        return [(self.at(value), f"{round(value, 10) + 0.0:g}") for value in values if self.low <= value <= self.high]
+def _svg(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return inline(buffer.getvalue(), "svg+xml")
 
 
-def curve_chart(curves: Sequence[Sequence[Entry]], along: str) -> dict[str, Any]:
+def curve_chart(curves: Sequence[Sequence[Entry]], along: str) -> str:
     """Each variant's mean, in a band from its lowest seed to its highest. A variant may have no curve."""
-    points = [point for curve in curves for point in curve]
-    x = Axis.over([point[along] for point in points], LEFT, RIGHT, whole=True)
-    y = Axis.over([value for point in points for value in point["seeds"].values()], BOTTOM, TOP)
+    figure = Figure(figsize=(WIDTH, 2.3))
+    axes = figure.add_axes((0.17, 0.2, 0.8, 0.73), xlabel=along)
+    for number, curve in enumerate(curves):
+        colour, dashes = style_of(number)
+        places, seeds = [point[along] for point in curve], [point["seeds"].values() for point in curve]
+        axes.fill_between(places, [*map(min, seeds)], [*map(max, seeds)], color=colour, alpha=0.14, linewidth=0)
+        axes.plot(places, [point["value"] for point in curve], color=colour, dashes=dashes, marker=".")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    axes.locator_params("y", nbins=5)
+    axes.spines[["top", "right"]].set_visible(False)
+    return _svg(figure)
 
-    def traced(curve: Sequence[Entry]) -> dict[str, Any]:
-        edges = [(p[along], min(p["seeds"].values())) for p in curve]
-        edges += [(p[along], max(p["seeds"].values())) for p in reversed(curve)]
-        dots = [(x.at(point[along]), y.at(point["value"])) for point in curve]
-        band = " ".join(f"{x.at(place)},{y.at(value)}" for place, value in edges)
-        return {"dots": dots, "line": " ".join(f"{a},{b}" for a, b in dots), "band": band}
 
-    return {"x": x, "y": y, "along": along, "curves": [traced(curve) for curve in curves]}
+def difference_charts(differences: Mapping[int, Entry]) -> list[str]:
+    """A row for each variant, by its number. All share one axis, which the last row shows."""
+    values = [0.0]
+    for entry in differences.values():
+        values += [*entry["seeds"].values(), *entry.get("interval", ())]
+    margin = 0.05 * (max(values) - min(values))
+    limits = min(values) - margin, max(values) + margin
+    last = list(differences)[-1]
+    return [_difference_row(entry, number, limits, number == last) for number, entry in differences.items()]
 
 
-def difference_axis(differences: Sequence[Entry]) -> Axis:
-    """Holds zero, every seed and every interval."""
-    values = [value for entry in differences for value in (*entry["seeds"].values(), *entry.get("interval", ()))]
-    return Axis.over([0.0, *values], 12, RIGHT)
+def _difference_row(entry: Entry, number: int, limits: tuple[float, float], labelled: bool) -> str:
+    colour, _ = style_of(number)
+    height = ROW + TICKS if labelled else ROW
+    figure = Figure(figsize=(WIDTH, height))
+    axes = figure.add_axes((0.05, 1 - ROW / height, 0.9, ROW / height), xlim=limits, ylim=(-1, 1), yticks=[])
+    axes.axvline(0, color="#8a909b", linewidth=0.8)
+    if "interval" in entry:
+        axes.plot(entry["interval"], (0, 0), color=colour)
+    seeds = list(entry["seeds"].values())
+    axes.plot(seeds, [0] * len(seeds), "o", color=colour, markerfacecolor="white", markersize=5)
+    axes.plot(entry["value"], 0, "o", color=colour, markersize=7)
+    axes.locator_params("x", nbins=4)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_visible(labelled)
+    axes.spines[["top", "left", "right"]].set_visible(False)
+    axes.spines["bottom"].set_visible(labelled)
+    return _svg(figure)

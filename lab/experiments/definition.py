@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
+from mirrorlab.corpus import counts
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.textfiles import read_text
 from mirrorlab.cycles.options import CycleOptions
@@ -14,6 +15,7 @@ from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.training.settings import Settings
 
 STAGES = ("encoders", "caption", "scst", "sketch", "t2i")
+Seed = Annotated[int, Field(ge=0, le=2**64 - 1)]
 
 
 class Variant(Settings):
@@ -35,7 +37,7 @@ class Definition(Settings):
     preset: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     steps: dict[str, PositiveInt]
-    seeds: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1)] = (0, 1, 2)
+    seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0, 1, 2)
     seeds_vary: Literal["all", "gan"] = "all"
     baseline: str | None = None  # by default the first variant
     variants: Annotated[dict[str, Variant], Field(min_length=1)]
@@ -70,6 +72,8 @@ def _mistake(path: Path, errors: ValidationError) -> InputError:
 
 
 def _check(definition: Definition, path: Path) -> None:
+    if (runs := len(definition.variants) * len(definition.seeds)) > counts.RUNS:
+        raise InputError(f"The variants and seeds of {path} make {runs:,} runs; the limit is {counts.RUNS:,}.")
     for stage in sorted(definition.steps.keys() - STAGES):
         raise unknown(f"stage in the steps of {path}:", stage, STAGES)
     if definition.baseline_name not in definition.variants:
@@ -94,5 +98,7 @@ def read_definition(path: Path) -> Definition:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
     except ValidationError as errors:
         raise _mistake(path, errors) from None
+    except RecursionError:
+        raise InputError(f"{path} nests its lists or tables too deeply.") from None
     _check(definition, path)
     return definition

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from mirrorlab.eval.comparison.escaping import one_line
-from mirrorlab.experiments.charts import curve_chart, difference_axis, style_of
+from mirrorlab.experiments.charts import curve_chart, difference_charts, style_of
 from mirrorlab.experiments.plan import Plan
 from mirrorlab.experiments.summary import Entry, Scored
 
@@ -52,10 +52,11 @@ def _headlines(variants: Sequence[Entry]) -> Iterator[Entry]:
         scores = [(place, variant["scores"].get(name, {})) for place, variant in enumerate(variants)]
         rows = [(place, score) for place, score in scores if "difference" in score]
         if any(any(score["difference"]["seeds"].values()) for _, score in rows):  # a shared stage's are all zero
-            yield {"name": name, "rows": rows, "axis": difference_axis([score["difference"] for _, score in rows])}
+            charts = difference_charts({place: score["difference"] for place, score in rows})
+            yield {"name": name, "rows": rows, "charts": charts}
 
 
-def _charts(variants: Sequence[Entry], table: str, along: str) -> dict[str, Entry]:
+def _charts(variants: Sequence[Entry], table: str, along: str) -> dict[str, str]:
     return {
         name: curve_chart([one[table].get(name, ()) for one in variants], along) for name in _names(variants, table)
     }

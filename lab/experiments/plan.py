@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.files import key_of
-from mirrorlab.experiments.definition import Definition, Helper, Variant, read_definition
+from mirrorlab.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
 from mirrorlab.recipes import built_in, merged, nested
 from mirrorlab.runs import redescriber
 from mirrorlab.runs.request import Request
@@ -76,6 +76,7 @@ class _Resolver:
     beside: Path  # the file's folder, where its relative paths start
     out: Path
     data: Path | None
+    reading: Mapping[str, Any]
 
     def _given(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         flat = flattened(nested(flattened(settings)))
@@ -92,6 +93,8 @@ class _Resolver:
             recipe = str(self.beside / recipe)
         lengths = nested({f"{'t2i.sketch' if name == 'sketch' else name}.steps": n for name, n in steps.items()})
         values, longest = merged(changes, lengths), max(steps.values(), default=1)
+        if self.reading:
+            values = merged(values, {"data": self.reading})
         found = Request(self.data, recipe, self.definition.preset, None, longest, None, values, None, None).resolve(
             None
         )
@@ -144,11 +147,30 @@ def _check_alike(definition: Definition, members: Sequence[Member]) -> None:
         raise InputError("The [redescriber] would be trained on the very pairs that unpaired.kept hides.")
 
 
-def make_plan(file: Path, out: Path, data: Path | None = None, judge: Path | None = None) -> Plan:
-    """`data` and `judge` take the place of the file's own. Nothing but the file and its recipes is read."""
+def _warn_of_unused(definition: Definition, task: str, judge: Path | None) -> None:
+    if task == "t2i" and definition.cycles.measures:
+        for name, measure in definition.cycles.unused().items():
+            log.warning("cycles.%s has no effect, since %s is not among cycles.measures.", name, measure)
+        return
+    unused = [
+        f"cycles.{name}" for name in sorted(definition.cycles.model_fields_set) if getattr(definition.cycles, name)
+    ]
+    if judge:
+        unused.append("--judge")
+    if definition.judge.model_fields_set:
+        unused.append("[judge]")
+    reason = "cycles.measures is empty" if task == "t2i" else "the variants draw no pictures"
+    for name in unused:
+        log.warning("%s has no effect, since %s.", name, reason)
+
+
+def make_plan(
+    file: Path, out: Path, data: Path | None = None, judge: Path | None = None, reading: Mapping[str, Any] | None = None
+) -> Plan:
+    """`data`, `judge` and the data options in `reading` outrank the file. Nothing but it and its recipes is read."""
     definition, beside = read_definition(file), file.resolve().parent
     data = data or (None if definition.data is None else beside / definition.data)
-    resolver = _Resolver(definition, beside, out, data)
+    resolver = _Resolver(definition, beside, out, data, dict(reading or {}))
     members = [
         resolver.member(name, one, seed) for seed in definition.seeds for name, one in definition.variants.items()
     ]
@@ -162,6 +184,10 @@ def make_plan(file: Path, out: Path, data: Path | None = None, judge: Path | Non
         return helpers[-1].path
 
     judged = like.task == "t2i" and bool(definition.cycles.measures)
+    _warn_of_unused(definition, like.task, judge)
     judge = (judge or place("judge", definition.judge)) if judged else None
     lender = place("redescriber", definition.redescriber) if definition.redescriber else None
+    trained = {stage.name for member in (*members, *helpers) for stage in member.stages}
+    if definition.steps.keys() != set(STAGES) and (idle := sorted(definition.steps.keys() - trained)):
+        log.warning("steps.%s has no effect: no run of the experiment has that stage.", ", steps.".join(idle))
     return Plan(file.stem, definition, out, data, members, helpers, judge, lender)

@@ -8,7 +8,7 @@ from typing import Any
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.files import key_of, write_json
-from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.textfiles import read_stored_json
 from mirrorlab.cycles.measures import measure
 from mirrorlab.engine import Engine, open_engine
 from mirrorlab.eval.score import scores_to_json
@@ -39,7 +39,7 @@ def _key(plan: Plan, member: Member, run: Run) -> str:
 def stored_scores(plan: Plan, member: Member) -> dict[str, Any] | None:
     """None unless they are of the run and the judge as these are now."""
     with suppress(InputError):
-        stored, run = read_json(_path(plan, member)), begun(member)
+        stored, run = read_stored_json(_path(plan, member)), begun(member)
         if run and isinstance(stored, dict) and stored.get("key") == _key(plan, member, run):
             return stored
     return None
@@ -49,7 +49,7 @@ def _ordinary_scores(member: Member, bench: Bench) -> dict[str, Any]:
     """Those of the run's own report, whether or not it writes one."""
     if bench.settings.report.write:
         work(bench, member.stages, time.monotonic())
-        return read_json(member.path / "report.json")["scores"]
+        return read_stored_json(member.path / "report.json")["scores"]
     return scores_to_json(Reporter(bench, (), None).exam.sit(True, CAPTION_METRICS).scores)["scores"]
 
 

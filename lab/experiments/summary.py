@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.textfiles import read_stored_json
 from mirrorlab.eval.pictures.arrays import mean_interval
 from mirrorlab.experiments.plan import Member, Plan
 from mirrorlab.experiments.tasks import SCORING, Name
@@ -70,7 +70,7 @@ def _validation_curves(members: Sequence[Member]) -> dict[str, list[Entry]]:
     for member in members:
         run = Run.open(member.path)
         for stage in (record.name for record in reversed(run.index.stages) if run.log_path(record.name).is_file()):
-            for row in read_json(run.log_path(stage)):
+            for row in read_stored_json(run.log_path(stage)):
                 for name in (name for name in row if name.startswith("validation/")):
                     curve = points.setdefault(name.replace("validation", stage, 1), {})
                     curve.setdefault(row["step"], {})[member.seed or 0] = row[name]

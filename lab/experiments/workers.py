@@ -1,8 +1,11 @@
 """Tasks on one device in this process, or on several in a spawned process each."""
 
+import _thread
+import ctypes
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -58,26 +61,39 @@ def in_this_process(performer: Performer, schedule: Schedule) -> None:
         schedule.settle(task, performer.attempt(task))
 
 
-def _end_with_parent() -> None:
-    """An orphan would hold its run's lock, and so keep the experiment from being continued."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+def _obey_parent(requests: Connection) -> None:
+    """A request to stop comes by this pipe, since on Windows a signal from outside kills at once.
+
+    The pipe closes when the parent dies. An orphan would hold its run's lock, so that ends the process.
+    """
+    with suppress(EOFError, OSError):
+        while True:
+            requests.recv()
+            _thread.interrupt_main(signal.SIGTERM)
     os._exit(1)
 
 
-def _serve(pipe: Connection, plan: Plan, device: str, threads: int, plugins: Sequence[Path]) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    if hasattr(os, "setpgrp"):
-        os.setpgrp()  # Ctrl-C then reaches the parent alone, which asks once; a second request would skip the saving
+def _leave_ctrl_c_to_parent() -> None:
+    """It asks once. A second request would skip the saving."""
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetConsoleCtrlHandler(None, True)
+    else:
+        os.setpgrp()
+
+
+def _serve(
+    pipe: Connection, requests: Connection, plan: Plan, device: str, threads: int, plugins: Sequence[Path]
+) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    torch.set_num_threads(threads)
-    if (chosen := torch.device(device)).type == "cuda" and chosen.index is not None:
-        torch.cuda.set_device(chosen)
-    for path in plugins:
-        load_plugin(path)
-    performer = Performer(plan, device, quiet=True)
-    with suppress(EOFError, KeyboardInterrupt):
+    _leave_ctrl_c_to_parent()
+    threading.Thread(target=_obey_parent, args=(requests,), daemon=True).start()
+    with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        torch.set_num_threads(threads)
+        if (chosen := torch.device(device)).type == "cuda" and chosen.index is not None:
+            torch.cuda.set_device(chosen)
+        for path in plugins:
+            load_plugin(path)
+        performer = Performer(plan, device, quiet=True)
         while True:
             pipe.send(performer.attempt(pipe.recv()))
 
@@ -89,15 +105,18 @@ class Worker:
         self.arguments = arguments
         self.process: Any = None
         self.pipe: Any = None
+        self.requests: Any = None
         self.task: Task | None = None
 
     def give(self, task: Task) -> None:
         if self.process is None or not self.process.is_alive():
             context = multiprocessing.get_context("spawn")
             self.pipe, theirs = context.Pipe()
-            self.process = context.Process(target=_serve, args=(theirs, *self.arguments))
+            heard, self.requests = context.Pipe(duplex=False)
+            self.process = context.Process(target=_serve, args=(theirs, heard, *self.arguments))
             self.process.start()
             theirs.close()
+            heard.close()
         self.task = task
         with suppress(OSError):  # it has died, which `collect` will tell
             self.pipe.send(task)
@@ -116,12 +135,14 @@ class Worker:
         if self.process is not None:
             self.pipe.close()
             if self.task:
-                self.process.terminate()
+                with suppress(OSError):  # it has died
+                    self.requests.send("stop")
 
     def join(self) -> None:
         if self.process is not None:
             self.process.join(SECONDS_TO_SAVE)
             self.process.kill()
+            self.requests.close()
 
 
 def _busy(workers: Sequence[Worker], schedule: Schedule) -> Iterator[Worker]:

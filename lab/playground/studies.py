@@ -14,8 +14,10 @@ from PIL import Image
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.pictures import square
 from mirrorlab.corpus.scenes.generate import FORMAT as SCENES
+from mirrorlab.cycles.held_out import load_with
 from mirrorlab.engine import Pixels
 from mirrorlab.playground.questions import Question, questions_for
 from mirrorlab.playground.subject import Subject
@@ -24,7 +26,6 @@ from mirrorlab.ratings.answers import CHOICES, Answer, Kind, Source, Study, Syst
 from mirrorlab.report import Reporter
 from mirrorlab.report.figures import inline
 from mirrorlab.report.ratings import add_ratings
-from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run, sole_writer
 from mirrorlab.runs.opening import data_of
 
@@ -54,8 +55,11 @@ def _source(run: Run, given: Path | None) -> Path | None:
 class Studies:
     """All progress is read from the file of answers, so a restart loses none."""
 
-    def __init__(self, subjects: Sequence[Subject], path: Path, data: Path | None, most: int) -> None:
+    def __init__(
+        self, subjects: Sequence[Subject], path: Path, data: Path | None, most: int, reading: ReadOptions | None = None
+    ) -> None:
         self.subject, self.path, self.data, self.most = subjects[0], path, data, most
+        self.reading = reading
         self.other = next((subject for subject in subjects[1:] if subject.draws), None)
 
     @cached_property
@@ -63,7 +67,7 @@ class Studies:
         run = self.subject.run
         if not self.subject.draws:
             raise InputError("The run has no generator, so it has no pictures to rate.")
-        prepared = load_data(_source(run, self.data), run.settings, quiet=False).prepared
+        prepared = load_with(_source(run, self.data), run.settings, self.reading).prepared
         if len(examples := prepared.corpus.splits["test"]) < 2:
             raise InputError(f"A study needs at least 2 test pictures; the data has {len(examples)}.")
         if prepared.fingerprint != run.index.data.fingerprint:

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from mirrorlab.corpus.errors import InputError, log
 
 FORMAT = 1
+OPENING = b'{"format":'  # of every line that is written here
 Kind = Literal["match", "hype"]
 Source = Literal["run", "other", "real"]
 CHOICES: dict[Kind, tuple[str, str]] = {"match": ("left", "right"), "hype": ("real", "generated")}
@@ -91,8 +92,12 @@ def append_answer(path: Path, answer: Answer) -> None:
 def _parsed(line: bytes) -> Answer | None:
     """None for a line that is no JSON. An error completes a sentence about the line."""
     try:
-        stored = json.loads(line)
-    except ValueError:
+        stored = json.loads(line.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        if line.rstrip().endswith(b"}"):
+            raise InputError("is not UTF-8. Save the file as UTF-8.") from None
+        return None
+    except (ValueError, RecursionError):
         return None
     version = stored.get("format") if isinstance(stored, dict) else None
     if not isinstance(version, int):
@@ -107,7 +112,12 @@ def _parsed(line: bytes) -> Answer | None:
 
 
 def _lines(path: Path) -> Iterator[Answer]:
-    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+    data = path.read_bytes()
+    if OPENING[1:-1] not in data and not OPENING.startswith(data.strip(b"\0\r\n ")):
+        raise InputError(
+            f"{path} holds no answers written by `mirrorlab serve`, or is no longer UTF-8. It is left alone."
+        )
+    for number, line in enumerate(data.splitlines(), 1):
         try:
             answer = _parsed(line)
         except InputError as error:

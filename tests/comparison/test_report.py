@@ -34,7 +34,9 @@ def report(cli, tmp_path):
     def call(*arguments):
         outcome = cli("report", *arguments, "--out", tmp_path / "out")
         assert outcome.code == 0, outcome.err
-        texts = {path.suffix[1:]: path.read_text(encoding="utf-8-sig") for path in (tmp_path / "out").glob("comparison.*")}
+        texts = {
+            path.suffix[1:]: path.read_text(encoding="utf-8-sig") for path in (tmp_path / "out").glob("comparison.*")
+        }
         assert outcome.out == texts["md"]
         return texts
 

@@ -3,6 +3,8 @@ import os
 import shutil
 import subprocess
 import sys
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 import pytest
@@ -10,9 +12,11 @@ import torch
 from filelock import FileLock
 
 import mirrorlab
+from mirrorlab.experiments import workers
 from mirrorlab.experiments.plan import folder_name, make_plan
 from mirrorlab.experiments.summary import compare
 from mirrorlab.experiments.tasks import SCORING, make_tasks
+from mirrorlab.runs.folder import Run
 from mirrorlab.training.trainer import Trainer
 
 MICRO = Path(__file__).with_name("micro.toml")
@@ -40,6 +44,21 @@ def stepping(self, number):
     if (*self.key, number) == (1, "t2i", 1):
         os.kill(multiprocessing.parent_process().pid, getattr(signal, "SIGKILL", signal.SIGTERM))
         signal.pause() if hasattr(signal, "pause") else multiprocessing.Event().wait()
+    return step(self, number)
+
+Trainer.step = stepping
+"""
+# Makes a file in the second step, and saves no checkpoint unasked.
+FLAG = """
+import pathlib
+from mirrorlab.training import loop
+from mirrorlab.training.trainer import Trainer
+
+loop.SAVE_SECONDS, step = float("inf"), Trainer.step
+
+def stepping(self, number):
+    if number == 1:
+        pathlib.Path({!r}).touch()
     return step(self, number)
 
 Trainer.step = stepping
@@ -189,8 +208,11 @@ def test_any_name_gives_a_plain_folder_of_its_own():
         ('judge.run = "absent"', "is not a run"),
         ('settings.trunk.name = "resnet18"\njudge.settings.trunk.name = "resnet18"', "also serves training"),
         ("settings.unpaired.kept = 0.5\nredescriber = {}", "pairs that unpaired.kept hides"),
+        (f"seeds = {list(range(1001))}", "the limit is 1,000"),
+        ("cycles.rounds = 1000000000", "equal to 1000"),
         ("[[", "not valid TOML"),
     ],
+    ids=lambda value: value[:40],
 )
 def test_a_mistake_is_named_before_anything_trains(text, said, cli, tmp_path):
     done = cli("experiment", written(tmp_path, f"{BASE}variants.first = {{}}\n{text}"), "--out", tmp_path / "out")
@@ -204,3 +226,53 @@ def test_an_example_is_valid_and_its_variants_differ(file, tmp_path):
     stages = [task.what for task in make_tasks(plan)[0]]
     assert stages.count("t2i") == stages.count(SCORING) == 3 * len(plan.definition.variants) >= 6
     assert stages.count("encoders") < stages.count("t2i") or plan.redescriber
+
+
+def test_an_edited_report_needs_overwrite_and_one_of_the_first_release_does_not(finished, cli, tmp_path):
+    out = shutil.copytree(finished[1], tmp_path / "out")
+    (out / "report.html").write_bytes(b"my notes")
+    done = cli("experiment", finished[0], "--out", out)
+    assert (done.code, "--overwrite" in done.err, (out / "report.html").read_bytes()) == (2, True, b"my notes")
+    assert cli("experiment", finished[0], "--out", out, "--dry-run", "--overwrite").code == 0
+    (out / ".mirrorlab-outputs").unlink()
+    assert cli("experiment", finished[0], "--out", out, "--dry-run").code == 0
+
+
+def test_data_options_outrank_the_file_for_every_run(tmp_path):
+    text = f'{BASE}settings.data = {{ caption_column = "a", sheet = "s" }}\nvariants.only = {{}}'
+    plan = make_plan(written(tmp_path, text), tmp_path, tmp_path, reading={"caption_column": "b"})
+    read = {(one.settings.data.caption_column, one.settings.data.sheet) for one in (*plan.members, *plan.helpers)}
+    assert (read, len(plan.helpers)) == ({("b", "s")}, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("steps = 2\ncycles.best_of = 3", "cycles.best_of has no effect"),
+        ("steps = 2\ncycles.measures = []\njudge.steps = 5", "[judge] has no effect"),
+        ("steps = { encoders = 2, caption = 2, t2i = 2, scst = 2 }", "steps.scst has no effect"),
+    ],
+)
+def test_a_key_without_effect_is_named(text, said, caplog, tmp_path):
+    make_plan(written(tmp_path, f"{BASE.replace('steps = 2', text)}variants.only = {{}}"), tmp_path)
+    assert said in caplog.text
+
+
+def test_a_worker_that_is_asked_to_stop_saves_also_where_signals_kill(monkeypatch, tmp_path):
+    stepping = tmp_path / "stepping"
+    (tmp_path / "flag.py").write_text(FLAG.format(str(stepping)), encoding="utf-8")
+    text = f"{BASE.replace('= 2', '= 100000')}seeds = [0]\ncycles.measures = []\nvariants.only = {{}}"
+
+    def interrupt_in_training(pipes):
+        while not stepping.exists():
+            assert not wait(pipes, 0.05)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(BaseProcess, "terminate", BaseProcess.kill)  # as on Windows
+    monkeypatch.setattr(workers, "wait", interrupt_in_training)
+    plan = make_plan(written(tmp_path, text), tmp_path / "out")
+    with pytest.raises(KeyboardInterrupt):
+        workers.in_processes(plan, workers.Schedule(*make_tasks(plan)), ["cpu"], [tmp_path / "flag.py"])
+    run = Run.open(plan.members[0].path)
+    assert run.stage("encoders").step >= 2
+    assert run.checkpoints("encoders").paths()
