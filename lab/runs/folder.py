@@ -13,7 +13,7 @@ from torch import Tensor
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.files import PARTIAL, atomic, key_of, write_json
 from mirrorlab.corpus.imported_vocabulary import ImportedVocabulary
-from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.textfiles import read_stored_json
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.settings import RunSettings
 from mirrorlab.training import processes
@@ -44,11 +44,20 @@ class DataRecord(BaseModel):
     pictures: dict[str, int]
 
 
+class Origin(BaseModel):
+    """Tells the settings that the user chose from the defaults."""
+
+    preset: str
+    built_in: str | None  # the built-in recipe that was used or extended
+    named: dict[str, Any]  # what the user's files set, by dotted name
+
+
 class Index(BaseModel):
     format: int = FORMAT
     recipe: str
     preset: str
     settings: RunSettings
+    origin: Origin | None = None  # earlier releases did not record it
     data: DataRecord
     vocabulary: list[str]
     names: list[str] = []  # of the keypoints or the styles that it has learned, by number
@@ -75,7 +84,7 @@ class Run:
         if not (path / INDEX).is_file():
             reason = f"it has no {INDEX}" if path.exists() else "it does not exist"
             raise InputError(f"{path} is not a run: {reason}. `mirrorlab run` makes one.")
-        stored = read_json(path / INDEX)
+        stored = read_stored_json(path / INDEX)
         version = stored.get("format") if isinstance(stored, dict) else None
         if not isinstance(version, int):
             raise InputError(f"{path} is not a run: its {INDEX} was not written by mirrorlab.")

@@ -9,7 +9,7 @@ from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
 from mirrorlab.runs.components import BUILDERS, INITIAL
 from mirrorlab.runs.conflicts import accept_changes, refuse_conflicts
 from mirrorlab.runs.data import Data, load_data, training_texts
-from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Run
+from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
 from mirrorlab.runs.redescriber import keep_copy, lender_of
 from mirrorlab.runs.request import LENT, Request
 from mirrorlab.settings import RunSettings
@@ -136,6 +136,7 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
         )
     accept_changes(run, settings)
     index = run.index
+    index.origin = request.origin(run)
     index.reported = index.reported and settings.report == index.settings.report
     index.recipe, index.preset, index.settings, index.data = recipe, preset, settings, data_record(source, data)
     return data
@@ -156,6 +157,7 @@ def _borrow_encoders(path: Path, request: Request, lender: Run, quiet: bool) -> 
         recipe=recipe,
         preset=preset,
         settings=settings,
+        origin=request.origin(None),
         data=data_record(request.data, data),
         vocabulary=lender.index.vocabulary,
         tokenizer=lender.index.tokenizer,
@@ -178,7 +180,7 @@ def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
     recipe, preset, settings = request.resolve(None)
     _check_imported_trunk(settings, source)
     data = load_data(request.data, settings, quiet)
-    return new_run(path, recipe, preset, settings, request.data, data, source), data
+    return new_run(path, recipe, preset, settings, request.data, data, source, request.origin(None)), data
 
 
 def _check_imported_trunk(settings: RunSettings, source: Run | None) -> None:
@@ -196,6 +198,7 @@ def new_run(
     place: Path | None,
     data: Data,
     source: Run | None = None,
+    origin: Origin | None = None,
 ) -> Run:
     """On the `data` read from `place`; with a `source`, from its words and weights."""
     _check_imported_trunk(settings, source)
@@ -205,6 +208,7 @@ def new_run(
         recipe=recipe,
         preset=preset,
         settings=settings,
+        origin=origin,
         data=data_record(place, data),
         vocabulary=[*vocabulary.words],
         tokenizer=source.index.tokenizer if source else "mirrorlab",

@@ -1,0 +1,31 @@
+"""How long a run trains, where several layers of settings say so."""
+
+from mirrorlab.recipes import Values, merged, nested
+from mirrorlab.settings import RunSettings, flattened
+
+SECTIONS = ("encoders", "caption", "scst", "t2i.layout", "t2i.sketch", "t2i")
+"""Where the stages' settings stand."""
+
+
+def with_budget(values: Values, layer: Values, stored: RunSettings | None) -> Values:
+    """`values` without the lengths that would outrank those of a later `layer`, which this leaves to be merged.
+
+    A stage's steps come before the run's, and those before epochs and minutes. To repeat the budget that a `stored`
+    run already has changes nothing.
+    """
+    old, given = flattened(values), flattened(layer)
+    before = flattened(stored.model_dump()) if stored else {}
+    budget = {name: given[name] for name in ("minutes", "steps") if name in given}
+    changes: Values = {"minutes": None, "steps": None} | budget if budget else {}
+    per_stage = [f"{section}.steps" for section in SECTIONS if f"{section}.steps" not in given]
+    if any(value is not None for value in budget.values()):
+        repeated = budget.items() <= before.items()
+        changes |= {name: before[name] if repeated else None for name in per_stage}
+    by_epochs = [name for name in per_stage if _is_new(name.replace(".steps", ".epochs"), given, before)]
+    if by_epochs and not budget:
+        changes |= {name: old[name] or old["steps"] for name in per_stage} | {"steps": None}
+    return merged(values, nested(changes | dict.fromkeys(by_epochs)))
+
+
+def _is_new(name: str, given: Values, before: Values) -> bool:
+    return name in given and given[name] != before.get(name)
