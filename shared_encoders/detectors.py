@@ -25,10 +25,14 @@ class Detr(HubTrunk):
     """DETR (Carion et al. 2020). A region is the decoder's state for one of the most confident queries."""
 
     def __init__(self, settings: TrunkSettings, picture_size: int) -> None:
-        from transformers import DetrForObjectDetection
+        from transformers import DetrConfig, DetrForObjectDetection
 
         super().__init__(settings, picture_size)
-        network, report = from_transformers(DetrForObjectDetection, settings.source, WAY_OUT, output_loading_info=True)
+        config = from_transformers(DetrConfig, settings.source, WAY_OUT)
+        config.use_pretrained_backbone = False  # transformers 4 would fetch one from timm, only to overwrite it
+        network, report = from_transformers(
+            DetrForObjectDetection, settings.source, WAY_OUT, config=config, output_loading_info=True
+        )
         if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
             raise InputError(f"{settings.source} is not a DETR detector: it lacks {missing[0]}.")
         self.kinds = [network.config.id2label[kind] for kind in range(network.config.num_labels)]

@@ -1,14 +1,18 @@
 """Networks that a component uses but does not own."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
 from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.shared_encoders.renaming import new_names
 from mirrorlab.training.checkpoints import digest
+
+VALUES = "values:"
+"""Marks a hash that leaves out the tensors' names."""
 
 
 class Borrowed(nn.Module):
@@ -36,9 +40,16 @@ class Pretrained(Borrowed):
 
     def __init__(self, name: str, network: nn.Module, unused: str | None = None) -> None:
         super().__init__(network.eval().requires_grad_(False))
-        weights = network.state_dict()
+        weights = {key: value for key, value in network.state_dict().items() if not (unused and key.startswith(unused))}
         self.name = name
-        self.sha256 = digest({key: value for key, value in weights.items() if not (unused and key.startswith(unused))})
+        self.sha256 = values_digest(weights)
+        self.sha256_with_names = digest(weights)  # what runs of version 0.1 hold
+
+
+def values_digest(weights: Mapping[str, Tensor]) -> str:
+    """Of the learned values alone: a library may rename, reorder or tie tensors, and add counters or index tables."""
+    each = {digest({"": tensor.flatten()}) for tensor in weights.values() if tensor.is_floating_point()}
+    return VALUES + digest({}, " ".join(sorted(each)))
 
 
 class Tuned(nn.Module):
@@ -51,6 +62,7 @@ class Tuned(nn.Module):
         named = self.named_parameters(remove_duplicate=False)
         self.tied = {name: first[id(weight)] for name, weight in named if first.setdefault(id(weight), name) != name}
         self.register_state_dict_post_hook(_drop_tied)
+        self.register_load_state_dict_pre_hook(_follow_renaming)
         self.register_load_state_dict_pre_hook(_restore_tied)
 
     def forward(self, *arguments: Any, **named: Any) -> Any:
@@ -66,12 +78,22 @@ def _drop_tied(tuned: Tuned, weights: dict[str, Tensor], prefix: str, *_: object
         del weights[prefix + name]
 
 
+def _follow_renaming(tuned: Tuned, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    stored = {name: tensor for name, tensor in weights.items() if name.startswith(prefix)}
+    for old, new in new_names(stored, tuned.state_dict(prefix=prefix)).items():
+        weights[new] = weights.pop(old)
+
+
 def _restore_tied(tuned: Tuned, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
     weights |= {prefix + name: weights[prefix + kept] for name, kept in tuned.tied.items() if prefix + kept in weights}
 
 
+def pretrained_parts(component: nn.Module) -> list[Pretrained]:
+    return [part for part in component.modules() if isinstance(part, Pretrained)]
+
+
 def pretrained_in(component: nn.Module) -> dict[str, str]:
-    return {part.name: part.sha256 for part in component.modules() if isinstance(part, Pretrained)}
+    return {part.name: part.sha256 for part in pretrained_parts(component)}
 
 
 @contextmanager

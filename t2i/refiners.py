@@ -15,6 +15,7 @@ from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.layers import attend, conv3x3, glu, joined
 from mirrorlab.t2i.normalisation import BatchNorm
+from mirrorlab.training.devices import laid_out
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class GlobalLocalAttention(WordAttention):
         local, attention = super().forward(hidden, text, condition)
         sentence = self.to_sentence(condition)[:, None, None, :]
         overall = sentence * self.compare(hidden.movedim(1, -1) * sentence).softmax(dim=-1)
-        return self.merge(torch.cat([local, overall.movedim(-1, 1)], dim=1)), attention
+        return self.merge(torch.cat([local, laid_out(overall.movedim(-1, 1))], dim=1)), attention
 
 
 class ChannelAttention(WordAttention):
@@ -80,7 +81,7 @@ class ChannelAttention(WordAttention):
         maps = self.to_maps(text.words)  # [B, T, H W]
         scores = maps @ rearrange(local[:, self.slot.hidden :], "b c h w -> b (h w) c")  # [B, T, C]
         shares = scores.masked_fill(~text.mask[..., None], -torch.inf).softmax(dim=1)
-        by_channel = rearrange(maps.mT @ shares, "b (h w) c -> b c h w", h=self.slot.side)
+        by_channel = laid_out(rearrange(maps.mT @ shares, "b (h w) c -> b c h w", h=self.slot.side))
         return torch.cat([local, by_channel], dim=1), attention
 
 

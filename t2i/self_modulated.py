@@ -12,6 +12,7 @@ from mirrorlab.t2i.convolutions import UpConvolution
 from mirrorlab.t2i.generator import Generated, Generator, doublings
 from mirrorlab.t2i.layers import attend, joined, seed_map
 from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.training.devices import laid_out
 
 SHARPNESS = 15.0
 
@@ -27,7 +28,7 @@ class Modulation(nn.Module):
         side = cues.shape[-1]
         scale, shift = self.moves(cues.movedim(1, -1))[:, :, None, :, None].chunk(2, dim=-1)  # [B, h, 1, w, 1, C]
         cells = self.norm(features).movedim(1, -1).unflatten(2, (side, -1)).unflatten(1, (side, -1))
-        return torch.addcmul(shift, cells, 1 + scale).relu().flatten(1, 2).flatten(2, 3).movedim(-1, 1)
+        return laid_out(torch.addcmul(shift, cells, 1 + scale).relu().flatten(1, 2).flatten(2, 3).movedim(-1, 1))
 
 
 class ModulatedBlock(nn.Module):

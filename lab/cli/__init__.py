@@ -12,6 +12,7 @@ from mirrorlab.cli import (
     caption,
     cycles,
     data,
+    doctor,
     edit,
     evaluate,
     experiment,
@@ -43,6 +44,7 @@ score.command("captions")(score_captions.command)
 score.command("images")(score_images.command)
 app.add_typer(score, name="score")
 app.command("report")(report.command)
+app.command("doctor")(doctor.command)
 app.command("serve")(serve.command)
 app.command("import")(importing.command)
 app.add_typer(data.app, name="data")

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.eval.pictures.objects import word_lists
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.frozen import pretrained_in
+from mirrorlab.shared_encoders.frozen import VALUES, Pretrained, pretrained_parts
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.shared_encoders.trunks import build_trunk
 from mirrorlab.t2i.discriminators import DISCRIMINATORS
@@ -88,13 +88,25 @@ class Components:
         if name not in self._built:
             with seeded(torch.device("cpu"), self.run.settings.seed_for(name), "weights", name):
                 component = BUILDERS[name](self.run.located_settings, self.run.vocabulary, self.built)
-            for network, sha256 in pretrained_in(component).items():
-                if self.run.index.pretrained.setdefault(network, sha256) != sha256:
-                    raise InputError(
-                        f"The weights of {network!r} here are not those that {self.run.path} was trained on."
-                    )
+            for network in pretrained_parts(component):
+                self._check_hash(network)
             self._built[name] = component.to(self.device, memory_format=memory_format(self.device))  # type: ignore[call-overload]
         return self._built[name]
+
+    def _check_hash(self, network: Pretrained) -> None:
+        """A hash from version 0.1 covers the tensors' names too. Once it matches, one of the values replaces it."""
+        hashes = self.run.index.pretrained
+        stored = hashes.get(network.name, network.sha256)
+        if stored in (network.sha256, network.sha256_with_names):
+            hashes[network.name] = network.sha256
+        elif stored.startswith(VALUES):
+            raise InputError(f"The weights of {network.name!r} here are not those that {self.run.path} was trained on.")
+        else:
+            log.warning(
+                "%s cannot confirm that %r has the weights that it was trained on: either they differ, or an upgrade "
+                "of transformers or timm has only renamed them, which does no harm.",
+                *(self.run.path, network.name),
+            )
 
     def to_train(self, name: str) -> Any:
         component = self.built(name)

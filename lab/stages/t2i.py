@@ -33,6 +33,7 @@ from mirrorlab.t2i.plugins import only_built_in
 from mirrorlab.t2i.settings import SketchSettings
 from mirrorlab.t2i.step import GanStep, Networks, Redescriber
 from mirrorlab.training import processes
+from mirrorlab.training.devices import laid_out
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.randomness import steps_per_epoch
 from mirrorlab.training.settings import LoopSettings
@@ -150,7 +151,9 @@ def _steps(
             pictures = augment.flip(pictures, batch.text)
         # A GPU replays a recorded step, and so needs the same shapes every time.
         text = batch.text.padded(train.max_words) if train.device.type == "cuda" and loop.replay else batch.text
-        batch, features = prompted(bench, networks.generator, train, replace(batch, pictures=pictures, text=text))
+        batch, features = prompted(
+            bench, networks.generator, train, replace(batch, pictures=laid_out(pictures), text=text)
+        )
         return GanStep(networks, settings, batch, features, classes(batch) if classes else None)
 
     return step_at

@@ -17,6 +17,7 @@ from mirrorlab.t2i.layers import conv3x3, rectified
 from mirrorlab.t2i.refiners import Slot, WordAttention
 from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.t2i.stacked import StackedGenerator
+from mirrorlab.training.devices import laid_out
 
 
 class AffineCombination(nn.Module):
@@ -79,7 +80,9 @@ class Editor(Directed, StackedGenerator):
     def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         source, style = text.given.pictures, self.style(text, latent)
         condition = self.conditioning(text.sentence, noises[0])
-        regions = rearrange(text.given.regions, "b (h w) c -> b c h w", h=math.isqrt(text.given.regions.shape[1]))
+        regions = laid_out(
+            rearrange(text.given.regions, "b (h w) c -> b c h w", h=math.isqrt(text.given.regions.shape[1]))
+        )
         hidden = self.combinations[0](self.first(text, condition.drawn, style), regions, source)
         for stage, combination in zip(self.later, self.combinations[1:], strict=True):
             hidden = combination(stage(hidden, text, condition.drawn, style)[0], regions, source)

@@ -14,6 +14,7 @@ from mirrorlab.t2i.convolutions import UpConvolution
 from mirrorlab.t2i.given.base import Brief
 from mirrorlab.t2i.layers import rectified, seed_map
 from mirrorlab.training import processes
+from mirrorlab.training.devices import laid_out
 
 MASK, FINER = 16, 4  # a mask's side within its box, and how much finer it is drawn first
 WHOLE = (0.0, 0.0, 1.0, 1.0)
@@ -93,13 +94,15 @@ def _pasting(layout: Layout, side: int, size: int) -> tuple[Tensor, ...]:
 def paste(patches: Tensor, layout: Layout, size: int) -> Tensor:
     """Patches [B, K, C, side, side], each stretched over its box, and summed: [B, C, size, size]."""
     across, down = _pasting(layout, patches.shape[-1], size)
-    return torch.einsum("bkyi,bkixc->byxc", down, torch.einsum("bkxj,bkcij->bkixc", across, patches)).movedim(-1, 1)
+    return laid_out(
+        torch.einsum("bkyi,bkixc->byxc", down, torch.einsum("bkxj,bkcij->bkixc", across, patches)).movedim(-1, 1)
+    )
 
 
 def fill(vectors: Tensor, layout: Layout, size: int) -> Tensor:
     """Vectors [B, K, C], each spread over its object's mask, and summed: [B, C, size, size]."""
     across, down = _pasting(layout, MASK, size)
-    return torch.einsum("bkyx,bkc->byxc", down @ layout.masks @ across.mT, vectors).movedim(-1, 1)
+    return laid_out(torch.einsum("bkyx,bkc->byxc", down @ layout.masks @ across.mT, vectors).movedim(-1, 1))
 
 
 def crop(features: Tensor, layout: Layout, side: int, margin: float = 0.0) -> Tensor:
@@ -109,7 +112,7 @@ def crop(features: Tensor, layout: Layout, side: int, margin: float = 0.0) -> Te
     cells = (torch.arange(side, device=start.device)[:, None] + 0.5) / side
     across, down = _tents((start + cells * length) * size, size, length * size / side).unbind(dim=2)
     crops = torch.einsum("bkjx,bkixc->bkijc", across, torch.einsum("bkiy,bcyx->bkixc", down, features))
-    return crops[layout.present].movedim(-1, 1)
+    return laid_out(crops[layout.present].movedim(-1, 1))
 
 
 def mean_over(losses: Tensor, chosen: Tensor) -> Tensor:

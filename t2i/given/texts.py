@@ -14,6 +14,7 @@ from mirrorlab.t2i.generator import Generated
 from mirrorlab.t2i.given.base import Brief, Directed, Prompt, unit
 from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.t2i.stacked import StackedGenerator
+from mirrorlab.training.devices import laid_out
 
 
 def together(text: TextFeatures, count: int) -> TextFeatures:
@@ -53,7 +54,7 @@ class EmbeddingMixture(nn.Module):
         """[B N, C, H, W] to [B, C, H, W]."""
         each = rearrange(hidden, "(b n) c h w -> b (h w) n c", n=self.captions)
         mixed = each + F.scaled_dot_product_attention(*self.project(each).chunk(3, dim=-1))
-        return rearrange(mixed.amax(dim=2), "b (h w) c -> b c h w", h=hidden.shape[2])
+        return laid_out(rearrange(mixed.amax(dim=2), "b (h w) c -> b c h w", h=hidden.shape[2]))
 
 
 class RichFeatures(Directed, StackedGenerator):
