@@ -5,7 +5,9 @@ import threading
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import mirrorlab
 from mirrorlab.corpus.scenes.generate import scenes
@@ -129,3 +131,15 @@ def serve(app_of):
 
     with ExitStack() as stack:
         yield start
+
+
+@pytest.fixture(scope="session")
+def wide_folder(tmp_path_factory):
+    """A data set of pictures twice as wide as high, in which red rises from left to right."""
+    root = tmp_path_factory.mktemp("wide")
+    for number in range(24):
+        pixels = np.full((64, 128, 3), number, np.uint8)
+        pixels[..., 0] = np.linspace(0, 255, 128)
+        Image.fromarray(pixels).save(root / f"{number}.png")
+        (root / f"{number}.txt").write_text(f"a ramp of number {number}", encoding="utf-8")
+    return root

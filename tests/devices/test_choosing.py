@@ -1,0 +1,116 @@
+"""Which device and layout a machine gets, and what it is told."""
+
+import json
+import logging
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.torch_version import TorchVersion
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.shared_encoders.pooling import adaptive_average, block_means
+from mirrorlab.training import devices, hardware
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Pretend to be another machine. Gives the devices that were touched."""
+
+    def become(version, cuda=False, mps=False, gpus=()):
+        touched, zeros = [], torch.zeros
+        monkeypatch.setattr(torch, "__version__", TorchVersion(version))
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+        monkeypatch.setattr(hardware, "nvidia_gpus", lambda: list(gpus))
+        monkeypatch.setattr(torch, "zeros", lambda count, device: touched.append(str(device)) or zeros(count))
+        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+        return touched
+
+    return become
+
+
+@pytest.mark.parametrize(
+    ("device", "version", "channels_last"),
+    [
+        ("cpu", "2.6.0", True),
+        ("cuda", "2.6.0+cu124", False),
+        ("cuda", "2.9.1", False),
+        ("cuda", "2.13.0+cu130", False),
+        ("cuda", "2.14.0a0+git1234567", False),
+        ("cuda", "2.14.0+cu130", True),
+        ("mps", "2.14.1", False),
+        ("xpu", "2.14.1", False),
+    ],
+)
+def test_channels_lie_last_only_where_their_gradients_are_right(machine, device, version, channels_last):
+    machine(version)
+    assert (devices.memory_format(torch.device(device)) == torch.channels_last) == channels_last
+
+
+@pytest.mark.parametrize(("version", "chosen"), [("2.13.0", "cpu"), ("2.14.1", "mps")])
+def test_mps_is_taken_unasked_only_where_it_can_train(machine, caplog, version, chosen):
+    machine(version, mps=True)
+    assert devices.choose_device().type == chosen
+    assert ("Apple GPU needs torch 2.14" in caplog.text) == (chosen == "cpu")
+    assert devices.choose_device("mps").type == "mps"
+
+
+@pytest.mark.parametrize(("built_for", "cause"), [(None, "without CUDA"), ("13.0", "driver 535.1")])
+def test_a_gpu_that_torch_cannot_use_is_named(machine, monkeypatch, caplog, built_for, cause):
+    machine("2.14.1", gpus=["Tesla T4, 535.1"])
+    monkeypatch.setattr(torch.version, "cuda", built_for)
+    assert devices.choose_device().type == "cpu"
+    assert "Tesla T4" in caplog.text and cause in caplog.text
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert devices.why_gpu_is_passed_over() is None
+
+
+def test_a_gpu_older_than_the_build_is_named(monkeypatch):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch, "zeros", no_kernel)
+    facts = {"device_count": 1, "get_arch_list": ["sm_75", "sm_90a", "sm_120"], "get_device_capability": (7, 0)}
+    for name, value in (facts | {"get_device_name": "Tesla V100"}).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
+    with pytest.raises(InputError, match=r"Tesla V100 is sm_70, and torch .* starts at sm_75"):
+        devices.choose_device("cuda")
+
+
+def test_a_launched_process_touches_no_gpu_but_its_own(machine, monkeypatch):
+    touched = machine("2.14.1", cuda=True)
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    monkeypatch.setenv("LOCAL_RANK", "2")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: touched.append(f"cuda:{index}"))
+    assert devices.local_device() == torch.device("cuda", 2)
+    assert touched == ["cuda:2", "cuda:2"]
+
+
+@pytest.mark.parametrize(("height", "side"), [(12, 8), (3, 4), (2, 4), (7, 2)])
+def test_pooling_by_products_is_adaptive_pooling(monkeypatch, height, side):
+    maps = torch.randn(2, 3, height, height, generator=torch.Generator().manual_seed(0))
+    expected = F.adaptive_avg_pool2d(maps, side)
+    monkeypatch.setattr(torch.Tensor, "is_mps", True, raising=False)
+    monkeypatch.delattr(F, "adaptive_avg_pool2d")
+    torch.testing.assert_close(adaptive_average(maps, side), expected)
+
+
+def test_block_means_are_the_padded_pool():
+    kernel = torch.randn(4, 5, 3, 3, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(block_means(kernel), F.avg_pool2d(kernel, 2, stride=1, padding=1))
+
+
+def test_doctor_passes_a_cpu_and_notices_an_idle_gpu(cli, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    monkeypatch.setattr("mirrorlab.doctor.gradients.GANS", ["attngan"])
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(hardware, "nvidia_gpus", lambda: ["Tesla T4, 535.1"])
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    done = cli("doctor", "--device", "cpu", "--json")
+    found = json.loads(done.out)
+    assert (done.code, found["passed"], found["versions"]["torch"]) == (0, True, torch.__version__)
+    assert "Tesla T4" in found["unused_gpu"]
+    assert {check["name"] for check in found["checks"]} == {"encoders", "captioner", "attngan", "Inception-v3"}
+    assert min(found["free_memory"], *found["free_disk"].values()) > 0

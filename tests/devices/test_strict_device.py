@@ -1,0 +1,72 @@
+"""What users of a GPU with an old torch run, on a simulated device that refuses what such a GPU gets wrong."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from mirrorlab.recipes import built_in
+
+STRICT = Path(__file__).parents[1] / "strict_device.py"
+DRIVER = Path(__file__).with_name("recipe_driver.py")
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(torch.__version__ < "2.14", reason="the strict device stands on parts of torch 2.14"),
+]
+each_gpu = pytest.mark.parametrize("like", ["cuda", "mps"])
+
+
+def on_strict(like, *arguments, **environment):
+    environment = os.environ | {"STRICT_LIKE": like, "STRICT_OLD": "1"} | environment
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, encoding="utf-8")
+
+
+@each_gpu
+def test_the_default_job_runs_to_its_report(like, tmp_path):
+    done = on_strict(like, STRICT, "run", "--out", tmp_path, "--steps", 2, "--set", "scenes=64")
+    assert done.returncode == 0, done.stderr
+    assert "Device: strict" in done.stderr
+    assert "oracle" in " ".join(json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))["scores"])
+
+
+@each_gpu
+def test_every_recipe_takes_a_step(like, tmp_path):
+    done = on_strict(like, DRIVER, tmp_path, "--strict")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == {"device": "strict", "recipes": len(built_in()), "failures": {}}
+
+
+def test_mps_pools_unequal_cells(tmp_path, request):
+    """At 12 px the trunk's maps are 6x6 and 3x3, which the discriminator pools to 4x4, and its regions to 2x2."""
+    micro = request.config.rootpath / "tests" / "lab" / "micro.toml"
+    uneven = ["--set", "trunk.size=12", "--set", "trunk.regions=[1]", "--set", "trunk.grid=2"]
+    done = on_strict("mps", STRICT, "run", "--out", tmp_path, "--recipe", micro, "--steps", 1, *uneven)
+    assert done.returncode == 0, done.stderr
+
+
+def test_doctor_passes_old_cuda_and_names_a_planted_wrong_gradient():
+    """The planted kernel is the gated unit's, which DF-GAN, XMC-GAN and Inception lack."""
+    done = on_strict("cuda", STRICT, "doctor", "--json", STRICT_FAULT="glu_backward")
+    checks = json.loads(done.stdout)["checks"]
+    wrong = {check["name"] for check in checks if not check["passed"]}
+    assert done.returncode == 1
+    assert wrong == {"mirrorgan-fast", "stackgan++", "attngan", "dmgan", "mirrorgan"}
+    assert {"encoders", "captioner", "dfgan", "Inception-v3"} < {check["name"] for check in checks} - wrong
+    assert all(check["loss_error"] < 1e-4 for check in checks if check["precision"] == "fp32")
+
+
+def test_the_device_refuses_the_kernel_that_old_cuda_gets_wrong():
+    program = f"""
+import sys; sys.path.append({str(STRICT.parent)!r})
+import strict_device, torch
+strict_device.install()
+maps = torch.ones(2, 3, 4, 4).to("strict", memory_format=torch.channels_last).requires_grad_()
+torch.nn.functional.avg_pool2d(maps, 2, stride=1, padding=1).sum().backward()
+"""
+    assert "avg_pool2d_backward is wrong" in on_strict("cuda", "-c", program).stderr
