@@ -1,6 +1,7 @@
 """Scores of the objects within pictures: SOA (Hinz et al. 2020), and the crops of SceneFID (Sylvain et al. 2021)."""
 
 import json
+import math
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.formats.entries import as_text
 from mirrorlab.corpus.textfiles import read_json
 from mirrorlab.eval.pictures.arrays import Stated, mean_interval
 from mirrorlab.eval.pictures.detectors import Detector
@@ -138,15 +140,16 @@ def read_boxes(path: Path) -> Layouts:
     """The layouts of a COCO instances file. Crowds are left out."""
     data = read_json(path)
     try:
-        images = {str(image["id"]): image for image in data["images"]}
+        images = {as_text(image["id"]): image for image in data["images"]}
         layouts: dict[str, list[Box]] = {key: [] for key in images}
         for entry in data["annotations"]:
-            key = str(entry["image_id"])
+            key = as_text(entry["image_id"])
             if key in images and not int(entry.get("iscrowd") or 0):
                 (x, y, w, h), width, height = map(float, entry["bbox"]), images[key]["width"], images[key]["height"]
-                layouts[key].append(
-                    (x / float(width), y / float(height), (x + w) / float(width), (y + h) / float(height))
-                )
+                box = x / float(width), y / float(height), (x + w) / float(width), (y + h) / float(height)
+                if not all(map(math.isfinite, box)):
+                    raise ValueError(f"picture {key} has the box {entry['bbox']}")
+                layouts[key].append(box)
         return Layouts(layouts, {image["file_name"]: key for key, image in images.items() if "file_name" in image})
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
         raise InputError(f"{path} is not a COCO instances file with picture sizes and boxes ({error!r}).") from error

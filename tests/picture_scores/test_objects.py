@@ -4,8 +4,9 @@ import pytest
 import torch
 from PIL import Image
 
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval import pictures
-from mirrorlab.eval.pictures.objects import object_of_folder, objects_named
+from mirrorlab.eval.pictures.objects import object_of_folder, objects_named, read_boxes
 
 
 @pytest.mark.parametrize(
@@ -55,3 +56,15 @@ def test_scene_fid_sees_only_the_boxes(score, draw, save, tmp_path):
         outcome = score(save(name, spoilt), real, "--metrics", "scene_fid", "--boxes", tmp_path / "instances.json")
         values.append(outcome.scores["scene_fd_test_resnet"]["value"])
     assert values[0] == 0 < values[1]
+
+
+def test_boxes_pair_by_ids_saved_as_floats_and_must_be_finite(tmp_path):
+    def read(box):
+        images = [{"id": 9.0, "width": 100, "height": 50}]
+        text = json.dumps({"images": images, "annotations": [{"image_id": 9, "bbox": box}]})
+        (tmp_path / "boxes.json").write_text(text, encoding="utf-8")
+        return read_boxes(tmp_path / "boxes.json").by_id
+
+    assert read([0, 0, 50, 50]) == {"9": [(0, 0, 0.5, 1)]}
+    with pytest.raises(InputError, match="picture 9 has the box"):
+        read([float("nan"), 0, 50, 50])
