@@ -89,10 +89,16 @@ class Captioner(nn.Module):
     reads_pictures: ClassVar[bool] = False  # it has its own eyes, and ignores the trunk's features
     decodes: ClassVar[bool] = True  # whether beam, length penalty and temperature apply
     no_likelihood: ClassVar[str | None] = None  # why it cannot say how likely a given caption is
+    reads: frozenset[str] = frozenset()  # which of the options that not all captioners have
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         super().__init__()
         self.settings, self.vocabulary = settings, given.vocabulary
+
+    @staticmethod
+    def learns(settings: CaptionSettings) -> bool:
+        """Whether it has weights to train."""
+        return True
 
     def prepare(self, examples: Sequence[Example], features: Callable[[slice], ImageFeatures]) -> None:
         """Before training: take what is looked up or remembered, and not learned by descent."""

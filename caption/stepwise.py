@@ -47,6 +47,7 @@ class Stepwise(Captioner):
 
     table: Tensor
     embedding: nn.Module
+    reads = Captioner.reads | {"width", "embedding", "vectors", "dropout", "word_dropout", "smoothing"}
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         super().__init__(settings, given)
@@ -211,6 +212,8 @@ def _caption(decoded: Decoded, words: Sequence[str]) -> Caption:
 
 class Recurrent(Stepwise):
     """A model that gives one step, `advance`."""
+
+    reads = Stepwise.reads | {"hidden"}
 
     def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
         """From the previous `word` [N, width]: what is found, the next state, and attention [N, R]."""

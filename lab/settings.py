@@ -1,9 +1,10 @@
 """All settings of a run, and the one check that refuses impossible combinations."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from functools import cache
+from typing import Annotated, Any, Literal, get_args, get_type_hints
 
-from pydantic import BaseModel, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from mirrorlab.caption.captioner import Decoding
 from mirrorlab.caption.checks import check_captioner, reads_text_encoder, why_not_redescriber
@@ -21,7 +22,16 @@ from mirrorlab.t2i.checks import check_gan, word_reader
 from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.job import weighted
-from mirrorlab.training.settings import Fraction, Settings
+from mirrorlab.training.settings import (
+    Batch,
+    Count,
+    Factor,
+    Fraction,
+    Limit,
+    PositiveCount,
+    PositiveFactor,
+    Settings,
+)
 
 _GAN_STAGES = {"layout", "sketch", "t2i", "statistics"}
 GAN_PARTS = frozenset(
@@ -29,10 +39,12 @@ GAN_PARTS = frozenset(
 )
 """The stages, networks and batches that follow `gan_seed`."""
 
+Seed = Annotated[int, Limit(2**64)]
+
 
 class ReportSettings(Settings):
     write: bool = True
-    samples: Annotated[int, Field(ge=8)] = 1000  # test pictures scored; a short budget lowers this
+    samples: Annotated[int, Field(ge=8), Limit(10**9)] = 1000  # test pictures scored; a short budget lowers this
     judges: Literal["pretrained", "small"] = "pretrained"  # "small" needs no download
 
 
@@ -43,20 +55,20 @@ class UnpairedSettings(Settings):
 
 
 class JointOptimiser(GentleOptimiser):
-    rate: PositiveFloat = 5e-4
+    rate: PositiveFactor = 5e-4
 
 
 class MutualSettings(Settings):
     """What generator and captioner learn from each other in the GAN's stage."""
 
     pictures: Fraction = 0.0  # share of the GAN's batch that is uncaptioned pictures, under the captioner's captions
-    temperature: NonNegativeFloat = 0.7  # at which those are drawn; 0 takes the likeliest words
+    temperature: Factor = 0.7  # at which those are drawn; 0 takes the likeliest words
     captioner: Literal["frozen", "joint"] = "frozen"
     # Weights in a joint captioner's loss, where real pairs have 1:
-    generated: NonNegativeFloat = 1.0  # the step's generated pictures
-    captions: NonNegativeFloat = 0.0  # pictures drawn for the pictureless captions
-    after: NonNegativeInt = 0  # steps before either counts
-    batch: Annotated[int, Field(ge=2)] = 16
+    generated: Factor = 1.0  # the step's generated pictures
+    captions: Factor = 0.0  # pictures drawn for the pictureless captions
+    after: Count = 0  # steps before either counts
+    batch: Batch = 16
     optimiser: JointOptimiser = JointOptimiser()
 
     @property
@@ -70,12 +82,12 @@ class MutualSettings(Settings):
 
 class RunSettings(Settings):
     task: Literal["t2i", "caption"] = "t2i"  # "caption" has no generator
-    seed: int = 0
-    gan_seed: int | None = None  # takes the place of `seed` in the GAN's stages
+    seed: Seed = 0
+    gan_seed: Seed | None = None  # takes the place of `seed` in the GAN's stages
     size: Annotated[int, Field(ge=16, le=1024)] = 256
-    minutes: PositiveFloat | None = None  # of the whole job
-    steps: PositiveInt | None = None  # of each stage
-    scenes: Annotated[int, Field(ge=16)] = 10_000  # training scenes, when no data is given
+    minutes: Annotated[float, Field(gt=0), Limit(10**6)] | None = None  # of the whole job
+    steps: PositiveCount | None = None  # of each stage
+    scenes: Annotated[int, Field(ge=16), Limit(10**6)] = 10_000  # training scenes, when no data is given
     tensorboard: bool = False
     data: ReadOptions = ReadOptions()
     text: TextSettings = TextSettings()
@@ -138,7 +150,39 @@ def parse_settings(values: Mapping[str, Any]) -> RunSettings:
             if isinstance(error["input"], Mapping):
                 name = next(iter(flattened(error["input"], f"{name}.")), name)
             raise unknown("setting", name, _names(RunSettings)) from None
+        if error["type"] == "less_than_equal":
+            most = error["ctx"]["le"]
+            raise InputError(f"The setting {name} cannot be {error['input']!r}: its limit is {most:,}.") from None
         raise InputError(f"The setting {name} cannot be {error['input']!r}: {error['msg'].lower()}.") from None
+
+
+@cache
+def limits(model: type[BaseModel] = RunSettings, prefix: str = "") -> dict[str, float]:
+    """Each `Limit`, by the dotted name of its setting or table."""
+    found: dict[str, float] = {}
+    for name, annotation in get_type_hints(model, include_extras=True).items():
+        if name in model.model_fields and isinstance(default := model.model_fields[name].default, BaseModel):
+            found |= limits(type(default), f"{prefix}{name}.")
+        elif limit := _limit_in(annotation):
+            found[prefix + name] = limit.most
+    return found
+
+
+def _limit_in(annotation: Any) -> Limit | None:
+    if isinstance(annotation, Limit):
+        return annotation
+    return next(filter(None, map(_limit_in, get_args(annotation))), None)
+
+
+def check_limits(settings: RunSettings, stored: RunSettings | None = None) -> None:
+    """Of the values that differ from the `stored` ones."""
+    known, before = limits(), flattened(stored.model_dump()) if stored else {}
+    for name, value in flattened(settings.model_dump()).items():
+        most = known.get(name) or known.get(name.rpartition(".")[0])
+        if most is None or value is None or value == before.get(name):
+            continue
+        if max(map(abs, value if isinstance(value, tuple) else (value,))) > most:
+            raise InputError(f"The setting {name} cannot be {value!r}: its limit is {most:,}.")
 
 
 def decoding_of(settings: RunSettings) -> Decoding:

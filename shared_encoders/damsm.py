@@ -6,20 +6,25 @@ from typing import Annotated
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.shared_encoders.trunks import ImageFeatures
 from mirrorlab.training.job import Term
 from mirrorlab.training.processes import gathered
-from mirrorlab.training.settings import LoopSettings, OptimiserSettings, Weights
+from mirrorlab.training.settings import (
+    LoopSettings,
+    OptimiserSettings,
+    PositiveFactor,
+    Weights,
+)
 
 
 class EncoderSettings(LoopSettings):
     crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # pictures are cut from anywhere in ones this much larger
     flip: bool = False  # pictures whose caption names no side are mirrored at random
-    gammas: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (4.0, 5.0, 10.0)
+    gammas: tuple[PositiveFactor, PositiveFactor, PositiveFactor] = (4.0, 5.0, 10.0)
     losses: Weights = {"words": 1.0, "sentence": 1.0}  # noqa: RUF012
     optimiser: OptimiserSettings = OptimiserSettings(rate=2e-3, clip=0.25, decay=0.98, floor=0.1)
 

@@ -4,19 +4,19 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.folding import fold_normalisation
 from mirrorlab.shared_encoders.frozen import Pretrained, Tuned, fetching
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.training.devices import in_precision, laid_out
-from mirrorlab.training.settings import Settings
+from mirrorlab.training.settings import Depth, Few, Limit, Settings, Width
 
 SMALL, SMALL_LEVELS = "small", 3
 IMPORTED = "imported-inception"  # the one inside an official DAMSM checkpoint
@@ -31,19 +31,35 @@ _ELSEWHERE = {
     "shapes": ("detectors", "Shapes"),
     FILES: ("bottom_up", "BottomUp"),
 }
+TRUNK_READS = {
+    SMALL: {"size", "width", "regions", "grid"},
+    "timm": {"size", "levels", "regions", "grid"},
+    "transformers": {"size", "grid"},
+    IMPORTED: set(),
+    PIXELS: {"size"},
+    "detr": {"size", "count"},
+    "yolo": {"size", "count", "places"},
+    "shapes": {"size", "count", "places"},
+    FILES: {"count"},
+}
+"""For each kind, which of the options that not all trunks have. Most kinds' classes are imported only when used."""
 
+Side = Annotated[int, Field(gt=0, le=4096)]
+Level = Annotated[int, Field(ge=-256, le=256)]
 Names = Iterable[Sequence[str]]
 """For each picture of a batch, what it is known by: its id in the data, its file."""
 
 
 class TrunkSettings(Settings):
     name: str = SMALL  # a timm model, or KIND:SOURCE, as in "transformers:facebook/dinov2-small"
-    size: PositiveInt | None = None  # pictures are resized to this; by default they go in as they are
-    levels: tuple[NonNegativeInt, ...] = Field((1, 2, 3), min_length=1)  # of a timm model: the feature maps to take
-    regions: tuple[int, ...] = Field((-1,), min_length=1)  # which of those maps, joined, describe a region
-    width: PositiveInt = 32  # of the small trunk's first layer
-    grid: PositiveInt | None = None  # a finer grid of regions is averaged down to this side
-    count: PositiveInt = 36  # the most regions that a detector or a file gives for a picture
+    size: Side | None = None  # pictures are resized to this; by default they go in as they are
+    levels: tuple[Depth, ...] = Field((1, 2, 3), min_length=1)  # of a timm model: the feature maps to take
+    regions: tuple[Level, ...] = Field((-1,), min_length=1)  # which of those maps, joined, describe a region
+    width: Width = 32  # of the small trunk's first layer
+    grid: Few | None = None  # a finer grid of regions is averaged down to this side
+    count: Annotated[int, Field(gt=0), Limit(10_000)] = (
+        36  # the most regions that a detector or a file gives for a picture
+    )
     places: bool = True  # the features of a region from "yolo" or "shapes" end in its box
     tune: bool = False  # train it with the captioner
     precision: Literal["fp32", "bf16", "auto"] = "fp32"

@@ -66,13 +66,19 @@ class Kind:
     serves: frozenset[str]
     from_trunk: Callable[[ImageFeatures], Sequence[Tensor]] | None = None  # what its further heads read
     batch_free: bool = False  # no batch normalisation, so real and generated pictures can share one pass
+    reads: tuple[str, ...] = ()  # which of the options that not all discriminators have
 
 
+_OF_STACKS = ("spectral", "classes")
 DISCRIMINATORS = {
-    "stacked": Kind(stacked, StackHead.serves),
-    "nested": Kind(nested, StackHead.serves),
-    "word-level": Kind(word_level, StackHead.serves | WordHead.serves, lambda features: [features.regions]),
-    "one-way": Kind(one_way, OneWayHead.serves, batch_free=True),
-    "feature": Kind(feature, PatchHead.serves, lambda features: features.maps, batch_free=True),
+    "stacked": Kind(stacked, StackHead.serves, reads=_OF_STACKS),
+    "nested": Kind(nested, StackHead.serves, reads=_OF_STACKS),
+    "word-level": Kind(
+        word_level, StackHead.serves | WordHead.serves, lambda features: [features.regions], reads=_OF_STACKS
+    ),
+    "one-way": Kind(one_way, OneWayHead.serves, batch_free=True, reads=("residual_gain",)),
+    "feature": Kind(
+        feature, PatchHead.serves, lambda features: features.maps, batch_free=True, reads=("whole", "gain", "dense")
+    ),
     "contrastive": Kind(contrastive, ContrastiveHead.serves, batch_free=True),
 }

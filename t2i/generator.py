@@ -56,6 +56,10 @@ class Compression(nn.Module):
         return Condition(condition, condition)
 
 
+CONDITIONING = frozenset({"condition", "augmented", "condition_noise"})
+"""The options of a generator that calls `conditioning`."""
+
+
 def conditioning(settings: GeneratorSettings, text: int, gated: bool = False) -> nn.Module:
     if settings.augmented:
         return ConditioningAugmentation(text, settings.condition, gated)
@@ -69,6 +73,7 @@ class Generator(nn.Module):
     needs: str | None = None  # beside the caption, of `corpus.extras.NEEDS`
     judge: Any = None  # the discriminator's part that holds a picture against that
     own_losses: tuple[str, ...] = ()
+    reads = frozenset({"noise", "categorical", "unit_text", "widths"})  # which of the generators' options
 
     def __init__(self, settings: GeneratorSettings) -> None:
         super().__init__()

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.convolutions import UpConvolution
-from mirrorlab.t2i.generator import Generated, Generator, conditioning, doublings
+from mirrorlab.t2i.generator import CONDITIONING, Generated, Generator, conditioning, doublings
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, rectified, seed_map
 from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.t2i.stacked import StackedGenerator
@@ -17,6 +17,7 @@ class NestedGenerator(Generator):
     """`widths` are those of the judged sizes. Below them the width doubles at every second halving."""
 
     sizes = staticmethod(StackedGenerator.sizes)
+    reads = Generator.reads | CONDITIONING | {"max_width", "residual_blocks", "side_pictures"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)

@@ -47,6 +47,7 @@ class SelfModulatedGenerator(Generator):
     """The first third of the blocks follow noise and sentence. Then each region attends to words, for the rest."""
 
     conditions = 0
+    reads = Generator.reads | {"max_width"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)

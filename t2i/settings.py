@@ -2,61 +2,76 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field
 
 from mirrorlab.corpus.framing import Framing
-from mirrorlab.training.settings import Fraction, LoopSettings, OptimiserSettings, Settings, Weights
+from mirrorlab.training.settings import (
+    Depth,
+    Factor,
+    Few,
+    Fraction,
+    Limit,
+    LoopSettings,
+    OptimiserSettings,
+    PositiveCount,
+    PositiveFactor,
+    Settings,
+    Weights,
+    Width,
+)
 
 COLOUR_WORDS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "white", "black", "brown")
 
 
 class GeneratorSettings(Settings):
     kind: str = "stacked"
-    noise: PositiveInt = 100
+    noise: Width = 100
     categorical: bool = False  # the latent vector is one of `noise` codes, which suits data made of separate layouts
-    condition: PositiveInt = 100
+    condition: Width = 100
     augmented: bool = True  # the condition is drawn around the sentence; otherwise it is the sentence, compressed
-    condition_noise: NonNegativeFloat = 1.0  # scales the noise of conditioning augmentation
+    condition_noise: Factor = 1.0  # scales the noise of conditioning augmentation
     unit_text: bool = False  # word and sentence features are scaled to a mean square of 1
-    widths: tuple[PositiveInt, ...] = Field((32, 32, 32), min_length=1)  # one a stage; each stage doubles the side
-    max_width: PositiveInt = 2048  # below the first stage, widths double with each halving, up to this
+    widths: tuple[Width, ...] = Field((32, 32, 32), min_length=1)  # one a stage; each stage doubles the side
+    max_width: PositiveCount = 2048  # below the first stage, widths double with each halving, up to this
     enlarge: Literal[2, 4] = 4  # of "two-stage": from the sketch to the picture
     refiner: str = "word-attention"
     tiled_mask: bool = False  # the official attention's defect: pixels get the padding masks of their batch mates
-    residual_blocks: NonNegativeInt = 2
+    residual_blocks: Depth = 2
     gated: bool = True  # upsampling blocks end in a GLU; otherwise in a leaky ReLU, at half the cost
     modulated: bool = False  # noise and sentence scale and shift every upsampling block
-    style_text: NonNegativeFloat = 1.0  # scales the sentence there; less leaves more to the noise
+    style_text: Factor = 1.0  # scales the sentence there; less leaves more to the noise
     seed_text: bool = True  # when modulated, the first map is made from the sentence too, not only from the noises
     side_pictures: bool = True  # every stage of "stacked" gives a picture to be judged, not only the last
     word_cues: bool = False  # each pixel's words scale and shift every upsampling block
     orthogonal: bool = True  # initial weights; otherwise torch's own
-    objects: PositiveInt = 8  # of a layout or a graph, the largest so many are drawn
-    keypoints: PositiveInt = 15  # the most kinds that the data may have
-    captions: PositiveInt = 3  # of "several-captions"
-    frames: Annotated[int, Field(ge=2)] = 5  # of a story, in training
+    objects: Few = 8  # of a layout or a graph, the largest so many are drawn
+    keypoints: Few = 15  # the most kinds that the data may have
+    captions: Few = 3  # of "several-captions"
+    frames: Annotated[int, Field(ge=2), Limit(1024)] = 5  # of a story, in training
     swaps: tuple[str, ...] = COLOUR_WORDS  # "editing" learns from captions with one of these changed for another
     losses: Weights = {"unconditional": 1.0, "conditional": 1.0, "kl": 1.0}  # noqa: RUF012
-    lazy: dict[str, PositiveInt] = {}  # noqa: RUF012
-    every: PositiveInt = 1  # it learns once in so many of the discriminator's steps
+    lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
+    every: PositiveCount = 1  # it learns once in so many of the discriminator's steps
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
 class DiscriminatorSettings(Settings):
     kind: str = "stacked"
-    width: PositiveInt = 64
+    width: Width = 64
     spectral: bool = False  # stacked heads use spectral in place of batch normalisation
     reads: Literal["sentence", "condition"] = "sentence"  # or the mean of the generator's augmented condition
     whole: bool = False  # feature heads also score the whole picture, not only its patches
-    gain: PositiveFloat = 1.0  # on the first layer of the heads on the trunk, which spectral normalisation keeps small
-    residual_gain: NonNegativeFloat = 0.0  # at which the residual branches of "one-way" start
+    gain: PositiveFactor = 1.0  # on the first layer of the heads on the trunk, which spectral normalisation keeps small
+    residual_gain: Factor = 0.0  # at which the residual branches of "one-way" start
     dense: bool = False  # those heads also give a verdict on each single feature vector
-    classes: NonNegativeInt = 0  # stacked heads can also name a picture's class, among at most so many
+    classes: Annotated[int, Field(ge=0, le=10**6)] = (
+        0  # stacked heads can also name a picture's class, among at most so many
+    )
     criterion: Literal["cross-entropy", "hinge", "least-squares"] = "cross-entropy"
     # The weights of real, generated and wrongly captioned pictures in the adversarial terms.
-    balance: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (1 / 2, 1 / 3, 1 / 3)
+    balance: tuple[Factor, Factor, Factor] = (1 / 2, 1 / 3, 1 / 3)
     losses: Weights = {"unconditional": 1.0, "conditional": 1.0}  # noqa: RUF012
-    lazy: dict[str, PositiveInt] = {}  # noqa: RUF012
+    lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
@@ -68,12 +83,12 @@ class AugmentSettings(Settings):
 
 
 class PlannerSettings(LoopSettings):
-    width: PositiveInt = 128
+    width: Width = 128
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
 class SketchSettings(LoopSettings):
-    decay_epochs: PositiveInt | None = None  # of both optimisers in this stage, in place of their own
+    decay_epochs: PositiveCount | None = None  # of both optimisers in this stage, in place of their own
 
 
 class GanSettings(LoopSettings):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.generator import Generated, Generator, conditioning, doublings
+from mirrorlab.t2i.generator import CONDITIONING, Generated, Generator, conditioning, doublings
 from mirrorlab.t2i.layers import ResidualBlock, UpBlock, conv3x3, initialise_orthogonally, seed_map
 from mirrorlab.t2i.refiners import Slot, refiner_named
 from mirrorlab.t2i.settings import GeneratorSettings
@@ -57,6 +57,11 @@ class NextStage(nn.Module):
 
 
 class StackedGenerator(Generator):
+    reads = (
+        Generator.reads | CONDITIONING | {"max_width", "refiner", "tiled_mask", "residual_blocks", "gated", "modulated"}
+    )
+    reads |= {"style_text", "seed_text", "side_pictures", "word_cues", "orthogonal"}
+
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)
         style, sizes = settings.noise + text if settings.modulated else None, stage_sides(settings, size)

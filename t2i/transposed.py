@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.generator import Generated, Generator, conditioning, doublings
+from mirrorlab.t2i.generator import CONDITIONING, Generated, Generator, conditioning, doublings
 from mirrorlab.t2i.layers import conv3x3, rectified, seed_map
 from mirrorlab.t2i.normalisation import BatchNorm
 from mirrorlab.t2i.settings import GeneratorSettings
@@ -31,6 +31,7 @@ class TransposedGenerator(Generator):
     """At most four doublings, so larger pictures start from a larger map. The first maps get residual blocks."""
 
     kernel, biased = 4, False
+    reads = Generator.reads | CONDITIONING | {"residual_blocks"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.frozen import Borrowed
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.convolutions import UpConvolution
-from mirrorlab.t2i.generator import Generated, Generator, conditioning, doublings
+from mirrorlab.t2i.generator import CONDITIONING, Generated, Generator, conditioning, doublings
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, initialise_orthogonally, joined, rectified, seed_map
 from mirrorlab.t2i.settings import GeneratorSettings
 
@@ -51,6 +51,7 @@ class Redrawer(Generator):
     """Stage II. It takes no latent vector of its own; what varies comes from the frozen sketch."""
 
     conditions = 2
+    reads = Generator.reads | CONDITIONING | {"enlarge", "residual_blocks", "orthogonal"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int, sketcher: Generator) -> None:
         super().__init__(settings)

@@ -1,11 +1,29 @@
 """The base of all settings, and those that every training stage has."""
 
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The most that may be asked for. A stored run may hold more, where a huge number stood for "no end" or "all"."""
+
+    most: float
+
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-Weights = dict[str, NonNegativeFloat]
+Width = Annotated[int, Field(gt=0, le=2**16)]
+Depth = Annotated[int, Field(ge=0, le=256)]
+PositiveDepth = Annotated[int, Field(gt=0, le=256)]
+Few = Annotated[int, Field(gt=0), Limit(1024)]
+Batch = Annotated[int, Field(ge=2), Limit(2**16)]
+Count = Annotated[int, Field(ge=0), Limit(10**9)]
+PositiveCount = Annotated[int, Field(gt=0), Limit(10**9)]
+Factor = Annotated[float, Field(ge=0), Limit(1e38)]  # about the most that fp32 holds
+PositiveFactor = Annotated[float, Field(gt=0), Limit(1e38)]
+Weights = dict[str, Factor]
 """Loss terms by name. A term of weight 0 is not computed."""
 
 
@@ -18,14 +36,14 @@ class Settings(BaseModel):
 class OptimiserSettings(Settings):
     """Adam. The rate follows the step alone, never the planned length, so any run can be trained longer."""
 
-    rate: PositiveFloat = 2e-4
+    rate: PositiveFactor = 2e-4
     betas: tuple[Fraction, Fraction] = (0.5, 0.999)
-    weight_decay: NonNegativeFloat = 0.0
-    kernel_decay: NonNegativeFloat = 0.0  # further weight decay, on convolution kernels alone
-    clip: PositiveFloat | None = None
-    warm_up: NonNegativeInt = 0
+    weight_decay: Factor = 0.0
+    kernel_decay: Factor = 0.0  # further weight decay, on convolution kernels alone
+    clip: PositiveFactor | None = None
+    warm_up: Count = 0
     decay: Annotated[float, Field(gt=0, le=1)] = 1.0  # factor on the rate ...
-    decay_epochs: PositiveInt = 1  # ... every so many epochs ...
+    decay_epochs: PositiveCount = 1  # ... every so many epochs ...
     floor: Fraction = 0.0  # ... down to this share of it
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
@@ -36,13 +54,13 @@ class OptimiserSettings(Settings):
 class LoopSettings(Settings):
     """A stage ends after `steps` if they are given; else after `epochs` or its `share` of the run's minutes."""
 
-    batch: Annotated[int, Field(ge=2)] = 32  # over all processes
-    accumulate: PositiveInt = 1  # batches whose gradients are averaged into one step
+    batch: Batch = 32  # over all processes
+    accumulate: Annotated[int, Field(gt=0), Limit(2**16)] = 1  # batches whose gradients are averaged into one step
     precision: Literal["fp32", "bf16", "auto"] = "fp32"  # "auto" is bf16 where the hardware has it
     replay: bool = False  # on CUDA, record the step once and replay it, where the stage allows that
-    steps: PositiveInt | None = None
-    epochs: PositiveFloat = 100
-    share: PositiveFloat = 1.0
+    steps: PositiveCount | None = None
+    epochs: Annotated[float, Field(gt=0), Limit(10**9)] = 100
+    share: PositiveFactor = 1.0
     average: Fraction = 0.999  # the most that the moving average of the weights keeps per step; 0 turns it off
 
 

@@ -48,6 +48,8 @@ class Refiner(nn.Module):
 
 
 class AttentionOnAttention(Recurrent):
+    reads = Recurrent.reads | {"heads", "encoder_layers", "input_dropout", "gate_dropout"}
+
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         width, hidden = settings.width, settings.hidden
         self.to_region, self.norm = projection(given.probe.regions, width), nn.LayerNorm(width)

@@ -52,6 +52,7 @@ class Attributed(Recurrent):
     """The detector's output is the last of the state's picture tensors."""
 
     own_losses = ("attributes",)
+    reads = Recurrent.reads | {"attributes"}
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         self.detector = AttributeDetector(settings, given)
@@ -73,6 +74,7 @@ class LstmA(Attributed):
         (("attributes",), "picture"),
         (("picture",), "attributes"),
     )
+    reads = Attributed.reads | {"injection"}
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         super().layers(settings, given)

@@ -39,6 +39,8 @@ class GatedLayer(nn.Module):
 
 
 class ConvCap(Stepwise):
+    reads = Stepwise.reads | {"layers"}
+
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         width = settings.width
         self.to_region, self.to_picture = projection(given.probe.regions, width), projection(given.probe.pooled, width)

@@ -49,6 +49,7 @@ class DenseCap(Captioner):
 
     needs, own_losses = "regions", ("confidence", "boxes")
     no_likelihood = "it describes regions, not the whole picture"
+    reads = Recurrent.reads | {"regions", "context"}
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         super().__init__(settings, given)

@@ -32,6 +32,7 @@ class PretrainedCaptioner(Captioner):
     reads_pictures = True
     mean: Tensor
     std: Tensor
+    reads = Captioner.reads | {"pretrained", "smoothing"}
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoTokenizer
@@ -62,6 +63,10 @@ class PretrainedCaptioner(Captioner):
         self.model = (
             Tuned(network) if settings.tune else Pretrained(settings.pretrained, network, unused="encoder.pooler.")
         )
+
+    @staticmethod
+    def learns(settings: CaptionSettings) -> bool:
+        return settings.tune
 
     def _pixels(self, image: ImageFeatures) -> Tensor:
         assert image.pictures is not None and self.size is not None

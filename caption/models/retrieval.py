@@ -40,12 +40,17 @@ class Retrieval(Captioner):
     no_likelihood = "it only copies training captions, and so gives no likelihood of others"
     keys: Tensor  # [M, C]: the training pictures, as unit vectors
     captions: Tensor  # their captions, as the bytes of a JSON list of lists
+    reads = Captioner.reads | {"neighbours"}
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         super().__init__(settings, given)
         self.register_buffer("keys", torch.zeros(0, given.probe.pooled.shape[-1], dtype=torch.float16))
         self.register_buffer("captions", torch.zeros(0, dtype=torch.uint8))
         self.register_load_state_dict_pre_hook(_take_sizes)
+
+    @staticmethod
+    def learns(settings: CaptionSettings) -> bool:
+        return False
 
     def prepare(self, examples: Sequence[Example], features: Callable[[slice], ImageFeatures]) -> None:
         pooled = [features(slice(start, start + CHUNK)).pooled for start in range(0, len(examples), CHUNK)]

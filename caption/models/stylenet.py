@@ -17,6 +17,7 @@ class StyleNet(Recurrent):
     """The picture gives the first state, and is never shown again."""
 
     needs = "style"
+    reads = Recurrent.reads | {"styles"}
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         width, hidden, factors = settings.width, settings.hidden, settings.width // 2

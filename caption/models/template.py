@@ -39,6 +39,7 @@ class Template(Captioner):
     no_likelihood = "it fills a fixed sentence, and so gives no likelihood of other captions"
     names: Tensor  # [kinds, V]; True where the word names the kind
     content: Tensor  # [V]; True where the word can be an attribute
+    reads = Captioner.reads | {"width", "dropout"}
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         super().__init__(settings, given)

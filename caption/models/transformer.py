@@ -102,6 +102,7 @@ class Transformer(Stepwise):
     """The picture's pooled vector is one more region, the last; attention maps leave it out."""
 
     meshed = False
+    reads = Stepwise.reads | {"hidden", "heads", "layers", "encoder_layers"}
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         width, slots = settings.width, settings.slots * self.meshed
@@ -139,3 +140,4 @@ class Transformer(Stepwise):
 
 class MeshedMemory(Transformer):
     meshed = True
+    reads = Transformer.reads | {"slots"}

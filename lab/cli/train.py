@@ -70,7 +70,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
         from mirrorlab.training.devices import keeping_freed_memory, local_device
 
         if dry_run:
-            request = Request(data, recipe, preset, minutes, steps, seed, changes, start_from, encoders)
+            request = Request(data, recipe, preset, minutes, steps, seed, changes, start_from, encoders, stage)
             with keeping_freed_memory():
                 for line in rehearse(request, out or request.default_folder(), stage, local_device(device)):
                     print(line, flush=True)

@@ -3,12 +3,12 @@
 import copy
 import time
 from collections.abc import Collection
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import write_json, write_text
 from mirrorlab.engine import Engine
 from mirrorlab.eval.pictures import extract
 from mirrorlab.eval.pictures.protocols import load_protocol
@@ -16,8 +16,10 @@ from mirrorlab.eval.score import scores_to_json
 from mirrorlab.evaluation.exam import OUR_PROTOCOL, Exam
 from mirrorlab.evaluation.panel import Panel, convene
 from mirrorlab.given.captioning import with_after
-from mirrorlab.report.page import render
+from mirrorlab.report.files import NUMBERS, PAGE, SHEET, report_outputs
+from mirrorlab.report.page import render, sample_sheet
 from mirrorlab.report.ratings import add_ratings
+from mirrorlab.runs.caption_length import cut_of
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.keeper import Clock
 from mirrorlab.settings import decoding_of
@@ -39,6 +41,7 @@ class Reporter:
     def __init__(self, bench: Bench, coming: Collection[str], budget: float | None) -> None:
         self.run, engine, protocol = bench.components.run, Engine(bench.components), load_protocol(OUR_PROTOCOL)
         self.parts = {name for name in ("generator", "captioner") if name in coming or self.run.holds(name)}
+        self.outputs = report_outputs(self.run, with_sheet="generator" in self.parts)
         panel = convene(engine, bench.data, protocol, {}, bench.quiet) if "generator" in self.parts else None
         samples, self.seconds = min(bench.settings.report.samples, len(bench.pairs("test"))), 0.0
         if budget is not None:
@@ -54,7 +57,7 @@ class Reporter:
 
     @staticmethod
     def written(run: Run) -> bool:
-        return all((run.path / name).is_file() for name in ("report.json", "report.html"))
+        return all((run.path / name).is_file() for name in (NUMBERS, PAGE))
 
     def write(self, clock: Clock) -> None:
         run, index = self.run, self.run.index
@@ -63,21 +66,26 @@ class Reporter:
         if not processes.leads():
             return
         shown = {"recipe", "preset", "settings", "pretrained", "started_from", "encoders_from", "stages", "resumed_at"}
+        cut = cut_of(self.exam.data.corpus, run.settings)
         report: dict[str, Any] = {
             "format": FORMAT,
             **scores_to_json(results.scores),
             **index.model_dump(mode="json", include=shown),
             "data": index.data.model_dump(exclude={"path"}),
+            "truncation": {**asdict(cut), "serious": cut.serious, "message": cut.message},
             "device": self.exam.engine.device.type,
             "seconds": round(clock.spent, 1),
         }
-        write_json(run.path / "report.json", report)
-        write_text(run.path / "report.html", render(run, report, self.exam, results))
+        page = render(run, report, self.exam, results)
+        if len(results.generated):
+            self.outputs.write(run.path / SHEET, sample_sheet(results))
+        self.outputs.write_json(run.path / NUMBERS, report)
+        self.outputs.write(run.path / PAGE, page)
         try:
             add_ratings(run)
         except InputError as error:
             log.warning("The report shows no ratings. %s", error)
-        log.info("Wrote %s.", run.path / "report.html")
+        log.info("Wrote %s.", run.path / PAGE)
 
 
 def _seen_beforehand(bench: Bench, parts: Collection[str]) -> bool:

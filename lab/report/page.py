@@ -9,9 +9,8 @@ from jinja2 import Environment, StrictUndefined
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.corpus.files import write_bytes
 from mirrorlab.corpus.pictures import square
-from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.textfiles import read_stored_json
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.engine import Pixels
 from mirrorlab.eval.comparison.escaping import one_line
@@ -82,7 +81,7 @@ def _drawing_attention(exam: Exam, results: Results) -> Iterator[dict[str, Any]]
 def _reading_attention(exam: Exam, results: Results) -> Iterator[dict[str, Any]]:
     for row in spread(range(len(results.described)), SHOWN_ATTENTION):
         if (maps := word_maps(results.described[row])) is not None:
-            yield word_strip(exam.pixels(exam.examples[row]), results.described[row].words, maps)
+            yield word_strip(exam.captioned_pixels(exam.examples[row]), results.described[row].words, maps)
 
 
 def fill(page: str, **values: Any) -> str:
@@ -99,9 +98,11 @@ def attention_page(described: Sequence[tuple[str, Pixels, Caption]]) -> str:
     return fill("attention.html", pictures=strips)
 
 
+def sample_sheet(results: Results) -> bytes:
+    return png(sheet(spread(results.generated, ON_SHEET)))
+
+
 def render(run: Run, report: Mapping[str, Any], exam: Exam, results: Results) -> str:
-    if len(results.generated):
-        write_bytes(run.path / "samples" / "test.png", png(sheet(spread(results.generated, ON_SHEET))))
     logs = {stage.name: run.log_path(stage.name) for stage in run.index.stages}
     return fill(
         "page.html",
@@ -111,6 +112,6 @@ def render(run: Run, report: Mapping[str, Any], exam: Exam, results: Results) ->
         trips=list(_trips(exam, results)) if results.scores else [],
         drawing=list(_drawing_attention(exam, results)),
         reading=list(_reading_attention(exam, results)),
-        curves={stage: curves(read_json(path)) for stage, path in logs.items() if path.is_file()},
+        curves={stage: curves(read_stored_json(path)) for stage, path in logs.items() if path.is_file()},
         settings=json.dumps(report["settings"], indent=2, ensure_ascii=False),
     )

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import write_json, write_text
-from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.files import json_text, write_text
+from mirrorlab.corpus.outputs import Outputs
+from mirrorlab.corpus.textfiles import read_stored_json
 from mirrorlab.ratings.scores import PREFIX, Finding, findings_in
+from mirrorlab.report.files import NUMBERS, PAGE
 from mirrorlab.report.page import fill
 from mirrorlab.runs.folder import Run
 
@@ -27,13 +30,22 @@ def _in_page(page: str, findings: Mapping[str, Finding]) -> str:
     return PLACE.sub(lambda place: section + place[0], SECTION.sub("", page), count=1)
 
 
+def _amend(path: Path, text: str) -> None:
+    """A file that was edited by hand keeps those edits, and stays the user's."""
+    outputs = Outputs()
+    if outputs.is_own(path):
+        outputs.write(path, text)
+    else:
+        write_text(path, text)
+
+
 def add_ratings(run: Run) -> None:
     """Bring both files up to the run's answers. The caller is the run's sole writer."""
-    findings, numbers, page = findings_in(run.path), run.path / "report.json", run.path / "report.html"
-    report, text = read_json(numbers), page.read_text(encoding="utf-8")
+    findings, numbers, page = findings_in(run.path), run.path / NUMBERS, run.path / PAGE
+    report, text = read_stored_json(numbers), page.read_text(encoding="utf-8")
     if not isinstance(report, dict) or not isinstance(report.get("scores"), dict):
         raise InputError(f'{numbers} holds no "scores".')
     if (rated := _in_json(report, findings)) != report:
-        write_json(numbers, rated)
+        _amend(numbers, json_text(rated))
     if (shown := _in_page(text, findings)) != text:
-        write_text(page, shown)
+        _amend(page, shown)

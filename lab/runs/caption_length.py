@@ -6,6 +6,7 @@ from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.lengths import Truncation, choose_max_words, truncation
 from mirrorlab.corpus.scenes import generate
+from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.settings import RunSettings
 
 KEY = "text.max_words"
@@ -31,6 +32,17 @@ def with_caption_length(settings: RunSettings, preset: str, corpus: Corpus, name
         return settings
     max_words = choose_max_words(_training_captions(corpus), settings.text.max_words)
     return settings.model_copy(update={"text": settings.text.model_copy(update={"max_words": max_words})})
+
+
+def words_past_the_cut(corpus: Corpus, settings: RunSettings) -> set[str]:
+    """Those that training never sees."""
+    read, cut, limit = set[str](), set[str](), settings.text.max_words
+    for example in corpus.splits["train"]:
+        for words in map(tokenize, example.captions):
+            read.update(words[:limit])
+            cut.update(words[limit:])
+        read.update(word for text in example.extras.texts() for word in tokenize(text))
+    return cut - read
 
 
 def say_what_is_cut(corpus: Corpus, settings: RunSettings) -> None:

@@ -21,6 +21,7 @@ from mirrorlab.training.checkpoints import Checkpoints, load_tensors, save_tenso
 
 FORMAT = 1
 INDEX, LOCK, VECTORS = "run.json", ".lock", "sentence-vectors.safetensors"
+SCRATCH = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # what a write that was killed leaves behind
 LITTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
 
 
@@ -77,6 +78,7 @@ class Index(BaseModel):
 class Run:
     def __init__(self, path: Path, index: Index) -> None:
         self.path, self.index = path, index
+        self.overwrite = False  # whether its report may replace files that it did not write
         self.vocabulary = (ImportedVocabulary if index.tokenizer == "attngan" else Vocabulary)(index.vocabulary)
 
     @classmethod
@@ -150,7 +152,7 @@ def copy_file(source: Path, target: Path) -> None:
 
 
 def vacant(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and all(p.name in LITTER or p.suffix == PARTIAL for p in path.iterdir()))
+    return not path.exists() or (path.is_dir() and all(p.name in LITTER or p.match(SCRATCH) for p in path.iterdir()))
 
 
 @contextmanager
@@ -161,7 +163,7 @@ def sole_writer(path: Path) -> Iterator[None]:
     elif not vacant(path):
         raise InputError(f"{path} exists and is not a run, so it is left alone. Name another folder with --out.")
     with locked(path, INDEX):
-        for abandoned in path.rglob(f".*{PARTIAL}"):
+        for abandoned in path.rglob(SCRATCH):
             abandoned.unlink()
         yield
 

@@ -5,14 +5,18 @@ from pathlib import Path
 from typing import cast
 
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
+from mirrorlab.recipes import merged
+from mirrorlab.runs.caption_length import say_what_is_cut, with_caption_length, words_past_the_cut
 from mirrorlab.runs.components import BUILDERS, INITIAL
 from mirrorlab.runs.conflicts import accept_changes, refuse_conflicts
 from mirrorlab.runs.data import Data, load_data, training_texts
 from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
+from mirrorlab.runs.notices import warn_of_no_effect
 from mirrorlab.runs.redescriber import keep_copy, lender_of
 from mirrorlab.runs.request import LENT, Request
-from mirrorlab.settings import RunSettings
+from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.shared_encoders.text.vectors import SentenceVectors, read_vectors
 from mirrorlab.shared_encoders.trunks import IMPORTED
@@ -24,9 +28,12 @@ def open_together(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]
     """The leading process opens the run, and the others take its word for what it holds."""
     if processes.leads():
         run, data = open_or_create(path, request, quiet)
+        run.overwrite = request.overwrite
+        say_what_is_cut(data.corpus, run.settings)
         processes.from_leader(run.index)
         return run, data
     run = Run(path, cast(Index, processes.from_leader(None)))
+    run.overwrite = request.overwrite
     data = load_data(data_of(run, request.data), run.settings, quiet)
     if data.prepared.fingerprint != run.index.data.fingerprint:
         raise InputError("The data here differs from what the first process read. Give every machine the same copy.")
@@ -39,8 +46,8 @@ def open_or_create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data
         run = Run.open(path)
         if run.index.stages or run.index.imported:
             return run, _continue(run, request, quiet)
-        for stale in (path / INITIAL).glob("*.safetensors"):
-            stale.unlink()
+        for name in BUILDERS:
+            run.weights_path(name, INITIAL).unlink(missing_ok=True)
     return _create(path, request, quiet)
 
 
@@ -134,6 +141,7 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
             f"{run.index.data.path or 'the built-in scenes'} held then. To fine-tune it on this data, name a new "
             f"folder with --out and add --start-from {run.path}."
         )
+    warn_of_no_effect(request, settings, run)
     accept_changes(run, settings)
     index = run.index
     index.origin = request.origin(run)
@@ -153,6 +161,7 @@ def _borrow_encoders(path: Path, request: Request, lender: Run, quiet: bool) -> 
     if settings.unpaired.kept < 1 and hidden[0] != hidden[1]:
         log.warning("The encoders of %s may have learned from the pairs that unpaired.kept hides.", lender.path)
     data = load_data(request.data, settings, quiet)
+    warn_of_no_effect(request, settings, None)
     index = Index(
         recipe=recipe,
         preset=preset,
@@ -180,7 +189,17 @@ def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
     recipe, preset, settings = request.resolve(None)
     _check_imported_trunk(settings, source)
     data = load_data(request.data, settings, quiet)
-    return new_run(path, recipe, preset, settings, request.data, data, source, request.origin(None)), data
+    settings = fitted_to_data(request, preset, settings, data.corpus)
+    warn_of_no_effect(request, settings, None)
+    origin = request.origin(None)
+    return new_run(path, recipe, preset, settings, request.data, data, source, origin, only_words_read=True), data
+
+
+def fitted_to_data(request: Request, preset: str, settings: RunSettings, corpus: Corpus) -> RunSettings:
+    """Of a new run. Encoders that are borrowed or were imported keep their caption length."""
+    if request.encoders or (request.start_from and Run.open(request.start_from).index.imported):
+        return settings
+    return with_caption_length(settings, preset, corpus, flattened(merged(request.own_values(None), request.options)))
 
 
 def _check_imported_trunk(settings: RunSettings, source: Run | None) -> None:
@@ -199,11 +218,19 @@ def new_run(
     data: Data,
     source: Run | None = None,
     origin: Origin | None = None,
+    only_words_read: bool = False,
 ) -> Run:
-    """On the `data` read from `place`; with a `source`, from its words and weights."""
+    """On the `data` read from `place`; with a `source`, from its words and weights.
+
+    With `only_words_read`, it does not learn the words that stand only past the cut. Runs that share stages with older
+    ones need their whole vocabulary.
+    """
     _check_imported_trunk(settings, source)
     known = source.vocabulary if source else Vocabulary(SPECIALS)
     vocabulary = learn_words(known, training_texts(data.corpus), settings.text)
+    if only_words_read:
+        unseen = words_past_the_cut(data.corpus, settings) - {*known.words}
+        vocabulary = Vocabulary(word for word in vocabulary.words if word not in unseen)
     index = Index(
         recipe=recipe,
         preset=preset,

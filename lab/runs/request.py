@@ -13,7 +13,7 @@ from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.recipes import DEFAULT_RECIPE, Recipe, Values, built_in, load_recipe, merged, nested
 from mirrorlab.runs.budgets import with_budget
 from mirrorlab.runs.folder import Origin, Run
-from mirrorlab.settings import RunSettings, check_combination, flattened, parse_settings
+from mirrorlab.settings import RunSettings, check_combination, check_limits, flattened, parse_settings
 from mirrorlab.stages import Stage, stage_graph
 
 LENT = {"size", "text", "trunk", "encoders"}
@@ -34,6 +34,7 @@ class Request:
     start_from: Path | None
     encoders: Path | None
     stage: str | None = None  # to train only this, and what it needs
+    overwrite: bool = False
 
     def default_folder(self) -> Path:
         name = "scenes" if self.data is None else self.data.resolve().stem
@@ -102,6 +103,7 @@ class Request:
             lent = earlier.settings.model_dump(include=LENT)
         values = with_budget(values, self.options, earlier.settings if earlier else None)
         settings = parse_settings(merged(values | lent, self.options))
+        check_limits(settings, source.settings if source else None)
         check_combination(settings)
         if self.encoders and earlier is None and "encoders" not in stage_graph(settings):
             raise InputError(

@@ -1,6 +1,6 @@
 """Text encoders: one vector for each word of a caption, and one for the whole."""
 
-from collections.abc import Callable
+from typing import Any
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import Vocabulary
@@ -11,10 +11,19 @@ from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, Te
 from mirrorlab.shared_encoders.text.precomputed import Precomputed
 from mirrorlab.training.settings import Weights
 
-__all__ = ["PRECOMPUTED", "TEXT_ENCODERS", "BiLSTM", "TextEncoder", "TextFeatures", "TextSettings", "check_text"]
+__all__ = [
+    "PRECOMPUTED",
+    "TEXT_ENCODERS",
+    "BiLSTM",
+    "TextEncoder",
+    "TextFeatures",
+    "TextSettings",
+    "Vocabulary",
+    "check_text",
+]
 
 PRECOMPUTED = "precomputed"
-TEXT_ENCODERS: dict[str, Callable[[TextSettings, Vocabulary], TextEncoder]] = {
+TEXT_ENCODERS: dict[str, Any] = {
     "bilstm": BiLSTM,
     "bert": Bert,
     "char-cnn-rnn": CharCnnRnn,

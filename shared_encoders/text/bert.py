@@ -30,6 +30,7 @@ class Bert(TextEncoder):
     """A frozen BERT-like model whose pieces are averaged into words, under two learned projections."""
 
     reads_unknown_words = True
+    reads = frozenset({"model", "dropout"})
 
     def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
         from transformers import AutoModel, AutoTokenizer

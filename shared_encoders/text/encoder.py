@@ -1,24 +1,32 @@
 """What every text encoder offers."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
-from mirrorlab.training.settings import Fraction, Settings
+from mirrorlab.training.settings import (
+    Count,
+    Fraction,
+    Limit,
+    PositiveCount,
+    Settings,
+    Width,
+)
 
 
 class TextSettings(Settings):
     encoder: str = "bilstm"
     model: str = "google-bert/bert-base-uncased"  # for "bert": any BERT-like model, by hub name or folder
     vectors: str | None = None  # for "precomputed": a file of sentence vectors
-    embedding: PositiveInt = 300  # of a word out of context; "bert" has its own
-    width: PositiveInt = 256  # of word and sentence features, and of DAMSM's common space
+    embedding: Width = 300  # of a word out of context; "bert" has its own
+    width: Width = 256  # of word and sentence features, and of DAMSM's common space
     dropout: Fraction = 0.5
-    max_words: PositiveInt = 18
-    min_count: PositiveInt = 1  # rarer training words are unknown ...
-    min_vocabulary: NonNegativeInt = 0  # ... unless that leaves fewer words than this
+    max_words: Annotated[int, Field(gt=0), Limit(2048)] = 18
+    min_count: PositiveCount = 1  # rarer training words are unknown ...
+    min_vocabulary: Count = 0  # ... unless that leaves fewer words than this
 
 
 @dataclass(frozen=True)
@@ -34,6 +42,7 @@ class TextEncoder(nn.Module):
     embedding: nn.Embedding
     reads_unknown_words = False
     gives_words = True  # otherwise `TextFeatures.words` is all zero, and whatever reads it is refused
+    reads = frozenset({"embedding", "dropout"})  # which of the options that not all text encoders have
 
     def forward(self, text: Text) -> TextFeatures:
         raise NotImplementedError

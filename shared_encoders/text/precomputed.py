@@ -22,6 +22,7 @@ class Precomputed(TextEncoder):
 
     reads_unknown_words = True
     gives_words = False
+    reads = frozenset({"embedding"})
 
     def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
         super().__init__()

@@ -52,6 +52,7 @@ class Editor(Directed, StackedGenerator):
     """After its stages, the detail-correction module attends to the words once more and gives what is to be added."""
 
     needs, own_losses = "picture", ("correction",)
+    reads = (StackedGenerator.reads | {"swaps"}) - {"side_pictures"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int, probe: ImageFeatures) -> None:
         super().__init__(settings, size, text)

@@ -54,6 +54,7 @@ class SceneGraphGenerator(Directed):
     """Boxes and masks are predicted wherever none are given. In training the true ones make the layout."""
 
     needs, conditions, own_losses, judge = "graph", 0, ("boxes", "masks"), ObjectJudge
+    reads = Directed.reads | {"condition", "objects"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)

@@ -21,6 +21,7 @@ class ObjectDriven(Directed, StackedGenerator):
 
     needs, own_losses = "masks", ("masks",)
     judge = ShapeJudge
+    reads = StackedGenerator.reads | {"objects"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.extras import Extras, Region
-from mirrorlab.t2i.generator import Generated, conditioning, doublings
+from mirrorlab.t2i.generator import CONDITIONING, Generated, conditioning, doublings
 from mirrorlab.t2i.given.base import Brief, Directed, Prompt, unit
 from mirrorlab.t2i.given.judges import ObjectJudge
 from mirrorlab.t2i.given.layout import Layout, crop, fill, layout_of, paste
@@ -58,6 +58,7 @@ class WhatWhere(Directed):
     """Reed et al. 2016. In training a third of the pictures hide their box, and a third their keypoints."""
 
     needs, judge = "place", ObjectJudge
+    reads = Directed.reads | CONDITIONING | {"keypoints", "max_width", "gated", "modulated", "seed_text"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)
@@ -110,6 +111,7 @@ class ObjectPathways(Directed, StackedGenerator):
 
     needs, judge = "layout", ObjectJudge
     LABEL = 16  # width of a label in the layout's map, and in the later pathways
+    reads = StackedGenerator.reads | {"objects"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)

@@ -45,6 +45,7 @@ class StoryGenerator(Directed, StackedGenerator):
     """Each row of a batch is one frame. Frames of one story must get the same noise."""
 
     needs, conditions, judge = "story", 2, StoryJudge
+    reads = StackedGenerator.reads | {"frames"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)

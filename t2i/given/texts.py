@@ -61,6 +61,7 @@ class RichFeatures(Directed, StackedGenerator):
     """Cheng et al. 2020: every caption draws its own hidden picture at every stage, and these are mixed."""
 
     needs = "captions"
+    reads = StackedGenerator.reads | {"captions"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
