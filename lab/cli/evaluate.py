@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Device, Json, Plugins
 from mirrorlab.cli.output import print_scores
 from mirrorlab.corpus.errors import InputError
@@ -26,17 +27,20 @@ def command(
     captioner: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Another run, whose captioner re-describes the pictures.")
     ] = None,
+    settings: DataOptions = None,
     as_json: Json = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
     """Score a run on held-out data under a named protocol."""
-    files = {}
+    files: dict[str, str] = {}
     for entry in weights or ():
         network, equals, file = entry.partition("=")
         if not equals:
             raise InputError(f"--weights takes NETWORK=FILE, as in --weights inception={entry}.")
-        files[network] = file
+        if files.setdefault(network, file) != file:
+            raise InputError(f"--weights names two files for {network}: {files[network]} and {file}. Give one.")
+    reading = read_options(settings)
     from mirrorlab.evaluation import evaluate
 
     scores = evaluate(
@@ -48,5 +52,6 @@ def command(
         statistics=statistics,
         captioner=captioner,
         device=device,
+        data_options=reading,
     )
     print_scores(scores, as_json)
