@@ -21,6 +21,7 @@ from mirrorlab.corpus.batches import Text, to_pixels, to_tensor
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.extras import NONE, Extras
+from mirrorlab.corpus.framing import framed
 from mirrorlab.corpus.joining import PLAIN_STYLE
 from mirrorlab.corpus.pictures import as_seen, open_picture, square
 from mirrorlab.corpus.vocabulary import detokenize
@@ -180,6 +181,12 @@ class Engine:
             raise InputError(f"The length penalty must lie between 0 and 10, not {length_penalty}.")
         if temperature is not None and not 0 < temperature < math.inf:
             raise InputError(f"The temperature of sampling must be a number above 0, not {temperature}.")
+        asked = {"--beam": beam, "--length-penalty": length_penalty, "--sample": temperature}
+        for option in (option for option, value in asked.items() if value is not None):
+            if not self.components.trained("captioner").decodes:
+                log.warning(
+                    "%s has no effect: the %s captioner searches no words.", option, self.settings.caption.model
+                )
         own = decoding_of(self.settings)
         penalty = own.length_penalty if length_penalty is None else length_penalty
         return Decoding(beam or own.beam, own.max_words, penalty, temperature)
@@ -229,7 +236,7 @@ class Engine:
             usual = PLAIN_STYLE if PLAIN_STYLE in known else known[0]
             return with_styles(image, [one.styles[0] if one.styles else usual for one in extras], known)
         if self.settings.needs == "change":
-            later = [square(one.after.open(), self.settings.size) for one in extras if one.after]
+            later = [self.caption_pixels(one.after.open()) for one in extras if one.after]
             if len(later) < len(extras):
                 raise InputError(
                     'This captioner compares two pictures. Name the later with --given: {"after": "FILE"}.'
@@ -243,10 +250,18 @@ class Engine:
         return [caption.text for caption in self.describe(map(Shown, pictures), self.decoding(beam))]
 
     def pixels(self, picture: Picture) -> Pixels:
-        if not isinstance(picture, str | PathLike | Image.Image):
-            raise InputError(f"A picture must be a path or a PIL picture, not {type(picture).__name__}.")
-        seen = as_seen(picture) if isinstance(picture, Image.Image) else open_picture(Path(picture))
-        return square(seen, self.settings.size)
+        """The central square."""
+        return square(_seen(picture), self.settings.size)
+
+    def caption_pixels(self, picture: Picture) -> Pixels:
+        """Framed as the captioner was trained to see it."""
+        return framed(_seen(picture), self.settings.size, self.settings.caption_framing)
+
+
+def _seen(picture: Picture) -> Image.Image:
+    if not isinstance(picture, str | PathLike | Image.Image):
+        raise InputError(f"A picture must be a path or a PIL picture, not {type(picture).__name__}.")
+    return as_seen(picture) if isinstance(picture, Image.Image) else open_picture(Path(picture))
 
 
 def open_engine(run: str | PathLike[str] | None, device: str | None) -> Engine:

@@ -112,7 +112,7 @@ class Model:
         beam: int | None = None,
         include: Words = (),
     ) -> str | list[str]:
-        """Paths and PIL pictures of any size; the centre square is described. `include` takes up to three phrases."""
+        """Paths and PIL pictures of any size, framed as in training. `include` takes up to three phrases."""
         if isinstance(picture, str | PathLike | Image.Image):
             return self.caption([picture], given=given, beam=beam, include=include)[0]
         engine, wanted = self._engine, Constraints.every([include] if isinstance(include, str) else list(include), {})
@@ -121,7 +121,7 @@ class Model:
         pictures = list(picture) if listed else picture
         extras = for_each(listed, len(list(pictures)), "pictures") if listed else repeat(NONE)
         shown = (
-            Shown(engine.pixels(one), () if isinstance(one, Image.Image) else (str(one),), wanted, own)
+            Shown(engine.caption_pixels(one), () if isinstance(one, Image.Image) else (str(one),), wanted, own)
             for one, own in zip(pictures, extras, strict=False)
         )
         return [caption.text for caption in engine.describe(shown, decoding)]

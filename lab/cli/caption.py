@@ -225,7 +225,7 @@ def _shower(
     def show(file: Path) -> Shown:
         if isinstance(trunk, BottomUp):
             trunk.key([str(file)])
-        return Shown(engine.pixels(file), [str(file)], wanted(file), told[file])
+        return Shown(engine.caption_pixels(file), [str(file)], wanted(file), told[file])
 
     return show
 

@@ -161,7 +161,7 @@ def _draw_drift(
     from mirrorlab.cycles.reading import Reader
 
     drawn, said = [engine.pixels(trip.picture) for trip in trips], [trip.caption for trip in trips]
-    shown = drawn if origin is None else [engine.pixels(origin), *drawn]
+    shown = drawn if origin is None else [engine.caption_pixels(origin), *drawn]
     left = kept(Reader(engine), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
     curves = {name: values.round(4).tolist() for name, values in left.items()}
     outputs.write(out / "strip.png", png(strip(shown)))

@@ -44,9 +44,11 @@ def cheating(trial: Trial) -> Findings:
     by_both = {**by_teacher, "against": trial.by_judge["network"], "independent": trial.by_judge["captioner"]}
     scores = {}
     for ending, (after, treat) in TREATMENTS.items():
-        both = treat(trial.generated), treat(trial.real)
-        own, own_real = (trial.teacher.nll(pictures, trial.texts) for pictures in both)
-        other, other_real = (trial.judge.nll(pictures, trial.texts) for pictures in both)
+        generated = treat(trial.generated)
+        own, other = (reader.nll(generated, trial.texts) for reader in (trial.teacher, trial.judge))
+        own_real, other_real = (
+            reader.nll(treat(trial.real_for(reader)), trial.texts) for reader in (trial.teacher, trial.judge)
+        )
         loss = f"re-description loss in nats per token{after}; lower is better"
         gap = f"the independent captioner's loss minus the generator's own captioner's{after}"
         scores[f"redescription_own{ending}"] = trial.score(own, loss, by_teacher, own_real)

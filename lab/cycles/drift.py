@@ -48,7 +48,8 @@ def _rounds(trial: Trial, texts: Sequence[str], origins: Sequence[Pixels]) -> li
 
 def drift(trial: Trial) -> Findings:
     """The scores are those of the last round."""
-    starts = {"text": (trial.texts, trial.generated), "picture": (trial.own.captions(trial.real), trial.real)}
+    described = trial.own.captions(trial.real_for(trial.own))
+    starts = {"text": (trial.texts, trial.generated), "picture": (described, trial.real_for(trial.judge))}
     judges = {"words": trial.own.stated(True), "picture": trial.by_judge, "objects": ORACLE}
     found = Findings()
     for start, (texts, origins) in starts.items():

@@ -38,12 +38,18 @@ class Trial:
         rows = spread(range(len(test)), options.samples)
         self.texts = [test[row].captions[number % len(test[row].captions)] for number, row in enumerate(rows)]
         self.real: list[Pixels] = [data.prepared.pictures["test"][row] for row in rows]
+        self._data, self._rows = data, rows
         self.keys = [("cycle", row) for row in rows]
         lender = lender_of(engine.components.run)
         teacher = Engine(Components(lender, engine.device)) if lender else engine
         self.own, self.teacher, self.judge = Reader(engine), Reader(teacher), Reader(judge)
         self.by_judge = self.judge.stated(share_a_network(engine, judge) or share_a_network(teacher, judge))
         self._stated = {"split": "test", "examples": key_of(self.texts)}
+
+    def real_for(self, reader: Reader) -> list[Pixels]:
+        """The examples' pictures, framed as that captioner was trained to see them."""
+        framed = self._data.framed(reader.engine.settings.caption_framing, quiet=True)
+        return self.real if framed is self._data else [framed.prepared.pictures["test"][row] for row in self._rows]
 
     def draw(self, texts: Sequence[str], keys: Sequence[object]) -> list[Pixels]:
         return list(self.engine.pictures(self.engine.understood(texts, warn=False), keys, exact=False))

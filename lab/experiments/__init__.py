@@ -18,6 +18,7 @@ from mirrorlab.experiments.page import render
 from mirrorlab.experiments.performer import Performer
 from mirrorlab.experiments.plan import Plan, make_plan
 from mirrorlab.experiments.scoring import stored_scores
+from mirrorlab.experiments.standing import settled
 from mirrorlab.experiments.summary import summarise
 from mirrorlab.experiments.tasks import SCORING, make_tasks
 from mirrorlab.experiments.workers import Schedule, in_processes, in_this_process
@@ -75,7 +76,9 @@ def rehearse(
     """Check everything, and list the tasks that are left. Nothing is written to `out`."""
     plan = _plan(file, out, data, judge, reading)
     _reports(file, plan.out, overwrite)
-    check_plan(plan, Performer(plan, None, False).data, False)
+    data_read = Performer(plan, None, False).data
+    plan = settled(plan, data_read.corpus)
+    check_plan(plan, data_read, False)
     for task in _schedule(plan).waiting:
         steps = [f": {stage.settings.steps:,} steps" for stage in task.member.stages if stage.name == task.what]
         yield task.label + "".join(steps)
@@ -109,6 +112,7 @@ def experiment(
     chosen = [str(choose_device(name)) for name in names]
     performer = Performer(plan, chosen[0] if chosen else None, quiet)
     with locked(plan.out, MARK):
+        plan = performer.plan = settled(plan, performer.data.corpus)
         check_plan(plan, performer.data, quiet)
         write_json(plan.out / MARK, {"mirrorlab_experiment": FORMAT})
         schedule = _schedule(plan)

@@ -28,8 +28,8 @@ def _svg(figure: Figure) -> str:
 
 def curve_chart(curves: Sequence[Sequence[Entry]], along: str) -> str:
     """Each variant's mean, in a band from its lowest seed to its highest. A variant may have no curve."""
-    figure = Figure(figsize=(WIDTH, 2.3))
-    axes = figure.add_axes((0.17, 0.2, 0.8, 0.73), xlabel=along)
+    figure = Figure(figsize=(WIDTH, 2.3), layout="constrained")
+    axes = figure.add_subplot(xlabel=along)
     for number, curve in enumerate(curves):
         colour, dashes = style_of(number)
         places, seeds = [point[along] for point in curve], [point["seeds"].values() for point in curve]

@@ -11,8 +11,8 @@ from mirrorlab.runs import redescriber
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.folder import INDEX, Run
-from mirrorlab.runs.job import check_stages
 from mirrorlab.runs.opening import new_run
+from mirrorlab.runs.preflight import check_stages
 from mirrorlab.runs.request import differences
 from mirrorlab.settings import RunSettings
 from mirrorlab.stages import stage_graph
@@ -73,6 +73,7 @@ def _check_helpers(plan: Plan) -> None:
 
 def _try_building(plan: Plan, member: Member, data: Data, quiet: bool) -> None:
     settings = member.settings.model_copy(update={"redescriber": None})  # which may not be trained yet
+    data = data.framed(settings.framing, quiet)
     with tempfile.TemporaryDirectory() as folder, blaming(member.label):
         run = new_run(Path(folder), member.recipe, member.preset, settings, plan.data, data)
         check_stages(Bench(Components(run, CPU), data, quiet), member.stages)

@@ -55,6 +55,7 @@ class Performer:
         if (run := begun(member)) is None:
             run = new_run(member.path, member.recipe, member.preset, member.settings, self.plan.data, self.data)
         index = run.index
+        index.origin = member.origin
         index.reported = index.reported and index.settings.report == member.settings.report
         index.settings, index.data = member.settings, data_record(self.plan.data, self.data)
         run.save()
@@ -69,7 +70,8 @@ class Performer:
                     adopt(run, stage, Run.open(task.sources[stage.name]))
             if member.settings.redescriber and self.plan.redescriber and task.what in ("sketch", "t2i", SCORING):
                 redescriber.keep_copy(run, Run.open(self.plan.redescriber))
-            bench = Bench(Components(run, choose_device(self.device)), self.data, self.quiet)
+            data = self.data.framed(member.settings.framing, self.quiet)
+            bench = Bench(Components(run, choose_device(self.device)), data, self.quiet)
             if task.what == SCORING:
                 score_run(self.plan, member, bench)
             else:

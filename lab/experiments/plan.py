@@ -12,6 +12,7 @@ from mirrorlab.corpus.files import key_of
 from mirrorlab.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
 from mirrorlab.recipes import built_in, merged, nested
 from mirrorlab.runs import redescriber
+from mirrorlab.runs.folder import Origin
 from mirrorlab.runs.request import Request
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.trunks import SMALL
@@ -34,6 +35,7 @@ class Member:
     recipe: str
     preset: str
     settings: RunSettings
+    origin: Origin
 
     @property
     def label(self) -> str:
@@ -87,7 +89,7 @@ class _Resolver:
         return nested(flat | files)
 
     def _resolve(self, recipe: str | None, changes: Mapping[str, Any], steps: Mapping[str, int]) -> Any:
-        """Recipe name, preset and settings."""
+        """Recipe name, preset, settings and origin."""
         recipe = recipe or self.definition.recipe
         if recipe is not None and recipe not in built_in() and recipe.endswith(".toml"):
             recipe = str(self.beside / recipe)
@@ -95,9 +97,8 @@ class _Resolver:
         values, longest = merged(changes, lengths), max(steps.values(), default=1)
         if self.reading:
             values = merged(values, {"data": self.reading})
-        found = Request(self.data, recipe, self.definition.preset, None, longest, None, values, None, None).resolve(
-            None
-        )
+        request = Request(self.data, recipe, self.definition.preset, None, longest, None, values, None, None)
+        found = (*request.resolve(None), request.origin(None, with_options=True))
         for stage in stages_for(found[2], None):
             if stage.name not in steps:
                 raise InputError(f"`steps` must also give those of the {stage.name} stage.")

@@ -55,7 +55,7 @@ def _ordinary_scores(member: Member, bench: Bench) -> dict[str, Any]:
 
 def _samples(engine: Engine, bench: Bench) -> list[dict[str, str]]:
     """Test examples at even spacing, with noise that is the same for every run."""
-    test = bench.pairs("test")
+    test = (bench if bench.settings.task == "t2i" else bench.for_captioner()).pairs("test")
     rows = spread(range(len(test)), SHOWN)
     texts, real = [test.examples[row].captions[0] for row in rows], [test.pixels[row] for row in rows]
     shown = real

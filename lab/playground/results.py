@@ -56,7 +56,7 @@ def explained(engine: Engine, text: str, seed: int, copy: int) -> Json:
 
 
 def described(engine: Engine, picture: Image.Image, include: Sequence[str], beam: int | None) -> Json:
-    wanted, decoding, pixels = Constraints.every(include, {}), engine.decoding(beam), engine.pixels(picture)
+    wanted, decoding, pixels = Constraints.every(include, {}), engine.decoding(beam), engine.caption_pixels(picture)
     engine.check_wanted(wanted, decoding)
     (said,) = engine.describe([Shown(pixels, (), wanted)], decoding)
     words = word_strip(pixels, said.words, word_maps(said))["words"]
@@ -66,7 +66,7 @@ def described(engine: Engine, picture: Image.Image, include: Sequence[str], beam
 def round_trip(engine: Engine, start: str | Image.Image, rounds: int, seed: int) -> Json:
     trips = Model(engine).cycle(start, rounds=rounds, seed=seed)
     return {
-        "picture": None if isinstance(start, str) else _picture(engine.pixels(start)),
+        "picture": None if isinstance(start, str) else _picture(engine.caption_pixels(start)),
         "text": trips[0].text,
         "rounds": [{"picture": _picture(np.asarray(trip.picture)), "caption": trip.caption} for trip in trips],
     }

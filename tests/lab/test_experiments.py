@@ -12,10 +12,12 @@ import torch
 from filelock import FileLock
 
 import mirrorlab
-from mirrorlab.experiments import workers
+from mirrorlab.experiments import rehearse, workers
 from mirrorlab.experiments.plan import folder_name, make_plan
+from mirrorlab.experiments.standing import settled
 from mirrorlab.experiments.summary import compare
 from mirrorlab.experiments.tasks import SCORING, make_tasks
+from mirrorlab.runs.data import read_splits
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.trainer import Trainer
 
@@ -276,3 +278,29 @@ def test_a_worker_that_is_asked_to_stop_saves_also_where_signals_kill(monkeypatc
     run = Run.open(plan.members[0].path)
     assert run.stage("encoders").step >= 2
     assert run.checkpoints("encoders").paths()
+
+
+def test_an_experiment_of_the_first_release_goes_on_with_the_defaults_that_it_began_with(folder, tmp_path):
+    data = folder(caption=lambda example: " and ".join(example.captions * 2))
+    text = f"{BASE}cycles.measures = []\nvariants.first = {{}}\n"
+    earlier = 'seeds = [0]\nsettings = { caption.framing = "centre", text.max_words = 5 }'
+    options = {"data": data, "devices": "cpu", "quiet": True}
+    mirrorlab.experiment(written(tmp_path, text + earlier), tmp_path / "out", **options)
+    run = Run.open(tmp_path / "out" / "runs" / "first-seed-0")
+    run.index.origin = None
+    run.save()
+    file = written(tmp_path, text + "seeds = [0, 1]\nvariants.second.settings.t2i.batch = 2")
+
+    def chosen(out):
+        plan = make_plan(file, out, data)
+        members = settled(plan, read_splits(data, plan.members[0].settings)).members
+        return {(one.settings.caption.framing, one.settings.text.max_words) for one in members}
+
+    ((framing, max_words),) = chosen(tmp_path / "new")
+    assert (framing, max_words > 20) == ("whole", True)
+    assert chosen(tmp_path / "out") == {("centre", 5)}
+    left = list(rehearse(file, tmp_path / "out", data, None, None, False))
+    assert [task for task in left if "seed 0" in task] == [
+        "t2i of 'second', seed 0: 2 steps",
+        "scoring of 'second', seed 0",
+    ]

@@ -10,6 +10,8 @@ from PIL import Image
 import mirrorlab
 from mirrorlab.corpus.reading import read_corpus
 from mirrorlab.corpus.splits import complete_splits
+from mirrorlab.engine import Engine
+from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 
 
@@ -140,3 +142,23 @@ def test_the_logged_validation_score_is_that_of_really_decoded_captions(train, f
     score = mirrorlab.score_captions(dict(enumerate(said)), references, ["cider_d"])["cider_d"].value
     assert score > 0
     assert index(run)["stages"][1]["result"]["validation/cider_d"] == pytest.approx(score)
+
+
+def test_a_wide_picture_reaches_the_captioner_as_in_training(trained, cli, folder, monkeypatch):
+    data, seen, describe = folder(), [], Engine.describe
+    for file in data.glob("*.png"):
+        wide = Image.new("RGB", (96, 32), "white")
+        with Image.open(file) as picture:
+            wide.paste(picture)
+        wide.save(file)
+    loaded = load_data(data, Run.open(trained).settings, quiet=True).framed("whole", quiet=True)
+    file = data / loaded.corpus.splits["test"][0].picture.name
+
+    def noting(engine, pictures, *rest):
+        seen.extend(pictures := list(pictures))
+        return describe(engine, pictures, *rest)
+
+    monkeypatch.setattr(Engine, "describe", noting)
+    cli("caption", file, "--model", trained)
+    mirrorlab.load(trained).caption(file)
+    assert [(one.pixels == loaded.prepared.pictures["test"][0]).all() for one in seen] == [True, True]
