@@ -10,7 +10,7 @@ from PIL import Image
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.extras import NEEDS, NONE, Extras
-from mirrorlab.corpus.folders import list_files
+from mirrorlab.corpus.folders import list_files, split_of_path
 from mirrorlab.corpus.formats.annotated import FORMATS, Noted, Notes
 from mirrorlab.corpus.locating import Tree, stem_of
 from mirrorlab.corpus.reading import files_beside
@@ -36,11 +36,17 @@ def _by_spelling(notes: Notes) -> dict[str, Noted]:
     return {spelling: found[0] for spelling, found in table.items() if len(found) == 1}
 
 
-def _tables(place: Path, need: str) -> Iterator[dict[str, Noted]]:
+def _tables(place: Path, need: str) -> Iterator[list[tuple[str | None, dict[str, Noted]]]]:
+    """For each format its files, each with the split that it is named after."""
     tree = Tree(place, list_files(place)) if place.is_dir() else files_beside(place)
     for kind in FORMATS:
-        for name in tree.named(kind.files) if need in kind.serves else ():
-            yield _by_spelling(kind.notes(tree.root / name))
+        names = tree.named(kind.files) if need in kind.serves else []
+        yield [(split_of_path(name, by_name=True), _by_spelling(kind.notes(tree.root / name))) for name in names]
+
+
+def _own_first(files: Sequence[tuple[str | None, dict[str, Noted]]], split: str) -> list[dict[str, Noted]]:
+    """Two splits may use the same ids for different pictures."""
+    return [table for _, table in sorted(files, key=lambda file: file[0] not in (None, split))]
 
 
 def _size_of(example: Example) -> tuple[int, int]:
@@ -90,8 +96,9 @@ def attach_extras(corpus: Corpus, place: Path, need: str) -> Corpus:
     wanted = NEEDS[need]
     if not wanted.fields:
         return corpus
-    tables, problems, splits = list(_tables(place, need)), list(corpus.problems), dict[str, list[Example]]()
+    formats, problems, splits = list(_tables(place, need)), list(corpus.problems), dict[str, list[Example]]()
     for split, examples in corpus.splits.items():
+        tables = [table for files in formats for table in _own_first(files, split)]
         for example in examples:
             try:
                 found = _extras_of(example, tables, need)

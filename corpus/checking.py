@@ -8,9 +8,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example, PictureSource
 from mirrorlab.corpus.formats.entries import UNLISTED
+from mirrorlab.corpus.lengths import choose_max_words, truncation
+from mirrorlab.corpus.pictures import ALMOST_BLACK, almost_black
 from mirrorlab.corpus.splits import complete_splits
 from mirrorlab.corpus.store import in_threads
 
@@ -28,7 +30,8 @@ def groups_of(corpus: Corpus) -> dict[str, Sequence[Example]]:
 
 def checked(corpus: Corpus) -> Corpus:
     """Without unreadable pictures. They, duplicates across splits and too small a size join the problems."""
-    problems, usable = list(corpus.problems), defaultdict(list)
+    problems, usable = [*corpus.doubts, *corpus.problems], defaultdict(list)
+    dark: dict[str, int] = {}
     seen: dict[bytes, tuple[str, str]] = {}
     for split, examples in groups_of(corpus).items():
         outcomes = in_threads(_pixel_digest, [example.picture for example in examples])
@@ -37,11 +40,18 @@ def checked(corpus: Corpus) -> Corpus:
                 problems.append(outcome)
                 continue
             usable[split].append(example)
-            other, name = seen.setdefault(outcome, (split, example.picture.name))
+            digest, top = outcome
+            if top:
+                dark[example.picture.name] = top
+            other, name = seen.setdefault(digest, (split, example.picture.name))
             if other != split and split != UNLISTED:
                 problems.append(f"Duplicate across splits: {example.picture.name} ({split}) is {name} ({other}).")
     if not usable:
         raise InputError(f"No picture could be read. The last problem: {problems[-1]}")
+    if dark:
+        problems.insert(
+            0, almost_black(f"{len(dark):,} 16-bit pictures, such as {next(iter(dark))},", max(dark.values()))
+        )
     unlisted = tuple(usable.pop(UNLISTED, ()))
     result = replace(corpus, splits=dict(usable), unlisted=unlisted)
     try:
@@ -51,13 +61,27 @@ def checked(corpus: Corpus) -> Corpus:
     return replace(result, problems=tuple(problems))
 
 
-def _pixel_digest(source: PictureSource) -> bytes | str:
-    """A digest of the pixels, or what is wrong."""
+def _pixel_digest(source: PictureSource) -> tuple[bytes, int | None] | str:
+    """A digest of the pixels, with the top value of a picture that is almost black; or what is wrong."""
     try:
         picture = source.open()
     except InputError as error:
         return str(error)
-    return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest()
+    return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest(), picture.info.get(ALMOST_BLACK)
+
+
+def with_lengths_checked(corpus: Corpus, usual: int, fixed: int | None = None) -> Corpus:
+    """Says what a new run cuts, by default or with text.max_words `fixed`. Too much joins the problems."""
+    examples = corpus.splits.get("train") or [example for part in corpus.splits.values() for example in part]
+    captions = [caption for example in examples for caption in example.captions]
+    chosen = fixed or choose_max_words(captions, usual)
+    cut = truncation(captions, chosen)
+    if not fixed and chosen > usual:
+        log.warning("%s So a new run sets text.max_words to %d.", truncation(captions, usual).message, chosen)
+    if cut.serious:
+        return replace(corpus, problems=(f"{cut.message} Set a higher one to train on more.", *corpus.problems))
+    log.info("%s", cut.message)
+    return corpus
 
 
 def spread(corpus: Corpus, count: int) -> list[Example]:

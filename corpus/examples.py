@@ -43,3 +43,4 @@ class Corpus:
     splits: Mapping[str, Sequence[Example]]
     problems: Sequence[str] = field(default_factory=tuple)
     unlisted: Sequence[Example] = ()  # usable, but left out of every split by the data set's own lists
+    doubts: Sequence[str] = ()  # signs that the files were misread; reading has warned of them

@@ -4,12 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.examples import Corpus, Example, PictureSource
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.folders import split_of_path
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
 from mirrorlab.corpus.locating import Match, PictureIndex
+from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.sources import PictureFile
 from mirrorlab.corpus.splits import SPLITS
 from mirrorlab.corpus.vocabulary import has_words, tokenize
@@ -18,23 +20,24 @@ PLAIN_STYLE = "factual"  # of a caption whose style is left blank
 
 
 @dataclass(slots=True)
-class _Pair:
-    """`place` is the picture's path in the index, or the picture itself."""
+class Pair:
+    """`place` is the picture's path in the index, the picture itself, or whatever else tells pictures apart."""
 
-    place: str | PictureSource
+    place: Any
     entry: Entry
     origin: Path
 
 
-def join(files: Sequence[Annotations], index: PictureIndex, *, whole_folder: bool) -> Corpus:
+def join(files: Sequence[Annotations], index: PictureIndex, options: ReadOptions, *, whole_folder: bool) -> Corpus:
     """With `whole_folder`, every picture that no file mentions is a problem; else only those among mentioned ones."""
     problems = [problem for found in files for problem in found.problems]
-    pairs = [pair for found in files for pair in _locate(found, index, problems)]
+    undecided: set[str] = set()
+    pairs = [pair for found in files for pair in _locate(found, index, problems, undecided)]
     placed = {pair.place for pair in pairs if isinstance(pair.place, str)}
     groups: dict[str, list[Example]] = defaultdict(list)
-    for pair in _merged(pairs, problems):
+    for pair in merged(pairs, problems, options):
         entry, place = pair.entry, pair.place
-        source = PictureFile(index.root / place, entry.box) if isinstance(place, str) else place
+        source = PictureFile(index.path_of(place), entry.box) if isinstance(place, str) else place
         wordless = [caption for caption in entry.captions if not has_words(caption)]
         problems += [f"{pair.origin}: a caption of {entry.id} has no words: {text!r:.40}." for text in wordless]
         if len(wordless) < len(entry.captions):
@@ -44,16 +47,17 @@ def join(files: Sequence[Annotations], index: PictureIndex, *, whole_folder: boo
             problems.append(f"{source.name} has no captions.")
     folders = {name.rpartition("/")[0] for name in placed}
     for name in index.names if placed else ():
-        if name not in placed and (whole_folder or name.rpartition("/")[0] in folders):
+        if name not in placed and name not in undecided and (whole_folder or name.rpartition("/")[0] in folders):
             problems.append(f"{index.root / name} has no captions.")
     if not groups:
-        raise _nothing_usable(files, index, problems)
+        raise _nothing_usable(files, index, problems, missing=not pairs and not undecided)
     splits = {name: _ordered(groups[name]) for name in SPLITS if name in groups}
     kind = "+".join(sorted({found.format for found in files}))
     return Corpus(kind, splits, tuple(problems), _ordered(groups[UNLISTED]))
 
 
-def _locate(found: Annotations, index: PictureIndex, problems: list[str]) -> Iterator[_Pair]:
+def matches_of(found: Annotations, index: PictureIndex) -> dict[int, Match]:
+    """By row, for the entries that name their picture."""
     folder = found.path if found.path.is_dir() else found.path.parent
     prefix = index.prefix_of(folder)
     matches = {
@@ -62,19 +66,38 @@ def _locate(found: Annotations, index: PictureIndex, problems: list[str]) -> Ite
         if isinstance(entry.picture, str)
     }
     _drop_doubtful(found, matches)
+    return matches
+
+
+def _locate(found: Annotations, index: PictureIndex, problems: list[str], undecided: set[str]) -> Iterator[Pair]:
+    matches = matches_of(found, index)
+    if near := [row for row, match in matches.items() if not match.sure and len(match.names) == 1]:
+        written, taken = found.entries[near[0]].picture, matches[near[0]].names[0]
+        log.info("%s: %d names fit their pictures only in part, as %s fits %s.", found.path, len(near), written, taken)
     for row, entry in enumerate(found.entries):
         if not isinstance(entry.picture, str):
-            yield _Pair(entry.picture, entry, found.path)
+            yield Pair(entry.picture, entry, found.path)
         elif len(names := matches[row].names) == 1:
             entry.split = entry.split or split_of_path(names[0])
-            yield _Pair(names[0], entry, found.path)
+            yield Pair(names[0], entry, found.path)
         elif names:
-            problems.append(
-                f"{entry.picture} could be {names[0]} or {names[1]}; "
-                "give more of its path, or name the folder with --set data.pictures=FOLDER."
-            )
+            undecided.update(names)
+            problems.append(_fits_several(found, entry, names))
         else:
             problems.append(f"The picture {entry.picture}, named in {found.path}, is missing.")
+
+
+def _fits_several(found: Annotations, entry: Entry, names: Sequence[str]) -> str:
+    one_folder = len({name.rpartition("/")[0] for name in names}) == 1
+    choose_folder = "" if one_folder else ", or name the pictures' folder with --set data.pictures=FOLDER"
+    if entry.own_file:
+        count = "two" if len(names) == 2 else len(names)
+        return (
+            f"{found.path / entry.own_file} fits {count} pictures, {names[0]} and {names[1]}; "
+            f"rename one of them and give it a caption file of its own{choose_folder}."
+        )
+    lacking = "its extension" if one_folder else "more of its path"
+    return f"{entry.picture} could be {names[0]} or {names[1]}; give {lacking} in {found.path}{choose_folder}."
 
 
 def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
@@ -96,9 +119,9 @@ def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
                 matches[row] = Match([])
 
 
-def _merged(pairs: list[_Pair], problems: list[str]) -> list[_Pair]:
+def merged(pairs: list[Pair], problems: list[str], options: ReadOptions) -> list[Pair]:
     """One pair for each picture and split. Files that describe the same pictures differently are an ambiguity."""
-    kept: dict[str | PictureSource, list[_Pair]] = defaultdict(list)
+    kept: dict[object, list[Pair]] = defaultdict(list)
     sizes, clashes = Counter(pair.origin for pair in pairs), Counter[tuple[Path, Path]]()
     for pair in pairs:
         earlier = kept[pair.place]
@@ -119,8 +142,11 @@ def _merged(pairs: list[_Pair], problems: list[str]) -> list[_Pair]:
         same.entry = replace(same.entry, captions=same.entry.captions + new, split=split, styles=styles or None)
     for (one, other), count in clashes.items():
         if 2 * count > min(sizes[one], sizes[other]):
+            first = f"the caption files in {one}" if one.is_dir() else one
             raise InputError(
-                f"Both {one} and {other} give captions for these pictures. Give the file you mean as DATA."
+                f"Both {first} and {other} give captions for these pictures. Give the file you mean in place of the "
+                f"folder, or choose by name, as with --set {options.prefix}.files={other.name}"
+                + (f' or --set "{options.prefix}.files=*.txt".' if one.is_dir() else ".")
             )
     return [pair for group in kept.values() for pair in group]
 
@@ -139,12 +165,14 @@ def _ordered(examples: list[Example]) -> tuple[Example, ...]:
     return tuple(ordered)
 
 
-def _nothing_usable(files: Sequence[Annotations], index: PictureIndex, problems: list[str]) -> InputError:
+def _nothing_usable(
+    files: Sequence[Annotations], index: PictureIndex, problems: list[str], missing: bool
+) -> InputError:
     entries = [entry for found in files for entry in found.entries if entry.captions]
     if entries and not index:
         return InputError(
             f"{files[0].path} has {sum(len(entry.captions) for entry in entries):,} captions, but there are no "
             f"pictures in {index.root}. Name their folder with --set data.pictures=FOLDER."
         )
-    hint = " If the pictures lie elsewhere, name their folder with --set data.pictures=FOLDER." if entries else ""
+    hint = " If the pictures lie elsewhere, name their folder with --set data.pictures=FOLDER." if missing else ""
     return InputError(f"No picture with a caption was found for {files[0].path}. {' '.join(problems[:2])}{hint}")

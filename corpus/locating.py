@@ -5,8 +5,9 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import unquote
@@ -21,6 +22,8 @@ PICTURE_FOLDER = re.compile(
 )
 _CAPTION_NUMBER = re.compile(r"(?:#\w{1,8})?#\d+$")
 _NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
+_UPLOAD = re.compile(r"(?:^|/)upload/(?:\d+/)?[0-9a-f]{8}-([^/]+)$")
+_LOCAL_FILE = "/data/local-files/?d="
 _MOST_NAMESAKES = 200
 
 
@@ -30,6 +33,7 @@ class Tree:
 
     root: Path
     files: list[str]
+    packed: Mapping[str, Path] = field(default_factory=dict)  # where those that came out of an archive lie
 
     def named(self, pattern: str) -> list[str]:
         """The files whose whole name matches, in any case."""
@@ -47,6 +51,17 @@ def stem_of(name: str) -> str:
     name = name.replace("\\", "/")
     name = name.rpartition(".")[0] if is_picture_name(name) else name
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
+
+
+def bare_name(name: str) -> str:
+    return stem_of(name).rpartition("/")[2]
+
+
+def before_upload(reference: str) -> str | None:
+    """The name of a picture before Label Studio took it in, if this is an address of that program."""
+    if upload := _UPLOAD.search(reference):
+        return unquote(upload[1])
+    return unquote(reference.partition(_LOCAL_FILE)[2]) or None
 
 
 class Names(Generic[Value]):
@@ -84,7 +99,7 @@ class PictureIndex:
     """The pictures of a tree, by every ending of their paths."""
 
     def __init__(self, tree: Tree) -> None:
-        self.root = tree.root
+        self.root, self._packed = tree.root, tree.packed
         self.names = [name for name in tree.files if is_picture_name(name)]
         self._whole: dict[str, list[str]] = defaultdict(list)
         self._tails: dict[str, list[str]] = defaultdict(list)
@@ -103,6 +118,14 @@ class PictureIndex:
     def has_stem(self, name: str) -> bool:
         return stem_of(name.rpartition("/")[2]) in self._tails
 
+    def knows(self, reference: str) -> bool:
+        """Whether a picture of this name or number is here, in any folder."""
+        names = (bare_name(name) for name in (reference.split("?")[0], before_upload(reference)) if name)
+        return any(name in self._tails or name in self._numbers for name in names)
+
+    def path_of(self, name: str) -> Path:
+        return self._packed.get(name) or self.root / name
+
     def prefix_of(self, folder: Path) -> str | None:
         """A folder's path from the root, ending in a slash; None if it lies outside."""
         inner, outer = Path(os.path.normpath(folder.absolute())), os.path.normpath(self.root.absolute())
@@ -110,6 +133,21 @@ class PictureIndex:
 
     def find(self, reference: str, folder: Path, prefix: str | None, split: str | None) -> Match:
         """The file meant by a reference that was read in `folder`, whose `prefix_of` is `prefix`."""
+        match = self._find(reference, folder, prefix, split)
+        if not match.names and (original := before_upload(reference)):
+            names = self._find(original, folder, prefix, split).names or self._underscored.get(stem_of(original), [])
+            return Match(names, sure=False)
+        return match
+
+    @cached_property
+    def _underscored(self) -> dict[str, list[str]]:
+        """An upload's spaces become underscores."""
+        names = defaultdict(list)
+        for name in self.names:
+            names[bare_name(name).replace(" ", "_")].append(name)
+        return names
+
+    def _find(self, reference: str, folder: Path, prefix: str | None, split: str | None) -> Match:
         reference = reference.replace("\\", "/")
         if "://" in reference:
             reference = unquote(reference.partition("://")[2].split("?")[0])
@@ -149,7 +187,7 @@ class PictureIndex:
         if 1 < len(names) <= _MOST_NAMESAKES:
             best = max(map(fit, names))
             names = [name for name in names if fit(name) == best]
-            if all(_same_file(self.root / names[0], self.root / name) for name in names[1:]):
+            if all(_same_file(self.path_of(names[0]), self.path_of(name)) for name in names[1:]):
                 names = [min(names, key=len)]
         return Match(names, sure=not extension or names[0].lower().endswith(f".{extension}"))
 

@@ -1,5 +1,7 @@
 """What users may say about their data when it is not recognised by itself."""
 
+from typing import ClassVar
+
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 
@@ -7,8 +9,9 @@ class ReadOptions(BaseModel):
     """Every field is optional. Relative paths start at the data's folder, or else at the current one."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    prefix: ClassVar[str] = "data"  # of the keys after --set
 
-    pictures: str | None = Field(None, description="The folder that holds the pictures.")
+    pictures: str | None = Field(None, description="The folder or archive that holds the pictures.")
     picture_column: str | None = Field(None, description="The column that names or holds each picture.")
     caption_column: str | None = Field(None, description="The caption column, or several with commas between.")
     split_column: str | None = Field(None, description="The column that says train, val or test.")
@@ -17,6 +20,9 @@ class ReadOptions(BaseModel):
     sheet: str | None = Field(None, description="The sheet of a workbook.")
     encoding: str | None = Field(None, description="The encoding of text files that are not Unicode.")
     crop: bool = Field(True, description="Whether CUB's pictures are cropped around their boxes.")
+    files: str | None = Field(None, description="Which of a folder's files to read, such as captions.txt or *.caption.")
+    one_caption: bool | None = Field(None, description="Whether a caption file, or a list in a cell, is one caption.")
+    keep_flagged: bool = Field(False, description="Whether VizWiz's rejected and pre-canned captions are kept.")
 
     @field_validator("encoding")
     @classmethod
@@ -26,3 +32,15 @@ class ReadOptions(BaseModel):
         except LookupError:
             raise ValueError(f"{name!r} is not a known text encoding") from None
         return name
+
+
+class ResultOptions(ReadOptions):
+    """For a system's captions. Of several columns of text, its predictions are meant."""
+
+    prefix: ClassVar[str] = "results"
+
+
+class TrainingOptions(ReadOptions):
+    """For the captions that a scored system was trained on."""
+
+    prefix: ClassVar[str] = "training"

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin
 
 from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.folders import list_files
 
 PICTURE_SUFFIXES = (
@@ -18,6 +18,11 @@ PICTURE_SUFFIXES = (
 )
 # Pillow hands some other formats, such as EPS, to outside programs.
 _FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+ALMOST_BLACK = "almost_black"
+"""The key under which a decoded picture's `info` says that it fills only the darkest part of its 16 bits."""
+
+_DARK = 64  # of 255: what 14 bits in 16 come to
+_dark_folders: set[str] = set()
 _ORIENTATION = 0x0112
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -59,15 +64,38 @@ def decode_picture(file: IO[bytes], name: str) -> Image.Image:
     """The picture in a seekable stream, in RGB; `name` is for messages."""
     try:
         with _identify(file, name) as picture:
+            deep = picture.mode[0] in "IF" or any(";16" in str(tile[3]) for tile in picture.tile[:1])
             picture.load()
             seen = as_seen(picture)
-            return seen.copy() if seen is picture else seen
+            seen = seen.copy() if seen is picture else seen
+            if deep:
+                _note_if_dark(seen, name)
+            return seen
     except InputError:
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{name} is too large: {error}") from error
     except Exception as error:  # decoders raise nearly any type for a damaged file
         raise InputError(f"{name} is damaged: {error}.") from error
+
+
+def _note_if_dark(seen: Image.Image, name: str) -> None:
+    """Scanners and cameras store 10, 12 or 14 bits in 16, and the file does not say which. Warns once for a folder."""
+    brightest = int(np.asarray(seen).max())
+    if brightest > _DARK:
+        return
+    top = next(2**bits - 1 for bits in (8, 10, 12, 14) if brightest <= 2 ** (bits - 8))
+    seen.info[ALMOST_BLACK] = top
+    if (folder := str(Path(name).parent)) not in _dark_folders:
+        _dark_folders.add(folder)
+        log.warning("%s", almost_black(f"Some 16-bit pictures, such as {name},", top))
+
+
+def almost_black(pictures: str, top: int) -> str:
+    return (
+        f"{pictures} use only values up to {top:,} of 65,535, and come out almost black. "
+        "Scale them to the full range, or save them with 8 bits."
+    )
 
 
 def _identify(file: IO[bytes], name: str) -> Image.Image:

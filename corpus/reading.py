@@ -1,20 +1,21 @@
 """Reading a data set in whichever format it comes."""
 
 import gc
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from mirrorlab.corpus.archives import TAR_SUFFIXES, unpacked
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Corpus
-from mirrorlab.corpus.folders import is_litter, list_files, split_named
+from mirrorlab.corpus.folders import is_litter, list_files
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
 from mirrorlab.corpus.joining import join
-from mirrorlab.corpus.locating import PICTURE_FOLDER, PictureIndex, Tree
+from mirrorlab.corpus.locating import PictureIndex, Tree
+from mirrorlab.corpus.notices import announce
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.pictures import is_picture_name
+from mirrorlab.corpus.picture_folders import picture_tree, with_packed_pictures
 from mirrorlab.corpus.recognising import assign_splits, read_file, read_folder
 
 __all__ = ["ReadOptions", "read_corpus"]
@@ -45,7 +46,7 @@ def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS) -> Corpus:
         path = unpacked(path)
     if path.is_dir():
         tree = Tree(path, list_files(path))
-        pictures = _picture_tree(tree, options)
+        pictures = picture_tree(tree, options)
         index = PictureIndex(pictures)
         files = read_folder(tree, index, options)
     else:
@@ -59,11 +60,16 @@ def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS) -> Corpus:
             tree = pictures = Tree(path.parent, [])
         else:
             tree = Tree(path.parent, list_files(path.parent))
-            pictures = _picture_tree(tree, options)
+            pictures = picture_tree(tree, options)
         index = PictureIndex(pictures)
+    if not options.pictures and (packed := with_packed_pictures(tree, files, index)):
+        tree = pictures = packed
+        index = PictureIndex(pictures)
+        files = read_folder(tree, index, options) if path.is_dir() else files
     near = tree if path.is_dir() else files_beside(path)
-    assign_splits(files, [near] if pictures is tree else [near, _flickr_lists(pictures.root)])
-    return join(files, index, whole_folder=path.is_dir() and pictures is tree)
+    assign_splits(files, [near] if pictures is tree else [near, _flickr_lists(pictures.root)], options)
+    doubts = announce(files, options, [] if all(map(_holds_its_pictures, files)) else ["pictures"])
+    return replace(join(files, index, options, whole_folder=path.is_dir() and pictures is tree), doubts=doubts)
 
 
 def existing(path: Path | str) -> Path:
@@ -79,27 +85,6 @@ def files_beside(path: Path) -> Tree:
 
 def _holds_its_pictures(found: Annotations) -> bool:
     return not any(isinstance(entry.picture, str) for entry in found.entries)
-
-
-def _picture_tree(tree: Tree, options: ReadOptions) -> Tree:
-    """The folder asked for; else the data's own; else, if that has no pictures, the usual folders next to it."""
-    if options.pictures:
-        given = Path(options.pictures if os.sep == "\\" else options.pictures.replace("\\", "/")).expanduser()
-        folder = next((place for place in (tree.root / given, given, tree.root / ".." / given) if place.is_dir()), None)
-        if folder is None:
-            raise InputError(f"There is no picture folder {given}, in {tree.root} or in the current folder.")
-        return Tree(folder, list_files(folder))
-    if any(map(is_picture_name, tree.files)):
-        return tree
-    parent = Path(os.path.normpath(tree.root / ".."))
-    try:
-        usual = sorted(
-            path for path in parent.iterdir() if PICTURE_FOLDER.fullmatch(path.name) or split_named(path.name)
-        )
-        files = [f"{folder.name}/{name}" for folder in usual if folder.is_dir() for name in list_files(folder)]
-    except (OSError, InputError):
-        return tree
-    return Tree(parent, files) if any(map(is_picture_name, files)) else tree
 
 
 def _flickr_lists(pictures: Path) -> Tree:

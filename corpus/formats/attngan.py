@@ -1,6 +1,7 @@
 """The layout that StackGAN, AttnGAN and their successors share: pickled keys and classes, and CUB's boxes."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError
@@ -49,7 +50,7 @@ def apply_keys(found: Annotations, splits: dict[str, list[tuple[str, str | None]
             elif known.split in (UNLISTED, split):
                 known.split, known.label = split, label or known.label
             else:
-                found.entries.append(Entry(known.id, known.picture, known.captions, split, label))
+                found.entries.append(replace(known, split=split, label=label))
     found.format = "attngan"
 
 
@@ -58,7 +59,7 @@ def read_pickled_captions(tree: Tree, splits: dict[str, list[tuple[str, str | No
     names = tree.named(r"\w*captions\w*\.pickle")
     if not names:
         return None
-    found = Annotations("attngan", tree.root / names[0])
+    found = Annotations("attngan", tree.root / names[0], taken="captions in the order of filenames.pickle")
     try:
         train, test, words = read_pickle(found.path)[:3]
         for keys, captions in ((splits.get("train"), train), (splits.get("test") or splits.get("val"), test)):

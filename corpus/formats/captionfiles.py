@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.formats.columns import caption_columns, captions_in
+from mirrorlab.corpus.errors import InputError, some_quoted
+from mirrorlab.corpus.formats.caption_columns import choose_captions
 from mirrorlab.corpus.formats.entries import Annotations, Entry
+from mirrorlab.corpus.formats.names import names_prediction, names_text
+from mirrorlab.corpus.formats.paragraphs import add_parts
+from mirrorlab.corpus.formats.rows import add_cell
 from mirrorlab.corpus.locating import PictureIndex, Tree, stem_of
 from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.corpus.pictures import is_picture_name
 from mirrorlab.corpus.textfiles import decode_text, parse_json, read_bytes
 
 CAPTION_SUFFIXES = (".txt", ".caption", ".text", ".json")
@@ -18,25 +22,41 @@ _CLASS = re.compile(r"class_\d+|\d{3}\.\w.*")
 _NOT_CAPTIONS = re.compile(r"(?:^|/)(?:labels|word_c10|parts|attributes)/", re.I)  # YOLO's boxes, and CUB's extras
 
 
-def find_caption_files(tree: Tree, index: PictureIndex) -> list[str]:
-    """The files named after a picture; without any pictures, those in a folder such as text/."""
-    named: dict[str, str] = {}
-    for suffix in CAPTION_SUFFIXES:
+def find_caption_files(
+    tree: Tree, index: PictureIndex, suffixes: Sequence[str] = CAPTION_SUFFIXES
+) -> tuple[list[str], list[str]]:
+    """The files named after a picture, and those that give way to a namesake with an earlier suffix.
+
+    Without any pictures, the files in a folder such as text/ count.
+    """
+    named: dict[str, list[str]] = {}
+    spare = []
+    for suffix in suffixes:
         for name in tree.files:
             if name.lower().endswith(suffix) and not _NOT_CAPTIONS.search(name):
                 key = name[: -len(suffix)]
                 if index.has_stem(key) or (not index and _TEXT_FOLDER.search(f"{tree.root.name}/{name}")):
-                    named.setdefault(stem_of(key), name)
-    return sorted(named.values())
+                    namesakes = named.setdefault(stem_of(key), [])
+                    if all(_of_different_pictures(name, other) for other in namesakes):
+                        namesakes.append(name)
+                    else:
+                        spare.append(name)
+    return sorted(name for namesakes in named.values() for name in namesakes), spare
+
+
+def _of_different_pictures(one: str, other: str) -> bool:
+    """As a.jpg.txt and a.png.txt are."""
+    keys = {name.rpartition(".")[0].lower() for name in (one, other)}
+    return len(keys) == 2 and all(map(is_picture_name, keys))
 
 
 def read_caption_files(tree: Tree, names: Sequence[str], options: ReadOptions) -> Annotations:
-    found = Annotations("text-files", tree.root)
+    found = Annotations("text-files", tree.root, guessed=True)
     for name in names:
         key = name.rpartition(".")[0]
         folder = key.split("/")[-2] if "/" in key else ""
         inner = _TEXT_FOLDER.split(key)[-1]
-        entry = Entry(inner, key, label=folder if _CLASS.fullmatch(folder) else None)
+        entry = Entry(inner, key, label=folder if _CLASS.fullmatch(folder) else None, own_file=name)
         try:
             data = read_bytes(tree.root / name, limits.CAPTION_FILE_BYTES)
         except InputError as error:
@@ -44,7 +64,15 @@ def read_caption_files(tree: Tree, names: Sequence[str], options: ReadOptions) -
             continue
         add_caption_file(found, entry, data, str(tree.root / name), options)
         found.entries.append(entry)
+    describe_caption_files(found, options)
     return found
+
+
+def describe_caption_files(found: Annotations, options: ReadOptions) -> None:
+    suffixes = sorted({PurePosixPath(entry.own_file).suffix.lower() for entry in found.entries if entry.own_file})
+    layout = "one caption a file" if options.one_caption else "a caption a line"
+    layout = f"captions from {some_quoted(found.columns)}" if found.columns else layout
+    found.taken = f"each picture paired with the {' or '.join(suffixes)} file of its name, {layout}"
 
 
 def add_caption_file(found: Annotations, entry: Entry, data: bytes, name: str, options: ReadOptions) -> None:
@@ -52,15 +80,28 @@ def add_caption_file(found: Annotations, entry: Entry, data: bytes, name: str, o
     try:
         if len(data) > limits.CAPTION_FILE_BYTES:
             raise InputError(f"{name} is larger than the limit of {limits.CAPTION_FILE_BYTES:,} bytes.")
-        text, guessed = decode_text(data, name, options.encoding)
-        if guessed:
-            found.encodings.add(guessed)
+        text, legacy = decode_text(data, name, options.encoding)
+        if legacy:
+            found.encodings.setdefault(legacy, name)
+        guessed = False
         if not name.lower().endswith(".json"):
-            found.add_captions(entry, text.split("\n"))
+            add_parts(found, entry, text.split("\n"), options)
         elif isinstance(value := parse_json(text, name), dict):
-            for field in caption_columns(Path(name), list(value), options):
-                found.add_captions(entry, captions_in(value[field]))
+            guessed = _add_record(found, entry, value, Path(name), options)
         else:
-            found.add_captions(entry, captions_in(value))
+            add_cell(found, entry, "", value, options)
+        if entry.captions and not guessed:
+            found.guessed = False
     except InputError as error:
         found.problems.append(str(error))
+
+
+def _add_record(found: Annotations, entry: Entry, record: dict[str, object], path: Path, options: ReadOptions) -> bool:
+    """Returns whether the field was guessed. One record is too little to tell a field by its contents alone."""
+    fields = [name for name in record if options.caption_column or names_text(name) or names_prediction(name)]
+    chosen = choose_captions(path, fields, [record], options)
+    for field in chosen.names:
+        add_cell(found, entry, field, record[field], options)
+    found.columns = list(dict.fromkeys([*found.columns, *chosen.names]))
+    found.used.add("caption_column")
+    return chosen.guessed

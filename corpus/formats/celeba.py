@@ -53,6 +53,7 @@ def attribute_header(text: str) -> int | None:
 
 def read_attributes(path: Path, text: str, header: int) -> Annotations:
     found, lines = Annotations("celeba-attributes", path, guessed=True), text.split("\n")
+    found.taken = "a sentence written from each row's attributes, for the picture that the row names"
     names = _cells(lines[header].lower())
     names = names[next(at for at, name in enumerate(names) if name in _KNOWN) :]
     for number, line in enumerate(lines[header + 1 :], header + 2):

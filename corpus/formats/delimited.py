@@ -7,7 +7,9 @@ another picture. Here a cell counts as quoted only if it also closes properly.
 import re
 from collections.abc import Iterator
 
-from mirrorlab.corpus.formats.columns import names_picture
+from mirrorlab.corpus.formats.cells import names_picture
+
+_ID_AND_TAB = re.compile(r"\n[^\s\d]*\d\S*\t")
 
 
 def split_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -53,6 +55,8 @@ def _quoted_row(
 
 def _holds_rows(cell: str, separator: str) -> bool:
     """Whether a seemingly quoted cell is really two stray marks with other pictures' rows between them."""
+    if separator == "\t" and _ID_AND_TAB.search(cell):
+        return True
     return "\n" in cell and any(
         separator in line and any(map(names_picture, line.split(separator))) for line in cell.split("\n")[1:]
     )

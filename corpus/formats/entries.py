@@ -1,7 +1,8 @@
 """What an annotation file says, before any picture has been looked for."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,16 +12,22 @@ from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import PictureSource
 from mirrorlab.corpus.folders import split_named
+from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.sources import Box
 
 UNLISTED = "unlisted"
 """The split of a picture that the data set's own lists leave out."""
 
+_FLAGS = ("is_rejected", "is_precanned")
 _CONTROL = regex.compile(r"[\p{Cc}\p{Cs}\u200b\ufffd]")
 
 
 class NotCaptions(InputError):
     """The file is sound but holds something else, so a search of its folder passes over it."""
+
+
+class Ambiguous(NotCaptions):
+    """Several of the file's columns could hold the captions."""
 
 
 @dataclass(slots=True)
@@ -34,9 +41,10 @@ class Entry:
     label: str | None = None
     box: Box | None = None
     styles: dict[str, str] | None = None  # by caption
+    own_file: str | None = None  # the caption file that is named after the picture
 
 
-@dataclass
+@dataclass(eq=False)
 class Annotations:
     """`guessed` says that the columns were told by their contents, so any surer file in the folder comes first."""
 
@@ -45,7 +53,25 @@ class Annotations:
     entries: list[Entry] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     guessed: bool = False
-    encodings: set[str] = field(default_factory=set)  # those guessed for caption files, to be mentioned once
+    # The rest is for telling the user.
+    taken: str = ""  # where the captions stood, and what paired them with pictures
+    columns: Sequence[str] = ()  # of the captions
+    sheets: Sequence[str] = ()  # of a workbook
+    rivals: Sequence[str] = ()  # other columns that could have been meant
+    passed_over: list[Path] = field(default_factory=list)  # other files that could have been meant
+    used: set[str] = field(default_factory=set)  # the options that had a say
+    encodings: dict[str, str] = field(default_factory=dict)  # those other than Unicode, each with a file in it
+    fragmented: list[str] = field(default_factory=list)  # ids whose captions look like the parts of one
+    flagged: int = 0  # captions left out
+    later_answers: int = 0  # in conversations
+
+    def leaves_out(self, record: Mapping[str, object], options: ReadOptions) -> bool:
+        """VizWiz flags spam, and a stock sentence for unusable pictures. Its own scorer leaves both out."""
+        if not any(as_text(record[flag]).lower() in ("true", "1") for flag in _FLAGS if flag in record):
+            return False
+        self.used.add("keep_flagged")
+        self.flagged += not options.keep_flagged
+        return not options.keep_flagged
 
     def add_captions(self, entry: Entry, captions: Iterable[object]) -> None:
         """Keep each on one line with single spaces."""
@@ -70,6 +96,13 @@ class Annotations:
             return split if word else None
         self.problems.append(f"{self.path}: {picture} is in split {word!r:.40}, which is not train, val or test.")
         return UNLISTED
+
+
+def repeated_caption(groups: Sequence[Sequence[str]]) -> str | None:
+    """The one caption that nine in ten pictures have and nothing else, if there are at least three."""
+    alone = Counter(captions[0] for captions in groups if captions and len(set(captions)) == 1)
+    caption, count = alone.most_common(1)[0] if alone else (None, 0)
+    return caption if count >= max(3, 0.9 * sum(map(bool, groups))) else None
 
 
 def as_text(value: object) -> str:

@@ -1,4 +1,4 @@
-"""COCO (with nocaps and STAIR), Karpathy's splits, JSON Lines and plainer JSON."""
+"""Telling JSON files apart, and reading JSON Lines and plainer JSON."""
 
 import json
 import re
@@ -7,8 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, add_rows, captions_in, find_columns, header_score
-from mirrorlab.corpus.formats.entries import Annotations, Entry, NotCaptions, as_text
+from mirrorlab.corpus.formats import labelstudio, published
+from mirrorlab.corpus.formats.cells import names_picture
+from mirrorlab.corpus.formats.chats import pictures_in, turns_in
+from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, find_columns, header_score
+from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
+from mirrorlab.corpus.formats.names import CHAT_NAMES
+from mirrorlab.corpus.formats.rows import COLUMN_OPTIONS, add_rows
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.textfiles import parse_json
 
@@ -24,39 +29,17 @@ def read_json_text(path: Path, text: str, options: ReadOptions) -> Annotations:
         if not (named_lines or _NEXT_OBJECT.search(text, 0, 2**20)) or not text.strip():
             raise
         return _read_lines(path, text, options)
-    if not options.caption_column and (found := _read_annotated(path, value)):
+    if not options.caption_column and (found := published.read_annotated(path, value)):
         return found
     if isinstance(value, dict) and _is_records(images := value.get("images", [])):
         if any("sentences" in image for image in images[:SAMPLE_ROWS] if isinstance(image, dict)):
-            return _read_karpathy(path, images)
+            return published.read_karpathy(path, images, options)
         if isinstance(value.get("annotations"), list) or "licenses" in value:
-            return _read_coco(path, images, value.get("annotations") or [], options)
+            return published.read_coco(path, images, value.get("annotations") or [], options)
+    if isinstance(value, dict) and _is_records(notes := value.get("data")) and published.is_textcaps(notes, options):
+        return published.read_textcaps(path, notes, value.get("dataset_type"))
     rows = [(f"item {number}", row) for number, row in enumerate(_records(value, options), 1)]
     return _read_records(Annotations("jsonl" if named_lines else "json", path), rows, options)
-
-
-def _read_annotated(path: Path, value: Any) -> Annotations | None:
-    """VisDial has a caption for each dialog, and Visual Genome's phrases serve as captions. Others have none."""
-    first = value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
-    talks = value["data"].get("dialogs") if isinstance(value, dict) and isinstance(value.get("data"), dict) else None
-    if isinstance(talks, list):
-        found = Annotations("visdial", path, guessed=True)
-        said = [(talk.get("image_id"), [talk.get("caption")]) for talk in _objects(found, talks, "dialog")]
-    elif first.keys() - {"id", "image_id"} == {"regions"}:
-        found, said = Annotations("visual-genome", path, guessed=True), []
-        for image in _objects(found, value, "image"):
-            regions = _objects(found, image.get("regions") or [], "region")
-            said.append((image.get("image_id", image.get("id")), [region.get("phrase") for region in regions]))
-    elif path.name.lower() == "extras.json" or (
-        isinstance(value, dict) and "task_type" in value and "questions" in value
-    ):
-        raise NotCaptions(f"{path} holds extras, not captions.")
-    else:
-        return None
-    for key, captions in said:
-        found.entries.append(Entry(as_text(key), as_text(key)))
-        found.add_captions(found.entries[-1], captions)
-    return found
 
 
 def _slim(item: dict[str, Any]) -> dict[str, Any]:
@@ -72,61 +55,14 @@ def _is_records(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value[:SAMPLE_ROWS])
 
 
-def _objects(found: Annotations, items: list[Any], kind: str) -> Iterator[dict[str, Any]]:
-    for number, item in enumerate(items, 1):
-        if isinstance(item, dict):
-            yield item
-        else:
-            found.problems.append(f"{found.path}: {kind} {number} is not a JSON object.")
-
-
-def _read_coco(path: Path, images: list[Any], notes: list[Any], options: ReadOptions) -> Annotations:
-    nocaps = any(isinstance(image, dict) and "open_images_id" in image for image in images[:1])
-    found, field = Annotations("nocaps" if nocaps else "coco", path), options.caption_column or "caption"
-    if not any(isinstance(note, dict) and field in note for note in notes):
-        hint = " nocaps publishes captions for its validation pictures only, in a file of their own." if nocaps else ""
-        raise NotCaptions(f"{path} lists {len(images):,} pictures, but no annotation has a {field!r}.{hint}")
-    entries: dict[str, Entry] = {}
-    doubtful = set()
-    for image in _objects(found, images, "image"):
-        key = as_text(image.get("id"))
-        name = as_text(image.get("file_name") or image.get("filename") or image.get("coco_url")) or key
-        if key in entries and entries[key].picture != name:
-            found.problems.append(f"{path}: id {key} is given to both {entries[key].picture} and {name}.")
-            doubtful.add(key)
-        entries[key] = Entry(key, name, split=found.split_called(image.get("split"), name))
-    for note in _objects(found, notes, "annotation"):
-        if not (key := as_text(note.get("image_id"))):
-            found.problems.append(f"{path}: annotation {as_text(note.get('id'))} has no image_id.")
-            continue
-        if key not in entries:
-            entries[key] = Entry(key, key)
-        found.add_captions(entries[key], captions_in(note.get(field)))
-    found.entries = [entry for key, entry in entries.items() if key and key not in doubtful]
-    return found
-
-
-def _read_karpathy(path: Path, images: list[Any]) -> Annotations:
-    found = Annotations("karpathy", path)
-    for number, image in enumerate(_objects(found, images, "image"), 1):
-        name = as_text(image.get("filename") or image.get("file_name"))
-        key = as_text(image.get("cocoid")) or as_text(image.get("imgid")) or name
-        if not key:
-            found.problems.append(f"{path}: image {number} has neither a filename nor an id.")
-            continue
-        place = "/".join(filter(None, [as_text(image.get("filepath")), name or key]))
-        entry = Entry(key, place, split=found.split_called(image.get("split"), place))
-        found.add_captions(entry, captions_in(image.get("sentences")))
-        found.entries.append(entry)
-    return found
-
-
 def _records(value: Any, options: ReadOptions) -> list[Any]:
     """The rows of a list, of a list inside an object, of columns side by side, or of a map from pictures."""
     if isinstance(value, list):
         return [{"id": row[0], "caption": row[1]} if isinstance(row, list) and len(row) == 2 else row for row in value]
     if not isinstance(value, dict):
         return []
+    if labelstudio.is_task(value) or any(turns_in(value.get(name)) for name in CHAT_NAMES):
+        return [value]
     if header_score(list(value), options) == 2:
         columns = [list(cells.values()) if isinstance(cells, dict) else cells for cells in value.values()]
         if all(isinstance(cells, list) and len(cells) == len(columns[0]) for cells in columns):
@@ -154,12 +90,29 @@ def _read_records(found: Annotations, rows: list[tuple[str, Any]], options: Read
     if not records:
         raise NotCaptions(f"{found.path} holds no pictures with captions.")
     found.problems += [f"{found.path}, {place}: not a JSON object." for place, row in rows if not isinstance(row, dict)]
+    fullest = []  # a long run of tasks may be unannotated, or of chats be without a picture
     if mapped := all(row.keys() == {"id", ""} for _, row in records):
         records = [(place, {"id": row["id"], "caption": row[""]}) for place, row in records]
-    columns = find_columns(found.path, [row for _, row in records[:SAMPLE_ROWS]], options)
-    add_rows(found, columns, records)
-    found.guessed |= mapped
+    elif labelstudio.is_task(records[0][1]):
+        found.format = "label-studio"
+        records = [(place, labelstudio.row_of(row) if labelstudio.is_task(row) else row) for place, row in records]
+        fullest = [max((row for _, row in records), key=len)]
+    elif any(name in records[0][1] for name in CHAT_NAMES):
+        records = [(place, _with_pictures_of_chat(row)) for place, row in records]
+        fullest = [max((row for _, row in records), key=len)]
+    sample = [row for _, row in records[:SAMPLE_ROWS]] + (fullest if len(records) > SAMPLE_ROWS else [])
+    add_rows(found, find_columns(found.path, sample, options), records, options)
+    if mapped:
+        found.guessed, found.taken = True, "each key names a picture, and its value holds the captions"
+        found.used.difference_update(COLUMN_OPTIONS)
     return found
+
+
+def _with_pictures_of_chat(row: dict[str, Any]) -> dict[str, Any]:
+    if any(map(names_picture, row.values())):
+        return row
+    pictures = [picture for name in CHAT_NAMES for picture in pictures_in(turns_in(row.get(name)))]
+    return {"images": pictures, **row} if pictures else row
 
 
 def _read_lines(path: Path, text: str, options: ReadOptions) -> Annotations:

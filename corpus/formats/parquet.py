@@ -11,8 +11,11 @@ from mirrorlab.corpus import limits
 from mirrorlab.corpus.archives import Budget, unpacked_place
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.files import atomic, write_json
-from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, Row, add_rows, find_columns, fold
+from mirrorlab.corpus.formats.cells import Row
+from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, find_columns
 from mirrorlab.corpus.formats.entries import Annotations, as_text
+from mirrorlab.corpus.formats.names import fold
+from mirrorlab.corpus.formats.rows import add_rows
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.sources import PictureSlice
 
@@ -28,7 +31,7 @@ def read_parquet(path: Path, options: ReadOptions) -> Annotations:
             rows = _rows(path, file, options)
             top = list(islice(rows, SAMPLE_ROWS))
             columns = find_columns(path, [row for _, row in top], options)
-            return add_rows(Annotations("parquet", path), columns, chain(top, rows))
+            return add_rows(Annotations("parquet", path), columns, chain(top, rows), options)
     except (pa.ArrowException, UnicodeDecodeError, OSError) as error:
         if getattr(error, "errno", None):
             raise
@@ -55,11 +58,12 @@ def _rows(path: Path, file: Any, options: ReadOptions) -> Iterator[tuple[str, Ro
 
 
 def _holds_pictures(file: Any, field: Any) -> bool:
-    """Hugging Face's {"bytes": ..., "path": ...}, or bare bytes that are not text."""
+    """Hugging Face's {"bytes": ..., "path": ...}, alone or in a list; or bare bytes that are not text."""
     import pyarrow as pa
 
-    if pa.types.is_struct(field.type):
-        return field.type.get_field_index("bytes") >= 0
+    item = field.type.value_type if pa.types.is_list(field.type) else field.type
+    if pa.types.is_struct(item):
+        return item.get_field_index("bytes") >= 0
     if not (pa.types.is_binary(field.type) or pa.types.is_large_binary(field.type)):
         return False
     first = next(file.iter_batches(16, columns=[field.name]), None)
@@ -88,6 +92,8 @@ def _copy(path: Path, file: Any, column: str, out: IO[bytes]) -> Iterator[tuple[
     offsets: dict[str, int] = {}
     for batch in file.iter_batches(32, columns=[column]):
         for cell in batch.column(0).to_pylist():
+            if isinstance(cell, list):  # a row about several pictures is about no one of them
+                cell = cell[0] if len(cell) == 1 else None
             data, name = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
             data = data or b""
             if len(data) > limits.PICTURE_BYTES:

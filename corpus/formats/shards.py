@@ -2,17 +2,22 @@
 
 import tarfile
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.archives import DAMAGE, Budget, plain_tar
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, some
 from mirrorlab.corpus.folders import is_litter, split_of_path
-from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, add_caption_file
+from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, add_caption_file, describe_caption_files
 from mirrorlab.corpus.formats.entries import Annotations, Entry, NotCaptions
+from mirrorlab.corpus.formats.names import CAPTION_NAMES, PICTURE_NAMES, first_named, fold
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.pictures import is_picture_name
 from mirrorlab.corpus.sources import PictureSlice
+
+Sample = dict[str, tarfile.TarInfo]
+"""Members by all of their name that follows the key, such as `.jpg` or `.caption.txt`."""
 
 
 def read_shard(path: Path, options: ReadOptions) -> Annotations:
@@ -26,12 +31,13 @@ def read_shard(path: Path, options: ReadOptions) -> Annotations:
         raise InputError(f"{path} is damaged, or not a tar file: {error}.") from error
     if not any(entry.captions for entry in found.entries):
         raise NotCaptions(f"{path} holds no picture with a caption file of the same name.")
+    describe_caption_files(found, options)
     return found
 
 
-def _samples(found: Annotations, archive: tarfile.TarFile, size: int) -> dict[str, dict[str, tarfile.TarInfo]]:
-    """Members by their name without its extension, then by that extension."""
-    samples: dict[str, dict[str, tarfile.TarInfo]] = defaultdict(dict)
+def _samples(found: Annotations, archive: tarfile.TarFile, size: int) -> dict[str, Sample]:
+    """By the name without its last extension."""
+    samples: dict[str, Sample] = defaultdict(dict)
     budget = Budget(found.path)
     try:
         for member in archive:
@@ -49,30 +55,64 @@ def _samples(found: Annotations, archive: tarfile.TarFile, size: int) -> dict[st
         whole = False
     if not whole:
         found.problems.append(f"{found.path} is cut short; its last pictures are lost.")
-    return samples
+    return _by_first_dot(samples)
+
+
+def _by_first_dot(samples: dict[str, Sample]) -> dict[str, Sample]:
+    """WebDataset's keys end at the first dot. A name such as `v1.2` stays whole where a picture and a text share it."""
+    regrouped: dict[str, Sample] = defaultdict(dict)
+    for name, members in samples.items():
+        folder, slash, own = name.rpartition("/")
+        key = folder + slash + own.partition(".")[0]
+        if any(map(is_picture_name, members)) and any(suffix in members for suffix in CAPTION_SUFFIXES):
+            key = name
+        for suffix, member in members.items():
+            regrouped[key][name[len(key) :] + suffix] = member
+    return regrouped
 
 
 def _add_sample(
-    found: Annotations,
-    archive: tarfile.TarFile,
-    plain: Path,
-    key: str,
-    members: dict[str, tarfile.TarInfo],
-    options: ReadOptions,
+    found: Annotations, archive: tarfile.TarFile, plain: Path, key: str, members: Sample, options: ReadOptions
 ) -> None:
-    picture = next((members[suffix] for suffix in sorted(members) if is_picture_name(suffix)), None)
-    texts = [suffix for suffix in CAPTION_SUFFIXES if suffix in members]
-    if picture is None:
-        found.problems += [f"{found.path}::{key}{suffix} has no picture." for suffix in texts[:1]]
+    pictures = _likeliest(sorted(filter(is_picture_name, members)), PICTURE_NAMES, options.picture_column)
+    texts = [ending for suffix in CAPTION_SUFFIXES for ending in sorted(members) if ending.endswith(suffix)]
+    if not pictures:
+        found.problems += [f"{found.path}::{key}{ending} has no picture." for ending in texts[:1]]
         return
+    fields = [ending for ending in texts if _field(ending) and not ending.endswith(".json")]
+    chosen = _likeliest(fields, CAPTION_NAMES, options.caption_column)
+    for endings, option in ((pictures, "picture_column"), (chosen, "caption_column")):
+        if any(map(_field, endings)):
+            found.used.add(option)
+        if len(choices := dict.fromkeys(map(_field, endings))) > 1:
+            raise InputError(
+                f"{found.path}::{key} has the fields {some(choices)}; "
+                f"name one with --set {options.prefix}.{option}=NAME."
+            )
+    plain_texts = [ending for ending in texts if ending not in fields]
+    asked = chosen and fold(_field(chosen[0])) == fold(options.caption_column)
+    picture = members[pictures[0]]
     source = PictureSlice(plain, picture.offset_data, picture.size, f"{found.path}::{picture.name}")
     entry = Entry(key, source, split=split_of_path(key))
-    for suffix in texts:
+    for ending in chosen if asked else plain_texts + chosen:
         if not entry.captions:
-            add_caption_file(found, entry, _contents(archive, members[suffix]), f"{found.path}::{key}{suffix}", options)
+            entry.own_file = key + ending
+            add_caption_file(found, entry, _contents(archive, members[ending]), f"{found.path}::{key}{ending}", options)
     if ".cls" in members:
         entry.label = _contents(archive, members[".cls"]).decode(errors="replace").strip() or None
     found.entries.append(entry)
+
+
+def _field(ending: str) -> str:
+    """ "caption" for `.caption.txt`, and nothing for `.txt`."""
+    return ending.rpartition(".")[0].lstrip(".")
+
+
+def _likeliest(endings: Sequence[str], usual: Sequence[str], asked: str | None) -> list[str]:
+    """Those of the field asked for, or of none, or of a usual one; else all."""
+    fields = [_field(ending) for ending in endings]
+    best = first_named(fields, [fold(asked), "", *usual])
+    return [ending for ending, field in zip(endings, fields, strict=True) if best in (None, field)]
 
 
 def _contents(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:

@@ -5,17 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
 
-from mirrorlab.corpus.formats.columns import (
-    SAMPLE_ROWS,
-    Columns,
-    Row,
-    add_rows,
-    find_columns,
-    header_score,
-    names_picture,
-)
+from mirrorlab.corpus.formats.caption_columns import CaptionColumns
+from mirrorlab.corpus.formats.cells import Row, names_picture
+from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, Columns, find_columns, header_score
 from mirrorlab.corpus.formats.delimited import split_rows
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions, as_text
+from mirrorlab.corpus.formats.rows import COLUMN_OPTIONS, add_rows
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.pictures import PICTURE_SUFFIXES
 
@@ -35,11 +30,11 @@ def read_table(path: Path, text: str, options: ReadOptions) -> Annotations:
     lines = [line for line in head.split("\n") if line.strip(" \t,;|")][:SAMPLE_ROWS]
     headed = any(_header(top, options)[0] == 2 and len(top[0][1]) > 2 for top in tops.values())
     if _most(lines, _NUMBERED) and not (headed or _most(lines, _THREE_CELLS)):
-        return _read_lines(Annotations("flickr-tokens", path), text, _NUMBERED)
+        return _read_lines(Annotations("flickr-tokens", path), text, _NUMBERED, options)
     mark = max(tops, key=lambda mark: _fitness(tops[mark], options), default=None)
     if mark is None or _fitness(tops[mark], options)[:2] <= (0, 0):
         if _most(lines, _NAMED):
-            return _read_lines(Annotations("table", path, guessed=True), text, _NAMED)
+            return _read_lines(Annotations("table", path, guessed=True), text, _NAMED, options)
         if mark is None:
             raise NotCaptions(f"{path} holds no table of pictures and captions.")
     return read_grid(Annotations("table", path), split_rows(text, mark), options, mark)
@@ -76,7 +71,7 @@ def _header(top: Sequence[tuple[int, Sequence[object]]], options: ReadOptions) -
     return best
 
 
-def _read_lines(found: Annotations, text: str, pattern: re.Pattern[str]) -> Annotations:
+def _read_lines(found: Annotations, text: str, pattern: re.Pattern[str], options: ReadOptions) -> Annotations:
     def rows() -> Iterator[tuple[str, Row]]:
         started = False
         for number, line in enumerate(text.split("\n"), 1):
@@ -86,7 +81,10 @@ def _read_lines(found: Annotations, text: str, pattern: re.Pattern[str]) -> Anno
             elif started and line.strip(" \t,;|") and not line.startswith("#"):
                 found.problems.append(f"{found.path}, line {number}: not a picture and a caption: {line!r:.60}.")
 
-    return add_rows(found, Columns("picture", ("caption",), guessed=found.guessed), rows())
+    add_rows(found, Columns("picture", CaptionColumns(["caption"], found.guessed)), rows(), options)
+    found.taken = "on each line a picture's name, then its caption"
+    found.used.difference_update(COLUMN_OPTIONS)
+    return found
 
 
 def _unquoted(caption: str) -> str:
@@ -117,7 +115,7 @@ def read_grid(found: Annotations, rows: Rows, options: ReadOptions, separator: s
             else:
                 yield f"line {number}", dict(zip(names, fitted, strict=False))
 
-    return add_rows(found, columns, records())
+    return add_rows(found, columns, records(), options)
 
 
 def _names(top: Sequence[tuple[int, Sequence[object]]], options: ReadOptions) -> tuple[list[str], int]:
@@ -150,9 +148,9 @@ def _numbers(rows: Sequence[tuple[int, Sequence[object]]]) -> list[str]:
 def _fit(cells: list[object], names: list[str], columns: Columns, separator: str) -> list[object] | None:
     """Mend a row of the wrong length, or None."""
     cells = cells[: max(len(names), _width(cells))]
-    extra, at = len(cells) - len(names), names.index(columns.captions[0])
+    extra, at = len(cells) - len(names), names.index(columns.captions.names[0])
     if extra > 0:  # separators in a caption that nobody quoted
-        if len(columns.captions) > 1:
+        if len(columns.captions.names) > 1:
             return None
         return [*cells[:at], separator.join(map(str, cells[at : at + extra + 1])), *cells[at + extra + 1 :]]
     if extra == -1 and at == len(cells) > 1 and (match := _LOST_SEPARATOR.fullmatch(str(cells[-1]))):

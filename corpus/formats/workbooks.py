@@ -4,12 +4,13 @@ import io
 import warnings
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.archives import Budget
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.corpus.errors import InputError, some_quoted, unknown
 from mirrorlab.corpus.folders import split_named
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
 from mirrorlab.corpus.formats.tables import read_grid
@@ -32,14 +33,22 @@ def read_workbook(path: Path, options: ReadOptions) -> Annotations:
     sheets = {name: found for name, found in sheets.items() if not found.guessed} or sheets
     if len(sheets) > 1 and not all(map(split_named, sheets)):
         raise InputError(
-            f"{path} has captions on several sheets ({', '.join(sheets)}); choose with --set data.sheet=NAME."
+            f"{path} has captions on several sheets ({', '.join(sheets)}); "
+            f"choose with --set {options.prefix}.sheet=NAME."
         )
-    whole = Annotations("xlsx", path, guessed=all(found.guessed for found in sheets.values()))
+    first = next(iter(sheets.values()))
+    whole = replace(first, entries=[], problems=[], fragmented=[], flagged=0, later_answers=0, used={"sheet"})
+    whole.sheets = list(sheets)
+    whole.taken = f"sheet {some_quoted(sheets)}, {first.taken}"
     for name, found in sheets.items():
         for entry in found.entries:
             entry.split = entry.split or split_named(name)
         whole.entries += found.entries
         whole.problems += found.problems
+        whole.fragmented += found.fragmented
+        whole.flagged += found.flagged
+        whole.later_answers += found.later_answers
+        whole.used |= found.used
     return whole
 
 
@@ -59,9 +68,9 @@ def _read_sheets(path: Path, options: ReadOptions) -> dict[str, Annotations]:
         try:
             sheets[sheet.title] = read_grid(Annotations("xlsx", path), _rows(sheet), options)
         except NotCaptions as refusal:
-            refusals.append(str(refusal))
+            refusals.append(refusal)
     if not sheets:
-        raise NotCaptions(max(refusals, key=len, default=f"{path} has no visible sheet."))
+        raise max(refusals, key=lambda refusal: len(str(refusal)), default=NotCaptions(f"{path} has no visible sheet."))
     return sheets
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import key_of, write_text
+from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.outputs import Outputs
 from mirrorlab.eval.captions.ngrams import ORDERS, NGrams
 from mirrorlab.eval.captions.statistics import Statistics, divide, mean_of
 
@@ -32,9 +33,13 @@ class DocumentFrequencies:
     def key(self) -> str:
         return key_of(self.pictures, self.counts)
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, overwrite: bool = False) -> None:
+        """A file that mirrorlab did not write is replaced only with `overwrite`."""
+        Outputs(overwrite=overwrite, option="`path`").write_all({Path(path): self.as_json().encode()})
+
+    def as_json(self) -> str:
         header = {"format": _FORMAT, "version": 1, "pictures": self.pictures, "tokenizer": self.tokenizer}
-        write_text(Path(path), json.dumps({**header, "counts": self.counts}))
+        return json.dumps({**header, "counts": self.counts})
 
     @classmethod
     def load(cls, path: str | Path) -> "DocumentFrequencies":

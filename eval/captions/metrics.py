@@ -108,6 +108,12 @@ _PREPARED: dict[str, Callable[[Pairs, Resources], Metric]] = {
     "scene_graph": _scene_graph,
     "spice": _spice,
 }
+_USERS_OF = {
+    "frequencies": ("cider", "cider_d"),
+    "training": ("novel",),
+    "meteor_data": ("meteor", "scene_graph"),
+    "spice_jar": ("spice",),
+}
 _ENGLISH_ONLY = ("dangling", "scene_graph", "spice")
 _BLEU = ("bleu_1", "bleu_2", "bleu_3", "bleu_4")
 _COCO = (*_BLEU, "meteor", "rouge_l", "cider", "cider_d")
@@ -145,6 +151,10 @@ class Scorer:
         if asked is None:
             asked = ["coco" if pairs.groups[0] else "diversity", *["novel"] * (resources.training is not None)]
         self.names = metric_names(asked, resources.training is not None)
+        for resource, users in _USERS_OF.items():
+            if getattr(resources, resource) is not None and not set(users) & set(self.names):
+                option = "--" + resource.replace("_", "-")
+                log.warning("%s (%s) has no effect without the metric %s.", option, resource, " or ".join(users))
         self._metrics: dict[str, Metric] = {}
         for name in list(self.names):
             try:

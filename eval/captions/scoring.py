@@ -73,6 +73,8 @@ class Scoring:
 
     def scores(self, intervals: bool, people: bool, seed: int) -> dict[str, Score]:
         found, held_out = self._found, self._pairs.held_out() if people else None
+        if people and held_out is None:
+            log.warning("--people (people) has no effect: no picture has two references.")
         real = {name: one.value() for name, one in self._scorer(held_out).items()} if held_out else {}
         draws = bootstrap(found, seed) if intervals and len(self._pairs.ids) > 1 else {}
         bounds = {name: interval_of(values) for name, values in draws.items()}

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Check your own data, or fetch a public set.", no_args_is_help=True)
 
 _PROBLEMS_SHOWN = 20
+_LENGTH = "text.max_words="
+_USUAL_WORDS = 20  # the laptop preset's
 
 
 @app.command()
@@ -31,13 +33,16 @@ def check(
     overwrite: Overwrite = False,
 ) -> None:
     """Open every picture; give counts, problems, duplicates across splits and a contact sheet."""
-    from mirrorlab.corpus.checking import checked, contact_sheet, spread
+    from mirrorlab.corpus.checking import checked, contact_sheet, spread, with_lengths_checked
     from mirrorlab.corpus.reading import read_corpus
 
     if sheet and sheet.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The contact sheet is a web page, so {sheet} should end in .html.")
     outputs = Outputs([sheet], inputs=[data], overwrite=overwrite, option="--sheet")
-    corpus = checked(read_corpus(data, read_options(settings)))
+    lengths = [setting for setting in settings or () if setting.startswith(_LENGTH)]
+    options = read_options([setting for setting in settings or () if setting not in lengths])
+    fixed = _max_words(lengths[-1]) if lengths else None
+    corpus = with_lengths_checked(checked(read_corpus(data, options)), _USUAL_WORDS, fixed)
     shown = spread(corpus, examples)
     if as_json:
         listed = [{"file": example.picture.name, "captions": example.captions} for example in shown]
@@ -88,6 +93,13 @@ def get(
         download.get(data, folder, show, overwrite)
     _print_summary(read_corpus(folder))
     log.info("Ready; the archives in %s may be deleted. Train with: mirrorlab run %s", folder, folder)
+
+
+def _max_words(setting: str) -> int:
+    value = setting.removeprefix(_LENGTH).strip()
+    if not (value.isdecimal() and len(value) < 10 and int(value)):
+        raise InputError(f"text.max_words must be a whole number of words, not {value!r}.")
+    return int(value)
 
 
 def _counts(corpus: "Corpus") -> dict[str, object]:

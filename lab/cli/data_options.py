@@ -22,11 +22,12 @@ DataOptions = Annotated[
 
 
 def read_options(assignments: Sequence[str] | None, prefix: str = "data") -> "ReadOptions":
-    """The options that `prefix.KEY=VALUE` assignments give. Any other key is refused."""
+    """The options that `prefix.KEY=VALUE` assignments give, for data, results or training. Any other key is refused."""
     from pydantic import ValidationError
 
-    from mirrorlab.corpus.options import ReadOptions
+    from mirrorlab.corpus.options import ReadOptions, ResultOptions, TrainingOptions
 
+    kind = {kind.prefix: kind for kind in (ReadOptions, ResultOptions, TrainingOptions)}[prefix]
     values: dict[str, str] = {}
     for assignment in assignments or ():
         key, equals, value = assignment.partition("=")
@@ -39,7 +40,7 @@ def read_options(assignments: Sequence[str] | None, prefix: str = "data") -> "Re
             log.warning("%s.%s is set twice; %r is used, and %r is not.", prefix, field, value, values[field])
         values[field] = value
     try:
-        return ReadOptions.model_validate(values)
+        return kind.model_validate(values)
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{prefix}.{first['loc'][0]}: {first['msg']}.") from None

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from mirrorlab.cli.data_options import read_options
+from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_json, print_scores
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import write_json
+from mirrorlab.corpus.outputs import Outputs
 from mirrorlab.eval.score import Score, scores_to_json
 
 if TYPE_CHECKING:
+    from mirrorlab.corpus.options import ReadOptions
     from mirrorlab.eval.captions import Difference
 
 _CLIP = ("clip_score", "ref_clip_score", "clipscore", "refclipscore")
@@ -28,7 +31,7 @@ def command(
         Path | None, typer.Argument(metavar="[REFERENCES]", help="An annotation file, or a data set's folder.")
     ] = None,
     metrics: Annotated[
-        str | None, _option("A,B", "Names, or the groups coco (the default), bleu, rouge, diversity and all.")
+        list[str] | None, _option("A,B", "Names, or the groups coco (the default), bleu, rouge, diversity and all.")
     ] = None,
     images: Annotated[Path | None, _option("DIR", "The pictures; adds CLIPScore and RefCLIPScore.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores with their protocols.")] = False,
@@ -46,37 +49,75 @@ def command(
     weights: Annotated[str | None, _option("NAME|DIR", "The CLIP model for --images.")] = None,
     device: Annotated[str | None, _option("NAME", "Where CLIP runs. Default: the best device present.")] = None,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="For intervals and paired tests.")] = 0,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="How to read the files: data.KEY for REFERENCES, results.KEY for RESULTS, training.KEY for "
+            "--training; such as results.caption_column=NAME. May be repeated.",
+            show_default=False,
+        ),
+    ] = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Score captions against references, on the COCO toolkit's scale: papers multiply by 100."""
-    from mirrorlab.corpus.annotations import read_captions
-    from mirrorlab.eval.captions import document_frequencies, files
+    from mirrorlab.corpus.annotations import read_annotated
+    from mirrorlab.eval.captions import document_frequencies, files, ids
     from mirrorlab.eval.captions.domains import domain_table, read_domains
     from mirrorlab.eval.captions.scoring import Options, Scoring
 
-    _protect([results, references, against, frequencies, training, domains], [per_picture, save_frequencies])
+    inputs = [results, references, against, frequencies, training, domains, images, meteor_data, spice_jar]
+    outputs = Outputs(
+        [per_picture, save_frequencies],
+        inputs=inputs,
+        overwrite=overwrite,
+        option="--per-picture or --save-frequencies",
+    )
+    reading = _reading_options(settings or [])
+    _warn_of_idle("REFERENCES", references, {f"data.{key}": True for key in reading["data"].model_fields_set})
+    _warn_of_idle("--training", training, {f"training.{key}": True for key in reading["training"].model_fields_set})
+    _warn_of_idle("--images", images, {"--weights": weights, "--device": device})
+    _warn_of_idle("--per-picture or --save-frequencies", per_picture or save_frequencies, {"--overwrite": overwrite})
     if references is None and (save_frequencies or people or split):
         raise InputError("--save-frequencies, --people and --split need REFERENCES.")
     asked = _text_metrics(metrics, images)
     if asked == [] and (against or per_picture or domains):
         raise InputError("--against, --domains and --per-picture do not cover CLIPScore; name another metric too.")
+    if asked == []:
+        for_text = {
+            "--people": people,
+            "--frequencies": frequencies,
+            "--training": training,
+            "--tokenizer": None if save_frequencies else tokenizer,
+            "--meteor-data": meteor_data,
+            "--spice-jar": spice_jar,
+        }
+        _warn_of_idle("a metric other than CLIPScore", None, for_text)
     groups = read_domains(domains) if domains else None
-    systems = [files.read_results(path) for path in (results, against) if path]
-    truth = None
-    if references is not None:
-        truth = read_captions(references, split)
-        systems = [files.with_reference_ids(system, truth, references) for system in systems]
-        if len(systems[0]) < len(truth):
-            log.warning("Only %d of the references' %d pictures have a result to score.", len(systems[0]), len(truth))
+    others = [path for path in (references, training) if path]
+    systems = [files.read_results(path, reading["results"], others) for path in (results, against) if path]
+    captions = [system.captions for system in systems]
+    annotated = files.read_references(references, split, reading["data"], systems) if references else None
+    truth = annotated.captions if annotated else None
+    if annotated:
+        captions = [ids.with_reference_ids(system.captions, annotated) for system in systems]
+        files.check_not_copied(systems[0], captions[0], annotated)
+        if (scored := len(captions[0])) < len(annotated.captions):
+            log.warning(
+                "Only %d of the references' %d pictures have a result to score.", scored, len(annotated.captions)
+            )
         if save_frequencies:
-            document_frequencies(truth, tokenizer).save(save_frequencies)
-    ours = systems[0]
+            outputs.write(save_frequencies, document_frequencies(annotated.captions, tokenizer).as_json())
+    ours = captions[0]
     options = Options(tokenizer=tokenizer, frequencies=frequencies, meteor_data=meteor_data, spice_jar=spice_jar)
     if training:
-        options["training"] = [text for group in read_captions(training, "train").values() for text in group]
-    pictures = files.pictures_of(list(ours), images, references) if images else None
+        seen = read_annotated(training, "train", reading["training"], [system.path for system in systems])
+        options["training"] = [text for group in seen.captions.values() for text in group]
+    pictures = ids.pictures_of(list(ours), images, annotated) if images else None
     scoring = None if asked == [] else Scoring.of(ours, truth, asked, options)
 
-    paired = scoring.against(systems[1], seed) if scoring and against else None
+    paired = scoring.against(captions[1], seed) if scoring and against else None
     scores = scoring.scores(intervals=True, people=people, seed=seed) if scoring else {}
     if pictures:
         scores |= _clip_scores(pictures, ours, truth, weights, device, needed=not scores)
@@ -85,24 +126,31 @@ def command(
     if parts and not as_json:
         print("\n" + domain_table({name: score.value for name, score in (scores | parts).items()}))
     if scoring and per_picture:
-        write_json(per_picture, {"version": 1, "pictures": scoring.each(ours)})
+        outputs.write_json(per_picture, {"version": 1, "pictures": scoring.each(ours)})
 
 
-def _protect(inputs: Sequence[Path | None], outputs: Sequence[Path | None]) -> None:
-    taken = {path.resolve() for path in inputs if path}
-    for output in filter(None, outputs):
-        if output.resolve() in taken or output.is_dir():
-            raise InputError(f"{output} is a folder or is in use by this command; name another file to write.")
-        taken.add(output.resolve())
+def _reading_options(settings: Sequence[str]) -> dict[str, "ReadOptions"]:
+    assignments: dict[str, list[str]] = {"data": [], "results": [], "training": []}
+    for setting in settings:
+        prefix = setting.strip().partition(".")[0]
+        assignments.get(prefix, assignments["data"]).append(setting)
+    return {prefix: read_options(own, prefix) for prefix, own in assignments.items()}
 
 
-def _text_metrics(metrics: str | None, images: Path | None) -> list[str] | None:
+def _warn_of_idle(needed: str, given: object, options: Mapping[str, object]) -> None:
+    """Names those of `options` that have a value, unless what they need is given."""
+    for name, value in options.items():
+        if value and not given:
+            log.warning("%s has no effect without %s.", name, needed)
+
+
+def _text_metrics(metrics: Sequence[str] | None, images: Path | None) -> list[str] | None:
     """The names other than CLIPScore's, checked before anything slow starts; None for the default."""
     from mirrorlab.eval.captions.metrics import metric_names
 
-    if metrics is None:
+    if not metrics:
         return None
-    names = metrics.split(",")
+    names = ",".join(metrics).split(",")
     others = [name for name in names if name.strip().lower() not in _CLIP]
     if others != names and images is None:
         raise InputError("CLIPScore needs the pictures: add --images DIR.")

@@ -1,0 +1,78 @@
+"""What one cell holds: a picture's name, or captions."""
+
+import ast
+import json
+from collections.abc import Callable, Mapping, Sequence
+
+from mirrorlab.corpus import limits
+from mirrorlab.corpus.formats.chats import answers_in, turns_in
+from mirrorlab.corpus.formats.names import CAPTION_NAMES, first_named
+from mirrorlab.corpus.locating import without_caption_number
+from mirrorlab.corpus.pictures import is_picture_name
+from mirrorlab.corpus.sources import PictureSlice
+from mirrorlab.corpus.vocabulary import tokenize
+
+Row = Mapping[str, object]
+
+
+def names_picture(value: object) -> bool:
+    if isinstance(value, str):
+        return is_picture_name(without_caption_number(value.strip()).replace("/?d=", "/").split("?")[0])
+    if isinstance(value, list):
+        return bool(value) and names_picture(value[0])
+    return isinstance(value, PictureSlice) or (isinstance(value, dict) and names_picture(value.get("path")))
+
+
+def mostly(sample: Sequence[Row], name: str, test: Callable[[object], bool]) -> bool:
+    """Whether the test holds for most of a column's filled cells."""
+    values = [value for row in sample if (value := row.get(name)) not in (None, "")]
+    return 2 * sum(map(test, values)) > len(values)
+
+
+def first_text(value: object) -> str:
+    """A cell's first caption; empty if it holds a number, a picture's name or nothing."""
+    first = next(iter(captions_in(value)), None)
+    return first if isinstance(first, str) and not names_picture(first) and any(map(str.isalpha, first)) else ""
+
+
+def is_sentence(value: object) -> bool:
+    text = first_text(value)
+    return (" " in text.strip() or not text.isascii()) and sum(map(str.isalpha, tokenize(text[:200]))) >= 2
+
+
+def captions_in(value: object) -> list[object]:
+    """One caption, a list, objects such as {"raw": ...} or a conversation; any of them may be written out as text."""
+    if isinstance(value, str):
+        value = written_out(value)
+    if not isinstance(value, list | dict):
+        return [value]
+    if turns := turns_in(value):
+        return [*answers_in(turns)[:1]]
+    if isinstance(value, dict):
+        return _captions_of_record(value)
+    return [_caption_of(item) for item in value]
+
+
+def written_out(text: str) -> object:
+    """The list that a table's cell spells out, as JSON or as pandas does; else the text itself."""
+    if text.lstrip().startswith(("['", '["', "[{")) and len(text) <= 20 * limits.CAPTION_CHARACTERS:
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                return parse(text.strip())
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+    return text
+
+
+def _captions_of_record(record: dict[str, object]) -> list[object]:
+    """Hugging Face stores a list of records as one record of lists."""
+    caption = _caption_of(record)
+    return [_caption_of(item) for item in caption] if isinstance(caption, list) else [caption]
+
+
+def _caption_of(item: object) -> object:
+    if isinstance(item, dict):
+        if name := first_named(list(item), (*CAPTION_NAMES, "assistant")):
+            return item[name]
+        item = item.get("tokens", item)
+    return " ".join(item) if isinstance(item, list) and all(isinstance(word, str) for word in item) else item

@@ -1,0 +1,54 @@
+"""Conversations about a picture, as LLaVA, ShareGPT and chat APIs write them. The first answer is the caption."""
+
+import re
+from typing import Any
+
+_SPEAKER, _SPEECH = ("from", "role"), ("value", "content")
+_ANSWERERS = ("gpt", "assistant", "model", "bot", "chatgpt")
+_PLACEHOLDER = re.compile(r"</?image>")
+_INLINE_PICTURE = re.compile(r"<img>([^<]+)</img>")  # Qwen-VL
+
+
+def turns_in(value: object) -> list[dict[str, Any]]:
+    """Empty unless this is a conversation: a list of turns or, as Hugging Face stores one, a record of lists."""
+    if isinstance(value, dict) and _is_turn(value) and all(isinstance(cells, list) for cells in value.values()):
+        value = [dict(zip(value, cells, strict=True)) for cells in zip(*value.values(), strict=False)]
+    return value if isinstance(value, list) and all(map(_is_turn, value)) else []
+
+
+def answers_in(turns: list[dict[str, Any]]) -> list[str]:
+    answers = (turn for turn in turns if str(_field(turn, _SPEAKER)).lower() in _ANSWERERS)
+    return [without_placeholder(_text_of(turn)) for turn in answers]
+
+
+def pictures_in(turns: list[dict[str, Any]]) -> list[str]:
+    """Those that the turns themselves name."""
+    named = []
+    for turn in turns:
+        named += _INLINE_PICTURE.findall(_text_of(turn))
+        for part in _parts_of(turn):
+            picture = _field(part, ("image", "image_url", "url", "path"))
+            named.append(picture.get("url") if isinstance(picture, dict) else picture)
+    return [name for name in named if isinstance(name, str) and not name.startswith("data:")]
+
+
+def without_placeholder(text: str) -> str:
+    return _PLACEHOLDER.sub(" ", text).strip()
+
+
+def _is_turn(item: object) -> bool:
+    return isinstance(item, dict) and not item.keys().isdisjoint(_SPEAKER) and not item.keys().isdisjoint(_SPEECH)
+
+
+def _field(record: dict[str, Any], names: tuple[str, ...]) -> Any:
+    return next((record[name] for name in names if record.get(name) is not None), None)
+
+
+def _parts_of(turn: dict[str, Any]) -> list[dict[str, Any]]:
+    speech = _field(turn, _SPEECH)
+    parts = speech if isinstance(speech, list) else [speech]
+    return [part if isinstance(part, dict) else {"text": part} for part in parts]
+
+
+def _text_of(turn: dict[str, Any]) -> str:
+    return " ".join(part["text"] for part in _parts_of(turn) if isinstance(part.get("text"), str))

@@ -1,0 +1,85 @@
+"""Turning a table's rows into entries."""
+
+from collections.abc import Iterable
+
+from mirrorlab.corpus.errors import some_quoted
+from mirrorlab.corpus.formats.caption_columns import ambiguous
+from mirrorlab.corpus.formats.cells import Row, captions_in, names_picture, written_out
+from mirrorlab.corpus.formats.chats import answers_in, turns_in
+from mirrorlab.corpus.formats.columns import Columns
+from mirrorlab.corpus.formats.entries import Annotations, Entry, as_text, repeated_caption
+from mirrorlab.corpus.formats.names import TAG_NAMES, fold
+from mirrorlab.corpus.formats.paragraphs import add_parts, joined_tags
+from mirrorlab.corpus.locating import without_caption_number
+from mirrorlab.corpus.options import ReadOptions, ResultOptions
+from mirrorlab.corpus.sources import PictureSlice
+
+COLUMN_OPTIONS = ("picture_column", "caption_column", "split_column", "label_column", "style_column")
+
+
+def add_rows(
+    found: Annotations, columns: Columns, rows: Iterable[tuple[str, Row]], options: ReadOptions
+) -> Annotations:
+    """Gather rows, each with its place in the file, into one entry for each picture and split."""
+    entries: dict[tuple[object, str | None], Entry] = {}
+    for place, row in rows:
+        pictures = _pictures_in(row.get(columns.picture))
+        if len(pictures) != 1:
+            if any(as_text(caption) for name in columns.captions.names for caption in captions_in(row.get(name))):
+                count = f"{len(pictures)} pictures" if pictures else "no picture"
+                found.problems.append(f"{found.path}, {place}: a caption names {count}.")
+            continue
+        (picture,) = pictures
+        name = picture if isinstance(picture, str) else picture.name.rpartition("::")[2]
+        split = found.split_called(row.get(columns.split), name) if columns.split else None
+        if (entry := entries.get((picture, split))) is None:
+            label = as_text(row.get(columns.label)) if columns.label else None
+            entry = entries[picture, split] = Entry(name, picture, [], split, label or None)
+        if found.leaves_out(row, options):
+            continue
+        known = len(entry.captions)
+        for column in columns.captions.names:
+            add_cell(found, entry, column, row.get(column), options)
+        if columns.style:
+            style = " ".join(as_text(row.get(columns.style)).casefold().split())
+            entry.styles = (entry.styles or {}) | dict.fromkeys(entry.captions[known:], style)
+    found.entries += entries.values()
+    _record_choice(found, columns, options)
+    return found
+
+
+def add_cell(found: Annotations, entry: Entry, column: str, value: object, options: ReadOptions) -> None:
+    value = written_out(value) if isinstance(value, str) else value
+    if not isinstance(value, list | dict):
+        found.add_captions(entry, [value])
+        return
+    found.later_answers += len(answers_in(turns_in(value))[1:])
+    captions = captions_in(value)
+    if fold(column) in TAG_NAMES and options.one_caption is None and all(isinstance(tag, str) for tag in captions):
+        captions = [joined_tags(captions)]
+    add_parts(found, entry, captions, options)
+
+
+def _record_choice(found: Annotations, columns: Columns, options: ReadOptions) -> None:
+    chosen = columns.captions
+    doubtful = chosen.rivals and not isinstance(options, ResultOptions)
+    if doubtful and (repeated := repeated_caption([entry.captions for entry in found.entries])):
+        cause = f", since {chosen.names[0]!r} says {repeated!r:.60} of nearly every picture"
+        raise ambiguous(found.path, [*chosen.names, *chosen.rivals], options, cause)
+    found.guessed, found.columns, found.rivals = chosen.guessed, chosen.names, chosen.rivals
+    found.taken = f"captions from {some_quoted(chosen.names)}, pictures from {columns.picture!r}"
+    for what, name in (("splits", columns.split), ("classes", columns.label), ("styles", columns.style)):
+        found.taken += f", {what} from {name!r}" if name else ""
+    found.used.update(COLUMN_OPTIONS)
+
+
+def _pictures_in(value: object) -> list[str | PictureSlice]:
+    if isinstance(value, PictureSlice):
+        return [value]
+    if isinstance(value, str) and value.startswith("[") and names_picture(listed := written_out(value)):
+        value = listed
+    if isinstance(value, list):
+        return [picture for item in value for picture in _pictures_in(item)]
+    text = as_text(value.get("path") if isinstance(value, dict) else value)
+    name = without_caption_number(text).replace("\\", "/").removeprefix("./")
+    return [name] if name else []
