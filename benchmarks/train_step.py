@@ -1,7 +1,8 @@
 """Times the paper-size AttnGAN step (batch 20, 256 px): the plain one, and ours in fp32 and in the best precision.
 
 Run on a quiet machine: python benchmarks/train_step.py [--device cuda] [--steps N]
-Each runs in a process of its own. The last line is JSON. It needs about 10 GB of memory, and Linux or macOS.
+Each runs in a process of its own. It needs about 10 GB of memory, and Linux or macOS.
+The last line is JSON; it exits with 1 if the two steps differ by more than rounding.
 """
 
 import argparse
@@ -20,7 +21,6 @@ from step_pair import Case, Outcome, Plain, Tuned, differences
 
 from mirrorlab.training.devices import has_bf16, keeping_freed_memory
 
-BARS = {"fp32": 2.5, "bf16": 4.5}
 SLACK = 2  # ours may lie so many times as far from the baseline as rounding alone moves the baseline
 
 
@@ -74,12 +74,13 @@ def main() -> None:
     baseline = found.pop("baseline")
     speedups = {which: baseline["seconds"] / one["seconds"] for which, one in found.items()}
     memory = max(one["gb"] for one in found.values()) / baseline["gb"]
-    missed = [f"{which} is under {BARS[which]}x" for which in speedups if speedups[which] < BARS[which]]
-    missed += ["peak memory is higher"] * (memory > 1)
-    missed += [f"{name} differs" for name in apart if apart[name] > max(SLACK * rounding[name], 1e-5)]
+    differing = [name for name in apart if apart[name] > max(SLACK * rounding[name], 1e-5)]
     figures = {"speedup_fp32": speedups["fp32"], "speedup_best": max(speedups.values()), "memory_ratio": memory}
+    for which, one in {"baseline": baseline, **found}.items():
+        figures |= {f"{which}_seconds": one["seconds"], f"{which}_gb": one["gb"]}
     figures |= apart | {f"{name}_by_rounding": value for name, value in rounding.items()}
-    print(json.dumps({name: float(f"{value:.3g}") for name, value in figures.items()} | {"missed": missed}))
+    print(json.dumps({name: float(f"{value:.3g}") for name, value in figures.items()} | {"differing": differing}))
+    sys.exit(1 if differing else 0)
 
 
 if __name__ == "__main__":

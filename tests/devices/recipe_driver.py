@@ -1,4 +1,4 @@
-"""Trains every recipe for a step and uses the result, on the default device. Prints the failures as JSON.
+"""Trains every recipe for a step, on the default device. Prints the failures as JSON.
 
 python recipe_driver.py FOLDER [--strict] [RECIPE...]
 """
@@ -10,7 +10,22 @@ import traceback
 from pathlib import Path
 
 SMALL = {"scenes": 24, "report.write": False, "text.min_count": 1, "encoders.batch": 4, "caption.batch": 4}
-NEEDS_A_DOWNLOAD = {"pretrained"}
+
+
+def seeded_blip(folder):
+    """Stands in for the pretrained captioner."""
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "red", "blue"]
+    layer = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    text = {"vocab_size": len(words), "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
+    vision = {"image_size": 32, "patch_size": 8}
+    config = transformers.BlipConfig(vision_config=layer | vision, text_config=layer | text)
+    transformers.BlipForConditionalGeneration(config).save_pretrained(folder)
+    transformers.ViTImageProcessor().save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(words), encoding="utf-8")
+    transformers.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
+    return str(folder)
 
 
 def step_of(recipe, out):
@@ -20,6 +35,8 @@ def step_of(recipe, out):
     settings = SMALL | {"caption.beam": 2, "text.max_words": 6}
     if load_recipe(recipe).task == "t2i":
         settings |= {"t2i.batch": 6}
+    if recipe == "pretrained":
+        settings |= {"caption.pretrained": seeded_blip(out.with_name("blip")), "caption.tune": True}
     mirrorlab.run(out=out, recipe=recipe, preset="tiny", steps=1, settings=settings, quiet=True)
 
 
@@ -32,7 +49,7 @@ def main(folder, *names):
     from mirrorlab.training import devices
 
     t2i.STATISTICS_BATCHES = 1
-    recipes = [name for name in names if name != "--strict"] or sorted(set(built_in()) - NEEDS_A_DOWNLOAD)
+    recipes = [name for name in names if name != "--strict"] or built_in()
     failures = {}
     for recipe in recipes:
         try:

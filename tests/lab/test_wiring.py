@@ -186,7 +186,7 @@ def seeded_hub(monkeypatch):
 def test_a_pretrained_trunk_is_named_not_stored_and_must_be_the_same(train, index, tmp_path, seeded_hub):
     run = train(tmp_path / "run", settings={"trunk.name": "resnet10t", "trunk.levels": [1, 2]})
     picture = mirrorlab.load(run).generate("a red circle")
-    assert len(index(run)["pretrained"]["resnet10t"]) == 64
+    assert len(index(run)["pretrained"]["resnet10t"].removeprefix("values:")) == 64
     assert (run / "components" / "trunk.safetensors").stat().st_size < 1000
     assert mirrorlab.load(run).caption(picture)
     seeded_hub[0] = 1
