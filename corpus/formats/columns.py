@@ -57,12 +57,17 @@ def _picture_column(path: Path, names: Sequence[str], sample: Sequence[Row], opt
     if held := [name for name in names if any(isinstance(row.get(name), PictureSlice) for row in sample)]:
         return first_named(held, PICTURE_NAMES) or held[0]
     files = [name for name in names if mostly(sample, name, names_picture)]
-    local = [name for name in files if not mostly(sample, name, lambda value: "://" in str(value))]
+    local = [name for name in files if not mostly(sample, name, _on_the_web)]
     if found := first_named(local or names, PICTURE_NAMES):
         return found
     if len(local or files) == 1:
         return (local or files)[0]
     raise _no_column(path, names, "the pictures", f"{options.prefix}.picture_column")
+
+
+def _on_the_web(value: object) -> bool:
+    """Downloaded pictures are usually named by their row's id, while a bucket's keep their names."""
+    return any(scheme in str(value) for scheme in ("http://", "https://"))
 
 
 def _no_column(path: Path, names: Sequence[str], what: str, setting: str) -> NotCaptions:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorlab.cli.options import Device, Json, Plugins
+from mirrorlab.cli.options import Device, Json, Overwrite, Plugins
 from mirrorlab.cli.output import print_json
 from mirrorlab.recipes import built_in, load_recipe, parse_assignments
 
@@ -61,6 +61,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
         ] = False,
         plugins: Plugins = None,
         device: Device = None,
+        overwrite: Overwrite = False,
     ) -> None:
         """Train the shared encoders, a captioner and a generator, and write a report. Repeat it to continue."""
         changes = parse_assignments(assignments or ())
@@ -89,6 +90,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
                 start_from=start_from,
                 encoders=encoders,
                 device=device,
+                overwrite=overwrite,
             )
         print(folder)
 

@@ -7,11 +7,11 @@ SECTIONS = ("encoders", "caption", "scst", "t2i.layout", "t2i.sketch", "t2i")
 """Where the stages' settings stand."""
 
 
-def with_budget(values: Values, layer: Values, stored: RunSettings | None) -> Values:
+def with_budget(values: Values, layer: Values, stored: RunSettings | None, file: Values | None = None) -> Values:
     """`values` without the lengths that would outrank those of a later `layer`, which this leaves to be merged.
 
     A stage's steps come before the run's, and those before epochs and minutes. To repeat the budget that a `stored`
-    run already has changes nothing.
+    run already has changes nothing; but where a recipe `file` is given anew, only its own steps are repeated.
     """
     old, given = flattened(values), flattened(layer)
     before = flattened(stored.model_dump()) if stored else {}
@@ -20,7 +20,8 @@ def with_budget(values: Values, layer: Values, stored: RunSettings | None) -> Va
     per_stage = [f"{section}.steps" for section in SECTIONS if f"{section}.steps" not in given]
     if any(value is not None for value in budget.values()):
         repeated = budget.items() <= before.items()
-        changes |= {name: before[name] if repeated else None for name in per_stage}
+        kept = per_stage if file is None else flattened(file)
+        changes |= {name: before[name] if repeated and name in kept else None for name in per_stage}
     by_epochs = [name for name in per_stage if _is_new(name.replace(".steps", ".epochs"), given, before)]
     if by_epochs and not budget:
         changes |= {name: old[name] or old["steps"] for name in per_stage} | {"steps": None}

@@ -31,6 +31,8 @@ def with_caption_length(settings: RunSettings, preset: str, corpus: Corpus, name
     if preset.startswith("paper") and 2 * cut.captions_cut <= cut.captions:
         return settings
     max_words = choose_max_words(_training_captions(corpus), settings.text.max_words)
+    if max_words > settings.text.max_words:
+        log.info("%s So this run sets %s to %d.", cut.message, KEY, max_words)
     return settings.model_copy(update={"text": settings.text.model_copy(update={"max_words": max_words})})
 
 

@@ -40,17 +40,18 @@ def run(
     encoders: str | PathLike[str] | None = None,
     device: str | None = None,
     quiet: bool = False,
+    overwrite: bool = False,
 ) -> Path:
     """Train a captioner and a generator on `data` (by default the built-in scenes), and return the run's folder.
 
     Calling it again with the same `out` continues the run. `settings` takes dotted names, as in {"t2i.batch": 16}.
     `stage` trains only that stage and what it needs. `start_from` names a run whose weights are fine-tuned, and
-    `encoders` one whose encoders are taken as they are.
+    `encoders` one whose encoders are taken as they are. `overwrite` replaces a report that was edited.
     """
     started = time.monotonic()
     source, parent, lender = (None if place is None else Path(place) for place in (data, start_from, encoders))
     name = None if recipe is None else str(recipe)
-    request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, lender)
+    request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, lender, stage, overwrite)
     path, chosen = Path(out) if out else request.default_folder(), own_device(device)
     with sole_writer(path) if processes.leads() else nullcontext(), keeping_freed_memory():
         folder, loaded = open_together(path, request, quiet)

@@ -55,6 +55,10 @@ class Request:
             raise InputError("Give --minutes or --steps, not both.")
         return options
 
+    @property
+    def _is_file(self) -> bool:
+        return self.recipe is not None and self.recipe not in built_in()
+
     @cached_property
     def _loaded(self) -> Recipe | None:
         return None if self.recipe is None else load_recipe(self.recipe)
@@ -101,7 +105,8 @@ class Request:
             lent = Run.open(self.encoders).settings.model_dump(include=LENT)
         elif earlier and earlier.index.encoders_from:
             lent = earlier.settings.model_dump(include=LENT)
-        values = with_budget(values, self.options, earlier.settings if earlier else None)
+        file = self.own_values(earlier) if self._is_file else None
+        values = with_budget(values, self.options, earlier.settings if earlier else None, file)
         settings = parse_settings(merged(values | lent, self.options))
         check_limits(settings, source.settings if source else None)
         check_combination(settings)
@@ -115,14 +120,14 @@ class Request:
         """The recipe's name, and a value for every setting."""
         source = earlier or self._parent
         name = self.recipe or (source.index.recipe if source else DEFAULT_RECIPE)
-        a_file = self.recipe is not None and self.recipe not in built_in()
-        if source and not a_file and (name, preset) == (source.index.recipe, source.index.preset):
+        if source and not self._is_file and (name, preset) == (source.index.recipe, source.index.preset):
             return name, source.settings.model_dump()
         recipe, origin = self._loaded or load_recipe(name), self.origin(earlier)
         fresh, own = _settings_of(recipe, preset), recipe.own_values(preset)
         if source is None:
             return recipe.name, with_budget(fresh.model_dump(), own, None)
-        if a_file and origin and (earlier or recipe.name == source.index.recipe) and _same_base(source, fresh, origin):
+        same_file = self._is_file and (earlier or recipe.name == source.index.recipe)
+        if same_file and origin and _same_base(source, fresh, origin):
             settings = with_stored_defaults(source, fresh, origin, flattened(self.options))
         else:
             settings = _settings_of(recipe, preset, _kept(source, preset))

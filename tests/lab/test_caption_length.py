@@ -22,8 +22,10 @@ def long(folder):
 
 def test_a_new_run_fits_its_captions_and_keeps_that_length(long, cli, micro, tmp_path):
     command = "train", "encoders", long, "--recipe", micro, "--out", tmp_path / "run", "--device", "cpu"
-    assert cli(*command, "--steps", 1).code == 0
+    done = cli(*command, "--steps", 1)
     run = Run.open(tmp_path / "run")
+    assert "captions are longer than text.max_words (20)" in done.err
+    assert f"sets text.max_words to {run.settings.text.max_words}" in done.err
     longest = max(len(tokenize(one.captions[0])) for one in read_splits(long, run.settings).splits["train"])
     assert len(PREAMBLE.split()) < run.settings.text.max_words <= longest
     assert "red" in run.vocabulary.words

@@ -257,7 +257,7 @@ def test_fine_tuning_keeps_the_old_weights_and_adds_new_words(trained, train, fo
 
 
 def test_stored_files_name_no_device_and_hold_no_pickle(trained):
-    endings = {path.suffix for path in trained.rglob("*.*") if path.name != ".lock"}
+    endings = {path.suffix for path in trained.rglob("*.*") if path.name not in (".lock", ".mirrorlab-outputs")}
     assert endings == {".json", ".safetensors", ".html", ".png"}
     assert "cpu" not in (trained / "run.json").read_text(encoding="utf-8")
 
