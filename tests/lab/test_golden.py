@@ -1,0 +1,53 @@
+"""What stored runs depend on, for every recipe: stage keys, the names and shapes of weights, and the first losses.
+
+A deliberate change to a recipe rewrites its file: MIRRORLAB_WRITE_GOLDEN=1 pytest tests/lab/test_golden.py -k NAME
+"""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+from mirrorlab.corpus.files import key_of
+from mirrorlab.doctor.gradients import untrained_job
+from mirrorlab.recipes import built_in, load_recipe, merged, nested
+from mirrorlab.runs.data import load_data
+from mirrorlab.settings import parse_settings
+from mirrorlab.stages import stage_graph
+from mirrorlab.training.trainer import Trainer
+
+GOLDEN = Path(__file__).with_name("golden")
+CPU = torch.device("cpu")
+SMALL = {"scenes": 24, "encoders.batch": 6, "caption.batch": 6, "t2i.batch": 6}
+NEEDS_A_DOWNLOAD = {"pretrained"}
+TOLERANCES = (2e-3, 5e-2)
+"""By step. Adam's first update is the gradient's sign, which rounding flips where a gradient is nearly zero."""
+
+
+def first_steps(settings, stage, data):
+    with untrained_job(settings, stage, data, CPU) as job:
+        trainer = Trainer(job, stage.settings, CPU, ("golden",))
+        shapes = {name: list(tensor.shape) for name, tensor in trainer.live.state_dict().items()}
+        losses = [trainer.step(step) for step in range(2)] if job.phases else []
+    return {"weights": key_of(shapes), "tensors": len(shapes), "losses": losses}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", sorted(set(built_in()) - NEEDS_A_DOWNLOAD))
+def test_a_recipe_keeps_its_keys_and_first_losses(recipe):
+    settings = parse_settings(merged(load_recipe(recipe).values("tiny"), nested(SMALL)))
+    data = load_data(None, settings, quiet=True)
+    found = {name: {"key": stage.key("")} for name, stage in stage_graph(settings).items()}
+    for name, stage in stage_graph(settings).items():
+        if settings.task == "caption" or name not in ("encoders", "caption") or recipe == "mirrorgan-fast":
+            found[name] |= first_steps(settings, stage, data)
+    file = GOLDEN / f"{recipe}.json"
+    if os.environ.get("MIRRORLAB_WRITE_GOLDEN"):
+        file.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
+    expected = json.loads(file.read_text(encoding="utf-8"))
+    for stage in expected.values():
+        for step, losses in enumerate(stage.get("losses", [])):
+            stage["losses"][step] = pytest.approx(losses, rel=TOLERANCES[step], abs=TOLERANCES[step])
+    assert found == expected
