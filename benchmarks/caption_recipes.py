@@ -11,8 +11,8 @@ from typing import Any
 from given_recipes import takes_more
 
 import mirrorlab
+from mirrorlab.corpus.io.text import read_json
 from mirrorlab.corpus.scenes.generate import scenes
-from mirrorlab.corpus.textfiles import read_json
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
 from mirrorlab.recipes import built_in, load_recipe
 from mirrorlab.settings import needs_encoders, parse_settings

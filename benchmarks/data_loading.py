@@ -22,7 +22,7 @@ from PIL import Image
 from read_data import peak_megabytes
 
 import mirrorlab
-from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.context import Bench
 from mirrorlab.training.trainer import Trainer
 
 BARS = {"loading_share": 0.05, "memory_growth": 0.2}

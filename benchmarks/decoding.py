@@ -11,9 +11,9 @@ from pathlib import Path
 
 from mirrorlab.model import BATCH, Engine, open_engine
 from mirrorlab.runs.data import load_data
-from mirrorlab.runs.opening import data_of
-from mirrorlab.shared_encoders.trunks import ImageFeatures
-from mirrorlab.stages.bench import Bench
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.stages.context import Bench
+from mirrorlab.train.resume import data_of
 from mirrorlab.training.devices import keep_freed_memory
 
 BEAM, ROUNDS = 5, 2

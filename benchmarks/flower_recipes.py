@@ -12,7 +12,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 import mirrorlab
-from mirrorlab.corpus.files import write_json
+from mirrorlab.corpus.io.files import write_json
 from mirrorlab.eval.score import scores_to_json
 from mirrorlab.runs.folder import Run
 

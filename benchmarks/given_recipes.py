@@ -9,9 +9,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import mirrorlab
-from mirrorlab.engine import open_engine
-from mirrorlab.eval.pictures.protocols import load_protocol
-from mirrorlab.evaluation.exam import OUR_PROTOCOL, Exam
+from mirrorlab.eval.images.protocols import load_protocol
+from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Exam
+from mirrorlab.pipeline import open_engine
 from mirrorlab.recipes import built_in, load_recipe
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.settings import parse_settings

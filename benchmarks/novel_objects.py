@@ -15,20 +15,20 @@ from statistics import fmean
 import numpy as np
 
 import mirrorlab
-from mirrorlab.caption.constraints import Constraints
-from mirrorlab.caption.objects import ObjectFilter
+from mirrorlab.caption.decoding.constraints import Constraints
+from mirrorlab.caption.decoding.objects import ObjectFilter
 from mirrorlab.cli.caption_objects import SURE, detector
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.files import write_json
-from mirrorlab.corpus.object_files import Detection
+from mirrorlab.corpus.formats.object_files import Detection
+from mirrorlab.corpus.io.files import write_json
+from mirrorlab.corpus.io.text import read_json
+from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.reading import read_corpus
-from mirrorlab.corpus.textfiles import read_json
 from mirrorlab.corpus.vocabulary import tokenize
-from mirrorlab.eval.pictures.detectors import DETR
+from mirrorlab.eval.images.networks.detectors import DETR
 from mirrorlab.model import open_engine
 from mirrorlab.runs.data import load_data
-from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.context import Bench
 from mirrorlab.training.devices import choose_device, keep_freed_memory
 
 HELD_OUT = {

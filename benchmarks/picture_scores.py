@@ -26,9 +26,9 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.pictures import find_pictures, open_picture
-from mirrorlab.corpus.reading import read_corpus
-from mirrorlab.eval import pictures
+from mirrorlab.corpus.io.images import find_pictures, open_picture
+from mirrorlab.corpus.loading.read import read_corpus
+from mirrorlab.eval import images
 
 THEIRS = """
 import json, sys, time, torch_fidelity
@@ -41,7 +41,7 @@ print(json.dumps([found["frechet_inception_distance"], sum(seconds), starts[0], 
 """
 OURS = """
 import json, sys, time
-from mirrorlab.eval.pictures import score_images, steps
+from mirrorlab.eval.images import score_images, steps
 {timer}
 steps.extract = timed(steps.extract)
 found = score_images(sys.argv[1], sys.argv[2], "fid", weights=sys.argv[3], device="cpu", size=int(sys.argv[4]))
@@ -134,9 +134,9 @@ def spread(examples: Sequence[Example], count: int) -> list[Example]:
 
 
 def damage(data: Path, count: int = 60) -> dict[str, object]:
-    network = pictures.load_network("dinov2", size=112)
+    network = images.load_network("dinov2", size=112)
     drawn = [square(example.picture.open(), 112) for example in spread(read_corpus(data).splits["train"], 2 * count)]
-    real, others = pictures.extract(network, drawn[::2]).vectors, drawn[1::2]
+    real, others = images.extract(network, drawn[::2]).vectors, drawn[1::2]
     grain = np.random.default_rng(0).normal(size=(len(others), 112, 112, 3))
     sets = {
         "untouched": others,
@@ -145,38 +145,34 @@ def damage(data: Path, count: int = 60) -> dict[str, object]:
             f"noise {level}": (np.stack(others) + level * grain).clip(0, 255).astype(np.uint8) for level in (15, 30, 60)
         },
     }
-    return {
-        name: pictures.frechet_distance(pictures.extract(network, s).vectors, real).value for name, s in sets.items()
-    }
+    return {name: images.frechet_distance(images.extract(network, s).vectors, real).value for name, s in sets.items()}
 
 
 def shuffle(data: Path, count: int = 200) -> dict[str, object]:
-    network, splits = pictures.load_network("dinov2", size=112), read_corpus(data).splits
+    network, splits = images.load_network("dinov2", size=112), read_corpus(data).splits
     train, test = spread(splits["train"], 3 * count), spread(splits["test"], count)
-    fitting, scored = (
-        pictures.extract(network, [e.picture for e in part], cache=True).vectors for part in (train, test)
-    )
-    judge = pictures.fit_judge(fitting, [example.captions[:3] for example in train])
+    fitting, scored = (images.extract(network, [e.picture for e in part], cache=True).vectors for part in (train, test))
+    judge = images.fit_judge(fitting, [example.captions[:3] for example in train])
     seen, said = judge.pictures(scored), judge.texts([example.captions[0] for example in test])
     labels, random = np.array([example.label for example in test]), np.random.default_rng(0)
     orders = [random.permutation(len(test)) for _ in range(200)]
     return {
         name: {
-            "true": pictures.r_precision(seen, said, classes).value,
-            "shuffled": np.mean([pictures.r_precision(seen[order], said, classes).value for order in orders]),
+            "true": images.r_precision(seen, said, classes).value,
+            "shuffled": np.mean([images.r_precision(seen[order], said, classes).value for order in orders]),
         }
         for name, classes in (("against other classes", labels), ("against any other caption", None))
     }
 
 
 def objects(data: Path, count: int = 79) -> dict[str, object]:
-    detector, examples = pictures.load_detector("detr"), spread(read_corpus(data).splits["val"], count)
+    detector, examples = images.load_detector("detr"), spread(read_corpus(data).splits["val"], count)
     drawn = [example.picture for example in examples for _ in example.captions]
     captions = [caption for example in examples for caption in example.captions]
     half = len(captions) // 2
     return {
         name: dict(
-            zip(("soa_c", "soa_i"), (s.value for s in pictures.object_accuracy(detector, drawn, texts)), strict=True)
+            zip(("soa_c", "soa_i"), (s.value for s in images.object_accuracy(detector, drawn, texts)), strict=True)
         )
         for name, texts in (("true", captions), ("mismatched", captions[half:] + captions[:half]))
     }

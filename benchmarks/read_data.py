@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from mirrorlab.corpus.reading import read_corpus
+from mirrorlab.corpus.loading.read import read_corpus
 
 CAPTIONS = 600_000
 MEMORY_LIMIT = 1500  # MB

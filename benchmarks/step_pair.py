@@ -16,13 +16,13 @@ from mirrorlab.corpus.batches import Batch, Text
 from mirrorlab.recipes import load_recipe, merged, nested
 from mirrorlab.settings import parse_settings
 from mirrorlab.shared_encoders.damsm import Damsm
+from mirrorlab.shared_encoders.image.backbones import build_trunk
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.shared_encoders.trunks import build_trunk
-from mirrorlab.t2i.convolutions import UpConvolution
-from mirrorlab.t2i.discriminators import DISCRIMINATORS
+from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
+from mirrorlab.t2i.generators.stacked import StackedGenerator
 from mirrorlab.t2i.layers import initialise_orthogonally
-from mirrorlab.t2i.objectives import phases
-from mirrorlab.t2i.stacked import StackedGenerator
+from mirrorlab.t2i.losses.terms import phases
+from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.step import GanStep, Networks
 from mirrorlab.training.devices import laid_out, memory_format
 from mirrorlab.training.job import Job

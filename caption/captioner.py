@@ -9,14 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.caption.constraints import Constraints
+from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.extras import Spot
+from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.corpus.vocabulary import END, PAD, START, Vocabulary, detokenize
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """Refuses a captioner, a trunk and a way of training that cannot work together."""
 
+from mirrorlab.caption.losses import terms_of
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.models.aoa import AttentionOnAttention
 from mirrorlab.caption.models.transformer import MeshedMemory, Transformer
-from mirrorlab.caption.objectives import terms_of
 from mirrorlab.caption.settings import CaptionSettings, SelfCriticalSettings
 from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.extras import NEEDS
-from mirrorlab.shared_encoders.trunks import DETECTORS, FILES, TrunkSettings
+from mirrorlab.corpus.extras.types import NEEDS
+from mirrorlab.shared_encoders.image.backbones import DETECTORS, FILES, TrunkSettings
 
 
 def reads_text_encoder(settings: CaptionSettings) -> bool:

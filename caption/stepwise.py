@@ -9,19 +9,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given, Reading, per_token, shifted
-from mirrorlab.caption.constraints import Constraints, machine_of
+from mirrorlab.caption.decoding.beam import FIRST_WORD, beam_search
+from mirrorlab.caption.decoding.constraints import Constraints, machine_of
+from mirrorlab.caption.decoding.sampling import NEVER, sample
+from mirrorlab.caption.decoding.state import Decoded, State
 from mirrorlab.caption.packing import Places
-from mirrorlab.caption.sampling import NEVER, sample
-from mirrorlab.caption.search import FIRST_WORD, beam_search
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import Decoded, State
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import PAD, UNKNOWN
-from mirrorlab.shared_encoders.frozen import Borrowed
-from mirrorlab.shared_encoders.trunks import ImageFeatures
-from mirrorlab.shared_encoders.word_vectors import word_vectors
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.pretrained import Borrowed
+from mirrorlab.shared_encoders.text.word_vectors import word_vectors
 
 HYPOTHESES = 512  # about the most that one constrained search holds
 Found = tuple[Tensor, ...]

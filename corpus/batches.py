@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.files import read_rows
 from mirrorlab.corpus.framing import RandomCrops
+from mirrorlab.corpus.io.files import read_rows
 from mirrorlab.corpus.vocabulary import PAD, UNKNOWN, Vocabulary, has_words
 
 _SIDES = """left right leftmost rightmost 左 右 왼쪽 오른쪽 links rechts gauche droite

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from PIL import Image
 
-from mirrorlab.corpus.extras import NONE, Extras
+from mirrorlab.corpus.extras.types import NONE, Extras
 
 
 class PictureSource(Protocol):

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from mirrorlab.corpus.files import read_rows
-from mirrorlab.corpus.pictures import as_seen, square
+from mirrorlab.corpus.io.files import read_rows
+from mirrorlab.corpus.io.images import as_seen, square
 
 Framing = Literal["centre", "whole"]
 """The central square, or the whole picture squashed."""

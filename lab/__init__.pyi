@@ -9,7 +9,7 @@ from .eval.captions import (
     score_each,
     score_references,
 )
-from .eval.pictures import (
+from .eval.images import (
     extract,
     frechet_distance,
     inception_score,
@@ -24,8 +24,8 @@ from .eval.score import Score
 from .evaluation import evaluate
 from .experiments import experiment
 from .model import Model, Round, load
-from .runs.job import run
 from .t2i.plugins import register_loss, register_refiner
+from .train.run import run
 
 __all__ = [
     "InputError", "Model", "Round", "Score", "compare_captions", "document_frequencies", "evaluate", "experiment",

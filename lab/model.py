@@ -8,15 +8,15 @@ from typing import overload
 
 from PIL import Image
 
-from mirrorlab.caption.constraints import Constraints
+from mirrorlab.caption.decoding.constraints import Constraints
+from mirrorlab.conditioning.drawing import Told
+from mirrorlab.conditioning.written import Written, for_each, read_given, to_draw
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.extras import NONE, Extras, Spot
+from mirrorlab.corpus.extras.types import NONE, Extras, Spot
 from mirrorlab.cycles.drawing import best_pictures, interpolation
-from mirrorlab.engine import BATCH, SHIPPED, Engine, Picture, Pixels, Shown, open_engine
-from mirrorlab.given.drawing import Told
-from mirrorlab.given.written import Written, for_each, read_given, to_draw
+from mirrorlab.pipeline import BATCH, SHIPPED, Engine, Picture, Pixels, Shown, open_engine
 
 __all__ = ["BATCH", "SHIPPED", "Engine", "Model", "Pixels", "Round", "Shown", "load", "open_engine"]
 

@@ -12,12 +12,20 @@ from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.settings import CaptionSettings, GentleOptimiser, SelfCriticalSettings
 from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.extras import NEEDS
+from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.shared_encoders import damsm
+from mirrorlab.shared_encoders.image.backbones import (
+    DETECTORS,
+    FILES,
+    IMPORTED,
+    PIXELS,
+    SMALL,
+    SMALL_LEVELS,
+    TrunkSettings,
+)
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings, check_text
-from mirrorlab.shared_encoders.trunks import DETECTORS, FILES, IMPORTED, PIXELS, SMALL, SMALL_LEVELS, TrunkSettings
 from mirrorlab.t2i.checks import check_gan, word_reader
 from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.t2i.settings import GanSettings

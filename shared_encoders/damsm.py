@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.training.distributed import gathered
 from mirrorlab.training.job import Term
-from mirrorlab.training.processes import gathered
 from mirrorlab.training.settings import (
     LoopSettings,
     OptimiserSettings,

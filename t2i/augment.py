@@ -6,7 +6,7 @@ from torch import Tensor
 
 from mirrorlab.corpus.batches import SIDES, Text
 from mirrorlab.training.devices import laid_out
-from mirrorlab.training.processes import drawn
+from mirrorlab.training.distributed import drawn
 
 
 def flip(pictures: Tensor, text: Text) -> Tensor:

@@ -3,14 +3,14 @@
 from collections.abc import Mapping, Set
 
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.extras import NEEDS
-from mirrorlab.t2i.discriminators import DISCRIMINATORS
-from mirrorlab.t2i.given.objectives import JUDGED, OWN
+from mirrorlab.corpus.extras.types import NEEDS
+from mirrorlab.t2i.attention import OWN_PARTS, refiner_named
+from mirrorlab.t2i.conditional.losses import JUDGED, OWN
+from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
+from mirrorlab.t2i.generators.stacked import stage_sides
 from mirrorlab.t2i.kinds import GENERATORS
-from mirrorlab.t2i.objectives import DISCRIMINATOR_TERMS, GENERATOR_TERMS
-from mirrorlab.t2i.refiners import OWN_PARTS, refiner_named
+from mirrorlab.t2i.losses.terms import DISCRIMINATOR_TERMS, GENERATOR_TERMS
 from mirrorlab.t2i.settings import DiscriminatorSettings, GanSettings, GeneratorSettings
-from mirrorlab.t2i.stacked import stage_sides
 from mirrorlab.training.job import Term, weighted
 
 VERDICTS = sorted({term for kind in DISCRIMINATORS.values() for term in kind.serves})

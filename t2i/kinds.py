@@ -3,18 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
-from mirrorlab.t2i.deep_fusion import DeepFusionGenerator
-from mirrorlab.t2i.given.editing import Editor
-from mirrorlab.t2i.given.graph import SceneGraphGenerator
-from mirrorlab.t2i.given.objgan import ObjectDriven
-from mirrorlab.t2i.given.pathways import ObjectPathways, WhatWhere
-from mirrorlab.t2i.given.story import StoryGenerator
-from mirrorlab.t2i.given.texts import ChatPainter, RichFeatures
-from mirrorlab.t2i.nested import NestedGenerator
-from mirrorlab.t2i.self_modulated import SelfModulatedGenerator
-from mirrorlab.t2i.stacked import StackedGenerator
-from mirrorlab.t2i.transposed import TransposedGenerator, WideTransposedGenerator
-from mirrorlab.t2i.two_stage import Redrawer, Sketcher
+from mirrorlab.t2i.conditional.manigan import Editor
+from mirrorlab.t2i.conditional.objgan import ObjectDriven
+from mirrorlab.t2i.conditional.pathways import ObjectPathways, WhatWhere
+from mirrorlab.t2i.conditional.sg2im import SceneGraphGenerator
+from mirrorlab.t2i.conditional.storygan import StoryGenerator
+from mirrorlab.t2i.conditional.texts import ChatPainter, RichFeatures
+from mirrorlab.t2i.generators.dcgan import TransposedGenerator, WideTransposedGenerator
+from mirrorlab.t2i.generators.dfgan import DeepFusionGenerator
+from mirrorlab.t2i.generators.hdgan import NestedGenerator
+from mirrorlab.t2i.generators.stacked import StackedGenerator
+from mirrorlab.t2i.generators.stackgan import Redrawer, Sketcher
+from mirrorlab.t2i.generators.xmcgan import SelfModulatedGenerator
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.convolutions import Convolution, UpConvolution
-from mirrorlab.t2i.normalisation import BatchNorm
+from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution
+from mirrorlab.t2i.ops.normalisation import BatchNorm
 from mirrorlab.training.devices import laid_out
 
 

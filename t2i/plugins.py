@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.files import key_of
-from mirrorlab.t2i.objectives import DISCRIMINATOR_TERMS, GENERATOR_TERMS
-from mirrorlab.t2i.refiners import REFINERS
+from mirrorlab.corpus.io.files import key_of
+from mirrorlab.t2i.attention import REFINERS
+from mirrorlab.t2i.losses.terms import DISCRIMINATOR_TERMS, GENERATOR_TERMS
 from mirrorlab.t2i.settings import GanSettings
 
 Part = TypeVar("Part")

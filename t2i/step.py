@@ -11,12 +11,12 @@ from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch, Text
 from mirrorlab.shared_encoders.damsm import Damsm
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures, Trunk
 from mirrorlab.shared_encoders.text import TextEncoder, TextFeatures
-from mirrorlab.shared_encoders.trunks import ImageFeatures, Trunk
 from mirrorlab.t2i import augment
-from mirrorlab.t2i.discriminators import DISCRIMINATORS, Discriminator
-from mirrorlab.t2i.generator import Generated, Generator
-from mirrorlab.t2i.heads import Code
+from mirrorlab.t2i.discriminators.heads import Code
+from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS, Discriminator
+from mirrorlab.t2i.generators.base import Generated, Generator
 from mirrorlab.t2i.settings import GanSettings
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import write_bytes
+from mirrorlab.corpus.io.files import write_bytes
 
 KEPT = 2
 

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 import torch
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.training import hardware, processes
+from mirrorlab.training import distributed, hardware
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _MADV_HUGEPAGE = 14
@@ -69,7 +69,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
 def local_device(name: str | None = None) -> torch.device:
     """As `choose_device`; but under a launcher each process takes a GPU of its own, and touches no other."""
     wants_cuda = torch.cuda.is_available() if name in (None, "auto") else str(name).startswith("cuda")
-    if processes.launched() == 1 or not wants_cuda:
+    if distributed.launched() == 1 or not wants_cuda:
         return choose_device(name)
     index, present = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
     if index >= present:
@@ -80,7 +80,7 @@ def local_device(name: str | None = None) -> torch.device:
 
 def own_device(name: str | None = None) -> torch.device:
     """This process's device, once it has met the launcher's other processes, if there are any."""
-    return processes.join(local_device(name))
+    return distributed.join(local_device(name))
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from mirrorlab.training import processes
+from mirrorlab.training import distributed
 
 SECONDS_BETWEEN_LINES = 20
 
@@ -41,7 +41,7 @@ class Meter:
 
 @contextmanager
 def meter(title: str, quiet: bool) -> Iterator[Meter]:
-    console, quiet = Console(stderr=True), quiet or not processes.leads()
+    console, quiet = Console(stderr=True), quiet or not distributed.leads()
     if quiet or not console.is_terminal:
         yield Meter(title, None, quiet)
         return

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.training import processes
+from mirrorlab.training import distributed
 from mirrorlab.training.devices import in_precision
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.randomness import seeded
@@ -50,7 +50,7 @@ class Trainer:
             job.replayable
             and settings.replay
             and device.type == "cuda"
-            and settings.accumulate * processes.count() == 1
+            and settings.accumulate * distributed.count() == 1
         ):
             self.replays = {}
         self.optimisers = {phase.name: self._optimiser(phase) for phase in job.phases}
@@ -71,7 +71,7 @@ class Trainer:
     def step(self, step: int) -> dict[str, float]:
         """Run every phase once, and return each term's value before weighting."""
         values = self.advance(step)
-        figures = dict(zip(values, processes.mean(torch.stack(list(values.values()))).tolist(), strict=True))
+        figures = dict(zip(values, distributed.mean(torch.stack(list(values.values()))).tolist(), strict=True))
         for (where, name), figure in figures.items():
             if not math.isfinite(figure):
                 raise Diverged(f"The {where} loss {name!r} became {figure} at step {step + 1}.")
@@ -129,7 +129,7 @@ class Trainer:
     def _descend(self, phase: Phase) -> None:
         optimiser = self.optimisers[phase.name]
         group = optimiser.param_groups[0]
-        processes.average_gradients(group["params"])
+        distributed.average_gradients(group["params"])
         if phase.optimiser.clip:
             nn.utils.clip_grad_norm_(group["params"], phase.optimiser.clip)
         for weight in group["params"] if phase.optimiser.kernel_decay else ():
@@ -152,7 +152,7 @@ class Trainer:
     def assess(self) -> tuple[dict[str, Tensor], dict[str, float]]:
         """The weights that the stage would hand on now, and their validation figures."""
         result = _copy_of(self.averages)
-        with seeded(self.device, *self.key, "validation"), torch.no_grad(), processes.alone():
+        with seeded(self.device, *self.key, "validation"), torch.no_grad(), distributed.alone():
             if self.job.settle:
                 self.job.settle(dict(result.items()))
             figures = self.job.validate(dict(result.items()))

@@ -14,10 +14,10 @@ from mirrorlab.caption.attention import (
     split_heads,
 )
 from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import State
 from mirrorlab.caption.stepwise import Found, Recurrent
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 REFINER_DROPOUT = 0.1
 

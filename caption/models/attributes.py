@@ -12,13 +12,13 @@ from mirrorlab.caption.attention import (
     projection,
 )
 from mirrorlab.caption.captioner import Given
-from mirrorlab.caption.search import FIRST_WORD
+from mirrorlab.caption.decoding.beam import FIRST_WORD
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import State
 from mirrorlab.caption.stepwise import Found, Recurrent, Taught
 from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.vocabulary import UNKNOWN
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 ATTENDED = 10
 

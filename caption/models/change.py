@@ -5,10 +5,10 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import blank_memory, blend, for_each
 from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import State
 from mirrorlab.caption.stepwise import Found, Recurrent
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
 class DualAttention(Recurrent):

@@ -10,14 +10,14 @@ from torch import Tensor, nn
 from torchvision.ops import nms
 
 from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given, Reading
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.localisation import Localisation, box_losses, moved
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import State
 from mirrorlab.caption.stepwise import Found, Recurrent
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.extras import Spot
-from mirrorlab.shared_encoders.trunks import ImageFeatures
-from mirrorlab.training import processes
+from mirrorlab.corpus.extras.types import Spot
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.training import distributed
 
 CELLS = 4  # a region is sampled on a grid of this side
 JITTER = 0.08  # of the true boxes that stand for good proposals in training
@@ -90,7 +90,7 @@ class DenseCap(Captioner):
         assert image.boxes is not None
         grid, true = self._grid(image), image.boxes
         anchors, logits, offsets = self.localisation(grid)
-        noise = processes.drawn(lambda rows: torch.randn(rows, *true.shape[1:], device=true.device), len(true))
+        noise = distributed.drawn(lambda rows: torch.randn(rows, *true.shape[1:], device=true.device), len(true))
         boxes = torch.cat([moved(true, JITTER * noise), self._proposals(anchors, logits, offsets, PROPOSALS)], dim=1)
         codes = self._codes(grid, boxes)
         again = self.to_box(codes)

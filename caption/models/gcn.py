@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import projection
 from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import State
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 NONE, INSIDE, COVER, OVERLAP, FIRST_DIRECTION, CLASSES = 0, 1, 2, 3, 4, 12
 FAR = 0.5  # of the picture's diagonal

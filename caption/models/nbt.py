@@ -14,14 +14,14 @@ from mirrorlab.caption.attention import (
     mean_region,
 )
 from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.packing import Places
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import State
 from mirrorlab.caption.stepwise import Found, Taught
 from mirrorlab.caption.words import is_plural, plural
 from mirrorlab.corpus.vocabulary import PAD, Vocabulary
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 CONFIDENCE = 0.5  # less confident detections are looked at, but not pointed at
 NEVER = -1e4  # a log-probability; finite, so that a row of them has a gradient

@@ -13,9 +13,9 @@ from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import detokenize
-from mirrorlab.shared_encoders.frozen import Pretrained, Tuned, from_transformers, quiet_transformers
-from mirrorlab.shared_encoders.transformers_trunk import pixel_statistics
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image.transformers import pixel_statistics
+from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned, from_transformers, quiet_transformers
 
 WAY_OUT = "caption.pretrained takes the hub name or folder of an image-to-text model, with its tokenizer and processor."
 TOKENS_A_WORD = 2

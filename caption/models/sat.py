@@ -11,10 +11,10 @@ from mirrorlab.caption.attention import (
     projection,
 )
 from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import State
 from mirrorlab.caption.stepwise import Found, Recurrent, Taught
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
 class ShowAttendTell(Recurrent):

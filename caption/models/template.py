@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import for_each, projection
 from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given, Reading
-from mirrorlab.caption.search import FIRST_WORD
+from mirrorlab.caption.decoding.beam import FIRST_WORD
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import FUNCTION_WORDS, is_plural, plural
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import PAD
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 CONFIDENCE, MOST_OBJECTS = 0.7, 3
 NONE = PAD  # the attribute of an object that is named without one

@@ -13,11 +13,11 @@ from mirrorlab.caption.attention import (
     split_heads,
 )
 from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Places
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.state import State
 from mirrorlab.caption.stepwise import Found, Stepwise
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
 def feed_forward(settings: CaptionSettings) -> nn.Module:

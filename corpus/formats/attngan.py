@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.folders import split_of_path
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry, as_text
-from mirrorlab.corpus.locating import Names, Tree
-from mirrorlab.corpus.pickles import read_pickle
-from mirrorlab.corpus.sources import Box
-from mirrorlab.corpus.textfiles import read_text
+from mirrorlab.corpus.io.folders import split_of_path
+from mirrorlab.corpus.io.pickles import read_pickle
+from mirrorlab.corpus.io.sources import Box
+from mirrorlab.corpus.io.text import read_text
+from mirrorlab.corpus.loading.locate import Names, Tree
 
 
 def pickled_keys(tree: Tree) -> dict[str, list[tuple[str, str | None]]]:

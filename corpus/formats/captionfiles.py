@@ -11,10 +11,10 @@ from mirrorlab.corpus.formats.entries import Annotations, Entry
 from mirrorlab.corpus.formats.names import names_prediction, names_text
 from mirrorlab.corpus.formats.paragraphs import add_parts
 from mirrorlab.corpus.formats.rows import add_cell
-from mirrorlab.corpus.locating import PictureIndex, Tree, stem_of
+from mirrorlab.corpus.io.images import is_picture_name
+from mirrorlab.corpus.io.text import decode_text, parse_json, read_bytes
+from mirrorlab.corpus.loading.locate import PictureIndex, Tree, stem_of
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.pictures import is_picture_name
-from mirrorlab.corpus.textfiles import decode_text, parse_json, read_bytes
 
 CAPTION_SUFFIXES = (".txt", ".caption", ".text", ".json")
 _TEXT_FOLDER = re.compile(r"(?:^|/)(?:texts?|txts?|text_c10|captions?|celeba-caption|descriptions?)/", re.I)

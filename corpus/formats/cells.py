@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.formats.chats import answers_in, turns_in
 from mirrorlab.corpus.formats.names import CAPTION_NAMES, first_named
-from mirrorlab.corpus.locating import without_caption_number
-from mirrorlab.corpus.pictures import is_picture_name
-from mirrorlab.corpus.sources import PictureSlice
+from mirrorlab.corpus.io.images import is_picture_name
+from mirrorlab.corpus.io.sources import PictureSlice
+from mirrorlab.corpus.loading.locate import without_caption_number
 from mirrorlab.corpus.vocabulary import tokenize
 
 Row = Mapping[str, object]

@@ -8,8 +8,8 @@ from mirrorlab.corpus.formats.caption_columns import CaptionColumns, asked_colum
 from mirrorlab.corpus.formats.cells import Row, mostly, names_picture
 from mirrorlab.corpus.formats.entries import NotCaptions
 from mirrorlab.corpus.formats.names import PICTURE_NAMES, first_named, fold, names_prediction, names_text
+from mirrorlab.corpus.io.sources import PictureSlice
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.sources import PictureSlice
 
 _SPLIT_NAMES = ("split", "subset", "partition", "set")
 _LABEL_NAMES = ("label", "class", "classname", "classid", "category")

@@ -11,9 +11,9 @@ import regex
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import PictureSource
-from mirrorlab.corpus.folders import split_named
+from mirrorlab.corpus.io.folders import split_named
+from mirrorlab.corpus.io.sources import Box
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.sources import Box
 
 UNLISTED = "unlisted"
 """The split of a picture that the data set's own lists leave out."""

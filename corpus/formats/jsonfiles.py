@@ -14,8 +14,8 @@ from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, find_columns, header_s
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
 from mirrorlab.corpus.formats.names import CHAT_NAMES
 from mirrorlab.corpus.formats.rows import COLUMN_OPTIONS, add_rows
+from mirrorlab.corpus.io.text import parse_json
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.textfiles import parse_json
 
 _UNUSED = ("segmentation", "sentids", "flickr_url", "date_captured", "tokenized_caption")
 _NEXT_OBJECT = re.compile(r"\}[ \t]*\n\s*\{")

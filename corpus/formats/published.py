@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.folders import split_named
 from mirrorlab.corpus.formats.cells import captions_in
 from mirrorlab.corpus.formats.entries import Annotations, Entry, NotCaptions, as_text
 from mirrorlab.corpus.formats.rows import add_cell
+from mirrorlab.corpus.io.folders import split_named
 from mirrorlab.corpus.options import ReadOptions
 
 

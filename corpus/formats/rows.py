@@ -10,9 +10,9 @@ from mirrorlab.corpus.formats.columns import Columns
 from mirrorlab.corpus.formats.entries import Annotations, Entry, as_text, repeated_caption
 from mirrorlab.corpus.formats.names import TAG_NAMES, fold
 from mirrorlab.corpus.formats.paragraphs import add_parts, joined_tags
-from mirrorlab.corpus.locating import without_caption_number
+from mirrorlab.corpus.io.sources import PictureSlice
+from mirrorlab.corpus.loading.locate import without_caption_number
 from mirrorlab.corpus.options import ReadOptions, ResultOptions
-from mirrorlab.corpus.sources import PictureSlice
 
 COLUMN_OPTIONS = ("picture_column", "caption_column", "split_column", "label_column", "style_column")
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorlab.corpus import limits
-from mirrorlab.corpus.archives import DAMAGE, Budget, plain_tar
 from mirrorlab.corpus.errors import InputError, some
-from mirrorlab.corpus.folders import is_litter, split_of_path
 from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, add_caption_file, describe_caption_files
 from mirrorlab.corpus.formats.entries import Annotations, Entry, NotCaptions
 from mirrorlab.corpus.formats.names import CAPTION_NAMES, PICTURE_NAMES, first_named, fold
+from mirrorlab.corpus.io.archives import DAMAGE, Budget, plain_tar
+from mirrorlab.corpus.io.folders import is_litter, split_of_path
+from mirrorlab.corpus.io.images import is_picture_name
+from mirrorlab.corpus.io.sources import PictureSlice
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.pictures import is_picture_name
-from mirrorlab.corpus.sources import PictureSlice
 
 Sample = dict[str, tarfile.TarInfo]
 """Members by all of their name that follows the key, such as `.jpg` or `.caption.txt`."""

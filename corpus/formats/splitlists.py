@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorlab.corpus import limits
-from mirrorlab.corpus.folders import split_of_path
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
-from mirrorlab.corpus.locating import Names, Tree
+from mirrorlab.corpus.io.folders import split_of_path
+from mirrorlab.corpus.io.text import decode_text, read_bytes
+from mirrorlab.corpus.loading.locate import Names, Tree
+from mirrorlab.corpus.loading.splits import SPLITS
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.splits import SPLITS
-from mirrorlab.corpus.textfiles import decode_text, read_bytes
 
 PICTURE_LISTS = r"(?:flickr\w*\.)?(?:train|val|valid|validation|dev|test)(?:_?images|_?list|_?ids)?\.(?:txt|lst)"
 CLASS_LISTS = r"(?:train|val|trainval|test)classes\.txt"

@@ -11,8 +11,8 @@ from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, Columns, find_columns,
 from mirrorlab.corpus.formats.delimited import split_rows
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions, as_text
 from mirrorlab.corpus.formats.rows import COLUMN_OPTIONS, add_rows
+from mirrorlab.corpus.io.images import PICTURE_SUFFIXES
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.pictures import PICTURE_SUFFIXES
 
 Rows = Iterable[tuple[int, Sequence[object]]]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import combinations, islice, permutations
 
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.extras import Extras, Polygon, Region
+from mirrorlab.corpus.extras.types import Extras, Polygon, Region
 from mirrorlab.corpus.scenes.generate import FORMAT, Kinds, describe, kinds_in, listed, random_things, sizes_of
 from mirrorlab.corpus.scenes.shapes import PLACES, Scene, Thing
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.extras import overlap
+from mirrorlab.corpus.extras.types import overlap
 from mirrorlab.corpus.scenes.extended import STYLES
 from mirrorlab.corpus.scenes.faithfulness import things_of
 from mirrorlab.corpus.scenes.oracle import FOREGROUND, OVERLAP, hear, see

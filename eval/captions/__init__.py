@@ -1,7 +1,7 @@
 """Caption metrics that match the COCO toolkit, without Java or torch."""
 
-from mirrorlab.eval.captions.cider import DocumentFrequencies
-from mirrorlab.eval.captions.likelihood import perplexity
+from mirrorlab.eval.captions.metrics.cider import DocumentFrequencies
+from mirrorlab.eval.captions.metrics.perplexity import perplexity
 from mirrorlab.eval.captions.scoring import (
     Difference,
     compare_captions,
@@ -10,7 +10,7 @@ from mirrorlab.eval.captions.scoring import (
     score_each,
     score_references,
 )
-from mirrorlab.eval.captions.tokens import tokenize
+from mirrorlab.eval.captions.tokenizers.choose import tokenize
 
 __all__ = [
     "Difference",

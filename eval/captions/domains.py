@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.object_files import read_picture_list
+from mirrorlab.corpus.formats.object_files import read_picture_list
 
 DOMAINS = ("in-domain", "near-domain", "out-domain")
 

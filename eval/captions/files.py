@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mirrorlab.corpus.annotations import Annotated, read_annotated
 from mirrorlab.corpus.errors import InputError, log, some_quoted
+from mirrorlab.corpus.formats.detect import read_file
 from mirrorlab.corpus.formats.entries import Annotations
-from mirrorlab.corpus.notices import announce
+from mirrorlab.corpus.loading.annotations import Annotated, read_annotated
+from mirrorlab.corpus.loading.notices import announce
+from mirrorlab.corpus.loading.read import existing
 from mirrorlab.corpus.options import ReadOptions, ResultOptions
-from mirrorlab.corpus.reading import existing
-from mirrorlab.corpus.recognising import read_file
 from mirrorlab.corpus.vocabulary import has_words, tokenize
 
 _COPIED_SHARE = 0.9

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from mirrorlab.corpus.annotations import Annotated
 from mirrorlab.corpus.errors import InputError, log, some_quoted
-from mirrorlab.corpus.folders import split_of_path
-from mirrorlab.corpus.locating import Names, bare_name, before_upload, stem_of
-from mirrorlab.corpus.pictures import find_pictures
+from mirrorlab.corpus.io.folders import split_of_path
+from mirrorlab.corpus.io.images import find_pictures
+from mirrorlab.corpus.loading.annotations import Annotated
+from mirrorlab.corpus.loading.locate import Names, bare_name, before_upload, stem_of
 
 Value = TypeVar("Value")
 _NUMBERED = re.compile(r"(?:.*/)?(?:coco_[a-z]+\d{4}_)?0*(\d+)(?:\.0)?")

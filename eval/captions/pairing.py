@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from mirrorlab.corpus.errors import InputError, some_quoted
-from mirrorlab.corpus.files import key_of
-from mirrorlab.eval.captions.ngrams import NGrams, Tokens
-from mirrorlab.eval.captions.tokens import choose_tokenizer, tokenizer_named
+from mirrorlab.corpus.io.files import key_of
+from mirrorlab.eval.captions.metrics.ngrams import NGrams, Tokens
+from mirrorlab.eval.captions.tokenizers.choose import choose_tokenizer, tokenizer_named
 
 Value = TypeVar("Value")
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mirrorlab.eval.captions.cider import cider, frequencies_of
-from mirrorlab.eval.captions.ngrams import NGrams, Tokens
+from mirrorlab.eval.captions.metrics.cider import cider, frequencies_of
+from mirrorlab.eval.captions.metrics.ngrams import NGrams, Tokens
 
 
 class CiderReward:

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from mirrorlab.corpus.errors import InputError, log, some_quoted
-from mirrorlab.eval.captions.cider import DocumentFrequencies, frequencies_of
-from mirrorlab.eval.captions.metrics import Resources, Scorer
+from mirrorlab.eval.captions.metrics.cider import DocumentFrequencies, frequencies_of
 from mirrorlab.eval.captions.pairing import Pairs, by_text_id, pair_up
+from mirrorlab.eval.captions.scorer import Resources, Scorer
 from mirrorlab.eval.captions.statistics import Statistics, bootstrap, interval_of, randomisation_test
 from mirrorlab.eval.score import Score
 

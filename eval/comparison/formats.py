@@ -9,7 +9,7 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.outputs import Outputs
+from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.comparison import escaping, protocols
 from mirrorlab.eval.comparison.table import Cell, Column, Comparison, Row, Table, scores_of
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.io.text import read_json
 from mirrorlab.eval.score import Score
 
 _REPORT = "report.json"

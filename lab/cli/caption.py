@@ -14,13 +14,13 @@ from mirrorlab.cli.use import engine_of
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import key_of
-from mirrorlab.corpus.outputs import Outputs
+from mirrorlab.corpus.io.files import key_of
+from mirrorlab.corpus.io.outputs import Outputs
 
 if TYPE_CHECKING:
     from mirrorlab.caption.captioner import Caption, Decoding
-    from mirrorlab.caption.constraints import Constraints
-    from mirrorlab.corpus.extras import Extras
+    from mirrorlab.caption.decoding.constraints import Constraints
+    from mirrorlab.corpus.extras.types import Extras
     from mirrorlab.model import Engine, Shown
 
 MOST_MAPS = 100
@@ -146,7 +146,7 @@ def _write_maps(outputs: Outputs, path: Path, maps: Sequence[tuple[str, Any, "Ca
 
 
 def _files(places: Sequence[Path]) -> list[Path]:
-    from mirrorlab.corpus.pictures import find_pictures
+    from mirrorlab.corpus.io.images import find_pictures
 
     for place in places:
         if not place.exists():
@@ -158,7 +158,7 @@ def _files(places: Sequence[Path]) -> list[Path]:
 
 
 def _told(engine: "Engine", given: Path | None, files: Sequence[Path]) -> dict[Path, "Extras"]:
-    from mirrorlab.given.written import for_each
+    from mirrorlab.conditioning.written import for_each
     from mirrorlab.model import given_to_captioner
 
     return dict(zip(files, for_each(given_to_captioner(engine, given), len(files), "pictures"), strict=True))
@@ -189,10 +189,10 @@ def _wanted(
     class_names: Path | None,
     word_forms: Path | None,
 ) -> Callable[[Path], "Constraints"]:
-    from mirrorlab.caption.constraints import Constraints
-    from mirrorlab.caption.objects import ObjectFilter
+    from mirrorlab.caption.decoding.constraints import Constraints
+    from mirrorlab.caption.decoding.objects import ObjectFilter
     from mirrorlab.cli.caption_objects import finder
-    from mirrorlab.corpus.object_files import read_class_names, read_hierarchy, read_word_forms
+    from mirrorlab.corpus.formats.object_files import read_class_names, read_hierarchy, read_word_forms
 
     forms = read_word_forms(word_forms) if word_forms else {}
     if objects is None:
@@ -211,7 +211,7 @@ def _shower(
 ) -> Callable[[Path], "Shown"]:
     """It raises an InputError for a file that cannot be described."""
     from mirrorlab.model import Shown
-    from mirrorlab.shared_encoders.bottom_up import BottomUp
+    from mirrorlab.shared_encoders.image.bottom_up import BottomUp
 
     engine.components.trained("captioner")
     trunk = engine.components.trained("trunk")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import append_line, write_bytes
-from mirrorlab.corpus.region_files import key_of_picture
+from mirrorlab.corpus.formats.region_files import key_of_picture
+from mirrorlab.corpus.io.files import append_line, write_bytes
 
 Row = dict[str, Any]
 BOM = "\ufeff"

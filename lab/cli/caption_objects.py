@@ -9,11 +9,11 @@ from PIL import Image
 
 from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.object_files import Detection, read_detections
-from mirrorlab.corpus.pictures import open_picture
-from mirrorlab.corpus.region_files import key_of_picture
-from mirrorlab.eval.pictures.detectors import DETR
-from mirrorlab.shared_encoders.trunks import DETECTORS, TrunkSettings, build_trunk
+from mirrorlab.corpus.formats.object_files import Detection, read_detections
+from mirrorlab.corpus.formats.region_files import key_of_picture
+from mirrorlab.corpus.io.images import open_picture
+from mirrorlab.eval.images.networks.detectors import DETR
+from mirrorlab.shared_encoders.image.backbones import DETECTORS, TrunkSettings, build_trunk
 
 SIZE, SURE = 640, 0.9
 Finder = Callable[[Path], list[Detection]]

@@ -17,10 +17,10 @@ from filelock import FileLock, Timeout
 
 from mirrorlab.cli.caption_formats import FORMATS, Line, Row, is_utf8, left_alone
 from mirrorlab.corpus.errors import InputError, log, some, some_quoted, unknown
-from mirrorlab.corpus.files import append_line, naming, write_text
-from mirrorlab.corpus.object_files import read_picture_list
-from mirrorlab.corpus.outputs import Outputs
-from mirrorlab.corpus.region_files import key_of_picture
+from mirrorlab.corpus.formats.object_files import read_picture_list
+from mirrorlab.corpus.formats.region_files import key_of_picture
+from mirrorlab.corpus.io.files import append_line, naming, write_text
+from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.comparison.escaping import spreadsheet
 
 COLUMNS = ["file", "caption", "confidence"]

@@ -12,7 +12,7 @@ from mirrorlab.cli.use import engine_of
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.outputs import Outputs
+from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.score import scores_to_json
 
 

@@ -9,9 +9,9 @@ from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_json
 from mirrorlab.corpus.errors import InputError, log, unknown
-from mirrorlab.corpus.files import cache_dir, key_of, write_text
+from mirrorlab.corpus.io.files import cache_dir, key_of, write_text
+from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.corpus.limits import SHEET_PICTURES
-from mirrorlab.corpus.outputs import Outputs
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.examples import Corpus
@@ -33,8 +33,8 @@ def check(
     overwrite: Overwrite = False,
 ) -> None:
     """Open every picture; give counts, problems, duplicates across splits and a contact sheet."""
-    from mirrorlab.corpus.checking import checked, contact_sheet, spread, with_lengths_checked
-    from mirrorlab.corpus.reading import read_corpus
+    from mirrorlab.corpus.loading.check import checked, contact_sheet, spread, with_lengths_checked
+    from mirrorlab.corpus.loading.read import read_corpus
 
     if sheet and sheet.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The contact sheet is a web page, so {sheet} should end in .html.")
@@ -69,9 +69,9 @@ def get(
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
-    from mirrorlab.corpus import download
-    from mirrorlab.corpus.catalogue import CATALOGUE
-    from mirrorlab.corpus.reading import read_corpus
+    from mirrorlab.corpus.loading import download
+    from mirrorlab.corpus.loading.catalogue import CATALOGUE
+    from mirrorlab.corpus.loading.read import read_corpus
 
     if name not in CATALOGUE:
         raise unknown("data set", name, CATALOGUE)
@@ -103,7 +103,7 @@ def _max_words(setting: str) -> int:
 
 
 def _counts(corpus: "Corpus") -> dict[str, object]:
-    from mirrorlab.corpus.checking import groups_of
+    from mirrorlab.corpus.loading.check import groups_of
 
     groups = groups_of(corpus)
     return {

@@ -7,7 +7,7 @@ import typer
 
 from mirrorlab.cli.options import Device, ModelFolder, Overwrite, Plugins, Seed
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.outputs import Outputs
+from mirrorlab.corpus.io.outputs import Outputs
 
 
 def edit(

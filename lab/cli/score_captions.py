@@ -11,7 +11,7 @@ from mirrorlab.cli.data_options import read_options
 from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_json, print_scores
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.outputs import Outputs
+from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.score import Score, scores_to_json
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def command(
     overwrite: Overwrite = False,
 ) -> None:
     """Score captions against references, on the COCO toolkit's scale: papers multiply by 100."""
-    from mirrorlab.corpus.annotations import read_annotated
+    from mirrorlab.corpus.loading.annotations import read_annotated
     from mirrorlab.eval.captions import document_frequencies, files, ids
     from mirrorlab.eval.captions.domains import domain_table, read_domains
     from mirrorlab.eval.captions.scoring import Options, Scoring
@@ -146,7 +146,7 @@ def _warn_of_idle(needed: str, given: object, options: Mapping[str, object]) -> 
 
 def _text_metrics(metrics: Sequence[str] | None, images: Path | None) -> list[str] | None:
     """The names other than CLIPScore's, checked before anything slow starts; None for the default."""
-    from mirrorlab.eval.captions.metrics import metric_names
+    from mirrorlab.eval.captions.scorer import metric_names
 
     if not metrics:
         return None
@@ -167,7 +167,7 @@ def _clip_scores(
     device: str | None,
     needed: bool,
 ) -> dict[str, Score]:
-    from mirrorlab.eval.pictures import WeightsUnavailable, clip_scores
+    from mirrorlab.eval.images import WeightsUnavailable, clip_scores
 
     groups = [references[name] for name in results] if references else None
     try:

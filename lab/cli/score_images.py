@@ -55,7 +55,7 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each score's protocol.")] = False,
 ) -> None:
     """Score generated pictures against real ones and against their captions."""
-    from mirrorlab.eval.pictures import score_images
+    from mirrorlab.eval.images import score_images
 
     scores = score_images(
         generated,

@@ -11,7 +11,7 @@ from mirrorlab.cli.options import Device, Plugins
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.outputs import Outputs
+from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.ratings import ANSWERS
 
 RATING = "Rating studies"
@@ -56,7 +56,7 @@ def command(
     if ratings:
         Outputs([ratings], overwrite=True, option="--ratings")  # it is only appended to, and only if it holds answers
         read_answers(ratings)
-    from mirrorlab.engine import open_engine
+    from mirrorlab.pipeline import open_engine
     from mirrorlab.playground.app import create_app
     from mirrorlab.playground.network import Hosts, address_of, listen, server_on
     from mirrorlab.playground.studies import Studies

@@ -65,9 +65,9 @@ def training_command(stage: str | None) -> Callable[..., None]:
     ) -> None:
         """Train the shared encoders, a captioner and a generator, and write a report. Repeat it to continue."""
         changes = parse_assignments(assignments or ())
-        from mirrorlab.runs.job import run
-        from mirrorlab.runs.rehearsal import rehearse
-        from mirrorlab.runs.request import Request
+        from mirrorlab.train.dry_run import rehearse
+        from mirrorlab.train.request import Request
+        from mirrorlab.train.run import run
         from mirrorlab.training.devices import keeping_freed_memory, local_device
 
         if dry_run:

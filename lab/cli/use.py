@@ -13,17 +13,17 @@ from mirrorlab.cli.options import Device, Given, ModelFolder, Overwrite, Plugins
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.outputs import MARKS, Outputs
+from mirrorlab.corpus.io.outputs import MARKS, Outputs
 
 if TYPE_CHECKING:
-    from mirrorlab.engine import Engine
     from mirrorlab.model import Round
+    from mirrorlab.pipeline import Engine
 
 NUMBERED = re.compile(r"\d{5,6}(-\d+)?\.png")
 
 
 def engine_of(model: Path | None, device: str | None) -> "Engine":
-    from mirrorlab.engine import open_engine
+    from mirrorlab.pipeline import open_engine
 
     engine = open_engine(model, device)
     if model is None:
@@ -77,7 +77,7 @@ def generate(
 
 
 def _prompts(texts: Sequence[str], files: Sequence[Path]) -> list[str]:
-    from mirrorlab.corpus.textfiles import read_text
+    from mirrorlab.corpus.io.text import read_text
 
     prompts = list(texts)
     for file in files:
@@ -127,7 +127,7 @@ def cycle(
     device: Device = None,
 ) -> None:
     """Draw a caption, describe the picture, and draw that again. Also writes a strip and drift curves."""
-    from mirrorlab.corpus.pictures import is_picture_name
+    from mirrorlab.corpus.io.images import is_picture_name
 
     check_count("--rounds", rounds, 1, counts.ROUNDS)
     # os.path, unlike Path, takes a caption that is too long for a file name without an error.

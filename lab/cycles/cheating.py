@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from mirrorlab.cycles.trial import Findings, Trial
-from mirrorlab.engine import Pixels
+from mirrorlab.pipeline import Pixels
 from mirrorlab.training.randomness import numpy_rng
 
 QUALITY, DEVIATION = 75, 4

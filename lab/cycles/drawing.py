@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mirrorlab.conditioning.drawing import Told
 from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.cycles.reading import Reader
-from mirrorlab.engine import Engine, Pixels
-from mirrorlab.given.drawing import Told
+from mirrorlab.pipeline import Engine, Pixels
 from mirrorlab.shared_encoders.text import TextFeatures
 
 

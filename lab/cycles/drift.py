@@ -9,7 +9,7 @@ from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.cycles.reading import Reader, Values
 from mirrorlab.cycles.trial import ORACLE, Findings, Trial
-from mirrorlab.engine import Pixels
+from mirrorlab.pipeline import Pixels
 
 MEANINGS = {
     "words": "F1 of the content words of the round's caption and of the first text",

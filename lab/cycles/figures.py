@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from mirrorlab.engine import Pixels
+from mirrorlab.pipeline import Pixels
 
 TILE, GAP = 128, 4
 

@@ -15,9 +15,9 @@ from mirrorlab.cycles.held_out import load_with
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.cycles.swaps import swaps
 from mirrorlab.cycles.trial import ORACLE, Findings, Trial
-from mirrorlab.engine import Engine, open_engine
+from mirrorlab.pipeline import Engine, open_engine
 from mirrorlab.runs.data import Data
-from mirrorlab.runs.opening import data_of
+from mirrorlab.train.resume import data_of
 
 FRAMES, PATHS = 8, 32
 

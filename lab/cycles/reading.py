@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from mirrorlab.corpus.batches import to_tensor
-from mirrorlab.corpus.pictures import square
-from mirrorlab.engine import Engine, Pixels
+from mirrorlab.corpus.io.images import square
+from mirrorlab.pipeline import Engine, Pixels
 from mirrorlab.runs.redescriber import refuse_as_reader
-from mirrorlab.shared_encoders.trunks import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.training.checkpoints import digest
 
 Values = NDArray[np.float64]

@@ -11,7 +11,7 @@ from mirrorlab.corpus.scenes.oracle import hear, see
 from mirrorlab.corpus.scenes.shapes import COLOURS, PLURALS, SHAPES
 from mirrorlab.corpus.vocabulary import detokenize, tokenize
 from mirrorlab.cycles.trial import ORACLE, Findings, Trial
-from mirrorlab.engine import Pixels
+from mirrorlab.pipeline import Pixels
 from mirrorlab.t2i.settings import COLOUR_WORDS
 from mirrorlab.training.randomness import numpy_rng
 

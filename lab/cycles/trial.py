@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.scenes.faithfulness import judge_pictures
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.cycles.reading import Reader, Values
-from mirrorlab.engine import Engine, Pixels
-from mirrorlab.eval.pictures.arrays import mean_interval
+from mirrorlab.eval.images.arrays import mean_interval
 from mirrorlab.eval.score import Score
-from mirrorlab.evaluation.exam import share_a_network, spread
+from mirrorlab.evaluation.evaluator import share_a_network, spread
+from mirrorlab.pipeline import Engine, Pixels
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.redescriber import lender_of

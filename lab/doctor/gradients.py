@@ -18,10 +18,10 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, load_data, training_texts
 from mirrorlab.runs.folder import DataRecord, Index, Run
 from mirrorlab.settings import RunSettings, parse_settings
-from mirrorlab.shared_encoders.imported_trunk import ImportedTrunk
-from mirrorlab.shared_encoders.trunks import TrunkSettings
+from mirrorlab.shared_encoders.image.backbones import TrunkSettings
+from mirrorlab.shared_encoders.image.inception import ImportedTrunk
 from mirrorlab.stages import Stage, stage_graph
-from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.context import Bench
 from mirrorlab.training.devices import has_bf16, in_precision, memory_format
 from mirrorlab.training.job import Job
 from mirrorlab.training.randomness import seeded

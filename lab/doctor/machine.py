@@ -9,8 +9,8 @@ from pathlib import Path
 import torch
 from huggingface_hub import try_to_load_from_cache
 
-from mirrorlab.corpus.files import cache_dir
-from mirrorlab.eval.pictures.networks import CLIP, TENSORFLOW_INCEPTION, TORCHVISION_INCEPTION
+from mirrorlab.corpus.io.files import cache_dir
+from mirrorlab.eval.images.networks.backbones import CLIP, TENSORFLOW_INCEPTION, TORCHVISION_INCEPTION
 from mirrorlab.training import hardware
 from mirrorlab.training.devices import memory_format, precision_on, why_gpu_is_passed_over
 

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.engine import Engine, open_engine
-from mirrorlab.eval.pictures import Statistics, limits
-from mirrorlab.eval.pictures.options import DataOptions, as_read_options
-from mirrorlab.eval.pictures.protocols import Protocol, load_protocol
+from mirrorlab.eval.images import Statistics, limits
+from mirrorlab.eval.images.options import DataOptions, as_read_options
+from mirrorlab.eval.images.protocols import Protocol, load_protocol
 from mirrorlab.eval.score import Score
-from mirrorlab.evaluation.exam import OUR_PROTOCOL, Exam
+from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Exam
 from mirrorlab.evaluation.held_out import held_out_split
-from mirrorlab.evaluation.panel import convene
+from mirrorlab.evaluation.networks import convene
+from mirrorlab.pipeline import Engine, open_engine
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.runs.folder import Run
-from mirrorlab.runs.opening import data_of
+from mirrorlab.train.resume import data_of
 from mirrorlab.training.devices import own_device
 
 Place = str | PathLike[str]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.pictures import square
-from mirrorlab.engine import Pixels
-from mirrorlab.eval.pictures.protocols import Protocol
+from mirrorlab.corpus.io.images import square
+from mirrorlab.eval.images.protocols import Protocol
+from mirrorlab.pipeline import Pixels
 from mirrorlab.runs.data import Data
 from mirrorlab.settings import RunSettings
 

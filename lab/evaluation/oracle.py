@@ -5,9 +5,9 @@ from statistics import fmean
 
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.scenes.faithfulness import MEASURES, Verdicts, judge_captions, judge_pictures, things_of
-from mirrorlab.engine import Engine, Pixels
-from mirrorlab.eval.pictures.arrays import share_interval
+from mirrorlab.eval.images.arrays import share_interval
 from mirrorlab.eval.score import Score
+from mirrorlab.pipeline import Engine, Pixels
 
 
 def _scores(ours: Verdicts, real: Verdicts) -> dict[str, Score]:

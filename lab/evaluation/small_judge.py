@@ -14,18 +14,18 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Pairs, Text, to_tensor
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import cache_dir, key_of
-from mirrorlab.corpus.pictures import square
+from mirrorlab.corpus.io.files import cache_dir, key_of
+from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.vocabulary import Vocabulary
-from mirrorlab.eval.pictures import Network
+from mirrorlab.eval.images import Network
 from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.damsm import TERMS, Damsm, MatchingStep
+from mirrorlab.shared_encoders.image.backbones import SmallTrunk, TrunkSettings
 from mirrorlab.shared_encoders.text import BiLSTM, TextSettings
-from mirrorlab.shared_encoders.trunks import SmallTrunk, TrunkSettings
 from mirrorlab.training.checkpoints import load_tensors, save_tensors
 from mirrorlab.training.devices import memory_format
+from mirrorlab.training.distributed import leader_first
 from mirrorlab.training.job import Job, Phase
-from mirrorlab.training.processes import leader_first
 from mirrorlab.training.progress import meter
 from mirrorlab.training.randomness import numpy_rng, rows_at, seeded, steps_per_epoch
 from mirrorlab.training.settings import LoopSettings, OptimiserSettings

@@ -10,13 +10,13 @@ from typing import Any
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import write_json
-from mirrorlab.corpus.outputs import MARKS, Outputs
-from mirrorlab.corpus.textfiles import read_stored_json
+from mirrorlab.corpus.io.files import write_json
+from mirrorlab.corpus.io.outputs import MARKS, Outputs
+from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.experiments.checks import check_plan
 from mirrorlab.experiments.page import render
-from mirrorlab.experiments.performer import Performer
 from mirrorlab.experiments.plan import Plan, make_plan
+from mirrorlab.experiments.runner import Performer
 from mirrorlab.experiments.scoring import stored_scores
 from mirrorlab.experiments.standing import settled
 from mirrorlab.experiments.summary import summarise

@@ -11,12 +11,12 @@ from mirrorlab.runs import redescriber
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.folder import INDEX, Run
-from mirrorlab.runs.opening import new_run
-from mirrorlab.runs.preflight import check_stages
-from mirrorlab.runs.request import differences
 from mirrorlab.settings import RunSettings
 from mirrorlab.stages import stage_graph
-from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.context import Bench
+from mirrorlab.train.preflight import check_stages
+from mirrorlab.train.request import differences
+from mirrorlab.train.resume import new_run
 
 CPU = torch.device("cpu")
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.textfiles import read_text
+from mirrorlab.corpus.io.text import read_text
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.training.settings import Settings

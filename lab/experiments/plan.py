@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.io.files import key_of
 from mirrorlab.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
 from mirrorlab.recipes import built_in, merged, nested
 from mirrorlab.runs import redescriber
 from mirrorlab.runs.folder import Origin
-from mirrorlab.runs.request import Request
 from mirrorlab.settings import RunSettings, flattened
-from mirrorlab.shared_encoders.trunks import SMALL
+from mirrorlab.shared_encoders.image.backbones import SMALL
 from mirrorlab.stages import Stage, stages_for
+from mirrorlab.train.request import Request
 
 HELPER_SEEDS = {"judge": -1, "redescriber": -2}  # no variant's seed is negative
 COMMON = {"task", "size", "scenes", "data", "report"}

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import key_of, write_json
-from mirrorlab.corpus.textfiles import read_stored_json
+from mirrorlab.corpus.io.files import key_of, write_json
+from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.cycles.measures import measure
-from mirrorlab.engine import Engine, open_engine
 from mirrorlab.eval.score import scores_to_json
-from mirrorlab.evaluation.exam import spread
+from mirrorlab.evaluation.evaluator import spread
 from mirrorlab.experiments.checks import begun
 from mirrorlab.experiments.plan import Member, Plan
+from mirrorlab.pipeline import Engine, open_engine
 from mirrorlab.report import CAPTION_METRICS, Reporter
 from mirrorlab.report.figures import inline, png
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run
-from mirrorlab.runs.job import work
-from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.context import Bench
+from mirrorlab.train.run import work
 
 SHOWN = 8
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.textfiles import read_stored_json
-from mirrorlab.eval.pictures.arrays import mean_interval
+from mirrorlab.corpus.io.text import read_stored_json
+from mirrorlab.eval.images.arrays import mean_interval
 from mirrorlab.experiments.plan import Member, Plan
 from mirrorlab.experiments.tasks import SCORING, Name
 from mirrorlab.runs.data import Data

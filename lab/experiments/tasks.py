@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.io.files import key_of
 from mirrorlab.experiments.checks import begun
 from mirrorlab.experiments.plan import Member, Plan
 from mirrorlab.stages import Stage

@@ -16,8 +16,8 @@ from typing import Any
 import torch
 
 from mirrorlab.corpus.errors import log
-from mirrorlab.experiments.performer import Performer
 from mirrorlab.experiments.plan import Plan
+from mirrorlab.experiments.runner import Performer
 from mirrorlab.experiments.tasks import Name, Task
 from mirrorlab.t2i.plugins import load_plugin
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
 from mirrorlab.importing.converting import convert
 from mirrorlab.importing.files import GENERATOR, IMAGE, TEXT, Network, sort_files

@@ -5,7 +5,7 @@ from typing import Any
 
 from mirrorlab.importing.files import Network
 from mirrorlab.importing.moving import Move, as_linear
-from mirrorlab.t2i.convolutions import UpConvolution
+from mirrorlab.t2i.ops.convolutions import UpConvolution
 
 FUSIONS, PREDICTORS = {"fuse1": "before", "fuse2": "between"}, {"fc_gamma": "scales", "fc_beta": "shifts"}
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.importing.files import Network
 from mirrorlab.importing.moving import Change, Move, as_linear
-from mirrorlab.t2i.convolutions import UpConvolution
+from mirrorlab.t2i.ops.convolutions import UpConvolution
 
 SIGNS = {"jointConv": "stackgan++", "response_gate": "dmgan", "att.conv_sentence_vis": "mirrorgan"}
 LINEAR_LAYERS: Mapping[str, Mapping[str, str]] = {  # of each refiner: official name to ours

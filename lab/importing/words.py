@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.pickles import read_pickle
+from mirrorlab.corpus.io.pickles import read_pickle
 from mirrorlab.importing.files import Network
 
 INITIAL_RANGE = 0.1  # of the official embedding's uniform start

@@ -4,7 +4,7 @@ from flask import request
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.pictures import decode_picture
+from mirrorlab.corpus.io.images import decode_picture
 from mirrorlab.eval.comparison.escaping import one_line
 
 LIMITS = {"count": 16, "rounds": 12, "beam": 20, "seed": 2**53 - 1, "text": 2000, "include": 200, "rater": 60}

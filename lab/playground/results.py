@@ -7,14 +7,14 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from mirrorlab.caption.constraints import Constraints
+from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.corpus.vocabulary import tokenize
-from mirrorlab.engine import Engine, Pixels, Shown
 from mirrorlab.model import Model
+from mirrorlab.pipeline import Engine, Pixels, Shown
 from mirrorlab.report.figures import inline, png, word_maps
 from mirrorlab.report.page import word_strip
-from mirrorlab.t2i.generator import Generated
+from mirrorlab.t2i.generators.base import Generated
 
 Json = dict[str, Any]
 

@@ -8,7 +8,7 @@ from threading import Lock
 from flask import Blueprint, render_template, request
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.engine import Engine
+from mirrorlab.pipeline import Engine
 from mirrorlab.playground import forms, results
 from mirrorlab.playground.results import Json
 from mirrorlab.playground.studies import Studies

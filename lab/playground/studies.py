@@ -13,12 +13,12 @@ from PIL import Image
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.io.files import key_of
+from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.corpus.pictures import square
 from mirrorlab.corpus.scenes.generate import FORMAT as SCENES
 from mirrorlab.cycles.held_out import load_with
-from mirrorlab.engine import Pixels
+from mirrorlab.pipeline import Pixels
 from mirrorlab.playground.questions import Question, questions_for
 from mirrorlab.playground.subject import Subject
 from mirrorlab.ratings import ANSWERS
@@ -27,7 +27,7 @@ from mirrorlab.report import Reporter
 from mirrorlab.report.figures import inline
 from mirrorlab.report.ratings import add_ratings
 from mirrorlab.runs.folder import Run, sole_writer
-from mirrorlab.runs.opening import data_of
+from mirrorlab.train.resume import data_of
 
 
 @dataclass(frozen=True)

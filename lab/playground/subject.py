@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.engine import SHIPPED, Engine
 from mirrorlab.eval.comparison.escaping import one_line
+from mirrorlab.pipeline import SHIPPED, Engine
 from mirrorlab.ratings.answers import generator_of
 from mirrorlab.runs.folder import Run
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log, unknown
-from mirrorlab.corpus.textfiles import read_text
+from mirrorlab.corpus.io.text import read_text
 
 FOLDER = Path(__file__).resolve().parent
 DEFAULT_RECIPE = "mirrorgan-fast"

@@ -8,24 +8,24 @@ from typing import Any
 
 import torch
 
+from mirrorlab.conditioning.captioning import with_after
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.engine import Engine
-from mirrorlab.eval.pictures import extract
-from mirrorlab.eval.pictures.protocols import load_protocol
+from mirrorlab.eval.images import extract
+from mirrorlab.eval.images.protocols import load_protocol
 from mirrorlab.eval.score import scores_to_json
-from mirrorlab.evaluation.exam import OUR_PROTOCOL, Exam
-from mirrorlab.evaluation.panel import Panel, convene
-from mirrorlab.given.captioning import with_after
+from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Exam
+from mirrorlab.evaluation.networks import Panel, convene
+from mirrorlab.pipeline import Engine
 from mirrorlab.report.files import NUMBERS, PAGE, SHEET, report_outputs
 from mirrorlab.report.page import render, sample_sheet
 from mirrorlab.report.ratings import add_ratings
-from mirrorlab.runs.caption_length import cut_of
 from mirrorlab.runs.folder import Run
-from mirrorlab.runs.keeper import Clock
 from mirrorlab.settings import decoding_of
-from mirrorlab.shared_encoders.features import live_features
-from mirrorlab.stages.bench import Bench
-from mirrorlab.training import processes
+from mirrorlab.shared_encoders.image.cache import live_features
+from mirrorlab.stages.context import Bench
+from mirrorlab.train.caption_length import cut_of
+from mirrorlab.train.logger import Clock
+from mirrorlab.training import distributed
 
 FORMAT = 1
 CAPTION_METRICS = ("bleu", "rouge_l", "cider_d", "vocabulary", "novel", "dangling")
@@ -45,7 +45,7 @@ class Reporter:
         panel = convene(engine, bench.data, protocol, {}, bench.quiet) if "generator" in self.parts else None
         samples, self.seconds = min(bench.settings.report.samples, len(bench.pairs("test"))), 0.0
         if budget is not None:
-            judging, own = processes.from_leader(_seconds_per_sample(bench, panel, self.parts))
+            judging, own = distributed.from_leader(_seconds_per_sample(bench, panel, self.parts))
             while samples // 2 >= FEWEST_SAMPLES and samples * (3 * judging + own) > SHARE * budget:
                 samples //= 2
             self.seconds = FIXED_SECONDS + samples * (judging + own)
@@ -63,7 +63,7 @@ class Reporter:
         run, index = self.run, self.run.index
         log.info("Scoring on %d test pictures.", len(self.exam.examples))
         results = self.exam.sit("captioner" in self.parts, CAPTION_METRICS)
-        if not processes.leads():
+        if not distributed.leads():
             return
         shown = {"recipe", "preset", "settings", "pretrained", "started_from", "encoders_from", "stages", "resumed_at"}
         cut = cut_of(self.exam.data.corpus, run.settings)

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.engine import Pixels
+from mirrorlab.pipeline import Pixels
 
 SHADE = 0.15  # brightness where there is no attention
 THUMBNAIL, BOX_GRID = 96, 48

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from mirrorlab.corpus.outputs import MARKS, Outputs
+from mirrorlab.corpus.io.outputs import MARKS, Outputs
 from mirrorlab.runs.folder import Run
 
 NUMBERS, PAGE, SHEET = "report.json", "report.html", "samples/test.png"

@@ -9,14 +9,14 @@ from jinja2 import Environment, StrictUndefined
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.corpus.pictures import square
-from mirrorlab.corpus.textfiles import read_stored_json
+from mirrorlab.conditioning.captioning import style_asked
+from mirrorlab.corpus.io.images import square
+from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.corpus.vocabulary import tokenize
-from mirrorlab.engine import Pixels
 from mirrorlab.eval.comparison.escaping import one_line
-from mirrorlab.evaluation.exam import Exam, Results, spread
-from mirrorlab.given.captioning import style_asked
-from mirrorlab.report import given
+from mirrorlab.evaluation.evaluator import Exam, Results, spread
+from mirrorlab.pipeline import Pixels
+from mirrorlab.report import conditioning
 from mirrorlab.report.figures import curves, inline, lit, png, sheet, thumbnail, word_maps
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.progress import clock_time
@@ -57,10 +57,10 @@ def _trips(exam: Exam, results: Results) -> Iterator[dict[str, Any]]:
         example, spots = exam.examples[row], results.described[row].spots if results.described else ()
         after = None if example.extras.after is None else square(example.extras.after.open(), settings.size)
         yield {
-            "given": given.shown(exam.told[row].extras, settings.needs, settings.t2i.generator.objects)
+            "given": conditioning.shown(exam.told[row].extras, settings.needs, settings.t2i.generator.objects)
             if exam.told
             else None,
-            "found": given.found(spots) if spots else None,
+            "found": conditioning.found(spots) if spots else None,
             "after": None if after is None else inline(png(after)),
             "style": style_asked(example, exam.row_of(example), names) if settings.needs == "style" else None,
             "text": exam.prompts[row][1],

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import json_text, write_text
-from mirrorlab.corpus.outputs import Outputs
-from mirrorlab.corpus.textfiles import read_stored_json
+from mirrorlab.corpus.io.files import json_text, write_text
+from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.ratings.scores import PREFIX, Finding, findings_in
 from mirrorlab.report.files import NUMBERS, PAGE
 from mirrorlab.report.page import fill

@@ -12,15 +12,15 @@ from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.vocabulary import Vocabulary
-from mirrorlab.eval.pictures.objects import word_lists
+from mirrorlab.eval.images.metrics.soa import word_lists
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.frozen import VALUES, Pretrained, pretrained_parts
+from mirrorlab.shared_encoders.image.backbones import build_trunk
+from mirrorlab.shared_encoders.pretrained import VALUES, Pretrained, pretrained_parts
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
-from mirrorlab.shared_encoders.trunks import build_trunk
-from mirrorlab.t2i.discriminators import DISCRIMINATORS
-from mirrorlab.t2i.given.planner import Planner
+from mirrorlab.t2i.conditional.planner import Planner
+from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
 from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.training.devices import memory_format
 from mirrorlab.training.randomness import seeded

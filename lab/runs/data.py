@@ -7,16 +7,16 @@ from pathlib import Path
 
 import torch
 
-from mirrorlab.corpus.attaching import attach_extras, with_whole_stories
 from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.framing import Framing, RandomCrops
-from mirrorlab.corpus.reading import existing, read_corpus
+from mirrorlab.corpus.loading.attach import attach_extras, with_whole_stories
+from mirrorlab.corpus.loading.cache import Prepared, Progress, prepare, prepare_crops
+from mirrorlab.corpus.loading.read import existing, read_corpus
+from mirrorlab.corpus.loading.splits import SPLITS, complete_splits
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
-from mirrorlab.corpus.splits import SPLITS, complete_splits
-from mirrorlab.corpus.store import Prepared, Progress, prepare, prepare_crops
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.settings import RunSettings
 from mirrorlab.training.progress import meter

@@ -11,12 +11,12 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.files import PARTIAL, atomic, key_of, write_json
 from mirrorlab.corpus.imported_vocabulary import ImportedVocabulary
-from mirrorlab.corpus.textfiles import read_stored_json
+from mirrorlab.corpus.io.files import PARTIAL, atomic, key_of, write_json
+from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.settings import RunSettings
-from mirrorlab.training import processes
+from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import Checkpoints, load_tensors, save_tensors
 
 FORMAT = 1
@@ -117,7 +117,7 @@ class Run:
         return bool(self.index.imported) and all(record.done and not record.step for record in self.index.stages)
 
     def save(self) -> None:
-        if processes.leads():
+        if distributed.leads():
             write_json(self.path / INDEX, self.index.model_dump(mode="json"))
 
     def stage(self, name: str) -> StageRecord | None:

@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.io.files import key_of
 from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER
 from mirrorlab.settings import RunSettings, needs_encoders, refuse_as_redescriber
-from mirrorlab.stages.bench import Bench
 from mirrorlab.stages.caption import caption_job, check_sources, scst_job
+from mirrorlab.stages.context import Bench
 from mirrorlab.stages.encoders import check_crops, encoders_job
 from mirrorlab.stages.identity import identity_of
 from mirrorlab.stages.layout import layout_job

@@ -9,28 +9,28 @@ from typing import Any
 import numpy as np
 import torch
 
-from mirrorlab.caption import self_critical
+from mirrorlab.caption import scst
 from mirrorlab.caption.captioner import Reading, shifted
 from mirrorlab.caption.checks import reads_text_encoder
+from mirrorlab.caption.decoding.sampling import scheduled_inputs
+from mirrorlab.caption.losses import TRUNK_TERMS, CaptionStep, terms_of
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.caption.objectives import TRUNK_TERMS, CaptionStep, terms_of
-from mirrorlab.caption.sampling import scheduled_inputs
+from mirrorlab.conditioning.captioning import dense_lesson, style_asked, styled_lesson
+from mirrorlab.conditioning.judging import captions_follow
 from mirrorlab.corpus.batches import Pairs, Text
 from mirrorlab.corpus.errors import InputError, some_quoted
 from mirrorlab.corpus.scenes.faithfulness import judge_captions, things_of
 from mirrorlab.corpus.vocabulary import END, SPECIALS, has_words, tokenize
 from mirrorlab.eval.captions import score_captions
 from mirrorlab.eval.captions.reward import CiderReward
-from mirrorlab.given.captioning import dense_lesson, style_asked, styled_lesson
-from mirrorlab.given.judging import captions_follow
 from mirrorlab.runs.components import SCST_CAPTIONER
 from mirrorlab.settings import decoding_of, needs_encoders
-from mirrorlab.shared_encoders.bottom_up import BottomUp
-from mirrorlab.shared_encoders.features import Rows, live_features
-from mirrorlab.shared_encoders.trunks import ImageFeatures
-from mirrorlab.shared_encoders.word_vectors import word_vectors
-from mirrorlab.stages.bench import CHUNK, Bench
-from mirrorlab.training import processes
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image.bottom_up import BottomUp
+from mirrorlab.shared_encoders.image.cache import Rows, live_features
+from mirrorlab.shared_encoders.text.word_vectors import word_vectors
+from mirrorlab.stages.context import CHUNK, Bench
+from mirrorlab.training import distributed
 from mirrorlab.training.job import Components, Job, Phase
 from mirrorlab.training.randomness import numpy_rng, steps_per_epoch
 
@@ -52,7 +52,7 @@ def check_sources(bench: Bench) -> None:
 def _lesson(bench: Bench, image: ImageFeatures, pairs: Pairs, rows: Rows, step: int) -> tuple[ImageFeatures, Text]:
     """`caption.captions` of every picture's captions, from a random one onward; this process's part of them."""
     examples, each = [pairs.examples[row] for row in rows], bench.settings.caption.captions
-    rng, part = numpy_rng(bench.settings.seed, "caption", "captions", step), processes.own(len(rows))
+    rng, part = numpy_rng(bench.settings.seed, "caption", "captions", step), distributed.own(len(rows))
     chosen: list[str] = []
     if bench.settings.needs == "style":
         image, chosen = styled_lesson(image, examples, part, bench.components.run.index.names, rng)
@@ -63,7 +63,7 @@ def _lesson(bench: Bench, image: ImageFeatures, pairs: Pairs, rows: Rows, step: 
             own = [*filter(has_words, example.captions)]
             first = rng.integers(len(own))
             chosen += [own[(first + number) % len(own)] for number in range(each)]
-    return image, Text.encode(chosen, pairs.vocabulary, pairs.max_words, pairs.device)[processes.own(len(chosen))]
+    return image, Text.encode(chosen, pairs.vocabulary, pairs.max_words, pairs.device)[distributed.own(len(chosen))]
 
 
 def _thinned(image: ImageFeatures, dropped: float) -> ImageFeatures:
@@ -71,7 +71,7 @@ def _thinned(image: ImageFeatures, dropped: float) -> ImageFeatures:
     if not dropped:
         return image
     pictures, count = image.regions.shape[:2]
-    order = processes.drawn(lambda rows: torch.rand(rows, count, device=image.regions.device), pictures)
+    order = distributed.drawn(lambda rows: torch.rand(rows, count, device=image.regions.device), pictures)
     order = order if image.mask is None else order + image.mask
     kept = order.topk(max(round(count * (1 - dropped)), 1), dim=1).indices
     index = torch.arange(pictures, device=kept.device)[:, None], kept
@@ -148,7 +148,7 @@ def caption_job(bench: Bench) -> Job:
     def context_at(step: int) -> CaptionStep:
         rows = bench.rows_at("caption", train, settings.batch, step)
         with torch.set_grad_enabled(tuned):
-            image, text = _lesson(bench, features.at(rows[processes.own(len(rows))]), train, rows, step)
+            image, text = _lesson(bench, features.at(rows[distributed.own(len(rows))]), train, rows, step)
         with torch.no_grad():
             sentence = text_encoder(text).sentence if text_encoder and settings.losses.get("sentence") else None
         return CaptionStep(read(image.detach(), text, step), sentence, partial(captioner, image, text))
@@ -173,15 +173,15 @@ def scst_job(bench: Bench) -> Job:
     references = [[words for words in map(tokenize, example.captions) if words] for example in train.examples]
     score, words = CiderReward(references, SPECIALS[END]), captioner.vocabulary.words
 
-    def context_at(step: int) -> self_critical.Attempts:
+    def context_at(step: int) -> scst.Attempts:
         rows = bench.rows_at("scst", train, settings.batch, step)
-        rows = rows[processes.own(len(rows))]
+        rows = rows[distributed.own(len(rows))]
 
         def reward(captions: Sequence[Sequence[int]]) -> list[float]:
             said = [[word for number in ids for word in words[number].split()] for ids in captions]
             return score(rows.repeat(len(captions) // len(rows)).tolist(), said)
 
-        return self_critical.attempts(captioner, features.at(rows), reward, settings, train.max_words)
+        return scst.attempts(captioner, features.at(rows), reward, settings, train.max_words)
 
-    phase = Phase("captioner", [SCST_CAPTIONER], self_critical.TERMS, settings.optimiser)
+    phase = Phase("captioner", [SCST_CAPTIONER], scst.TERMS, settings.optimiser)
     return _job(bench, {SCST_CAPTIONER: captioner}, [phase], context_at, settings.batch)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from mirrorlab.corpus.batches import Batch, Pairs
-from mirrorlab.corpus.extras import NONE
+from mirrorlab.corpus.extras.types import NONE
 from mirrorlab.shared_encoders.damsm import TERMS, MatchingStep
-from mirrorlab.stages.bench import VALIDATION_PICTURES, Bench
+from mirrorlab.stages.context import VALIDATION_PICTURES, Bench
 from mirrorlab.t2i import augment
 from mirrorlab.training.job import Components, Job, Phase, weighted
 from mirrorlab.training.randomness import steps_per_epoch

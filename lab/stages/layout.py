@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch
-from mirrorlab.stages.bench import Bench
-from mirrorlab.t2i.given.planner import Plan, in_caption_order
+from mirrorlab.stages.context import Bench
+from mirrorlab.t2i.conditional.planner import Plan, in_caption_order
 from mirrorlab.training.job import Components, Job, Phase
 from mirrorlab.training.randomness import steps_per_epoch
 

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.captioner import Captioner, Decoding
-from mirrorlab.caption.objectives import mean_loss
+from mirrorlab.caption.losses import mean_loss
 from mirrorlab.corpus.batches import Batch, Pairs, Text, to_tensor
 from mirrorlab.corpus.vocabulary import SPECIALS, UNKNOWN, has_words
 from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER
-from mirrorlab.shared_encoders.trunks import ImageFeatures
-from mirrorlab.stages.bench import Bench
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.stages.caption import caption_validation
+from mirrorlab.stages.context import Bench
 from mirrorlab.t2i.step import GanStep
-from mirrorlab.training import processes
+from mirrorlab.training import distributed
 from mirrorlab.training.job import Components, Job, Phase, Term
 from mirrorlab.training.randomness import numpy_rng
 
@@ -76,7 +76,7 @@ def mixed_batches(
             pixels=np.concatenate([paired.pixels_at(rows, rng), uncaptioned]),
             crops=None,
         )
-        return both.batch(np.arange(size), rng, processes.own(size))
+        return both.batch(np.arange(size), rng, distributed.own(size))
 
     return batch_at
 
@@ -102,7 +102,7 @@ class Lessons:
         rng = numpy_rng(self.bench.settings.seed_for(JOINT_CAPTIONER), "loose captions", self.number)
         chosen = [self.loose[row] for row in rng.integers(len(self.loose), size=self.settings.batch)]
         train, networks = self.train, step.networks
-        text = Text.encode(chosen, train.vocabulary, train.max_words, train.device)[processes.own(len(chosen))]
+        text = Text.encode(chosen, train.vocabulary, train.max_words, train.device)[distributed.own(len(chosen))]
         with torch.no_grad():
             image = networks.trunk(networks.generator.sample(networks.text_encoder(text)).pictures[-1].float())
         return mean_loss(self.captioner(image, text))

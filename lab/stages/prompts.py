@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from mirrorlab.conditioning.drawing import Told, asked_of, prompt_for
 from mirrorlab.corpus.batches import Batch, Pairs, Text, to_pixels
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import detokenize
-from mirrorlab.given.drawing import Told, asked_of, prompt_for
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.stages.bench import Bench
-from mirrorlab.training import processes
+from mirrorlab.stages.context import Bench
+from mirrorlab.training import distributed
 from mirrorlab.training.randomness import numpy_rng, rows_at
 
 
@@ -44,12 +44,12 @@ def story_batches(bench: Bench, stage: str, pairs: Pairs, size: int) -> Callable
             f"A batch takes {size // frames} stories of {frames} frames, and the training data has {len(starts)}. "
             "Lower t2i.generator.frames or t2i.batch."
         )
-    if size // frames % processes.count():
-        raise InputError(f"{processes.count()} processes cannot share {size // frames} stories. Change t2i.batch.")
+    if size // frames % distributed.count():
+        raise InputError(f"{distributed.count()} processes cannot share {size // frames} stories. Change t2i.batch.")
 
     def batch_at(step: int) -> Batch:
         first = np.array(starts)[rows_at(step, len(starts), size // frames, seed, stage)]
         rows = (first[:, None] + np.arange(frames)).ravel()
-        return pairs.batch(rows, numpy_rng(seed, stage, "captions", step), processes.own(size))
+        return pairs.batch(rows, numpy_rng(seed, stage, "captions", step), distributed.own(size))
 
     return batch_at

@@ -12,27 +12,27 @@ import torch
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Captioner
+from mirrorlab.conditioning.judging import pictures_follow
 from mirrorlab.corpus.batches import Batch, Pairs, to_pixels
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.scenes.faithfulness import judge_pictures
 from mirrorlab.corpus.vocabulary import detokenize
-from mirrorlab.given.judging import pictures_follow
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import decode_again
 from mirrorlab.runs.redescriber import Borrowed, keep_copy, lender_of
 from mirrorlab.stages import mutual
-from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.context import Bench
 from mirrorlab.stages.prompts import prompted, story_batches
 from mirrorlab.stages.unpaired import check_unpaired, gather
 from mirrorlab.t2i import augment
-from mirrorlab.t2i.generator import measure_statistics
+from mirrorlab.t2i.generators.base import measure_statistics
 from mirrorlab.t2i.kinds import GENERATORS
-from mirrorlab.t2i.objectives import phases
+from mirrorlab.t2i.losses.terms import phases
 from mirrorlab.t2i.plugins import only_built_in
 from mirrorlab.t2i.settings import SketchSettings
 from mirrorlab.t2i.step import GanStep, Networks, Redescriber
-from mirrorlab.training import processes
+from mirrorlab.training import distributed
 from mirrorlab.training.devices import laid_out
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.randomness import steps_per_epoch
@@ -124,7 +124,7 @@ def check_data(bench: Bench) -> None:
 def _redescriber(bench: Bench, joint: Captioner | None) -> Redescriber | None:
     run = bench.components.run
     if lender := lender_of(run):
-        with processes.leader_first():
+        with distributed.leader_first():
             keep_copy(run, lender)
         return Borrowed(Components(lender, bench.components.device))
     if not bench.settings.redescribes:

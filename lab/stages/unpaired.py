@@ -8,14 +8,14 @@ import numpy as np
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.files import key_of
-from mirrorlab.corpus.pictures import find_pictures
-from mirrorlab.corpus.sources import PictureFile
-from mirrorlab.corpus.store import stamps_of
-from mirrorlab.corpus.textfiles import read_text
+from mirrorlab.corpus.io.files import key_of
+from mirrorlab.corpus.io.images import find_pictures
+from mirrorlab.corpus.io.sources import PictureFile
+from mirrorlab.corpus.io.text import read_text
+from mirrorlab.corpus.loading.cache import stamps_of
 from mirrorlab.corpus.vocabulary import has_words
 from mirrorlab.runs.data import decode, warn_of
-from mirrorlab.stages.bench import Bench
+from mirrorlab.stages.context import Bench
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary, detokenize
-from mirrorlab.shared_encoders.frozen import Pretrained, fetching, quiet_transformers
+from mirrorlab.shared_encoders.pretrained import Pretrained, fetching, quiet_transformers
 from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
 
 

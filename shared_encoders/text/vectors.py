@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.pickles import read_pickle, read_pickled_arrays
-from mirrorlab.corpus.textfiles import read_text
+from mirrorlab.corpus.io.pickles import read_pickle, read_pickled_arrays
+from mirrorlab.corpus.io.text import read_text
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.training.checkpoints import load_tensors, save_tensors
 

@@ -40,7 +40,7 @@ def data(tmp_path, png):
 @pytest.fixture
 def pairs():
     """Reads a data set, and gives its captions by the shade of the picture that they were joined with."""
-    from mirrorlab.corpus.reading import ReadOptions, read_corpus
+    from mirrorlab.corpus.loading.read import ReadOptions, read_corpus
 
     def read(path, **options):
         splits = read_corpus(path, ReadOptions(**options)).splits

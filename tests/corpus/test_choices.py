@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mirrorlab.corpus.annotations import read_captions
-from mirrorlab.corpus.attaching import attach_extras
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.reading import read_corpus
+from mirrorlab.corpus.loading.annotations import read_captions
+from mirrorlab.corpus.loading.attach import attach_extras
+from mirrorlab.corpus.loading.read import read_corpus
 
 SIX = {f"{shade}.png": shade for shade in range(6)}
 PARAGRAPHS = [

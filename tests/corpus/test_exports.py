@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.reading import read_corpus
+from mirrorlab.corpus.loading.read import read_corpus
 
 PICTURES = {"a.png": 1, "b.png": 2}
 SAID = {"a.png": "a red square", "b.png": "a green circle"}

@@ -10,13 +10,14 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from mirrorlab.corpus import download, limits
-from mirrorlab.corpus.archives import unpack
-from mirrorlab.corpus.catalogue import CATALOGUE
+from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.pickles import read_pickle
-from mirrorlab.corpus.pictures import open_picture
-from mirrorlab.corpus.textfiles import read_json
+from mirrorlab.corpus.io.archives import unpack
+from mirrorlab.corpus.io.images import open_picture
+from mirrorlab.corpus.io.pickles import read_pickle
+from mirrorlab.corpus.io.text import read_json
+from mirrorlab.corpus.loading import download
+from mirrorlab.corpus.loading.catalogue import CATALOGUE
 
 
 def zipped(members):

@@ -10,9 +10,9 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from mirrorlab.corpus.catalogue import CATALOGUE
-from mirrorlab.corpus.download import get
-from mirrorlab.corpus.reading import ReadOptions, read_corpus
+from mirrorlab.corpus.loading.catalogue import CATALOGUE
+from mirrorlab.corpus.loading.download import get
+from mirrorlab.corpus.loading.read import ReadOptions, read_corpus
 
 
 def jpeg(size=(8, 8)):

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.pictures import as_seen, open_picture
-from mirrorlab.corpus.reading import read_corpus
-from mirrorlab.corpus.splits import complete_splits
-from mirrorlab.corpus.store import prepare
-from mirrorlab.corpus.textfiles import read_text
+from mirrorlab.corpus.io.images import as_seen, open_picture
+from mirrorlab.corpus.io.text import read_text
+from mirrorlab.corpus.loading.cache import prepare
+from mirrorlab.corpus.loading.read import read_corpus
+from mirrorlab.corpus.loading.splits import complete_splits
 from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary, detokenize, tokenize
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.reading import ReadOptions, read_corpus
+from mirrorlab.corpus.loading.read import ReadOptions, read_corpus
 
 
 def png(shade):

@@ -1,7 +1,7 @@
 import pytest
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.textfiles import read_json, read_stored_json, read_text
+from mirrorlab.corpus.io.text import read_json, read_stored_json, read_text
 
 
 def saved(folder, data):

@@ -11,7 +11,7 @@ from PIL import Image
 
 import mirrorlab
 from mirrorlab.corpus.scenes.generate import scenes
-from mirrorlab.engine import open_engine
+from mirrorlab.pipeline import open_engine
 from mirrorlab.playground.app import create_app
 from mirrorlab.playground.network import Hosts, address_of, listen, server_on
 from mirrorlab.playground.studies import Studies

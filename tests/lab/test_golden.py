@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mirrorlab.corpus.files import key_of
+from mirrorlab.corpus.io.files import key_of
 from mirrorlab.doctor.gradients import untrained_job
 from mirrorlab.recipes import built_in, load_recipe, merged, nested
 from mirrorlab.runs.data import load_data

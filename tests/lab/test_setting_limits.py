@@ -9,8 +9,8 @@ import pytest
 import mirrorlab
 from mirrorlab.recipes import merged, nested
 from mirrorlab.runs.folder import Run
-from mirrorlab.runs.request import Request
 from mirrorlab.settings import RunSettings, check_limits, parse_settings
+from mirrorlab.train.request import Request
 
 FORMAT_1 = Path(__file__).with_name("stored") / "format-1"
 HUGE = {"integer": 10**20, "number": 1e39}

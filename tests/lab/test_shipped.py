@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import mirrorlab
-from mirrorlab.engine import SHIPPED
+from mirrorlab.pipeline import SHIPPED
 
 
 def middle_colour(pictures):

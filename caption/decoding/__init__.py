@@ -1,0 +1,1 @@
+"""Beam search, constrained beam search and sampling."""

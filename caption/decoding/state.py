@@ -1,0 +1,32 @@
+"""The two calls by which a decoder drives a model."""
+
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+
+
+class State(NamedTuple):
+    """Search reorders a state without knowing what it means. A picture's captions share its tensors, uncopied."""
+
+    picture: tuple[Tensor, ...]  # each [P, ...]; fixed while a caption is written
+    memory: tuple[Tensor, ...]  # each [N, ...]; N / P rows for each picture, side by side
+
+    def repeated(self, times: int) -> "State":
+        if times == 1:
+            return self
+        return State(self.picture, tuple(tensor.repeat_interleave(times, dim=0) for tensor in self.memory))
+
+
+class Stepper(Protocol):
+    def start(self, image: ImageFeatures) -> State: ...
+
+    def step(self, state: State, token: Tensor) -> tuple[Tensor, State, Tensor]:
+        """From the previous token [N]: log-probabilities [N, V], the next state, and attention [N, R]."""
+
+
+class Decoded(NamedTuple):
+    ids: list[int]  # without the end token
+    log_prob: float
+    attention: Tensor  # [len(ids), R]; R is 0 for a model that does not attend

@@ -1,0 +1,1 @@
+"""Files, archives and images on disk: safe reading, atomic writing."""

@@ -1,0 +1,175 @@
+"""Decoding pictures as a person sees them."""
+
+import contextlib
+import io
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps, JpegImagePlugin
+
+from mirrorlab.corpus import limits
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.io.folders import list_files
+
+PICTURE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".png", ".webp", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
+)
+# Pillow hands some other formats, such as EPS, to outside programs.
+_FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
+ALMOST_BLACK = "almost_black"
+"""The key under which a decoded picture's `info` says that it fills only the darkest part of its 16 bits."""
+
+_DARK = 64  # of 255: what 14 bits in 16 come to
+_dark_folders: set[str] = set()
+_ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def is_picture_name(name: str) -> bool:
+    return name.lower().endswith(PICTURE_SUFFIXES)
+
+
+def find_pictures(folder: Path | str) -> list[Path]:
+    """The picture files below a folder, sorted, without hidden files and other litter."""
+    return [Path(folder, name) for name in list_files(Path(folder)) if is_picture_name(name)]
+
+
+def open_picture(path: Path | str) -> Image.Image:
+    """A picture file in RGB, as a person sees it."""
+    with open_binary(Path(path)) as file:
+        return decode_picture(file, str(path))
+
+
+def open_binary(path: Path) -> IO[bytes]:
+    """Open a regular file; a pipe with a picture's name would block for ever."""
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
+        return path.open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def decode_picture(file: IO[bytes], name: str) -> Image.Image:
+    """The picture in a seekable stream, in RGB; `name` is for messages."""
+    try:
+        with _identify(file, name) as picture:
+            deep = picture.mode[0] in "IF" or any(";16" in str(tile[3]) for tile in picture.tile[:1])
+            picture.load()
+            seen = as_seen(picture)
+            seen = seen.copy() if seen is picture else seen
+            if deep:
+                _note_if_dark(seen, name)
+            return seen
+    except InputError:
+        raise
+    except Image.DecompressionBombError as error:
+        raise InputError(f"{name} is too large: {error}") from error
+    except Exception as error:  # decoders raise nearly any type for a damaged file
+        raise InputError(f"{name} is damaged: {error}.") from error
+
+
+def _note_if_dark(seen: Image.Image, name: str) -> None:
+    """Scanners and cameras store 10, 12 or 14 bits in 16, and the file does not say which. Warns once for a folder."""
+    brightest = int(np.asarray(seen).max())
+    if brightest > _DARK:
+        return
+    top = next(2**bits - 1 for bits in (8, 10, 12, 14) if brightest <= 2 ** (bits - 8))
+    seen.info[ALMOST_BLACK] = top
+    if (folder := str(Path(name).parent)) not in _dark_folders:
+        _dark_folders.add(folder)
+        log.warning("%s", almost_black(f"Some 16-bit pictures, such as {name},", top))
+
+
+def almost_black(pictures: str, top: int) -> str:
+    return (
+        f"{pictures} use only values up to {top:,} of 65,535, and come out almost black. "
+        "Scale them to the full range, or save them with 8 bits."
+    )
+
+
+def _identify(file: IO[bytes], name: str) -> Image.Image:
+    head = file.read(32)
+    file.seek(0)
+    if head.startswith(b"\xff\xd8\xff"):
+        picture = JpegImagePlugin.JpegImageFile(file)  # Image.open would apply Pillow's lower, process-wide limit
+        if picture.width * picture.height > limits.JPEG_PIXELS:
+            raise InputError(
+                f"{name} is too large: {picture.width}×{picture.height} pixels; the limit is {limits.JPEG_PIXELS:,}."
+            )
+        return picture
+    Image.init()
+    try:
+        return Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN])
+    except Image.UnidentifiedImageError:
+        if not head:
+            raise InputError(f"{name} is empty.") from None
+        if head[4:8] == b"ftyp":
+            raise InputError(f"{name} is HEIC or AVIF, which this Pillow cannot read; save it as JPEG.") from None
+        if head.startswith(b"version https://git-lfs"):
+            raise InputError(f"{name} is only a Git LFS pointer; run `git lfs pull`.") from None
+        raise InputError(f"{name} is damaged, or not a picture in a known format.") from None
+
+
+def as_seen(picture: Image.Image) -> Image.Image:
+    """Upright 8-bit RGB, with transparent parts on white. The argument is left as it was."""
+    turn = None
+    with contextlib.suppress(Exception):  # viewers show a picture whose EXIF block is broken
+        turn = _TURNS.get(picture.getexif().get(_ORIENTATION, 1))
+    seen = _to_rgb(picture)
+    if turn is not None:
+        seen = seen.transpose(turn)
+    if seen is not picture:
+        seen.info = {}  # or a second call would turn it again
+    return seen
+
+
+def _to_rgb(picture: Image.Image) -> Image.Image:
+    if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
+        return _to_eight_bits(picture).convert("RGB")
+    if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
+        return _through_profile(picture, profile)
+    if picture.has_transparency_data:
+        layer = (picture.convert("LA") if picture.mode == "La" else picture).convert("RGBA")
+        return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), layer).convert("RGB")
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _to_eight_bits(picture: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep grey pictures to white."""
+    values = np.nan_to_num(np.asarray(picture, dtype=np.float32))
+    if picture.mode.startswith("I;16") or picture.format in ("PNG", "PPM"):
+        white = 1.0 if picture.mode == "F" else 65535.0
+    else:  # 32-bit pictures do not say which value is white
+        top = float(values.max())
+        usual = (1.0, 255.0, 65535.0) if picture.mode == "F" else (255.0, 65535.0)
+        white = next((level for level in usual if top <= level), top)
+    if isinstance(clear := picture.info.get("transparency"), int):
+        values = np.where(values == clear, white, values)
+    return Image.fromarray(np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
+
+
+def _through_profile(picture: Image.Image, profile: bytes) -> Image.Image:
+    from PIL import ImageCms
+
+    try:
+        seen = ImageCms.profileToProfile(picture, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+    except (ImageCms.PyCMSError, OSError):
+        seen = None
+    return seen or picture.convert("RGB")
+
+
+def square(picture: Image.Image, size: int) -> np.ndarray:
+    """The central square, resized with a Lanczos filter: uint8 [size, size, 3]."""
+    picture = picture if picture.mode == "RGB" else as_seen(picture)
+    return np.array(ImageOps.fit(picture, (size, size), Image.Resampling.LANCZOS))

@@ -1,0 +1,1 @@
+"""From a path to a data set: fetching, reading, joining, splitting and caching."""

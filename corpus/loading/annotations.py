@@ -1,0 +1,172 @@
+"""Captions without their pictures, as scoring needs them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.corpus.formats.detect import assign_splits, read_file, read_folder
+from mirrorlab.corpus.formats.entries import Annotations, Entry
+from mirrorlab.corpus.io.archives import unpacked
+from mirrorlab.corpus.io.folders import list_files, split_named, split_of_path
+from mirrorlab.corpus.loading.image_folders import picture_tree
+from mirrorlab.corpus.loading.join import Pair, matches_of, merged
+from mirrorlab.corpus.loading.locate import PictureIndex, Tree, bare_name
+from mirrorlab.corpus.loading.notices import announce
+from mirrorlab.corpus.loading.read import existing, files_beside
+from mirrorlab.corpus.options import ReadOptions
+
+
+@dataclass(frozen=True)
+class Annotated:
+    """Pictures by key. A key is the picture's id, unless several pictures have that id; then it is `SPLIT/ID`."""
+
+    path: Path
+    files: Sequence[Annotations]
+    captions: dict[str, list[str]]  # without the pictures that have none
+    pictures: Mapping[str, str]  # each one's file name
+    splits: Mapping[str, str]
+    keys: Mapping[str, Sequence[str]]  # by every id that a file gives
+    elsewhere: frozenset[tuple[str, str]]  # the split and bare name of each picture that `split` left out
+
+
+def read_captions(
+    path: Path | str, split: str | None = None, options: ReadOptions | None = None
+) -> dict[str, list[str]]:
+    """Captions by picture id, from an annotation file or a data set's folder.
+
+    The id is COCO's or Karpathy's number as text, and otherwise the picture's name as the file gives it.
+    """
+    return read_annotated(path, split, options).captions
+
+
+def read_annotated(
+    path: Path | str, split: str | None = None, options: ReadOptions | None = None, without: Sequence[Path] = ()
+) -> Annotated:
+    """In a folder, the files and folders `without` are not read."""
+    path, options = existing(path), options or ReadOptions()
+    files, index = _read(path, split, options, without)
+    announce(files, options, ["pictures"] if index else [])
+    if problems := [problem for found in files for problem in found.problems]:
+        log.warning("%s%s", problems[0], f" ({len(problems) - 1:,} more problems.)" if problems[1:] else "")
+    pairs = [pair for found in files for pair in _placed(found, index)]
+    ids = defaultdict(list)
+    for pair in pairs:
+        ids[pair.place].append(pair.entry.id)
+    pairs = merged(pairs, [], options)
+    present = {_split_of(pair) for pair in pairs if pair.entry.captions}
+    if not present:
+        raise InputError(f"{path} holds no captions.")
+    wanted = split_named(split) or split if split else None
+    if wanted and wanted not in present:
+        raise InputError(f"{path} has no {split!r} split; it has {', '.join(sorted(present))}.")
+    chosen = _by_key([pair for pair in pairs if wanted in (None, _split_of(pair))])
+    keys = defaultdict(list)
+    for key, pair in chosen.items():
+        for name in dict.fromkeys(ids[pair.place]):
+            keys[name].append(key)
+    left_out = (pair for pair in pairs if wanted not in (None, _split_of(pair)))
+    return Annotated(
+        path=path,
+        files=files,
+        captions={key: pair.entry.captions for key, pair in chosen.items() if pair.entry.captions},
+        pictures={key: _name_of(pair.entry) for key, pair in chosen.items()},
+        splits={key: _split_of(pair) for key, pair in chosen.items()},
+        keys=dict(keys),
+        elsewhere=frozenset((_split_of(pair), bare_name(_name_of(pair.entry))) for pair in left_out),
+    )
+
+
+def _read(
+    path: Path, split: str | None, options: ReadOptions, without: Sequence[Path]
+) -> tuple[list[Annotations], PictureIndex]:
+    if path.suffix.lower() == ".zip" and path.is_file():
+        path = unpacked(path)
+    if path.is_dir():
+        tree = Tree(path, list_files(path))
+        index = PictureIndex(picture_tree(tree, options) if options.pictures else tree)
+        files = _read_folder_without(tree, index, options, without)
+        assign_splits(files, [tree], options)
+        return files, index
+    files, nothing = [read_file(path, options)], Tree(path.parent, [])
+    assign_splits(files, [files_beside(path) if split else nothing], options)
+    if options.pictures or (split and not any(entry.split for entry in files[0].entries)):
+        if split and (named := split_named(path.absolute().parent.name)):
+            for entry in files[0].entries:
+                entry.split = entry.split or named
+        return files, PictureIndex(picture_tree(Tree(path.parent, list_files(path.parent)), options))
+    return files, PictureIndex(nothing)
+
+
+def _read_folder_without(
+    tree: Tree, index: PictureIndex, options: ReadOptions, without: Sequence[Path]
+) -> list[Annotations]:
+    root = tree.root.resolve()
+    inner = [path for path in without if not root.is_relative_to(path.resolve())]
+    excluded = {_identity(file) for path in inner for file in _files_of(path)} - {None}
+    pictures = set(index.names)
+    skipped = {name for name in tree.files if excluded and name not in pictures and _identity(root / name) in excluded}
+    if not skipped:
+        return read_folder(tree, index, options)
+    remark = f"{some(str(tree.root / name) for name in sorted(skipped))} cannot be scored against itself"
+    try:
+        files = read_folder(Tree(tree.root, [name for name in tree.files if name not in skipped]), index, options)
+    except InputError as error:
+        raise InputError(f"{remark}, and is not read as a part of {tree.root}. {error}") from error
+    log.info("%s, and is not read as a part of %s.", remark, tree.root)
+    return files
+
+
+def _files_of(path: Path) -> list[Path]:
+    return [path / name for name in list_files(path)] if path.is_dir() else [path]
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """The same through every link and spelling."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _placed(found: Annotations, index: PictureIndex) -> Iterator[Pair]:
+    """Two files may speak of one picture. What one file tells apart stays apart."""
+    matches = matches_of(found, index) if index else {}
+    namesakes: dict[object, list[object]] = defaultdict(list)
+    for row, entry in enumerate(found.entries):
+        spelling = entry.id, entry.picture
+        place: object = entry.id, bare_name(_name_of(entry))
+        if row in matches and len(matches[row].names) == 1:
+            place = entry.picture = matches[row].names[0]
+        elif not isinstance(entry.picture, str):
+            place = entry.picture
+        entry.split = entry.split or split_of_path(_name_of(entry)) or split_of_path(entry.id)
+        if spelling not in namesakes[place]:
+            namesakes[place].append(spelling)
+        yield Pair((place, namesakes[place].index(spelling)), entry, found.path)
+
+
+def _by_key(pairs: Sequence[Pair]) -> dict[str, Pair]:
+    """One picture with the same captions in two splits is still one picture."""
+    distinct = {(pair.place, tuple(pair.entry.captions)): pair for pair in pairs}.values()
+    uses = Counter(pair.entry.id for pair in distinct)
+    uses_in_split = Counter((pair.entry.id, _split_of(pair)) for pair in distinct)
+    keyed: dict[str, Pair] = {}
+    for pair in distinct:
+        key = pair.entry.id
+        if uses_in_split[key, _split_of(pair)] > 1:
+            key = _name_of(pair.entry)
+        elif uses[key] > 1:
+            key = f"{_split_of(pair)}/{key}"
+        keyed[f"{key}~{len(keyed)}" if key in keyed else key] = pair
+    return keyed
+
+
+def _split_of(pair: Pair) -> str:
+    return pair.entry.split or "train"
+
+
+def _name_of(entry: Entry) -> str:
+    return entry.picture if isinstance(entry.picture, str) else entry.id

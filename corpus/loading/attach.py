@@ -1,0 +1,136 @@
+"""Joining a data set's pictures with the extras that a system needs."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras
+from mirrorlab.corpus.formats.annotated import FORMATS, Noted, Notes
+from mirrorlab.corpus.io.folders import list_files, split_of_path
+from mirrorlab.corpus.io.sources import PictureFile
+from mirrorlab.corpus.loading.locate import Tree, stem_of
+from mirrorlab.corpus.loading.read import files_beside
+
+_ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
+
+
+def _spellings(name: str) -> list[str]:
+    """From the most telling: its path, its bare name, and COCO's number without prefix and zeros."""
+    path = stem_of(name.replace("\\", "/").removeprefix("./"))
+    bare = path.rpartition("/")[2]
+    number = re.fullmatch(r"(?:(?:coco|visualdialog)_\w+_)?0*(\d+)", bare, re.IGNORECASE)
+    return [path, bare, *([number[1]] if number else [])]
+
+
+def _by_spelling(notes: Notes) -> dict[str, Noted]:
+    """A shorter spelling that two names share stands for neither."""
+    table: dict[str, list[Noted]] = {}
+    for name, noted in notes.items():
+        for spelling in set(_spellings(name)):
+            table.setdefault(spelling, []).append(noted)
+    return {spelling: found[0] for spelling, found in table.items() if len(found) == 1}
+
+
+def _tables(place: Path, need: str) -> Iterator[list[tuple[str | None, dict[str, Noted]]]]:
+    """For each format its files, each with the split that it is named after."""
+    tree = Tree(place, list_files(place)) if place.is_dir() else files_beside(place)
+    for kind in FORMATS:
+        names = tree.named(kind.files) if need in kind.serves else []
+        yield [(split_of_path(name, by_name=True), _by_spelling(kind.notes(tree.root / name))) for name in names]
+
+
+def _own_first(files: Sequence[tuple[str | None, dict[str, Noted]]], split: str) -> list[dict[str, Noted]]:
+    """Two splits may use the same ids for different pictures."""
+    return [table for _, table in sorted(files, key=lambda file: file[0] not in (None, split))]
+
+
+def _size_of(example: Example) -> tuple[int, int]:
+    """Of the whole picture, upright; from a file's header alone."""
+    if not isinstance(example.picture, PictureFile):
+        return example.picture.open().size
+    try:
+        with Image.open(example.picture.path, formats=("JPEG", "PNG")) as picture:
+            return picture.size[::-1] if picture.getexif().get(_ORIENTATION) in _SIDEWAYS else picture.size
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return PictureFile(example.picture.path).open().size
+
+
+def _as_trained_on(example: Example, noted: Noted) -> Extras:
+    """Training sees the central square of a picture, or of the window around its box."""
+    extras = noted.extras
+    if not (extras.objects or extras.regions or extras.keypoints):
+        return extras
+    size = _size_of(example)
+    left, top, right, bottom = (
+        example.picture.window(size) if isinstance(example.picture, PictureFile) else (0, 0, *size)
+    )
+    x, y, half = (left + right) / 2, (top + bottom) / 2, min(right - left, bottom - top) / 2
+    across, down = (stated / real for stated, real in zip(noted.size or size, size, strict=True))
+    return extras.framed(((x - half) * across, (y - half) * down, (x + half) * across, (y + half) * down))
+
+
+def _later_view(example: Example) -> Extras:
+    """Spot-the-Diff keeps it beside the first, as ID_2."""
+    first = example.picture
+    if isinstance(first, PictureFile) and (later := first.path.with_stem(f"{first.path.stem}_2")).is_file():
+        return Extras(after=PictureFile(later))
+    return NONE
+
+
+def _extras_of(example: Example, tables: Sequence[Mapping[str, Noted]], need: str) -> Extras:
+    names = [*_spellings(example.id), *_spellings(example.picture.name)[1:]]
+    noted = next((table[name] for table in tables for name in names if name in table), None)
+    if noted is None:
+        return _later_view(example) if need == "change" else Extras(styles=example.styles)
+    extras = _as_trained_on(example, noted)
+    return replace(extras, styles=extras.styles * len(example.captions) or example.styles)
+
+
+def attach_extras(corpus: Corpus, place: Path, need: str) -> Corpus:
+    """From the files in the folder `place`, or beside the file. Pictures that have none are left out."""
+    wanted = NEEDS[need]
+    if not wanted.fields:
+        return corpus
+    formats, problems, splits = list(_tables(place, need)), list(corpus.problems), dict[str, list[Example]]()
+    for split, examples in corpus.splits.items():
+        tables = [table for files in formats for table in _own_first(files, split)]
+        for example in examples:
+            try:
+                found = _extras_of(example, tables, need)
+            except InputError as error:
+                problems.append(str(error))
+                continue
+            extras = Extras(**{name: getattr(found, name) for name in wanted.fields})
+            if wanted.met(extras):
+                splits.setdefault(split, []).append(replace(example, extras=extras))
+    if not splits:
+        raise InputError(
+            f"This recipe learns from {wanted.what} for each picture, and {place} has none for its pictures. "
+            f"It looks for extras.json{' and for ' if wanted.sources else ''}{wanted.sources}."
+        )
+    if lacking := sum(map(len, corpus.splits.values())) - sum(map(len, splits.values())):
+        log.warning("%d pictures lack %s, and are left out.", lacking, wanted.what)
+    if need == "change":
+        problems = [problem for problem in problems if not re.search(r"_(?:2|diff)\.\w+ has no captions", problem)]
+    return replace(corpus, splits=splits, problems=tuple(problems))
+
+
+def with_whole_stories(corpus: Corpus) -> Corpus:
+    """Each story's frames in order, and in one split: that of the first that is held out, if any is."""
+    stories: dict[tuple[str, ...], list[tuple[str, Example]]] = {}
+    for split, examples in corpus.splits.items():
+        for example in examples:
+            stories.setdefault(example.extras.story, []).append((split, example))
+    splits: dict[str, list[Example]] = {split: [] for split in corpus.splits}
+    for frames in stories.values():
+        frames.sort(key=lambda entry: entry[1].extras.frame)
+        home = next((split for split, _ in frames if split != "train"), "train")
+        splits[home] += [example for _, example in frames]
+    if empty := [split for split, examples in splits.items() if not examples]:
+        raise InputError(f"Too few stories: of {len(stories)}, none is left for the {empty[0]} split.")
+    return replace(corpus, splits=splits)

@@ -1,0 +1,178 @@
+"""Joining captions with their pictures. Everything goes by name, so a missing file never shifts another's captions."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
+from mirrorlab.corpus.io.folders import split_of_path
+from mirrorlab.corpus.io.sources import PictureFile
+from mirrorlab.corpus.loading.locate import Match, PictureIndex
+from mirrorlab.corpus.loading.splits import SPLITS
+from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.corpus.vocabulary import has_words, tokenize
+
+PLAIN_STYLE = "factual"  # of a caption whose style is left blank
+
+
+@dataclass(slots=True)
+class Pair:
+    """`place` is the picture's path in the index, the picture itself, or whatever else tells pictures apart."""
+
+    place: Any
+    entry: Entry
+    origin: Path
+
+
+def join(files: Sequence[Annotations], index: PictureIndex, options: ReadOptions, *, whole_folder: bool) -> Corpus:
+    """With `whole_folder`, every picture that no file mentions is a problem; else only those among mentioned ones."""
+    problems = [problem for found in files for problem in found.problems]
+    undecided: set[str] = set()
+    pairs = [pair for found in files for pair in _locate(found, index, problems, undecided)]
+    placed = {pair.place for pair in pairs if isinstance(pair.place, str)}
+    groups: dict[str, list[Example]] = defaultdict(list)
+    for pair in merged(pairs, problems, options):
+        entry, place = pair.entry, pair.place
+        source = PictureFile(index.path_of(place), entry.box) if isinstance(place, str) else place
+        wordless = [caption for caption in entry.captions if not has_words(caption)]
+        problems += [f"{pair.origin}: a caption of {entry.id} has no words: {text!r:.40}." for text in wordless]
+        if len(wordless) < len(entry.captions):
+            styles = tuple(entry.styles.get(text) or PLAIN_STYLE for text in entry.captions) if entry.styles else ()
+            groups[entry.split or "train"].append(Example(entry.id, source, tuple(entry.captions), entry.label, styles))
+        else:
+            problems.append(f"{source.name} has no captions.")
+    folders = {name.rpartition("/")[0] for name in placed}
+    for name in index.names if placed else ():
+        if name not in placed and name not in undecided and (whole_folder or name.rpartition("/")[0] in folders):
+            problems.append(f"{index.root / name} has no captions.")
+    if not groups:
+        raise _nothing_usable(files, index, problems, missing=not pairs and not undecided)
+    splits = {name: _ordered(groups[name]) for name in SPLITS if name in groups}
+    kind = "+".join(sorted({found.format for found in files}))
+    return Corpus(kind, splits, tuple(problems), _ordered(groups[UNLISTED]))
+
+
+def matches_of(found: Annotations, index: PictureIndex) -> dict[int, Match]:
+    """By row, for the entries that name their picture."""
+    folder = found.path if found.path.is_dir() else found.path.parent
+    prefix = index.prefix_of(folder)
+    matches = {
+        row: index.find(entry.picture, folder, prefix, entry.split)
+        for row, entry in enumerate(found.entries)
+        if isinstance(entry.picture, str)
+    }
+    _drop_doubtful(found, matches)
+    return matches
+
+
+def _locate(found: Annotations, index: PictureIndex, problems: list[str], undecided: set[str]) -> Iterator[Pair]:
+    matches = matches_of(found, index)
+    if near := [row for row, match in matches.items() if not match.sure and len(match.names) == 1]:
+        written, taken = found.entries[near[0]].picture, matches[near[0]].names[0]
+        log.info("%s: %d names fit their pictures only in part, as %s fits %s.", found.path, len(near), written, taken)
+    for row, entry in enumerate(found.entries):
+        if not isinstance(entry.picture, str):
+            yield Pair(entry.picture, entry, found.path)
+        elif len(names := matches[row].names) == 1:
+            entry.split = entry.split or split_of_path(names[0])
+            yield Pair(names[0], entry, found.path)
+        elif names:
+            undecided.update(names)
+            problems.append(_fits_several(found, entry, names))
+        else:
+            problems.append(f"The picture {entry.picture}, named in {found.path}, is missing.")
+
+
+def _fits_several(found: Annotations, entry: Entry, names: Sequence[str]) -> str:
+    one_folder = len({name.rpartition("/")[0] for name in names}) == 1
+    choose_folder = "" if one_folder else ", or name the pictures' folder with --set data.pictures=FOLDER"
+    if entry.own_file:
+        count = "two" if len(names) == 2 else len(names)
+        return (
+            f"{found.path / entry.own_file} fits {count} pictures, {names[0]} and {names[1]}; "
+            f"rename one of them and give it a caption file of its own{choose_folder}."
+        )
+    lacking = "its extension" if one_folder else "more of its path"
+    return f"{entry.picture} could be {names[0]} or {names[1]}; give {lacking} in {found.path}{choose_folder}."
+
+
+def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
+    """A near match stands only if nothing else wants that picture, nor names its folder correctly."""
+    if all(match.sure for match in matches.values()):
+        return
+    taken = {match.names[0] for match in matches.values() if match.sure and len(match.names) == 1}
+    named = {
+        matches[row].names[0].rpartition("/")[0]
+        for row, match in matches.items()
+        if match.sure and len(match.names) == 1 and "/" in str(found.entries[row].picture)
+    }
+    near = {(str(found.entries[row].picture), match.names[0]) for row, match in matches.items() if not match.sure}
+    wanted = Counter(name for _, name in near)
+    for row, match in matches.items():
+        if not match.sure and len(match.names) == 1:
+            name = match.names[0]
+            if name in taken or wanted[name] > 1 or (match.elsewhere and name.rpartition("/")[0] in named):
+                matches[row] = Match([])
+
+
+def merged(pairs: list[Pair], problems: list[str], options: ReadOptions) -> list[Pair]:
+    """One pair for each picture and split. Files that describe the same pictures differently are an ambiguity."""
+    kept: dict[object, list[Pair]] = defaultdict(list)
+    sizes, clashes = Counter(pair.origin for pair in pairs), Counter[tuple[Path, Path]]()
+    for pair in pairs:
+        earlier = kept[pair.place]
+        same = next((old for old in earlier if _may_merge(old.entry, pair.entry)), None)
+        if same is None:
+            if earlier:
+                problems.append(
+                    f"{pair.entry.id} is in both the {earlier[0].entry.split} and the {pair.entry.split} split."
+                )
+            earlier.append(pair)
+            continue
+        new = pair.entry.captions
+        if same.origin != pair.origin:
+            known = {tuple(tokenize(caption)) for caption in same.entry.captions}
+            new = [caption for caption in new if tuple(tokenize(caption)) not in known]
+            clashes[same.origin, pair.origin] += bool(known and new and len(new) == len(pair.entry.captions))
+        split, styles = same.entry.split or pair.entry.split, (pair.entry.styles or {}) | (same.entry.styles or {})
+        same.entry = replace(same.entry, captions=same.entry.captions + new, split=split, styles=styles or None)
+    for (one, other), count in clashes.items():
+        if 2 * count > min(sizes[one], sizes[other]):
+            first = f"the caption files in {one}" if one.is_dir() else one
+            raise InputError(
+                f"Both {first} and {other} give captions for these pictures. Give the file you mean in place of the "
+                f"folder, or choose by name, as with --set {options.prefix}.files={other.name}"
+                + (f' or --set "{options.prefix}.files=*.txt".' if one.is_dir() else ".")
+            )
+    return [pair for group in kept.values() for pair in group]
+
+
+def _may_merge(one: Entry, other: Entry) -> bool:
+    return one.split == other.split or one.split is None or other.split is None
+
+
+def _ordered(examples: list[Example]) -> tuple[Example, ...]:
+    """Sorted by id, with a number added to any id that is used again."""
+    seen = Counter[str]()
+    ordered = []
+    for example in sorted(examples, key=lambda example: example.id):
+        seen[example.id] += 1
+        ordered.append(example if seen[example.id] == 1 else replace(example, id=f"{example.id}~{seen[example.id]}"))
+    return tuple(ordered)
+
+
+def _nothing_usable(
+    files: Sequence[Annotations], index: PictureIndex, problems: list[str], missing: bool
+) -> InputError:
+    entries = [entry for found in files for entry in found.entries if entry.captions]
+    if entries and not index:
+        return InputError(
+            f"{files[0].path} has {sum(len(entry.captions) for entry in entries):,} captions, but there are no "
+            f"pictures in {index.root}. Name their folder with --set data.pictures=FOLDER."
+        )
+    hint = " If the pictures lie elsewhere, name their folder with --set data.pictures=FOLDER." if missing else ""
+    return InputError(f"No picture with a caption was found for {files[0].path}. {' '.join(problems[:2])}{hint}")

@@ -1,0 +1,71 @@
+"""From alignments to METEOR's statistics and score."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from mirrorlab.eval.captions.metrics.meteor.alignment import align
+from mirrorlab.eval.captions.metrics.meteor.arrays import spread
+from mirrorlab.eval.captions.metrics.meteor.language import Language
+from mirrorlab.eval.captions.metrics.meteor.matching import Batch, find_matches
+from mirrorlab.eval.captions.metrics.meteor.normalise import normalise
+from mirrorlab.eval.captions.metrics.ngrams import Tokens
+from mirrorlab.eval.captions.statistics import Statistics, divide
+
+_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
+_BATCH_CELLS = 400_000  # candidate words times reference words, which bounds the matches held at a time
+
+
+def _formula(sums: np.ndarray) -> np.ndarray:
+    """Columns: matched weight, whole weight and matched words of the candidate, the same of the reference, chunks."""
+    precision, recall = divide(sums[..., 0], sums[..., 1]), divide(sums[..., 3], sums[..., 4])
+    mean = divide(precision * recall, _ALPHA * precision + (1 - _ALPHA) * recall)
+    return mean * (1 - _GAMMA * divide(sums[..., 6], (sums[..., 2] + sums[..., 5]) / 2) ** _BETA)
+
+
+def _best_rows(batch: Batch, language: Language) -> np.ndarray:
+    """[N, 7] the statistics of each picture's best reference."""
+    chosen, chunks = align(batch, find_matches(batch, language))
+    ours, theirs, pairs = batch.ours, batch.theirs, len(chunks)
+    weight = np.where([word in language.function_words for word in batch.vocabulary], 1 - _DELTA, _DELTA)
+    columns, complete = [], chunks == 1
+    for side, sentence, starts, lengths in (
+        (ours, theirs.owner, chosen.our_start, chosen.our_length),
+        (theirs, np.arange(pairs), chosen.their_start, chosen.their_length),
+    ):
+        match, word = spread(starts, lengths)
+        pair = theirs.sentence[chosen.their_start[match]]
+        matched = np.bincount(pair, minlength=pairs)
+        columns += [
+            np.bincount(pair, weight[side.words[word]] * _STAGE_WEIGHTS[chosen.stage[match]], pairs),
+            np.bincount(side.sentence, weight[side.words], len(side.lengths))[sentence],
+            matched,
+        ]
+        complete &= matched == side.lengths[sentence]
+    rows = np.column_stack([*columns, np.where(complete, 0, chunks)]).astype(np.float64)
+    best_first = np.lexsort((-_formula(rows).round(12), theirs.owner))
+    return rows[best_first[np.searchsorted(theirs.owner, ours.owner)]]
+
+
+def _batches(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Iterator[Batch]:
+    start = cells = 0
+    for end, (candidate, group) in enumerate(zip(candidates, references, strict=True), 1):
+        cells += (len(candidate) + 1) * sum(map(len, group))
+        if cells >= _BATCH_CELLS or end == len(candidates):
+            yield Batch(candidates[start:end], references[start:end])
+            start, cells = end, 0
+
+
+def meteor(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]], language: Language) -> Statistics:
+    if language.english:
+        candidates = [normalise(tokens, language.abbreviations) for tokens in candidates]
+        references = [[normalise(tokens, language.abbreviations) for tokens in group] for group in references]
+    protocol = {
+        "variant": "METEOR 1.5, English parameters" + (", normalised" if language.english else ""),
+        "stages": language.stages,
+        "function_words": len(language.function_words),
+        "language_data": language.key,
+    }
+    rows = np.vstack([_best_rows(batch, language) for batch in _batches(candidates, references)])
+    return Statistics(rows, _formula, protocol)

@@ -1,0 +1,1 @@
+"""The tokenisers of caption scores."""

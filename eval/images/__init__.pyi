@@ -1,0 +1,49 @@
+# lazy_loader reads this file at run time, and takes only relative imports.
+# ruff: noqa: TID251, TID252
+from .features import Features, extract
+from .metrics.clip_score import clip_scores
+from .metrics.fid import Statistics, frechet_distance
+from .metrics.inception_score import classifier_scores, inception_score
+from .metrics.kid import kernel_distance
+from .metrics.lpips import load_lpips, lpips_diversity
+from .metrics.precision_recall import precision_recall
+from .metrics.r_precision import r_precision, vs_similarity
+from .metrics.soa import object_accuracy, object_crops
+from .metrics.swd import sliced_wasserstein
+from .networks.backbones import Network, load_network, score_name
+from .networks.detectors import Detector, load_detector
+from .networks.fitted_judge import FittedJudge, fit_judge
+from .networks.weights import WeightsUnavailable
+from .protocols import Protocol, load_protocol, protocol_names
+from .scoring import score_images
+
+__all__ = [
+    "Detector",
+    "Features",
+    "FittedJudge",
+    "Network",
+    "Protocol",
+    "Statistics",
+    "WeightsUnavailable",
+    "classifier_scores",
+    "clip_scores",
+    "extract",
+    "fit_judge",
+    "frechet_distance",
+    "inception_score",
+    "kernel_distance",
+    "load_detector",
+    "load_lpips",
+    "load_network",
+    "load_protocol",
+    "lpips_diversity",
+    "object_accuracy",
+    "object_crops",
+    "precision_recall",
+    "protocol_names",
+    "r_precision",
+    "score_images",
+    "score_name",
+    "sliced_wasserstein",
+    "vs_similarity",
+]

@@ -1,0 +1,124 @@
+"""One streamed pass of pictures, or captions, through a network."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from PIL import Image
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.eval.images.cache import Store
+from mirrorlab.eval.images.inputs.pixels import Picture, as_rgb, content_key, each_picture
+from mirrorlab.eval.images.networks.backbones import Network
+from mirrorlab.training.distributed import shared_out
+
+T = TypeVar("T")
+ACCELERATOR_BATCH = 64
+TEXT_BATCH = 64
+NOTICE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Features:
+    """`vectors` is [N, D] and `logits` [N, C], both float32, in the order of the pictures."""
+
+    vectors: np.ndarray
+    logits: np.ndarray | None = None
+
+
+def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    stream = iter(items)
+    while batch := list(islice(stream, size)):
+        yield batch
+
+
+def with_progress(items: Iterable[T], label: str) -> Iterator[T]:
+    """Pass the items on, with a notice now and then if they take long."""
+    last = time.monotonic()
+    for count, item in enumerate(items):
+        if time.monotonic() - last > NOTICE_SECONDS:
+            log.info("%s: %s pictures so far", label, f"{count:,}")
+            last = time.monotonic()
+        yield item
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """No gradients, and float32 even inside a caller's autocast or where cuDNN would round to TF32."""
+    with torch.inference_mode(), torch.autocast("cuda" if device.type == "cuda" else "cpu", enabled=False):
+        if device.type == "cuda":
+            with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                yield
+        else:
+            yield
+
+
+def extract(network: Network, pictures: Iterable[Picture], *, cache: bool = False) -> Features:
+    """Only one batch of pictures is in memory at a time. With `cache`, a picture seen before is not run again."""
+    size = network.cpu_batch if network.device.type == "cpu" else ACCELERATOR_BATCH
+    vectors, logits, count = bytearray(), bytearray(), 0
+    with Store([network.name, dict(network.protocol)] if cache else None) as store, ThreadPoolExecutor(8) as readers:
+
+        def records_of(batch: list[Path | Image.Image]) -> list[bytes]:
+            keys = [content_key(item) if cache else bytes([place]) for place, item in enumerate(batch)]
+            records = store.find(keys)
+            if new := {key: item for key, item in zip(keys, batch, strict=True) if key not in records}:
+                fresh = dict(zip(new, _run(network, list(new.values()), readers), strict=True))
+                store.keep(fresh)
+                records |= fresh
+            return [records[key] for key in keys]
+
+        for records in shared_out(records_of, batches(with_progress(each_picture(pictures), network.name), size)):
+            for record in records:
+                end = 4 + int.from_bytes(record[:4], "little")
+                vectors += record[4:end]
+                logits += record[end:]
+            count += len(records)
+    if not count:
+        raise InputError("There are no pictures to score.")
+    return Features(_rows(vectors, count), _rows(logits, count) if logits else None)
+
+
+def _run(network: Network, pictures: Sequence[Path | Image.Image], readers: ThreadPoolExecutor) -> list[bytes]:
+    """A record per picture: the vector's length in bytes, the vector, the logits."""
+    each = map if network.device.type == "cpu" else readers.map  # on a CPU the network keeps every core busy
+    pixels = torch.stack(list(each(lambda picture: network.prepare(as_rgb(picture)), pictures)))
+    with full_precision(network.device):
+        vectors, logits = network.forward(pixels.to(network.device))
+        rows = (vectors if logits is None else torch.cat([vectors, logits], dim=1)).float().cpu().numpy()
+    if not np.isfinite(rows).all():
+        raise InputError(f"{network.name} gave values that are not finite; its weights are probably damaged.")
+    length = (4 * vectors.shape[1]).to_bytes(4, "little")
+    return [length + row.tobytes() for row in rows]
+
+
+def _rows(data: bytearray, count: int) -> np.ndarray:
+    return np.frombuffer(data, np.float32).reshape(count, -1)
+
+
+def embed_texts(
+    encode: Callable[[list[str]], torch.Tensor],
+    captions: Sequence[str],
+    device: torch.device,
+    cache_as: object | None = None,
+) -> np.ndarray:
+    """[N, D]. Each distinct caption is encoded once, among others of its length."""
+    if not len(captions):
+        raise InputError("There are no captions to score.")
+    keys = {text: hashlib.sha256(text.encode("utf-8", "replace")).digest()[:16] for text in captions}
+    with Store(cache_as) as store, full_precision(device):
+        records = store.find(keys.values())
+        for batch in batches(sorted((text for text in keys if keys[text] not in records), key=len), TEXT_BATCH):
+            rows = encode(batch).float().cpu().numpy()
+            fresh = {keys[text]: row.tobytes() for text, row in zip(batch, rows, strict=True)}
+            store.keep(fresh)
+            records |= fresh
+    return _rows(bytearray().join(records[keys[text]] for text in captions), len(captions))

@@ -1,0 +1,1 @@
+"""The images and captions that are to be scored."""

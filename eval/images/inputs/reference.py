@@ -1,0 +1,62 @@
+"""Which of the pictures in REAL are the reference."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.io.folders import split_of_path
+from mirrorlab.corpus.loading.read import read_corpus
+from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.eval.images.inputs.sets import PictureSet, from_folder, of_examples
+from mirrorlab.eval.images.protocols import Protocol
+
+
+def whole_folder(path: Path) -> PictureSet:
+    """Without a protocol, every picture below the folder."""
+    if path.is_file():
+        raise InputError(
+            f"{path} is not a folder or an .npz file. To take the held-out pictures of a data set, "
+            "add --protocol mirrorlab."
+        )
+    found = from_folder(path)
+    if len(splits := _rows_by_split(found)) > 1:
+        log.warning(
+            "%s holds the splits %s, and all of them are the reference. Name one split's folder, or add a --protocol.",
+            path,
+            " and ".join(splits),
+        )
+    return found
+
+
+def held_out(path: Path, protocol: Protocol, options: ReadOptions) -> tuple[PictureSet, Sequence[Example]]:
+    """The protocol's real pictures, and the data set's training pairs. A folder needs no captions."""
+    try:
+        corpus = read_corpus(path, options)
+        split = protocol.split_among([name for name, examples in corpus.splits.items() if examples])
+    except InputError as error:
+        if not path.is_dir() or options.model_fields_set:
+            raise
+        log.info("%s is taken as a plain folder of pictures. As a data set: %s", path, error)
+        return _held_out_folder(path, protocol), ()
+    found = of_examples(path.resolve().name, corpus.splits[split])
+    return replace(found, origin=f"the {split} split of {path}"), corpus.splits.get("train", ())
+
+
+def _held_out_folder(path: Path, protocol: Protocol) -> PictureSet:
+    found = from_folder(path)
+    splits = _rows_by_split(found)
+    if not splits:
+        return found
+    split = protocol.split_among(splits)
+    return replace(found.at(splits[split]), origin=f"the {split} split of {path}")
+
+
+def _rows_by_split(found: PictureSet) -> dict[str, list[int]]:
+    """By the names of sub-folders."""
+    rows: dict[str, list[int]] = {}
+    for row, name in enumerate(found.names):
+        if split := split_of_path(name):
+            rows.setdefault(split, []).append(row)
+    return rows

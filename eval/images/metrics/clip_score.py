@@ -1,0 +1,62 @@
+"""CLIPScore and RefCLIPScore: Hessel et al. 2021."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.images.arrays import mean_interval, unit
+from mirrorlab.eval.images.features import embed_texts, extract
+from mirrorlab.eval.images.inputs.pixels import Picture
+from mirrorlab.eval.images.metrics.r_precision import paired_units
+from mirrorlab.eval.images.networks.backbones import Network, load_network
+from mirrorlab.eval.score import Score
+
+PROMPT = "A photo depicts "
+WEIGHT = 2.5
+
+
+def clip_scores(
+    pictures: Sequence[Picture],
+    captions: Sequence[str],
+    references: Sequence[Sequence[str]] | None = None,
+    *,
+    weights: str | Path | None = None,
+    device: str | None = None,
+) -> dict[str, Score]:
+    """The scores "clip_score" and, given references, "ref_clip_score". `weights` is a hub name or a folder."""
+    if len(pictures) != len(captions):
+        raise InputError(f"CLIPScore needs one caption per picture, and has {len(captions)} for {len(pictures)}.")
+    network = load_network("clip", weights=weights, device=device)
+    return clip_scores_of(network, extract(network, pictures, cache=True).vectors, captions, references)
+
+
+def clip_texts(network: Network, captions: Sequence[str], prompt: str = "") -> np.ndarray:
+    if network.texts is None:
+        raise InputError(f"The network {network.name} does not read captions.")
+    return embed_texts(network.texts, [prompt + caption for caption in captions], network.device)
+
+
+def clip_scores_of(
+    network: Network, vectors: np.ndarray, captions: Sequence[str], references: Sequence[Sequence[str]] | None = None
+) -> dict[str, Score]:
+    """The same from picture vectors [N, D] that are already extracted."""
+    pictures, texts = paired_units(vectors, clip_texts(network, captions, PROMPT), "CLIPScore")
+    values = {"clip_score": WEIGHT * (pictures * texts).sum(axis=1).clip(min=0)}
+    if references is not None:
+        nearest = _nearest_reference(network, texts, references)
+        total = np.maximum(values["clip_score"] + nearest, np.finfo(float).tiny)
+        values["ref_clip_score"] = 2 * values["clip_score"] * nearest / total
+    protocol = {**network.protocol, "pictures": len(texts), "prompt": PROMPT, "weight": WEIGHT}
+    return {name: Score(float(each.mean()), protocol, mean_interval(each, low=0)) for name, each in values.items()}
+
+
+def _nearest_reference(network: Network, texts: np.ndarray, references: Sequence[Sequence[str]]) -> np.ndarray:
+    """[N]: each caption's greatest cosine with one of its references, at least 0."""
+    counts = np.array([len(group) for group in references])
+    if len(counts) != len(texts) or not counts.all() or any(isinstance(group, str) for group in references):
+        raise InputError("RefCLIPScore needs a list of at least one reference for every picture.")
+    others = unit(clip_texts(network, [text for group in references for text in group], PROMPT))
+    cosines = (others * np.repeat(texts, counts, axis=0)).sum(axis=1)
+    return np.maximum.reduceat(cosines, np.cumsum(counts) - counts).clip(min=0)

@@ -1,0 +1,89 @@
+"""How well pictures fit their captions, from vectors of both in one space."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.images import limits
+from mirrorlab.eval.images.arrays import Stated, as_rows, blocks, check_widths, mean_interval, numbered, unit
+from mirrorlab.eval.score import Score
+
+ROUNDING = 1e-9
+"""Cosines closer than this are equal."""
+
+
+def paired_units(picture_vectors: Any, text_vectors: Any, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    pictures, texts = as_rows(picture_vectors, "pictures", metric), as_rows(text_vectors, "captions", metric)
+    if len(pictures) != len(texts):
+        raise InputError(f"{metric} needs one caption per picture, and has {len(texts)} for {len(pictures)}.")
+    check_widths(pictures.shape[1], texts.shape[1])
+    return unit(pictures), unit(texts)
+
+
+def caption_groups(texts: np.ndarray) -> np.ndarray:
+    """Pictures of one caption are not independent, so intervals count them together."""
+    return numbered([row.tobytes() for row in texts])
+
+
+def r_precision(
+    picture_vectors: Any,
+    text_vectors: Any,
+    labels: Sequence[Hashable] | None = None,
+    *,
+    negatives: int = 99,
+    protocol: Stated = None,
+) -> Score:
+    """The percentage of pictures whose own caption is nearer, by cosine, than `negatives` captions of other classes.
+
+    Row i of both arrays is a pair. Without labels, every other caption is a possible negative; a copy of the
+    picture's own never is. The chance of a hit is computed over all draws of the negatives, so there is no seed.
+    """
+    limits.check_range("negatives", negatives, 1, limits.NEGATIVES)
+    pictures, texts = paired_units(picture_vectors, text_vectors, "R-precision")
+    if labels is not None and len(labels) != len(texts):
+        raise InputError(f"R-precision has {len(texts)} pictures but {len(labels)} labels.")
+    groups = caption_groups(texts)
+    classes = groups if labels is None else numbered(labels)
+    _, distinct = np.unique(np.stack([groups, classes]), axis=1, return_index=True)
+    pool, pool_classes = texts[distinct], classes[distinct]
+    hits = np.empty(len(texts))
+    for block in blocks(len(texts), len(pool)):
+        allowed = (classes[block, None] != pool_classes) & (texts[block] @ pool.T < 1 - ROUNDING)
+        available = allowed.sum(axis=1)
+        if available.min() < negatives:
+            raise InputError(_too_few(negatives, int(available.min()), labels is not None and not classes.any()))
+        lead = (pictures[block] * texts[block]).sum(axis=1, keepdims=True) - pictures[block] @ pool.T
+        beaten, tied = (allowed & (lead > ROUNDING)).sum(axis=1), (allowed & (abs(lead) <= ROUNDING)).sum(axis=1)
+        hits[block] = 100 * _chance_of_first(beaten, tied, available, negatives)
+    origin = "other captions" if labels is None else "other classes"
+    stated = {"generated": len(texts), "negatives": negatives, "negatives_from": origin, **(protocol or {})}
+    return Score(float(hits.mean()), stated, mean_interval(hits, groups, 0, 100))
+
+
+def _chance_of_first(beaten: np.ndarray, tied: np.ndarray, available: np.ndarray, draws: int) -> np.ndarray:
+    """The chance that `draws` different negatives all rank lower, with ties put in a random order."""
+    steps = np.arange(draws)
+
+    def all_among(count: np.ndarray) -> np.ndarray:  # C(count, draws) / C(available, draws)
+        return (np.maximum(count[:, None] - steps, 0) / (available[:, None] - steps)).prod(axis=1)
+
+    # The mean of all_among(beaten), ..., all_among(beaten + tied), summed by the hockey-stick identity.
+    summed = (beaten + tied + 1) * all_among(beaten + tied) - np.maximum(beaten - draws, 0) * all_among(beaten)
+    return (summed / ((draws + 1) * (tied + 1))).clip(0, 1)
+
+
+def _too_few(negatives: int, available: int, one_class: bool) -> str:
+    wanted = f"R-precision ranks each caption against {negatives} different captions of other classes"
+    if one_class:
+        return f"{wanted}, but all these pictures are of one class. Score several classes, or give no labels."
+    return f"{wanted}, but some picture has only {available}. Score at least {negatives - available} more captions."
+
+
+def vs_similarity(picture_vectors: Any, text_vectors: Any, *, protocol: Stated = None) -> Score:
+    """Visual-semantic similarity (Zhang et al. 2018): the mean cosine of a picture and its caption."""
+    pictures, texts = paired_units(picture_vectors, text_vectors, "VS similarity")
+    cosines = (pictures * texts).sum(axis=1)
+    interval = mean_interval(cosines, caption_groups(texts), -1, 1)
+    return Score(float(cosines.mean()), {"generated": len(texts), **(protocol or {})}, interval)

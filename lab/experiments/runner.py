@@ -1,0 +1,89 @@
+"""Doing one task, on one device."""
+
+import time
+import traceback
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.experiments.checks import begun
+from mirrorlab.experiments.plan import Member, Plan
+from mirrorlab.experiments.scoring import score_run
+from mirrorlab.experiments.tasks import SCORING, Task
+from mirrorlab.runs import redescriber
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.data import Data, load_data
+from mirrorlab.runs.folder import Run, copy_file, sole_writer
+from mirrorlab.stages import Stage
+from mirrorlab.stages.context import Bench
+from mirrorlab.train.resume import data_record, new_run
+from mirrorlab.train.run import work
+from mirrorlab.training.devices import choose_device, keeping_freed_memory
+
+
+def adopt(run: Run, stage: Stage, source: Run) -> None:
+    """Take a finished stage as it is. Its record comes last, so an interrupted copy is made again."""
+    own, record = run.stage(stage.name), source.stage(stage.name)
+    if own and own.done and all(map(run.holds, stage.makes)):
+        return
+    assert record is not None and record.done
+    files = *map(source.weights_path, stage.makes), source.log_path(stage.name), *source.checkpoints(stage.name).paths()
+    for path in filter(Path.is_file, files):
+        copy_file(path, run.path / path.relative_to(source.path))
+    if own:
+        run.index.stages[run.index.stages.index(own)] = record
+    else:
+        run.index.stages.append(record)
+    run.index.pretrained |= source.index.pretrained
+    if stage.name in ("sketch", "t2i"):
+        run.index.unpaired = source.index.unpaired
+    run.save()
+
+
+@dataclass
+class Performer:
+    plan: Plan
+    device: str | None
+    quiet: bool
+
+    @cached_property
+    def data(self) -> Data:
+        return load_data(self.plan.data, self.plan.members[0].settings, self.quiet)
+
+    def _open(self, member: Member) -> Run:
+        if (run := begun(member)) is None:
+            run = new_run(member.path, member.recipe, member.preset, member.settings, self.plan.data, self.data)
+        index = run.index
+        index.origin = member.origin
+        index.reported = index.reported and index.settings.report == member.settings.report
+        index.settings, index.data = member.settings, data_record(self.plan.data, self.data)
+        run.save()
+        return run
+
+    def _perform(self, task: Task) -> None:
+        member, started = task.member, time.monotonic()
+        with sole_writer(member.path), keeping_freed_memory():
+            run, stages = self._open(member), member.stages
+            for stage in stages[: len(task.sources)]:
+                if task.sources[stage.name] != member.path:
+                    adopt(run, stage, Run.open(task.sources[stage.name]))
+            if member.settings.redescriber and self.plan.redescriber and task.what in ("sketch", "t2i", SCORING):
+                redescriber.keep_copy(run, Run.open(self.plan.redescriber))
+            data = self.data.framed(member.settings.framing, self.quiet)
+            bench = Bench(Components(run, choose_device(self.device)), data, self.quiet)
+            if task.what == SCORING:
+                score_run(self.plan, member, bench)
+            else:
+                work(bench, stages[: len(task.sources) + 1], started, report=False)
+
+    def attempt(self, task: Task) -> str | None:
+        """Why the task failed, if it did. An error that is not the user's also prints its traceback."""
+        try:
+            self._perform(task)
+        except (InputError, OSError) as error:
+            return str(error)
+        except Exception as error:
+            traceback.print_exc()
+            return f"{type(error).__name__}: {error}"
+        return None

@@ -1,0 +1,271 @@
+"""A run's networks at work: generating and captioning on arrays."""
+
+import math
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from scipy.stats import norm, truncnorm
+
+from mirrorlab.caption.captioner import Caption, Decoding
+from mirrorlab.caption.decoding.constraints import Constraints
+from mirrorlab.conditioning.captioning import with_after, with_styles
+from mirrorlab.conditioning.drawing import Told, prompt_for
+from mirrorlab.corpus import counts
+from mirrorlab.corpus.batches import Text, to_pixels, to_tensor
+from mirrorlab.corpus.counts import check_count
+from mirrorlab.corpus.errors import InputError, log, some_quoted
+from mirrorlab.corpus.extras.types import NONE, Extras
+from mirrorlab.corpus.framing import framed
+from mirrorlab.corpus.io.images import as_seen, open_picture, square
+from mirrorlab.corpus.loading.join import PLAIN_STYLE
+from mirrorlab.corpus.vocabulary import detokenize
+from mirrorlab.eval.images.features import batches
+from mirrorlab.eval.images.protocols import Truncation
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.folder import INDEX, Run
+from mirrorlab.settings import decoding_of
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.t2i.generators.base import Generated
+from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.training.devices import choose_device
+from mirrorlab.training.distributed import shared_out
+from mirrorlab.training.randomness import numpy_rng, seeded
+
+Picture = str | PathLike[str] | Image.Image
+Pixels = NDArray[np.uint8]
+
+SHIPPED = Path(__file__).with_name("shipped")
+"""The run that comes with the package."""
+BATCH = 64
+HYPOTHESES = 1024  # of beam search, over all pictures of a batch
+SHOWN_WARNINGS, SHOWN_WORDS = 5, 8
+
+
+class Shown(NamedTuple):
+    """A picture to be described."""
+
+    pixels: Pixels
+    names: Sequence[str] = ()  # by which precomputed features are found
+    wanted: Constraints = Constraints()
+    extras: Extras = NONE
+
+
+class Engine:
+    """Generating and captioning on arrays, with the details that reports need."""
+
+    def __init__(self, components: Components) -> None:
+        self.components, self.device = components, components.device
+        self.settings, self.vocabulary = components.run.settings, components.run.vocabulary
+        self.max_words = self.settings.text.max_words  # of a prompt
+
+    def understood(self, texts: Sequence[str], warn: bool) -> list[str]:
+        """Each text as the encoder will read it: without words that it does not know, or has no room for."""
+        limit, prompts, remarks = self.max_words, [], []
+        too_long = 0
+        reads_any = self.components.trained("text_encoder").reads_unknown_words
+        for number, text in enumerate(texts, 1):
+            which = "The prompt" if len(texts) == 1 else f"Prompt {number}"
+            if not isinstance(text, str):
+                raise InputError(f"{which} must be text, not {type(text).__name__}.")
+            if warn and len(text) > counts.PROMPT_CHARACTERS:
+                raise InputError(f"{which} has {len(text):,} characters; the limit is {counts.PROMPT_CHARACTERS:,}.")
+            if not (words := self.vocabulary.encode(text, sys.maxsize).words) and warn:
+                raise InputError(f"{which} is empty: it has no words.")
+            unknown = [] if reads_any else self.vocabulary.encode(text, len(words)).unknown
+            known = [word for word in words if word not in unknown]
+            prompts.append(detokenize((known or words)[:limit]))
+            too_long += len(known) > limit
+            if not known:
+                named = some_quoted(unknown, SHOWN_WORDS)
+                remarks.append(f"{which} has no word that this model knows ({named}); its picture is arbitrary.")
+            elif unknown or len(known) > limit:
+                lost = [f"the unknown {some_quoted(unknown, SHOWN_WORDS)}"] * bool(unknown)
+                if cut := known[limit:]:
+                    lost.append(f"all after word {limit} (the run's text.max_words): {some_quoted(cut, SHOWN_WORDS)}")
+                remarks.append(f"{which}: dropped {'; and '.join(lost)}.")
+        for remark in remarks[:SHOWN_WARNINGS] if warn else ():
+            log.warning("%s", remark)
+        if warn and len(remarks) > SHOWN_WARNINGS:
+            log.warning("Words were dropped from %d more prompts.", len(remarks) - SHOWN_WARNINGS)
+            if too_long:
+                log.warning("%d prompts in all were cut to %d words (the run's text.max_words).", too_long, limit)
+        return prompts
+
+    def mention_unknown(self, given: Sequence[Extras]) -> None:
+        """Of the words in what a user gave."""
+        texts = [text for extras in given for text in (*extras.texts(), *extras.captions) if not extras.story]
+        encoded = [self.vocabulary.encode(text, sys.maxsize) for text in texts if text != "object"]
+        unknown = sorted({word for one in encoded for word in one.unknown})
+        if unknown and not self.components.trained("text_encoder").reads_unknown_words:
+            log.warning("In the extra input, this model does not know %s.", some_quoted(unknown, SHOWN_WORDS))
+        if any(len(one.words) > self.max_words for one in encoded):
+            log.warning(
+                "Of each text in the extra input, this model reads the first %d words (text.max_words).", self.max_words
+            )
+        most = 1 if self.settings.needs == "place" else self.settings.t2i.generator.objects
+        if any(len(extras.objects) > most for extras in given):
+            log.warning("This model draws the largest %d of the given objects.", most)
+        if any(len(extras.captions) >= self.settings.t2i.generator.captions for extras in given):
+            log.warning("This model reads the first %d captions.", self.settings.t2i.generator.captions)
+
+    def text(self, captions: Sequence[str]) -> Text:
+        return Text.encode(captions, self.vocabulary, self.max_words, self.device)
+
+    def noise(self, keys: Sequence[object], truncation: Truncation | None = None) -> torch.Tensor:
+        """Each picture's noise comes from its key alone."""
+        width = self.components.trained("generator").noise_width
+        noise = np.stack([numpy_rng("noise", key).standard_normal(width) for key in keys])
+        if truncation:
+            latent, bound = noise[:, : self.settings.t2i.generator.noise], truncation.bound
+            latent[:] = truncation.scale * truncnorm.ppf(norm.cdf(latent), -bound, bound)
+        return torch.tensor(noise, dtype=torch.float32, device=self.device)
+
+    @torch.no_grad()
+    def planned(self, prompts: Sequence[str], keys: Sequence[object], told: Sequence[Told]) -> list[Told]:
+        """Where the run has a planner, with its objects in place of none."""
+        if not GENERATORS[self.settings.t2i.generator.kind].planned or all(one.extras.objects for one in told):
+            return list(told)
+        shape = self.settings.t2i.generator.objects, 5
+        noise = np.stack([numpy_rng("layout", key).standard_normal(shape, np.float32) for key in keys])
+        text = self.components.trained("text_encoder")(self.text(prompts))
+        plans = self.components.trained("planner").plan(text, torch.tensor(noise, device=self.device))
+        return [one if one.extras.objects else Told(Extras(plan)) for one, plan in zip(told, plans, strict=True)]
+
+    @torch.no_grad()
+    def paint(
+        self,
+        prompts: Sequence[str],
+        keys: Sequence[object],
+        truncation: Truncation | None = None,
+        told: Sequence[Told] = (),
+    ) -> Generated:
+        generator, noise = self.components.trained("generator"), self.noise(keys, truncation)
+        if generator.needs is None:
+            return generator(self.components.trained("text_encoder")(self.text(prompts)), noise)
+        told = self.planned(prompts, keys, told or [Told()] * len(prompts))
+        return generator(prompt_for(self.components, generator, prompts, told, self.max_words), noise)
+
+    def pictures(
+        self,
+        prompts: Sequence[str],
+        keys: Sequence[object],
+        truncation: Truncation | None = None,
+        exact: bool = True,
+        told: Sequence[Told] = (),
+    ) -> Iterator[Pixels]:
+        """With `exact`, a CPU draws one at a time, so that not even rounding depends on the other prompts."""
+        size = 1 if exact and self.device.type == "cpu" else BATCH // 2
+
+        def draw(start: int) -> Pixels:
+            rows = slice(start, start + size)
+            return to_pixels(self.paint(prompts[rows], keys[rows], truncation, told[rows]).pictures[-1])
+
+        for pixels in shared_out(draw, range(0, len(prompts), size)):
+            yield from pixels
+
+    def decoding(
+        self, beam: int | None = None, length_penalty: float | None = None, temperature: float | None = None
+    ) -> Decoding:
+        """The run's own, but for what is given."""
+        if beam is not None:
+            check_count("The beam", beam, 1, counts.BEAM)
+        if length_penalty is not None and not 0 <= length_penalty <= 10:
+            raise InputError(f"The length penalty must lie between 0 and 10, not {length_penalty}.")
+        if temperature is not None and not 0 < temperature < math.inf:
+            raise InputError(f"The temperature of sampling must be a number above 0, not {temperature}.")
+        asked = {"--beam": beam, "--length-penalty": length_penalty, "--sample": temperature}
+        for option in (option for option, value in asked.items() if value is not None):
+            if not self.components.trained("captioner").decodes:
+                log.warning(
+                    "%s has no effect: the %s captioner searches no words.", option, self.settings.caption.model
+                )
+        own = decoding_of(self.settings)
+        penalty = own.length_penalty if length_penalty is None else length_penalty
+        return Decoding(beam or own.beam, own.max_words, penalty, temperature)
+
+    def check_wanted(self, wanted: Constraints, decoding: Decoding) -> None:
+        """Of the words that a user asks for."""
+        if wanted.phrases and decoding.temperature is not None:
+            raise InputError("Words are included by beam search, so captions cannot be sampled at the same time.")
+        if (length := sum(map(len, wanted.phrases))) > decoding.max_words:
+            raise InputError(f"This model's captions have at most {decoding.max_words} words, not {length}.")
+        unknown = sorted({*wanted.words} - {*self.components.trained("captioner").vocabulary.words})
+        if unknown and self.settings.caption.embedding != "vectors":
+            log.warning(
+                "This model never learned %s, and has no word vectors; it may put such a word in the wrong place.",
+                some_quoted(unknown, SHOWN_WORDS),
+            )
+
+    @torch.no_grad()
+    def say(self, image: ImageFeatures, decoding: Decoding, wanted: Sequence[Constraints] = ()) -> list[Caption]:
+        captioner = self.components.trained("captioner")
+        constrained = any(constraints.phrases for constraints in wanted)
+        said = captioner.describe_with(image, decoding, wanted) if constrained else captioner.describe(image, decoding)
+        if image.boxes is None:
+            return said
+        return [replace(caption, boxes=boxes) for caption, boxes in zip(said, image.boxes.cpu(), strict=True)]
+
+    @torch.no_grad()
+    def describe(self, pictures: Iterable[Shown], decoding: Decoding, seed: int = 0) -> Iterator[Caption]:
+        """Features are rounded as the cache rounds them, so a picture gets the caption that validation gave it."""
+        self.components.trained("captioner")
+        trunk = self.components.trained("trunk")
+
+        def work(numbered: tuple[int, Sequence[Shown]]) -> list[Caption]:
+            pixels, names, wanted, extras = zip(*numbered[1], strict=True)
+            image = self._with_extras(trunk.look(to_tensor(np.stack(pixels), self.device), names).rounded(), extras)
+            with seeded(self.device, seed, "sampling", numbered[0]):
+                return self.say(image, decoding, wanted)
+
+        searched = 1 if decoding.temperature else decoding.beam
+        size = min(trunk.batch_size, max(1, HYPOTHESES // searched))
+        for said in shared_out(work, enumerate(batches(pictures, size))):
+            yield from said
+
+    def _with_extras(self, image: ImageFeatures, extras: Sequence[Extras]) -> ImageFeatures:
+        if self.settings.needs == "style":
+            known = self.components.run.index.names
+            usual = PLAIN_STYLE if PLAIN_STYLE in known else known[0]
+            return with_styles(image, [one.styles[0] if one.styles else usual for one in extras], known)
+        if self.settings.needs == "change":
+            later = [self.caption_pixels(one.after.open()) for one in extras if one.after]
+            if len(later) < len(extras):
+                raise InputError(
+                    'This captioner compares two pictures. Name the later with --given: {"after": "FILE"}.'
+                )
+            return with_after(
+                image, self.components.trained("trunk")(to_tensor(np.stack(later), self.device)).rounded()
+            )
+        return image
+
+    def captions(self, pictures: Iterable[Pixels], beam: int | None = None) -> list[str]:
+        return [caption.text for caption in self.describe(map(Shown, pictures), self.decoding(beam))]
+
+    def pixels(self, picture: Picture) -> Pixels:
+        """The central square."""
+        return square(_seen(picture), self.settings.size)
+
+    def caption_pixels(self, picture: Picture) -> Pixels:
+        """Framed as the captioner was trained to see it."""
+        return framed(_seen(picture), self.settings.size, self.settings.caption_framing)
+
+
+def _seen(picture: Picture) -> Image.Image:
+    if not isinstance(picture, str | PathLike | Image.Image):
+        raise InputError(f"A picture must be a path or a PIL picture, not {type(picture).__name__}.")
+    return as_seen(picture) if isinstance(picture, Image.Image) else open_picture(Path(picture))
+
+
+def open_engine(run: str | PathLike[str] | None, device: str | None) -> Engine:
+    """Without a `run`, the one that comes with the package."""
+    if run is None and not (SHIPPED / INDEX).is_file():
+        raise InputError("This installation has no built-in model. Name a trained run, which `mirrorlab run` makes.")
+    return Engine(Components(Run.open(SHIPPED if run is None else Path(run)), choose_device(device)))

@@ -1,0 +1,125 @@
+"""What a stage works with."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from mirrorlab.caption.models import CAPTIONERS
+from mirrorlab.conditioning.captioning import style_asked, with_after, with_styles
+from mirrorlab.corpus.batches import Batch, Pairs
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.io.files import key_of
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.data import Data, decode_for_crops
+from mirrorlab.settings import RunSettings
+from mirrorlab.shared_encoders.image.backbones import Trunk
+from mirrorlab.shared_encoders.image.cache import Features, Rows, cached_features, live_features
+from mirrorlab.shared_encoders.pretrained import pretrained_in
+from mirrorlab.training import distributed
+from mirrorlab.training.checkpoints import digest
+from mirrorlab.training.progress import meter
+from mirrorlab.training.randomness import numpy_rng, rows_at
+
+VALIDATION_PICTURES = 256
+CHUNK = 64
+
+
+@dataclass(frozen=True)
+class Bench:
+    components: Components
+    data: Data
+    quiet: bool
+
+    @property
+    def settings(self) -> RunSettings:
+        return self.components.run.settings
+
+    @cached_property
+    def paired_rows(self) -> Rows:
+        """Of the training split: the pictures that keep their captions."""
+        count = len(self.data.corpus.splits["train"])
+        kept = max(round(self.settings.unpaired.kept * count), 2)
+        return np.sort(numpy_rng(self.settings.seed, "paired").permutation(count)[:kept])
+
+    def _hides(self, split: str) -> bool:
+        return split == "train" and self.settings.unpaired.kept < 1
+
+    def pairs(self, split: str) -> Pairs:
+        """Every stage reads its pairs here, so none sees those that the run hides."""
+        vocabulary = self.components.run.vocabulary
+        pairs = self.data.pairs(split, vocabulary, self.settings.text.max_words, self.components.device)
+        if not self._hides(split):
+            return pairs
+        rows = self.paired_rows
+        return replace(pairs, examples=[pairs.examples[row] for row in rows], pixels=pairs.pixels[rows])
+
+    def with_random_crops(self, pairs: Pairs, crop: float) -> Pairs:
+        """Its batches hold squares of the run's size from anywhere in pictures that are `crop` times as large."""
+        size = self.settings.size
+        return replace(pairs, crops=decode_for_crops(pairs.examples, round(size * crop), size, self.quiet))
+
+    def for_captioner(self) -> "Bench":
+        """With the pictures framed as the captioner sees them."""
+        return replace(self, data=self.data.framed(self.settings.caption_framing, self.quiet))
+
+    def rows_at(self, stage: str, pairs: Pairs, size: int, step: int, copies: int = 1) -> Rows:
+        """The step's pictures, of all processes."""
+        rows = np.tile(rows_at(step, len(pairs), size // copies, self.settings.seed_for(stage), stage), copies)
+        if len(rows) < size:  # fewer pictures than a batch: take as many as the processes can share
+            rows = rows[: len(rows) - len(rows) % distributed.count() or None]
+        return rows
+
+    def batch_at(self, stage: str, pairs: Pairs, size: int, step: int, copies: int = 1) -> Batch:
+        """This process's part of the step's batch. With `copies`, its pictures repeat, under captions drawn anew."""
+        rows = self.rows_at(stage, pairs, size, step, copies)
+        rng = numpy_rng(self.settings.seed_for(stage), stage, "captions", step)
+        return pairs.batch(rows, rng, distributed.own(len(rows)))
+
+    def validation_batches(self, pairs: Pairs | None = None) -> Iterator[Batch]:
+        """The same pictures and captions every time."""
+        pairs, rng = pairs or self.pairs("val"), numpy_rng("validation")
+        rows = rng.permutation(pairs.spread(VALIDATION_PICTURES))
+        for start in range(0, len(rows), CHUNK):
+            yield pairs.batch(rows[start : start + CHUNK], rng)
+
+    def learn_names(self, names: Iterable[str], room: int, setting: str) -> list[str]:
+        """Number the training data's keypoints or styles, after any that the run knows."""
+        index = self.components.run.index
+        index.names = [*index.names, *sorted(set(names) - set(index.names))]
+        if len(index.names) > room:
+            raise InputError(
+                f"The data has {len(index.names)} kinds, such as {index.names[-1]!r}. Raise {setting} from {room}."
+            )
+        return index.names
+
+    def features(self, trunk: Trunk, split: str, only: Rows | None = None, after: bool = False) -> Features:
+        """Of a frozen trunk, from the cache: of all the split's pictures, or `only` of some; or of those `after`."""
+        pairs = replace(self.pairs(split), pixels=self.data.prepared.after[split]) if after else self.pairs(split)
+        only = None if only is None or len(only) == len(pairs) else only
+        network = digest(trunk.state_dict()), pretrained_in(trunk), self.settings.trunk.model_dump(), trunk.stamp()
+        part = key_of(split, self.paired_rows.tolist()) if self._hides(split) else split
+        pictures = self.settings.size, self.data.prepared.fingerprint, part, None if only is None else only.tolist()
+        key, total = key_of(network, *pictures, after, self.data.framing), len(pairs if only is None else only)
+        with distributed.leader_first(), meter("features", self.quiet) as progress:
+            return cached_features(trunk, pairs, key, lambda done: progress.show(done, total), only)
+
+    def features_for_captioner(self, trunk: Trunk, split: str, only: Rows | None = None) -> Features:
+        """With whatever else it is told. The cache holds no pictures, so one that reads those goes without it."""
+        framed = self.for_captioner()
+        if CAPTIONERS[self.settings.caption.model].reads_pictures:
+            return live_features(trunk, framed.pairs(split))
+        plain, examples = framed.features(trunk, split, only), self.data.corpus.splits[split]
+        if self.settings.needs == "change":
+            after = framed.features(trunk, split, only, after=True)
+            return Features(lambda rows: with_after(plain.at(rows), after.at(rows)))
+        if self.settings.needs == "style":
+            styles = (style for example in self.data.corpus.splits["train"] for style in example.extras.styles)
+            known = self.components.run.index.names
+            if not self.components.run.holds("captioner"):
+                known = self.learn_names(styles, self.settings.caption.styles, "caption.styles")
+            return Features(
+                lambda rows: with_styles(plain.at(rows), [style_asked(examples[n], n, known) for n in rows], known)
+            )
+        return plain

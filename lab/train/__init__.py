@@ -1,0 +1,1 @@
+"""Driving a run: from a request to trained stages and a report."""

@@ -1,0 +1,85 @@
+"""What a run says and checks before its first step, so that nothing that must fail does so hours later."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import nn
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.stages import Stage
+from mirrorlab.stages.context import Bench
+from mirrorlab.train.disk import check_room
+from mirrorlab.training import distributed, hardware
+from mirrorlab.training.devices import precision_on, torch_is_at_least
+
+
+def device_and_precision(device: torch.device, stages: Sequence[Stage]) -> str:
+    by_precision: dict[str, list[str]] = {}
+    for stage in stages:
+        by_precision.setdefault(precision_on(device, stage.settings.precision), []).append(stage.name)
+    precisions = "; ".join(f"{precision} for {', '.join(names)}" for precision, names in by_precision.items())
+    several = f", in {distributed.launched()} processes" if distributed.launched() > 1 else ""
+    return f"Device: {hardware.describe(device)}{several}. Precision: {precisions}."
+
+
+def announce(device: torch.device, stages: Sequence[Stage]) -> None:
+    log.info("%s", device_and_precision(device, stages))
+    if device.type == "mps" and not torch_is_at_least("2.14"):
+        log.warning("Before torch 2.14, MPS lacks operators that most recipes need. Upgrade it, or use --device cpu.")
+
+
+def check_stages(bench: Bench, stages: Sequence[Stage]) -> None:
+    """Whatever cannot be downloaded or does not fit fails now."""
+    for stage in stages:
+        for name in stage.makes:
+            bench.components.to_train(name)
+        check_batch(bench, stage, len(bench.paired_rows))
+    check_room(bench, stages)
+    for stage in stages:
+        if stage.check:
+            stage.check(bench)
+
+
+def check_batch(bench: Bench, stage: Stage, pictures: int) -> None:
+    """The launcher's processes must get equal parts of it, and batch normalisation needs two pictures in a part."""
+    count = distributed.launched()
+    networks = [bench.components.built(name) for name in stage.makes]
+    if count == 1 or not any(True for network in networks for _ in network.parameters()):
+        return
+    normalises = any(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for one in networks for layer in one.modules())
+    least = 2 * count if normalises else count
+    batches = {f"{stage.section}.batch": (stage.settings.batch, least)}
+    if stage.name == "t2i" and bench.settings.mutual.joint:
+        batches["mutual.batch"] = bench.settings.mutual.batch, count
+    for key, (batch, fewest) in batches.items():
+        if batch % count or batch < fewest:
+            need = "a multiple of that" + (", with two pictures for each" if fewest > count else "")
+            fitting = max(fewest, batch + -batch % count)
+            raise InputError(
+                f"{key} is {batch}, and {count} processes need {need}. Add --set {key}={fitting}, "
+                "or start another number of processes."
+            )
+    if pictures < least:
+        raise InputError(f"{pictures} training pictures are too few for {count} processes. Start fewer.")
+
+
+class OutOfMemory(InputError):
+    """A stage does not fit on its device."""
+
+
+@contextmanager
+def explaining_memory(stage: Stage, device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if not hardware.is_out_of_memory(error):
+            raise
+        batch, section = stage.settings.batch, stage.section
+        parts = next((n for n in range(2, batch // 2 + 1) if batch % (n * distributed.launched()) == 0), 2)
+        raise OutOfMemory(
+            f"The {stage.name} stage ran out of memory on {device}, with {section}.batch at {batch}. Lower that, and "
+            f"raise {section}.accumulate to keep the pictures of a step: repeat the command with "
+            f"--set {section}.batch={max(batch // parts, 2)} "
+            f"--set {section}.accumulate={stage.settings.accumulate * parts}."
+        ) from None

@@ -1,0 +1,206 @@
+"""From what the user asks for to the settings of a new or an existing run."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.recipes import DEFAULT_RECIPE, Recipe, Values, built_in, load_recipe, merged, nested
+from mirrorlab.runs.folder import Origin, Run
+from mirrorlab.settings import RunSettings, check_combination, check_limits, flattened, parse_settings
+from mirrorlab.stages import Stage, stage_graph
+from mirrorlab.train.budgets import with_budget
+
+LENT = {"size", "text", "trunk", "encoders"}
+"""The settings that come with another run's encoders."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """None means not given: the stored value of an existing run, or else the default."""
+
+    data: Path | None
+    recipe: str | None
+    preset: str | None
+    minutes: float | None
+    steps: int | None
+    seed: int | None
+    settings: Mapping[str, Any]
+    start_from: Path | None
+    encoders: Path | None
+    stage: str | None = None  # to train only this, and what it needs
+    overwrite: bool = False
+
+    def default_folder(self) -> Path:
+        name = "scenes" if self.data is None else self.data.resolve().stem
+        return Path("runs") / (
+            name if self.recipe is None else f"{name}-{Path(self.recipe).name.removesuffix('.toml')}"
+        )
+
+    @cached_property
+    def options(self) -> Values:
+        """The settings that the command itself gives."""
+        flags = {"minutes": self.minutes, "steps": self.steps, "seed": self.seed}
+        given = {name: value for name, value in flags.items() if value is not None}
+        for name in given.keys() & self.settings.keys():
+            if (other := self.settings[name]) != given[name]:
+                log.warning("%s is set twice; %r is used, and %r is not.", name, given[name], other)
+        options = nested(self.settings) | given
+        if options.get("minutes") is not None and options.get("steps") is not None:
+            raise InputError("Give --minutes or --steps, not both.")
+        return options
+
+    @property
+    def _is_file(self) -> bool:
+        return self.recipe is not None and self.recipe not in built_in()
+
+    @cached_property
+    def _loaded(self) -> Recipe | None:
+        return None if self.recipe is None else load_recipe(self.recipe)
+
+    @cached_property
+    def _parent(self) -> Run | None:
+        """The run that is fine-tuned, without the settings that say nothing about another run."""
+        if self.start_from is None:
+            return None
+        parent = Run.open(self.start_from)
+        report = parent.settings.report.model_copy(update={"write": True})
+        own = {"data": ReadOptions(), "gan_seed": None, "report": report}
+        parent.index.settings = parent.settings.model_copy(update=own)
+        return parent
+
+    def _preset(self, earlier: Run | None) -> str:
+        return self.preset or (earlier.index.preset if earlier else "laptop" if self.data else "tiny")
+
+    def own_values(self, earlier: Run | None) -> Values:
+        """The settings that the user's recipe files give."""
+        return self._loaded.own_values(self._preset(earlier or self._parent)) if self._loaded else {}
+
+    def origin(self, earlier: Run | None, with_options: bool = False) -> Origin | None:
+        """To store with the run. `with_options` where those come from a file too, as an experiment's do."""
+        source = earlier or self._parent
+        if source and self.recipe is None:
+            return source.index.origin
+        named = flattened(self.own_values(earlier)) | (flattened(self.options) if with_options else {})
+        return Origin(
+            preset=self._preset(source),
+            built_in=self._loaded.built_in if self._loaded else DEFAULT_RECIPE,
+            named=to_jsonable_python(named, inf_nan_mode="strings", fallback=str),
+        )
+
+    def resolve(self, earlier: Run | None) -> tuple[str, str, RunSettings]:
+        """Recipe name, preset and settings. An earlier run's settings stand, even if defaults have since changed."""
+        if self.start_from and self.encoders:
+            raise InputError("Give --start-from or --encoders, not both.")
+        source = earlier or self._parent
+        preset = self._preset(source)
+        recipe, values = self._before_options(earlier, preset)
+        lent: Values = {}
+        if earlier is None and self.encoders:
+            lent = Run.open(self.encoders).settings.model_dump(include=LENT)
+        elif earlier and earlier.index.encoders_from:
+            lent = earlier.settings.model_dump(include=LENT)
+        file = self.own_values(earlier) if self._is_file else None
+        values = with_budget(values, self.options, earlier.settings if earlier else None, file)
+        settings = parse_settings(merged(values | lent, self.options))
+        check_limits(settings, source.settings if source else None)
+        check_combination(settings)
+        if self.encoders and earlier is None and "encoders" not in stage_graph(settings):
+            raise InputError(
+                f"At {preset} size {recipe} reads its trunk alone, and no shared encoders. Drop --encoders."
+            )
+        return recipe, preset, settings
+
+    def _before_options(self, earlier: Run | None, preset: str) -> tuple[str, Values]:
+        """The recipe's name, and a value for every setting."""
+        source = earlier or self._parent
+        name = self.recipe or (source.index.recipe if source else DEFAULT_RECIPE)
+        if source and not self._is_file and (name, preset) == (source.index.recipe, source.index.preset):
+            return name, source.settings.model_dump()
+        recipe, origin = self._loaded or load_recipe(name), self.origin(earlier)
+        fresh, own = _settings_of(recipe, preset), recipe.own_values(preset)
+        if source is None:
+            return recipe.name, with_budget(fresh.model_dump(), own, None)
+        same_file = self._is_file and (earlier or recipe.name == source.index.recipe)
+        if same_file and origin and _same_base(source, fresh, origin):
+            settings = with_stored_defaults(source, fresh, origin, flattened(self.options))
+        else:
+            settings = _settings_of(recipe, preset, _kept(source, preset))
+        values = with_budget(settings.model_dump(), own, source.settings if earlier else None)
+        return recipe.name, merged(values, nested(_outlasting(source, flattened(own), earlier is not None)))
+
+
+def _settings_of(recipe: Recipe, preset: str, kept: Values | None = None) -> RunSettings:
+    """A table that the user's files give in part keeps the rest; but a recipe from scratch lists all GAN losses."""
+    defaults, own = parse_settings(recipe.built_in_values(preset, kept)).model_dump(), recipe.own_values(preset)
+    for network in ("generator", "discriminator") if recipe.built_in is None else ():
+        if any(name.startswith(f"t2i.{network}.losses.") for name in flattened(own)):
+            defaults["t2i"][network]["losses"] = {}
+    return parse_settings(merged(defaults, own))
+
+
+def _outlasting(source: Run, own: Values, continued: bool) -> Values:
+    """The stored settings that no built-in recipe replaces. The user's files do, if they are new to the run."""
+    stored = flattened(source.settings.model_dump(include={"seed", "gan_seed", "data"}))
+    if not continued:
+        return {name: value for name, value in stored.items() if name not in own}
+    stored["text.max_words"] = source.settings.text.max_words
+    before = source.index.origin.named if source.index.origin else own
+    edited = {name for name in stored if before.get(name) != own.get(name)} | (own.keys() & {"text.max_words"})
+    return {name: value for name, value in stored.items() if name not in edited}
+
+
+def with_stored_defaults(run: Run, wanted: RunSettings, origin: Origin, options: Collection[str] = ()) -> RunSettings:
+    """`wanted`, which was resolved anew, with the `run`'s values wherever the user has chosen none, then or now.
+
+    So a default that has changed since, or that came from the data, stands as stored. With another preset or another
+    built-in recipe nothing does. `options` names the settings that the caller is about to replace.
+    """
+    if not _same_base(run, wanted, origin):
+        return wanted
+    chosen = origin.named.keys() | (run.index.origin.named.keys() if run.index.origin else set())
+    stored, fresh = flattened(run.settings.model_dump()), flattened(wanted.model_dump())
+    values = {name: value for name, value in stored.items() if name not in chosen}
+    values |= {name: value for name, value in fresh.items() if name in chosen}
+    if run.index.origin is None:  # then a line that was taken out of a file looks like a default that has changed
+        written = flattened(run.settings.model_dump(exclude_unset=True)).keys() - {*options, "steps", "minutes"}
+        if stand := [f"{name}={values[name]}" for name in sorted(written - chosen) if stored[name] != fresh.get(name)]:
+            log.info("%s keeps stored settings where its recipe now gives others: %s.", run.path, some(stand, 8))
+    return parse_settings(nested(values))
+
+
+def _same_base(run: Run, wanted: RunSettings, origin: Origin) -> bool:
+    """Whether the run has this preset and built-in recipe. If it has no record of that, none may fit it better."""
+    if run.index.preset != origin.preset:
+        return False
+    if run.index.origin:
+        return run.index.origin.built_in == origin.built_in
+    stored = flattened(run.settings.model_dump())
+
+    def distance(settings: RunSettings) -> int:
+        other = flattened(settings.model_dump())
+        return sum(stored.get(name, 0) != other.get(name, 0) for name in {*stored, *other} - origin.named.keys())
+
+    return distance(wanted) <= min(distance(_settings_of(load_recipe(name), origin.preset)) for name in built_in())
+
+
+def _kept(earlier: Run, preset: str) -> dict[str, Any]:
+    """What belongs to the run, not to its recipe, and so outlasts a change of recipe."""
+    names = {"minutes", "steps", "scenes", "tensorboard", "report", "caption", "scst", "unpaired", *LENT}
+    return earlier.settings.model_dump(include=names if preset == earlier.index.preset else {"scenes"})
+
+
+def differences(
+    before: Stage, stored: RunSettings, after: Stage, wanted: RunSettings, free: Collection[str] = ()
+) -> str:
+    """In words, or empty. The settings named in `free` do not count."""
+    names = (name for name in before.identity | after.identity if name not in free)
+    changed = [name for name in names if before.identity.get(name) != after.identity.get(name)]
+    old, new = (flattened(settings.model_dump(mode="json")) for settings in (stored, wanted))
+    listing = "; ".join(f"{name} is {old.get(name, 0)}, not {new.get(name, 0)}" for name in changed[:4])
+    return listing + (f"; and {len(changed) - 4} more" if len(changed) > 4 else "")

@@ -1,0 +1,254 @@
+"""Opening a run for training: continued, new, or new from another run's weights."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.examples import Corpus
+from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
+from mirrorlab.recipes import merged
+from mirrorlab.runs.components import BUILDERS, INITIAL
+from mirrorlab.runs.data import Data, load_data, training_texts
+from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
+from mirrorlab.runs.redescriber import keep_copy, lender_of
+from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.shared_encoders.image.backbones import IMPORTED
+from mirrorlab.shared_encoders.text import TextSettings
+from mirrorlab.shared_encoders.text.vectors import SentenceVectors, read_vectors
+from mirrorlab.stages import stage_graph
+from mirrorlab.train.caption_length import say_what_is_cut, with_caption_length, words_past_the_cut
+from mirrorlab.train.conflicts import accept_changes, refuse_conflicts
+from mirrorlab.train.notices import warn_of_no_effect
+from mirrorlab.train.request import LENT, Request
+from mirrorlab.training import distributed
+
+
+def open_together(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
+    """The leading process opens the run, and the others take its word for what it holds."""
+    if distributed.leads():
+        run, data = open_or_create(path, request, quiet)
+        run.overwrite = request.overwrite
+        say_what_is_cut(data.corpus, run.settings)
+        distributed.from_leader(run.index)
+        return run, data
+    run = Run(path, cast(Index, distributed.from_leader(None)))
+    run.overwrite = request.overwrite
+    data = load_data(data_of(run, request.data), run.settings, quiet)
+    if data.prepared.fingerprint != run.index.data.fingerprint:
+        raise InputError("The data here differs from what the first process read. Give every machine the same copy.")
+    return run, data
+
+
+def open_or_create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
+    """A run in which no stage has begun holds nothing of worth, unless it was imported, and is made anew."""
+    if (path / INDEX).is_file():
+        run = Run.open(path)
+        if run.index.stages or run.index.imported:
+            return run, _continue(run, request, quiet)
+        for name in BUILDERS:
+            run.weights_path(name, INITIAL).unlink(missing_ok=True)
+    return _create(path, request, quiet)
+
+
+def data_of(run: Run, given: Path | None) -> Path | None:
+    """The data given, or else where the run last found its own."""
+    if given is None and run.index.imported and not run.index.data.fingerprint:
+        raise InputError(f"{run.path} was imported, and has no data of its own. Name the data's folder.")
+    if given is not None or run.index.data.path is None:
+        return given
+    if not Path(run.index.data.path).exists():
+        raise InputError(f"{run.path} was trained on {run.index.data.path}, which is not there. Name its new place.")
+    return Path(run.index.data.path)
+
+
+def learn_words(known: Vocabulary, captions: Sequence[str], text: TextSettings) -> Vocabulary:
+    vocabulary = known.extended(captions, text.min_count)
+    if len(vocabulary) < text.min_vocabulary:
+        vocabulary = known.extended(captions)
+    if len(vocabulary) == len(SPECIALS):
+        raise InputError(f"No word occurs {text.min_count} times in the training captions; lower text.min_count.")
+    return vocabulary
+
+
+def data_record(path: Path | None, data: Data) -> DataRecord:
+    pictures = {split: len(examples) for split, examples in data.corpus.splits.items()}
+    log.info("Data: %s; %s.", data.corpus.format, ", ".join(f"{count:,} {split}" for split, count in pictures.items()))
+    place = None if path is None else str(path.resolve())
+    return DataRecord(path=place, format=data.corpus.format, fingerprint=data.prepared.fingerprint, pictures=pictures)
+
+
+def _vectors_for(data: Data, settings: RunSettings, earlier: Run | None) -> SentenceVectors | None:
+    """The sentence vectors that the settings name, if any; an `earlier` run's copy serves for the same file."""
+    if settings.text.vectors is None:
+        return None
+    kept = earlier.located_settings if earlier and earlier.settings.text.vectors == settings.text.vectors else settings
+    vectors = read_vectors(Path(str(kept.text.vectors)))
+    captions = {caption for split in data.corpus.splits.values() for example in split for caption in example.captions}
+    if lacking := [caption for caption in captions if (words := tokenize(caption)) and vectors.find(words) is None]:
+        raise InputError(
+            f"{settings.text.vectors} has no vector for {len(lacking):,} of the data's {len(captions):,} captions, "
+            f"such as {min(lacking)!r}."
+        )
+    return vectors
+
+
+def _keep(run: Run, vectors: SentenceVectors | None) -> None:
+    if vectors:
+        run.save()
+        vectors.save(run.path / VECTORS)
+
+
+def _protect_imported(run: Run, settings: RunSettings) -> None:
+    """An imported generator reads its own text encoder's features and no others, and has the shape that it has."""
+    if run.stage("encoders") is None and settings.text.vectors is None:
+        raise InputError(
+            f"{run.path} was imported without DAMSM's image encoder, which training needs. Import it again with that "
+            f"file; or train new encoders and fine-tune on them, with another --out and --start-from {run.path}."
+        )
+    free = {"losses", "optimiser", "every", "tiled_mask"}
+    old, new = ((one.size, one.text, one.t2i.generator.model_dump(exclude=free)) for one in (run.settings, settings))
+    if run.holds("generator") and old != new:
+        raise InputError(
+            f"The size, the text settings and the generator's parts came with the weights of {run.path}. To change "
+            f"them, name a new folder with --out and add --start-from {run.path}."
+        )
+
+
+def _adopt(run: Run, data: Data) -> None:
+    """An imported run takes the first data that it is trained on, and starts from the weights that it came with."""
+    _vectors_for(data, run.settings, run)
+    run.index.data.fingerprint = data.prepared.fingerprint
+    for name in filter(run.holds, ("generator", "discriminator")):
+        if not run.weights_path(name, INITIAL).is_file():
+            run.save_weights(name, run.load_weights(name), INITIAL)
+    if not run.holds("discriminator"):
+        log.info("No discriminator was imported, so a fresh one is trained.")
+
+
+def _continue(run: Run, request: Request, quiet: bool) -> Data:
+    recipe, preset, settings = request.resolve(run)
+    refuse_conflicts(run, settings)
+    if run.only_imported:
+        _protect_imported(run, settings)
+    source = data_of(run, request.data)
+    data = load_data(source, settings, quiet)
+    if run.only_imported:
+        _adopt(run, data)
+    if data.prepared.fingerprint != run.index.data.fingerprint:
+        raise InputError(
+            f"{run.path} was trained on other data: a picture, a caption or the split differs from what "
+            f"{run.index.data.path or 'the built-in scenes'} held then. To fine-tune it on this data, name a new "
+            f"folder with --out and add --start-from {run.path}."
+        )
+    warn_of_no_effect(request, settings, run)
+    accept_changes(run, settings)
+    index = run.index
+    index.origin = request.origin(run)
+    index.reported = index.reported and settings.report == index.settings.report
+    index.recipe, index.preset, index.settings, index.data = recipe, preset, settings, data_record(source, data)
+    return data
+
+
+def _borrow_encoders(path: Path, request: Request, lender: Run, quiet: bool) -> tuple[Run, Data]:
+    recipe, preset, settings = request.resolve(None)
+    record = lender.stage("encoders")
+    if record is None or not record.done:
+        raise InputError(f"{lender.path} has not finished training its encoders.")
+    if settings.model_dump(include=LENT) != lender.settings.model_dump(include=LENT):
+        raise InputError(f"The settings {', '.join(sorted(LENT))} come with the encoders of {lender.path}; leave them.")
+    hidden = [(one.unpaired.kept, one.seed) for one in (settings, lender.settings)]
+    if settings.unpaired.kept < 1 and hidden[0] != hidden[1]:
+        log.warning("The encoders of %s may have learned from the pairs that unpaired.kept hides.", lender.path)
+    data = load_data(request.data, settings, quiet)
+    warn_of_no_effect(request, settings, None)
+    index = Index(
+        recipe=recipe,
+        preset=preset,
+        settings=settings,
+        origin=request.origin(None),
+        data=data_record(request.data, data),
+        vocabulary=lender.index.vocabulary,
+        tokenizer=lender.index.tokenizer,
+        pretrained=lender.index.pretrained,
+        encoders_from=lender.path.resolve().name,
+    )
+    run = Run(path, index)
+    _keep(run, _vectors_for(data, settings, lender))
+    run.save()  # first without the stage, so that a folder with half the weights is still known as a run
+    for name in stage_graph(settings)["encoders"].makes:
+        run.save_weights(name, lender.load_weights(name))
+    index.stages.append(record)
+    return run, data
+
+
+def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
+    if request.encoders:
+        return _borrow_encoders(path, request, Run.open(request.encoders), quiet)
+    source = None if request.start_from is None else Run.open(request.start_from)
+    recipe, preset, settings = request.resolve(None)
+    _check_imported_trunk(settings, source)
+    data = load_data(request.data, settings, quiet)
+    settings = fitted_to_data(request, preset, settings, data.corpus)
+    warn_of_no_effect(request, settings, None)
+    origin = request.origin(None)
+    return new_run(path, recipe, preset, settings, request.data, data, source, origin, only_words_read=True), data
+
+
+def fitted_to_data(request: Request, preset: str, settings: RunSettings, corpus: Corpus) -> RunSettings:
+    """Of a new run. Encoders that are borrowed or were imported keep their caption length."""
+    if request.encoders or (request.start_from and Run.open(request.start_from).index.imported):
+        return settings
+    return with_caption_length(settings, preset, corpus, flattened(merged(request.own_values(None), request.options)))
+
+
+def _check_imported_trunk(settings: RunSettings, source: Run | None) -> None:
+    if settings.trunk.name == IMPORTED and not (source and source.settings.trunk.name == IMPORTED):
+        raise InputError(
+            f"The trunk {IMPORTED!r} gets its weights from `mirrorlab import`. Name that run with --encoders."
+        )
+
+
+def new_run(
+    path: Path,
+    recipe: str,
+    preset: str,
+    settings: RunSettings,
+    place: Path | None,
+    data: Data,
+    source: Run | None = None,
+    origin: Origin | None = None,
+    only_words_read: bool = False,
+) -> Run:
+    """On the `data` read from `place`; with a `source`, from its words and weights.
+
+    With `only_words_read`, it does not learn the words that stand only past the cut. Runs that share stages with older
+    ones need their whole vocabulary.
+    """
+    _check_imported_trunk(settings, source)
+    known = source.vocabulary if source else Vocabulary(SPECIALS)
+    vocabulary = learn_words(known, training_texts(data.corpus), settings.text)
+    if only_words_read:
+        unseen = words_past_the_cut(data.corpus, settings) - {*known.words}
+        vocabulary = Vocabulary(word for word in vocabulary.words if word not in unseen)
+    index = Index(
+        recipe=recipe,
+        preset=preset,
+        settings=settings,
+        origin=origin,
+        data=data_record(place, data),
+        vocabulary=[*vocabulary.words],
+        tokenizer=source.index.tokenizer if source else "mirrorlab",
+    )
+    run = Run(path, index)
+    _keep(run, _vectors_for(data, settings, source))
+    if source:
+        index.started_from, index.pretrained = source.path.resolve().name, dict(source.index.pretrained)
+        index.names = list(source.index.names) if source.settings.needs == settings.needs else []
+        run.save()
+        for name in filter(source.holds, BUILDERS):
+            run.save_weights(name, source.load_weights(name), INITIAL)
+        if settings.redescriber == source.settings.redescriber and (lender := lender_of(source)):
+            keep_copy(run, lender)
+        log.info("Starting from the weights of %s, with %d new words.", source.path, len(vocabulary) - len(known))
+    return run

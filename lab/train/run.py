@@ -1,0 +1,197 @@
+"""The main job: read the data, train the stages that are wanted and not yet done, and report."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.report import Reporter
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.folder import Run, StageRecord, sole_writer
+from mirrorlab.stages import Stage, stage_graph, stages_for
+from mirrorlab.stages.context import Bench
+from mirrorlab.train.logger import Clock, Keeper
+from mirrorlab.train.preflight import OutOfMemory, announce, check_stages, explaining_memory
+from mirrorlab.train.request import Request
+from mirrorlab.train.resume import open_together
+from mirrorlab.training import distributed
+from mirrorlab.training.devices import keeping_freed_memory, own_device
+from mirrorlab.training.loop import Length, fit
+from mirrorlab.training.progress import clock_time, meter
+from mirrorlab.training.trainer import Diverged, Trainer
+
+
+def run(
+    data: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | None = None,
+    *,
+    recipe: str | PathLike[str] | None = None,
+    preset: str | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    stage: str | None = None,
+    start_from: str | PathLike[str] | None = None,
+    encoders: str | PathLike[str] | None = None,
+    device: str | None = None,
+    quiet: bool = False,
+    overwrite: bool = False,
+) -> Path:
+    """Train a captioner and a generator on `data` (by default the built-in scenes), and return the run's folder.
+
+    Calling it again with the same `out` continues the run. `settings` takes dotted names, as in {"t2i.batch": 16}.
+    `stage` trains only that stage and what it needs. `start_from` names a run whose weights are fine-tuned, and
+    `encoders` one whose encoders are taken as they are. `overwrite` replaces a report that was edited.
+    """
+    started = time.monotonic()
+    source, parent, lender = (None if place is None else Path(place) for place in (data, start_from, encoders))
+    name = None if recipe is None else str(recipe)
+    request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, lender, stage, overwrite)
+    path, chosen = Path(out) if out else request.default_folder(), own_device(device)
+    with sole_writer(path) if distributed.leads() else nullcontext(), keeping_freed_memory():
+        folder, loaded = open_together(path, request, quiet)
+        stages = stages_for(folder.settings, None if stage is None else [stage])
+        announce(chosen, stages)
+        work(Bench(Components(folder, chosen), loaded, quiet), stages, started)
+    return path
+
+
+def work(bench: Bench, stages: Sequence[Stage], started: float, report: bool = True) -> None:
+    """Train those of `stages` that need it. The caller holds the run's lock."""
+    folder, settings = bench.components.run, bench.settings
+    report = report and settings.report.write
+    names = [stage.name for stage in stages]
+    continued = names == folder.index.job and bool(folder.index.stages)
+    if not continued:
+        folder.index.job, folder.index.seconds = names, 0.0
+    clock = Clock(started - folder.index.seconds, None if settings.minutes is None else 60 * settings.minutes)
+    pending = [stage for stage in stages if _needs_training(folder, stage, last=stage is stages[-1])]
+    if not pending and (not report or (folder.index.reported and Reporter.written(folder))):
+        log.info("%s is finished. A larger --minutes or --steps trains it longer.", folder.path)
+        return
+    check_stages(bench, pending)
+    made = {name for stage in stages for name in stage.makes}
+    reporter = Reporter(bench, made, clock.budget) if report else None
+    if continued and pending and not folder.checkpoints(pending[0].name).paths():
+        folder.index.resumed_at.append({"stage": pending[0].name, "step": 0})  # stopped before its first checkpoint
+    folder.index.reported = False
+    folder.save()
+    for number, stage in enumerate(pending):
+        share = stage.settings.share / sum(later.settings.share for later in pending[number:])
+        try:
+            with explaining_memory(stage, bench.components.device):
+                _train(bench, stage, clock, share, reserve=reporter.seconds if reporter else 0.0)
+        except OutOfMemory:
+            if record := folder.stage(stage.name):
+                record.out_of_memory = True
+                folder.save()
+            raise
+    if reporter:
+        reporter.write(clock)
+        folder.index.reported = True
+    folder.index.seconds = clock.spent
+    folder.save()
+
+
+def _budget(folder: Run, stage: Stage) -> list[float | None]:
+    steps = stage.settings.steps or folder.settings.steps
+    return [steps] if steps else [None, folder.settings.minutes, stage.settings.epochs, stage.settings.share]
+
+
+def _needs_training(folder: Run, stage: Stage, last: bool) -> bool:
+    """A finished stage trains on only if it is the job's last, has a new budget, and nothing was built on it."""
+    record = folder.stage(stage.name)
+    if record is None or not record.done or not all(map(folder.holds, stage.makes)):
+        return True
+    if not last or record.budget == _budget(folder, stage):
+        return False
+    for later in stage_graph(folder.settings).values():
+        if folder.stage(later.name) and stage.name in [needed.name for needed in later.needs]:
+            log.warning(
+                "The %s stage stays as it is, because %s was trained on it. To train it longer, start a new run "
+                "with --start-from.",
+                stage.name,
+                later.name,
+            )
+            return False
+    return True
+
+
+def _plan(record: StageRecord, steps: int | None, most: int, seconds: float | None, left: float) -> Length:
+    """`seconds` is this stage's share of the job's time that is `left`; a continued stage keeps its first plan."""
+    if steps or seconds is None:
+        record.steps = steps or most
+        return Length(record.steps)
+    if record.allowance is None:
+        record.allowance = record.seconds + seconds
+    return Length(record.steps or most, min(record.allowance - record.seconds, left), exact=record.steps is not None)
+
+
+def _train(bench: Bench, stage: Stage, clock: Clock, share: float, reserve: float) -> None:
+    folder, settings = bench.components.run, bench.settings
+    trainer = Trainer(
+        stage.job(bench), stage.settings, bench.components.device, (settings.seed_for(stage.name), stage.name)
+    )
+    record = folder.stage(stage.name)
+    if record is None:
+        record = StageRecord(name=stage.name, key=stage.key(folder.index.data.fingerprint))
+        folder.index.stages.append(record)
+    if not trainer.job.phases:
+        _keep_as_made(bench, stage, record, trainer, clock)
+        return
+    if record.done and not folder.checkpoints(stage.name).paths():
+        raise InputError(
+            f"The checkpoints of {folder.path} were removed, so its {stage.name} stage cannot go on. "
+            "Start a new run from its weights with --start-from."
+        )
+    if record.done and not all(map(folder.holds, stage.makes)):
+        length = Length(record.step)  # only its weights went missing; the last checkpoint gives them back
+    else:
+        if record.budget != _budget(folder, stage):
+            record.budget, record.steps, record.allowance = _budget(folder, stage), None, None
+        record.done = False
+        left = math.inf if clock.left is None else max(clock.left - reserve, 0.0)
+        if not left and not record.step and not (stage.settings.steps or settings.steps):
+            log.warning("Preparing took all the minutes, so %s is not trained. Repeat this with more.", stage.name)
+        most = math.ceil(stage.settings.epochs * trainer.steps_per_epoch)
+        length = _plan(record, stage.settings.steps or settings.steps, most, clock.budget and share * left, left)
+    folder.save()
+    with meter(stage.name, bench.quiet) as progress:
+        keeper = Keeper(folder, stage, record, clock, progress)
+        try:
+            history = fit(trainer, length, folder.checkpoints(stage.name), keeper)
+        except Diverged as error:
+            raise Diverged(
+                f"{error} {folder.path} keeps the last good state of its {stage.name} stage (step {record.step}). "
+                "Try a lower optimiser rate in a new run; --start-from reuses the weights."
+            ) from None
+        except KeyboardInterrupt:
+            log.info("Stopped %s; step %d is saved. The same command continues it.", stage.name, record.step)
+            raise
+    record.done, record.out_of_memory = True, False
+    if distributed.leads():
+        keeper.saved(history)
+    _announce(record)
+
+
+def _keep_as_made(bench: Bench, stage: Stage, record: StageRecord, trainer: Trainer, clock: Clock) -> None:
+    """A stage with nothing to learn by descent is validated once, and stored."""
+    folder = bench.components.run
+    with distributed.leader_first(), meter(stage.name, quiet=True) as progress:
+        if distributed.leads():
+            weights, figures = trainer.assess()
+            row = {"step": 0.0} | {f"validation/{name}": value for name, value in figures.items()}
+            Keeper(folder, stage, record, clock, progress).improved(weights, row)
+    record.done, record.budget = True, _budget(folder, stage)
+    folder.save()
+    _announce(record)
+
+
+def _announce(record: StageRecord) -> None:
+    figures = ", ".join(f"{name.split('/')[1]} {value:.3f}" for name, value in record.result.items() if "/" in name)
+    log.info("%s: %d steps in %s. Validation: %s.", record.name, record.step, clock_time(record.seconds), figures)

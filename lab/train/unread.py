@@ -1,0 +1,148 @@
+"""Which settings have no effect in a run, and why."""
+
+from collections.abc import Iterable, Iterator, Mapping, Set
+
+from mirrorlab.caption.models import CAPTIONERS
+from mirrorlab.caption.stepwise import Stepwise
+from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.shared_encoders.image.backbones import TRUNK_READS
+from mirrorlab.shared_encoders.text import TEXT_ENCODERS
+from mirrorlab.stages import stage_graph, stages_for
+from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
+from mirrorlab.t2i.generators.stacked import StackedGenerator
+from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.train.budgets import SECTIONS
+
+Finding = tuple[str, Iterable[str]]
+"""A reason, and the settings or whole tables that it holds for."""
+
+_ALSO_OF = {
+    "encoders": ("text.encoder", "text.model", "text.vectors", "text.embedding", "text.width", "text.dropout"),
+    "t2i": ("gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions"),
+}
+"""What a stage reads beside its own table."""
+
+
+def unread(
+    settings: RunSettings, keys: Iterable[str], scenes: bool | None = None, stage: str | None = None
+) -> dict[str, str]:
+    """Those of the dotted `keys` that have no effect, each with the reason.
+
+    `scenes` says whether the data is the built-in scenes, if that is known; `stage`, that only this is trained.
+    """
+    findings = [
+        *_of_stages(settings, stage),
+        *_of_data(scenes),
+        *_of_parts(settings),
+        *_of_lengths(settings),
+        *_of_switches(settings),
+        *_of_tables(settings),
+    ]
+    found: dict[str, str] = {}
+    for key in keys:
+        for reason, names in findings:
+            if any(key == name or key.startswith(f"{name}.") for name in names):
+                found.setdefault(key, reason)
+    return found
+
+
+def _within(section: str, names: str) -> list[str]:
+    return [f"{section}.{name}" for name in names.split()]
+
+
+def _of_stages(settings: RunSettings, target: str | None) -> Iterator[Finding]:
+    present = {stage.section for stage in stage_graph(settings).values()}
+    trained = {stage.section for stage in stages_for(settings, None if target is None else [target])}
+    if not settings.scst.enabled:
+        yield (
+            "scst.enabled is false",
+            [f"scst.{name}" for name in type(settings.scst).model_fields if name != "enabled"],
+        )
+    for section in sorted({*SECTIONS} - trained):
+        name, keys = section.rpartition(".")[2], (section, *_ALSO_OF.get(section, ()))
+        if section in present:
+            yield f"this command does not train the {name} stage, but stores its settings", keys
+        elif section != "scst":
+            yield f"this run has no {name} stage", keys
+
+
+def _of_data(scenes: bool | None) -> Iterator[Finding]:
+    if scenes:
+        yield "the built-in scenes are not read from files", ["data"]
+    elif scenes is not None:
+        yield "the run has data of its own", ["scenes"]
+
+
+def part_options(settings: RunSettings) -> Iterator[tuple[str, str, str, Mapping[str, Set[str]]]]:
+    """For each part: its table, what it is, the kind that was chosen, and the options that each kind reads."""
+    generators = {name: kind.main.reads for name, kind in GENERATORS.items()}
+    discriminators = {name: {*kind.reads} for name, kind in DISCRIMINATORS.items()}
+    yield "text", "text encoder", settings.text.encoder, {name: one.reads for name, one in TEXT_ENCODERS.items()}
+    yield "trunk", "trunk", settings.trunk.kind, TRUNK_READS
+    yield "caption", "captioner", settings.caption.model, {name: one.reads for name, one in CAPTIONERS.items()}
+    if settings.task == "t2i":
+        yield "t2i.generator", "generator", settings.t2i.generator.kind, generators
+        yield "t2i.discriminator", "discriminator", settings.t2i.discriminator.kind, discriminators
+
+
+def _of_parts(settings: RunSettings) -> Iterator[Finding]:
+    for section, part, kind, reads in part_options(settings):
+        others = {option for options in reads.values() for option in options} - {*reads[kind]}
+        yield f"the {kind!r} {part} has no such option", [f"{section}.{option}" for option in others]
+    model, named = CAPTIONERS[settings.caption.model], f"the {settings.caption.model!r} captioner"
+    if not issubclass(model, Stepwise):
+        yield f"{named} has no such loss", _within("caption.losses", "coverage sentence")
+    if not model.decodes:
+        yield f"{named} does not search for its captions", _within("caption", "beam length_penalty")
+    if not model.learns(settings.caption):
+        training = "accumulate steps epochs average optimiser losses captions smoothing region_dropout patience"
+        yield f"{named} takes no steps", _within("caption", training)
+    if settings.needs == "regions":
+        yield f"{named} always sees the central square", ["caption.framing"]
+
+
+def _of_lengths(settings: RunSettings) -> Iterator[Finding]:
+    stages = stage_graph(settings).values()
+    for stage in stages:
+        if stage.settings.steps or settings.steps:
+            yield "a number of steps is set", _within(stage.section, "epochs share")
+        elif settings.minutes is None:
+            yield "there are no minutes to share", _within(stage.section, "share")
+    if all(stage.settings.steps for stage in stages):
+        yield "every stage has its own steps", ["steps", "minutes"]
+
+
+def _of_switches(settings: RunSettings) -> Iterator[Finding]:
+    """Options that another one turns on."""
+    caption, gan, mutual = settings.caption, settings.t2i, settings.mutual
+    generator = gan.generator
+    needs = {
+        "report.write=true": (settings.report.write, "report.samples report.judges"),
+        "a generator": (settings.task == "t2i", "report.judges"),
+        "text.min_count above 1": (settings.text.min_count > 1, "text.min_vocabulary"),
+        "trunk.tune=true": (settings.trunk.tune, "caption.trunk_rate"),
+        "caption.embedding=vectors": (caption.embedding == "vectors", "caption.vectors"),
+        "caption.sampling_rise above 0": (caption.sampling_rise > 0, "caption.sampling_most"),
+        "mutual.captioner=joint": (mutual.joint, "mutual.generated mutual.after mutual.batch mutual.optimiser"),
+        "mutual.pictures above 0": (mutual.pictures > 0, "mutual.temperature"),
+        "t2i.augment.crop above 1": (gan.augment.crop > 1, "t2i.augment.crop_from"),
+        "the class loss": (gan.uses("class"), "t2i.discriminator.classes"),
+        "t2i.generator.augmented=true": (generator.augmented, "t2i.generator.condition_noise"),
+        "t2i.generator.modulated=true": (generator.modulated, "t2i.generator.style_text t2i.generator.seed_text"),
+    }
+    for needed, (given, keys) in needs.items():
+        if not given:
+            yield f"that needs {needed}", keys.split()
+    stacked = settings.task == "t2i" and issubclass(GENERATORS[generator.kind].main, StackedGenerator)
+    if stacked and len(generator.widths) == 1:
+        later = "refiner tiled_mask side_pictures residual_blocks"
+        yield "t2i.generator.widths gives only one stage", _within("t2i.generator", later)
+
+
+def _of_tables(settings: RunSettings) -> Iterator[Finding]:
+    values = flattened(settings.model_dump())
+    for name, value in values.items():
+        if ".lazy." in name and not values.get(name.replace(".lazy.", ".losses.")):
+            yield "that loss has weight 0", [name]
+        if name.endswith(".optimiser.decay") and value == 1:
+            yield f"{name} is 1", _within(name.removesuffix(".decay"), "decay_epochs floor")

@@ -1,0 +1,1 @@
+"""Image backbones and detectors, and the cache of their features."""

@@ -1,0 +1,79 @@
+"""A frozen trunk's features of real pictures, computed once and memory-mapped."""
+
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from mirrorlab.corpus.batches import Batch, Pairs, to_tensor
+from mirrorlab.corpus.errors import log
+from mirrorlab.corpus.io.files import atomic, cache_dir, read_rows
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures, Trunk
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Features:
+    at: Callable[[Rows], ImageFeatures]  # by position in the split
+
+    def __call__(self, batch: Batch) -> ImageFeatures:
+        return self.at(batch.rows)
+
+
+def live_features(trunk: Trunk, pairs: Pairs) -> Features:
+    def at(rows: Rows) -> ImageFeatures:
+        names = ((pairs.examples[row].id, pairs.examples[row].picture.name) for row in rows)
+        return trunk.look(to_tensor(read_rows(pairs.pixels, rows), pairs.device), names).rounded()
+
+    return Features(at)
+
+
+def _columns(features: ImageFeatures) -> dict[str, NDArray[Any]]:
+    tensors = replace(features, pictures=None).tensors()
+    return {name: (t.half() if t.is_floating_point() else t).cpu().numpy() for name, t in tensors.items()}
+
+
+def _record_layout(trunk: Trunk) -> np.dtype[Any]:
+    return np.dtype([(name, column.dtype, column.shape[1:]) for name, column in _columns(trunk.probe()).items()])
+
+
+def feature_bytes(trunk: Trunk) -> int:
+    """What one picture's features take in the cache."""
+    return _record_layout(trunk).itemsize
+
+
+def cached_features(
+    trunk: Trunk, pairs: Pairs, key: str, progress: Callable[[int], None], only: Rows | None = None
+) -> Features:
+    """Of all the pictures, or `only` of these rows, in rising order.
+
+    `key` must change with the trunk's weights and settings, with the pictures, and with `only`.
+    """
+    live, kept = live_features(trunk, pairs), np.arange(len(pairs)) if only is None else only
+    layout = _record_layout(trunk)
+    path, size = cache_dir("trunk-features") / f"{key}.bin", layout.itemsize * len(kept)
+    if not path.exists() or path.stat().st_size != size:
+        if 2 * size > shutil.disk_usage(path.parent).free:
+            log.warning("%s lacks room for %.1f GB of features, so every step computes them.", path.parent, size / 1e9)
+            return live
+        with atomic(path) as scratch, scratch.open("wb") as file, torch.no_grad():
+            for start in range(0, len(kept), trunk.batch_size):
+                rows = kept[start : start + trunk.batch_size]
+                chunk = np.empty(len(rows), layout)
+                for name, column in _columns(live.at(rows)).items():
+                    chunk[name] = column
+                file.write(chunk.tobytes())
+                progress(start + len(rows))
+    table = np.memmap(path, layout, mode="r")
+
+    def at(rows: Rows) -> ImageFeatures:
+        records = read_rows(table, np.searchsorted(kept, rows))
+        tensors = {name: torch.from_numpy(records[name].copy()).to(pairs.device) for name in layout.names or ()}
+        return ImageFeatures([], **{name: t.float() if t.is_floating_point() else t for name, t in tensors.items()})
+
+    return Features(at)

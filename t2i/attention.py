@@ -1,0 +1,138 @@
+"""How a stage brings the text into the hidden picture of the stage before.
+
+A refiner maps hidden features [B, C, H, W], the text and the condition [B, K] to features of its `width`,
+and to each word's attention [B, T, H, W], or None if it reads no words.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.layers import attend, conv3x3, glu, joined
+from mirrorlab.t2i.ops.normalisation import BatchNorm
+from mirrorlab.training.devices import laid_out
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a refiner goes: the channels and side of the hidden picture, and the widths of words and condition."""
+
+    hidden: int
+    side: int
+    text: int
+    condition: int
+    tiled_mask: bool = False
+
+
+class Refiner(nn.Module):
+    width: int
+    reads_words = True
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__()
+        self.slot = slot
+
+
+class WordAttention(Refiner):
+    """AttnGAN, equation 2."""
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot)
+        self.width = 2 * slot.hidden
+        self.to_words = nn.Linear(slot.text, slot.hidden, bias=False)
+
+    def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor]:
+        words = self.to_words(text.words)
+        context, attention = attend(hidden, words, words, text.mask, self.slot.tiled_mask)
+        return torch.cat([hidden, context], dim=1), attention
+
+
+class GlobalLocalAttention(WordAttention):
+    """MirrorGAN's GLAM, equations 4 and 5. As in the official code, sentence attention is a softmax over channels."""
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot)
+        self.to_sentence = nn.Linear(slot.condition, slot.hidden)
+        self.compare = nn.Linear(slot.hidden, slot.hidden, bias=False)
+        self.merge = nn.Conv2d(3 * slot.hidden, self.width, 1, bias=False)
+
+    def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor]:
+        local, attention = super().forward(hidden, text, condition)
+        sentence = self.to_sentence(condition)[:, None, None, :]
+        overall = sentence * self.compare(hidden.movedim(1, -1) * sentence).softmax(dim=-1)
+        return self.merge(torch.cat([local, laid_out(overall.movedim(-1, 1))], dim=1)), attention
+
+
+class ChannelAttention(WordAttention):
+    """ControlGAN, section 3.2: after each pixel, each channel takes a mixture of words, every word drawn as a map."""
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot)
+        self.width = 3 * slot.hidden
+        self.to_maps = nn.Linear(slot.text, slot.side**2, bias=False)
+
+    def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor]:
+        local, attention = super().forward(hidden, text, condition)
+        maps = self.to_maps(text.words)  # [B, T, H W]
+        scores = maps @ rearrange(local[:, self.slot.hidden :], "b c h w -> b (h w) c")  # [B, T, C]
+        shares = scores.masked_fill(~text.mask[..., None], -torch.inf).softmax(dim=1)
+        by_channel = laid_out(rearrange(maps.mT @ shares, "b (h w) c -> b c h w", h=self.slot.side))
+        return torch.cat([local, by_channel], dim=1), attention
+
+
+class JointConvolution(Refiner):
+    """StackGAN++: the condition is appended at every pixel."""
+
+    reads_words = False
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot)
+        self.width = hidden = slot.hidden
+        self.mix = nn.Sequential(conv3x3(hidden + slot.condition, 2 * hidden), BatchNorm(2 * hidden))
+
+    def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, None]:
+        return glu(self.mix(joined(hidden, condition))), None
+
+
+class DynamicMemory(Refiner):
+    """DM-GAN, sections 3.1 to 3.3: gated writing, key-value reading, and a gated response."""
+
+    def __init__(self, slot: Slot) -> None:
+        super().__init__(slot)
+        hidden, text = slot.hidden, slot.text
+        self.width = 2 * hidden
+        self.word_gate, self.picture_gate = nn.Linear(text, 1, bias=False), nn.Linear(hidden, 1, bias=False)
+        self.from_word, self.from_picture = nn.Linear(text, 2 * hidden), nn.Linear(hidden, 2 * hidden)
+        self.key, self.value = nn.Linear(2 * hidden, hidden), nn.Linear(2 * hidden, hidden)
+        self.response_gate = nn.Linear(2 * hidden, 1)
+
+    def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor]:
+        picture = hidden.mean(dim=(2, 3)).detach()[:, None]  # [B, 1, C]
+        writing = (self.word_gate(text.words) + self.picture_gate(picture)).sigmoid()  # [B, T, 1]
+        memory = writing * self.from_word(text.words).relu() + (1 - writing) * self.from_picture(picture).relu()
+        keys, values = self.key(memory).relu(), self.value(memory).relu()
+        read, attention = attend(hidden, keys, values, text.mask, self.slot.tiled_mask)
+        response = self.response_gate(torch.cat([hidden, read], dim=1).movedim(1, -1)).sigmoid().movedim(-1, 1)
+        mixed = response * read + (1 - response) * hidden
+        return torch.cat([mixed, mixed], dim=1), attention
+
+
+REFINERS: dict[str, Any] = {
+    "word-attention": WordAttention,
+    "global-local-attention": GlobalLocalAttention,
+    "channel-attention": ChannelAttention,
+    "joint": JointConvolution,
+    "memory": DynamicMemory,
+}
+OWN_PARTS = "If it is one of your own, name its file with --plugin."
+
+
+def refiner_named(name: str) -> Any:
+    if name not in REFINERS:
+        raise InputError(f"{unknown('t2i.generator.refiner', name, REFINERS)} {OWN_PARTS}")
+    return REFINERS[name]

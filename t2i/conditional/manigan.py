@@ -1,0 +1,95 @@
+"""ManiGAN (Li et al. 2020): the text's hidden picture is scaled and shifted by the picture that is to be edited."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.t2i.attention import Slot, WordAttention
+from mirrorlab.t2i.conditional.base import Brief, Directed, Prompt
+from mirrorlab.t2i.generators.base import Generated
+from mirrorlab.t2i.generators.stacked import StackedGenerator
+from mirrorlab.t2i.layers import conv3x3, rectified
+from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.training.devices import laid_out
+
+
+class AffineCombination(nn.Module):
+    """Equation 1, h ⊙ W(v) + b(v), where v holds the trunk's regions and the picture's own fine features."""
+
+    def __init__(self, width: int, regions: int) -> None:
+        super().__init__()
+        self.coarse, self.fine = nn.Conv2d(regions, width, 1), nn.Conv2d(3, width, 3, padding=1)
+        self.to_moves = nn.Conv2d(width, 2 * width, 1)
+
+    def forward(self, hidden: Tensor, regions: Tensor, source: Tensor) -> Tensor:
+        side = hidden.shape[-1]
+        seen = F.interpolate(self.coarse(regions), side, mode="bilinear")
+        seen = seen + self.fine(F.avg_pool2d(source, source.shape[-1] // side))
+        scale, shift = self.to_moves(F.leaky_relu(seen, 0.2)).chunk(2, dim=1)
+        return torch.addcmul(shift, hidden, scale)
+
+
+class Relevance(nn.Module):
+    """[B, 1, side, side]: how far each place may change, by its region's match with the sentence. It starts open."""
+
+    def __init__(self, width: int, regions: int, text: int) -> None:
+        super().__init__()
+        self.keys, self.query = nn.Conv2d(regions, width, 1), nn.Linear(text, width)
+
+    def forward(self, regions: Tensor, sentence: Tensor, side: int) -> Tensor:
+        match = (self.keys(regions) * self.query(sentence)[..., None, None]).mean(1, keepdim=True)
+        return torch.sigmoid(1 + 4 * F.interpolate(match, side, mode="bilinear"))
+
+
+class Editor(Directed, StackedGenerator):
+    """After its stages, the detail-correction module attends to the words once more and gives what is to be added."""
+
+    needs, own_losses = "picture", ("correction",)
+    reads = (StackedGenerator.reads | {"swaps"}) - {"side_pictures"}
+
+    def __init__(self, settings: GeneratorSettings, size: int, text: int, probe: ImageFeatures) -> None:
+        super().__init__(settings, size, text)
+        regions, width = probe.regions.shape[-1], settings.widths[-1]
+        self.combinations = nn.ModuleList(AffineCombination(width, regions) for width in settings.widths)
+        self.attend = WordAttention(Slot(width, size, text, settings.condition))
+        self.detail = AffineCombination(width, regions)
+        self.relevance = Relevance(width, regions, text)
+        self.mix = rectified(nn.Conv2d(2 * width, width, 1, bias=False), width)
+        self.to_rgb = nn.ModuleList([conv3x3(width, 3)])
+        nn.init.normal_(self.to_rgb[0].get_parameter("weight"), std=0.01)
+
+    @staticmethod
+    def sizes(settings: GeneratorSettings, size: int) -> list[int]:
+        return [size]
+
+    @staticmethod
+    def reads_words(settings: GeneratorSettings) -> bool:
+        return True
+
+    def prompt(self, brief: Brief) -> Prompt:
+        if brief.seen is None:
+            raise InputError("This generator edits pictures. Use `mirrorlab edit PICTURE TEXT`.")
+        return brief.prompt(brief.seen)
+
+    def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        source, style = text.given.pictures, self.style(text, latent)
+        condition = self.conditioning(text.sentence, noises[0])
+        regions = laid_out(
+            rearrange(text.given.regions, "b (h w) c -> b c h w", h=math.isqrt(text.given.regions.shape[1]))
+        )
+        hidden = self.combinations[0](self.first(text, condition.drawn, style), regions, source)
+        for stage, combination in zip(self.later, self.combinations[1:], strict=True):
+            hidden = combination(stage(hidden, text, condition.drawn, style)[0], regions, source)
+        attended, attention = self.attend(hidden, text, condition.drawn)
+        correction = self.to_rgb[0](F.leaky_relu(self.detail(self.mix(attended), regions, source), 0.2))
+        correction = correction * self.relevance(regions, text.sentence, source.shape[-1])
+        edited = source + correction  # a clipped pixel would get no gradient to bring it back
+        losses = {"correction": correction.float().square().mean()}
+        return Generated([edited if self.training else edited.clamp(-1, 1)], [attention], condition, losses)

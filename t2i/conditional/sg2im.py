@@ -1,0 +1,97 @@
+"""sg2im (Johnson et al. 2018): graph convolutions, a box and a mask for each object, and cascaded refinement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mirrorlab.t2i.conditional.base import Brief, Directed, Prompt
+from mirrorlab.t2i.conditional.discriminators import ObjectJudge
+from mirrorlab.t2i.conditional.layout import Layout, MaskNetwork, fill, layout_of, mean_over
+from mirrorlab.t2i.generators.base import Generated
+from mirrorlab.t2i.layers import conv3x3, joined
+from mirrorlab.t2i.ops.normalisation import BatchNorm
+from mirrorlab.t2i.settings import GeneratorSettings
+
+LAYERS = 3
+
+
+@dataclass(frozen=True)
+class Graph:
+    layout: Layout
+    predicates: Tensor  # [B, E, D]
+    ends: Tensor  # [B, E, subject and object, K]; one-hot, and zero at padding
+
+
+def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
+
+
+class GraphConvolution(nn.Module):
+    """Each triple makes a new predicate and a message for both its objects, which average their messages."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.of_triple, self.of_object = _perceptron(3 * width, 2 * width, 3 * width), _perceptron(*[width] * 3)
+
+    def forward(self, objects: Tensor, predicates: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
+        triples = torch.cat([torch.einsum("besk,bkc->besc", ends, objects), predicates[:, :, None]], dim=2)
+        made = self.of_triple(triples.flatten(2)).view(triples.shape)
+        heard = torch.einsum("besk,besc->bkc", ends, made[:, :, :2]) / ends.sum(dim=(1, 2)).clamp(min=1)[..., None]
+        return objects + self.of_object(heard), predicates + made[:, :, 2]
+
+
+def _refinement(inputs: int, outputs: int) -> nn.Sequential:
+    layers = ((conv3x3(n, outputs), BatchNorm(outputs), nn.LeakyReLU(0.2, inplace=True)) for n in (inputs, outputs))
+    return nn.Sequential(*(part for layer in layers for part in layer))
+
+
+class SceneGraphGenerator(Directed):
+    """Boxes and masks are predicted wherever none are given. In training the true ones make the layout."""
+
+    needs, conditions, own_losses, judge = "graph", 0, ("boxes", "masks"), ObjectJudge
+    reads = Directed.reads | {"condition", "objects"}
+
+    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+        super().__init__(settings)
+        width, drawn, self.size = settings.condition, settings.widths[-1], size
+        self.to_object, self.to_predicate = nn.Linear(text, width), nn.Linear(text, width)
+        self.graph = nn.ModuleList(GraphConvolution(width) for _ in range(LAYERS))
+        self.to_box, self.shapes = _perceptron(width, 2 * width, 4), MaskNetwork(width, settings.widths[0])
+        self.to_layout = nn.Linear(width, drawn)
+        widths = (settings.noise, *settings.widths)
+        self.cascade = nn.ModuleList(_refinement(inputs + drawn, outputs) for inputs, outputs in pairwise(widths))
+        self.to_rgb = nn.Conv2d(drawn, 3, 1)
+
+    def prompt(self, brief: Brief) -> Prompt:
+        layout = layout_of(brief, self.settings.objects, needs_boxes=False, with_masks=True)
+        listed = [extras.largest(self.settings.objects).relations for extras in brief.extras]
+        predicates = brief.vectors([[how for _, how, _ in relations] for relations in listed])
+        ends = torch.zeros(*predicates.shape[:2], 2, layout.present.shape[1])
+        for row, relations in enumerate(listed):
+            for number, (first, _, second) in enumerate(relations):
+                ends[row, number, 0, first] = ends[row, number, 1, second] = 1
+        return brief.prompt(Graph(layout, predicates, ends.to(predicates.device)))
+
+    def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        graph = text.given
+        objects, predicates = self.to_object(graph.layout.labels), self.to_predicate(graph.predicates)
+        for layer in self.graph:
+            objects, predicates = layer(objects, predicates, graph.ends)
+        centres, sides = self.to_box(objects).float().sigmoid().chunk(2, dim=-1)
+        boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
+        losses = {"boxes": mean_over((boxes - graph.layout.boxes).square().mean(dim=-1), graph.layout.boxed)}
+        layout, losses["masks"] = self.shapes(objects, graph.layout)
+        layout = replace(layout, boxes=torch.where(layout.boxed[..., None], layout.boxes, boxes.detach()))
+        plan, hidden = fill(self.to_layout(objects), layout, self.size), None
+        for number, module in enumerate(self.cascade, 1):
+            pooled = F.avg_pool2d(plan, 1 << (len(self.cascade) - number))
+            if hidden is None:
+                hidden = module(joined(pooled, latent))
+            else:
+                hidden = module(torch.cat([pooled, F.interpolate(hidden, scale_factor=2)], dim=1))
+        return Generated([self.to_rgb(hidden).tanh()], losses=losses, layout=layout)

@@ -1,0 +1,63 @@
+"""DCGAN's generator, told of the text at its input: GAN-INT-CLS (Reed et al. 2016) and TAC-GAN (Dash et al. 2017)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.generators.base import CONDITIONING, Generated, Generator, conditioning, doublings
+from mirrorlab.t2i.layers import conv3x3, rectified, seed_map
+from mirrorlab.t2i.ops.normalisation import BatchNorm
+from mirrorlab.t2i.settings import GeneratorSettings
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        narrow = max(width // 4, 1)
+        self.residual = nn.Sequential(
+            rectified(nn.Conv2d(width, narrow, 1, bias=False), narrow),
+            rectified(conv3x3(narrow, narrow), narrow),
+            conv3x3(narrow, width),
+            BatchNorm(width),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.residual(features)
+
+
+class TransposedGenerator(Generator):
+    """At most four doublings, so larger pictures start from a larger map. The first maps get residual blocks."""
+
+    kernel, biased = 4, False
+    reads = Generator.reads | CONDITIONING | {"residual_blocks"}
+
+    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+        super().__init__(settings)
+        times = min(doublings(size), 4)
+        self.side, widths = size >> times, [*(settings.widths[0] << n for n in reversed(range(times))), 3]
+        self.conditioning = conditioning(settings, text)
+        self.linear = nn.Linear(settings.noise + settings.condition, widths[0] * self.side**2, bias=self.biased)
+        self.paint = nn.Sequential()
+        for n, width in enumerate(widths[:-1]):
+            norm, odd = BatchNorm(width), self.kernel % 2
+            if self.biased:
+                norm.register_parameter("weight", None)
+            residual = [Bottleneck(width)] if n < settings.residual_blocks else []
+            double = nn.ConvTranspose2d(width, widths[n + 1], self.kernel, 2, 1 + odd, odd, bias=self.biased)
+            self.paint.extend(nn.Sequential(norm, *residual, nn.ReLU(), double))
+        for weight in self.parameters():
+            if weight.ndim > 1:
+                nn.init.normal_(weight, 0, 0.02)
+
+    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        condition = self.conditioning(text.sentence, noises[0])
+        hidden = seed_map(self.linear(torch.cat([latent, condition.drawn], dim=1)), self.side)
+        return Generated([self.paint(hidden).tanh()], condition=condition)
+
+
+class WideTransposedGenerator(TransposedGenerator):
+    """As DCGAN was written in TensorFlow: 5x5 kernels with biases, and normalisation without a scale."""
+
+    kernel, biased = 5, True

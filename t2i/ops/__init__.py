@@ -1,0 +1,1 @@
+"""Operators that equal torch's, and are faster or more exact."""

@@ -1,0 +1,107 @@
+"""What users of other text-to-image code have reported about scoring."""
+
+import numpy as np
+import pytest
+import torch
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval import images
+
+FD = "fd_test_resnet"
+
+
+def test_files_arrays_and_tensors_score_alike(small, draw, save):
+    drawn, real = draw(20), draw(20, seed=1)
+    batch = torch.from_numpy(np.stack(drawn)).permute(0, 3, 1, 2)
+    forms = [drawn, np.stack(drawn), batch, batch / 255, iter(batch.split(7)), (picture for picture in drawn)]
+    expected = {name: s.value for name, s in images.score_images(save("g", drawn), real, **small).items()}
+    for form in forms:
+        assert {name: s.value for name, s in images.score_images(form, real, **small).items()} == pytest.approx(
+            expected
+        )
+    assert images.score_images(batch.flip(1), real, **small)[FD].value != pytest.approx(expected[FD])
+
+
+@pytest.mark.parametrize("spoil", [lambda x: x / 127.5 - 1, lambda x: x.astype(np.float32), lambda x: x * np.nan])
+def test_floats_in_the_wrong_range_are_refused(spoil, small, draw):
+    with pytest.raises(InputError, match="uint8, or floats from 0 to 1"):
+        images.score_images(spoil(np.stack(draw(10))), **small)
+
+
+def test_input_sorted_by_class_scores_like_shuffled_input():
+    logits = 20 * np.eye(10)[np.arange(5000) // 500]
+    shuffled = np.random.default_rng(0).permutation(logits)
+    assert images.inception_score(logits).value == pytest.approx(images.inception_score(shuffled).value, rel=0.01)
+    assert images.inception_score(logits).value > 9.8
+
+
+def test_r_precision_is_100_for_perfect_embeddings_and_about_1_for_random_ones():
+    texts, others = np.random.default_rng(0).normal(size=(2, 2000, 32))
+    labels = np.arange(2000) % 50
+    assert images.r_precision(texts, texts, labels).value == pytest.approx(100)
+    assert images.r_precision(others, texts, labels).value == pytest.approx(1, abs=0.4)
+
+
+@pytest.mark.parametrize(("count", "labels", "cause"), [(200, ["gull"] * 200, "one class"), (99, None, "only 98")])
+def test_r_precision_explains_a_set_without_enough_negatives(count, labels, cause):
+    texts = np.random.default_rng(0).normal(size=(count, 8))
+    with pytest.raises(InputError, match=cause):
+        images.r_precision(texts, texts, labels)
+
+
+def test_every_report_states_count_reference_network_and_resize(score, draw, save):
+    real = save("birds", draw(30, seed=1))
+    few, many = (score(save(f"g{n}", draw(n)), real).scores[FD]["protocol"] for n in (12, 24))
+    assert (few["generated"], few["real"], few["reference"], few["resize"]) == (12, 30, "birds", "bicubic")
+    assert "small.pth" in few["network"]
+    assert {key for key in few if few[key] != many[key]} == {"generated"}
+
+
+def test_a_set_against_itself_scores_zero(score, draw, save):
+    outcome = score(save("g", draw(50)), save("r", draw(50)))
+    assert outcome.scores[FD]["value"] == 0
+    assert "50 of 50 generated pictures are near-copies" in outcome.err
+
+
+def test_copies_of_one_picture_give_a_finite_value_and_a_warning(score, draw, save):
+    outcome = score(save("g", draw(1) * 50), save("r", draw(50, seed=1)))
+    assert 0 < outcome.scores[FD]["value"] < np.inf
+    assert "all alike" in outcome.err
+    assert "49 generated pictures are identical" in outcome.err
+
+
+def test_a_single_picture_is_refused(score, draw, save):
+    outcome = score(save("g", draw(1)), save("r", draw(50, seed=1)))
+    assert (outcome.code, outcome.out) == (2, "")
+    assert "needs at least 2 generated pictures, and has 1" in outcome.err
+
+
+def test_numbers_repeat_from_cold_and_warm_caches(score, draw, save):
+    arguments = save("g", draw(20, seed=71)), save("r", draw(20, seed=72)), "--metrics", "fid,is,kid,swd"
+    assert score(*arguments).scores == score(*arguments).scores
+
+
+def test_missing_weights_are_named_and_nothing_stands_in(cli, draw, save):
+    folders = save("g", draw(12)), save("r", draw(12, seed=1))
+    alone, among_others = cli("score", "images", *folders), cli("score", "images", *folders, "--metrics", "fid,swd")
+    assert (alone.code, alone.out, among_others.code) == (2, "", 0)
+    assert all("weights-inception-2015-12-05-6726825d.pth" in outcome.err for outcome in (alone, among_others))
+    assert all(line.startswith("swd") for line in among_others.out.splitlines())
+
+
+def test_a_judge_that_trained_the_model_is_flagged_and_another_offered(score, draw, save):
+    folders = save("g", draw(12)), save("r", draw(12, seed=1))
+    flagged = score(*folders, "--trained-with", "timm/test_resnet")
+    assert all(entry["protocol"]["judge_in_training"] for entry in flagged.scores.values())
+    assert "--network dinov2" in flagged.err
+    assert "judge_in_training" not in score(*folders, "--trained-with", "clip").scores[FD]["protocol"]
+
+
+def test_a_report_does_not_rank_scores_of_different_counts(cli, score, draw, save, tmp_path):
+    real = save("birds", draw(30, seed=1))
+    for count in (12, 24):
+        outcome = score(save(f"g{count}", draw(count)), real, "--metrics", "fid")
+        (tmp_path / f"{count}.json").write_text(outcome.out, encoding="utf-8")
+    outcome = cli("report", tmp_path / "12.json", tmp_path / "24.json", "--out", tmp_path / "report")
+    assert outcome.code == 0
+    assert "Not ranked: fd_test_resnet" in outcome.err + outcome.out

@@ -1,0 +1,169 @@
+"""Which real pictures `evaluate` takes, and its options. The stored run stands for any model."""
+
+import pickle
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import mirrorlab
+from mirrorlab import evaluation
+from mirrorlab.eval.images import Network, Statistics, load_protocol, scoring
+from mirrorlab.evaluation import networks
+from mirrorlab.evaluation.evaluator import Exam
+from mirrorlab.pipeline import open_engine
+from mirrorlab.runs.data import load_data
+
+STORED = Path(__file__).parents[1] / "stored" / "format-1"
+
+
+@pytest.fixture
+def seen(monkeypatch):
+    """The pictures shown to the judges, which are all one cheap network here."""
+    pictures = []
+
+    def prepare(picture):
+        pictures.append(picture)
+        return torch.tensor(np.array(picture.resize((2, 2)))).float()
+
+    def load(name, **_):
+        protocol = {"network": "stub", "weights": str(np.random.default_rng().random()), "resize": "none", "size": 2}
+        return replace(stub, name=name, protocol=protocol)
+
+    stub = Network("", {}, prepare, lambda pixels: (pixels.flatten(1), pixels.flatten(1)), torch.device("cpu"))
+    monkeypatch.setattr(networks, "load_network", load)
+    monkeypatch.setattr(scoring, "load_network", load)
+    monkeypatch.setattr(evaluation, "CAPTION_METRICS", ("bleu",))
+    return pictures
+
+
+def noise(seed, size=(40, 30)):
+    return Image.fromarray(np.random.default_rng(seed).integers(256, size=(size[1], size[0], 3), dtype=np.uint8))
+
+
+def coco_layout(root, **counts):
+    """As in AttnGAN's archive: a list of names for each split, and a text file for each picture."""
+    for folder in ("images", "text"):
+        (root / folder).mkdir(parents=True)
+    for first, (split, count) in enumerate(counts.items()):
+        names = [f"COCO_{'train' if split == 'train' else 'val'}2014_{100 * first + n:012}" for n in range(count)]
+        (root / split).mkdir()
+        (root / split / "filenames.pickle").write_bytes(pickle.dumps(names))
+        for number, name in enumerate(names):
+            noise(100 * first + number).save(root / "images" / f"{name}.jpg")
+            (root / "text" / f"{name}.txt").write_text("a red circle\na blue square\n", encoding="utf-8")
+    return root
+
+
+def test_a_published_protocol_takes_the_declared_split_of_the_official_coco_layout(seen, tmp_path, caplog):
+    data = coco_layout(tmp_path / "coco", train=12, test=7)
+    ours = mirrorlab.evaluate(STORED, data, protocol="dfgan-coco")["fid_torchvision"].protocol
+    assert (ours["split"], ours["real"], ours["generated"]) == ("test", 7, 7)
+    assert "7 real pictures instead of 40,504" in ours["departures"]
+    assert "departs from the protocol dfgan-coco" in caplog.text
+    theirs = mirrorlab.score_images([noise(n) for n in range(3)], data, protocol="dfgan-coco")["fid_torchvision"]
+    assert "7 real pictures instead of 40,504" in theirs.protocol["departures"]
+
+
+@pytest.mark.parametrize(
+    ("counts", "cause"),
+    [
+        ({"train": 12}, "only training pictures"),
+        ({"test": 12}, "no training split"),
+        ({"val": 12, "test": 4}, "no training split"),
+    ],
+)
+def test_a_published_protocol_never_takes_training_pictures(seen, cli, tmp_path, counts, cause):
+    outcome = cli("evaluate", STORED, coco_layout(tmp_path / "coco", **counts), "--protocol", "dmgan-coco")
+    assert (outcome.code, cause in outcome.err, seen) == (2, True, [])
+
+
+@pytest.mark.parametrize(("crop", "border_seen"), [(1.0, True), (1.5, False)])
+def test_the_reference_is_framed_as_in_training(seen, tmp_path, crop, border_seen):
+    data = coco_layout(tmp_path / "coco", train=6, test=4)
+    for number, path in enumerate((data / "images").iterdir()):
+        picture = Image.new("RGB", (120, 120), "white")
+        picture.paste((8 * number, 0, 0), (8, 8, 112, 112))
+        picture.save(path, quality=100)
+    engine = open_engine(STORED, "cpu")
+    gan = engine.settings.t2i
+    gan = gan.model_copy(update={"augment": gan.augment.model_copy(update={"crop": crop})})
+    engine.settings = engine.settings.model_copy(update={"t2i": gan})
+    judges = networks.Panel([networks.load_network("inception")], None, None)
+    exam = Exam(engine, load_data(data, engine.settings, True), load_protocol("mirrorlab"), judges, None, True)
+    size = engine.settings.size
+    assert {picture.size for picture in seen} == {(size, size)}
+    assert {np.array(picture)[..., 2].max() > 100 for picture in seen} == {border_seen}
+    stated = exam.sit(False, ()).scores["fid"].protocol
+    assert stated.get("real_framing") == (None if border_seen else "middle 16 of 24 px, as in training")
+
+
+def test_a_captioner_is_given_real_pictures_in_its_own_framing(tmp_path):
+    data = coco_layout(tmp_path / "coco", train=6, test=2)
+    for path in (data / "images").iterdir():
+        picture = Image.new("RGB", (90, 30), "white")
+        picture.paste("black", (24, 0, 66, 30))
+        picture.save(path)
+    engine, other = open_engine(STORED, "cpu"), open_engine(STORED, "cpu")
+    whole = other.settings.caption.model_copy(update={"framing": "whole"})
+    other.settings = other.settings.model_copy(update={"caption": whole})
+    exam = Exam(engine, load_data(data, engine.settings, True), load_protocol("mirrorlab"), None, None, True)
+    assert (
+        exam.captioned_pixels(exam.examples[0]).max() < 50 < 200 < exam.captioned_pixels(exam.examples[0], other).max()
+    )
+
+
+def test_the_data_options_replace_the_runs_own(seen, tmp_path, caplog):
+    rows = [f"{n}.png,a red circle,{'test' if n < 3 else 'train'},{'test' if n < 5 else 'train'}" for n in range(12)]
+    (tmp_path / "table.csv").write_text("\n".join(["file,caption,first,second", *rows]), encoding="utf-8")
+    for number in range(12):
+        noise(number).save(tmp_path / f"{number}.png")
+    caplog.set_level("INFO", "mirrorlab")
+    for column, count in (("first", 3), ("second", 5)):
+        scores = mirrorlab.evaluate(STORED, tmp_path, protocol="dfgan-cub", data_options={"split_column": column})
+        assert scores["fid_torchvision"].protocol["real"] == count
+        assert f"{count} pictures, the test split of {tmp_path}" in caplog.text
+
+
+def test_options_without_effect_are_named(seen, tmp_path, caplog):
+    options = {"samples": 10**6, "weights": {"resnet50": "w.pth"}, "data_options": {"data.sheet": "one"}}
+    mirrorlab.evaluate(STORED, protocol="dfgan-coco", **options)
+    for option in ("--samples 1000000", "--weights resnet50", "data.sheet"):
+        assert f"{option} has no effect" in caplog.text
+
+
+def test_options_for_pictures_are_named_where_there_is_no_generator(seen, tmp_path, caplog):
+    run = Path(shutil.copytree(STORED, tmp_path / "run"))
+    (run / "components" / "generator.safetensors").unlink()
+    Statistics.of(np.eye(3)).save(tmp_path / "real.npz")
+    mirrorlab.evaluate(run, weights={"inception": "w.pth"}, statistics=tmp_path / "real.npz", captioner=STORED)
+    for option in ("--weights inception", "--statistics", "--captioner"):
+        assert f"{option} has no effect: this run has no generator" in caplog.text
+
+
+@pytest.mark.parametrize("samples", [1, -3, 10**9])
+def test_the_sample_count_has_limits(cli, samples):
+    outcome = cli("evaluate", STORED, f"--samples={samples}")
+    assert (outcome.code, "from 2 to 2,000,000" in outcome.err) == (2, True)
+
+
+def test_a_process_touches_only_its_own_gpu(monkeypatch):
+    touched = []
+
+    def zeros(*_, device):
+        touched.append(str(device))
+        raise mirrorlab.InputError("stop here")
+
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda index: None)
+    monkeypatch.setattr(torch, "zeros", zeros)
+    with pytest.raises(mirrorlab.InputError, match="stop here"):
+        mirrorlab.evaluate(STORED, device="cuda")
+    assert touched == ["cuda:1"]

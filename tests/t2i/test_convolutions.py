@@ -1,0 +1,47 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from mirrorlab.t2i.ops import convolutions
+from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution, convolve
+
+
+@pytest.fixture
+def by_products(monkeypatch):
+    """Every convolution takes the path of the wide ones, in pieces of 512 pixels. Lists the gradients found so."""
+    calls, gradient = [], convolutions._kernel_gradient
+    for name, value in {"WIDE": 0, "MANY": 0, "CACHE": 0, "prefers_products": lambda _: True}.items():
+        monkeypatch.setattr(convolutions, name, value)
+    monkeypatch.setattr(convolutions, "_kernel_gradient", lambda *given: calls.append(given) or gradient(*given))
+    return calls
+
+
+def test_the_folded_convolution_equals_upsampling_and_convolving():
+    layer, weight, features = UpConvolution(3, 5), torch.randn(5, 3, 3, 3), torch.randn(2, 3, 4, 4)
+    layer.weight.data = layer.from_plain(weight)
+    torch.testing.assert_close(layer(features), F.conv2d(F.interpolate(features, scale_factor=2), weight, padding=1))
+
+
+@pytest.mark.parametrize("products", [False, True])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_matrix_product_equals_the_convolution(stride, products, monkeypatch):
+    monkeypatch.setattr(convolutions, "LARGE", 0)
+    monkeypatch.setattr(convolutions, "prefers_products", lambda _: products)
+    layer, features = Convolution(3, 5, 2 + stride, stride, bias=True), torch.randn(2, 3, 4 * stride, 4 * stride)
+    torch.testing.assert_close(layer(features), F.conv2d(features, layer.weight, layer.bias, stride, 1))
+
+
+@pytest.mark.parametrize("size", [(10, 14), (50, 60)])
+@pytest.mark.parametrize(("side", "stride", "up"), [(3, 1, False), (4, 2, False), (4, 2, True)])
+def test_gradients_by_products_are_torchs_also_under_a_gradient_penalty(side, stride, up, size, by_products):
+    shapes = (5, 3, *size), (3, 2, side, side) if up else (2, 3, side, side), (2,)
+    given = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+
+    def gradients(result):
+        loss = result.sin().sum()
+        (slope,) = torch.autograd.grad(loss, given[0], create_graph=True)
+        return result, *torch.autograd.grad(loss + slope.square().sum(), given)
+
+    expected = gradients((F.conv_transpose2d if up else F.conv2d)(*given, stride, 1))
+    torch.testing.assert_close(gradients(convolve(*given, stride, up)), expected)
+    assert len(by_products) == 1  # and none for the penalty's slope, which asked only for the features' gradient
