@@ -15,7 +15,7 @@ PUBLISHED = {"bleu_1": 32.3, "bleu_4": 30.8, "rouge_l": 32.3, "meteor": 41.8, "c
 
 
 def agreement(folder: Path, metrics: list[str]) -> dict[str, float]:
-    """Pairs whose candidate is one of the picture's references are dropped; the three ratings stay separate."""
+    """Pairs whose candidate is one of the image's references are dropped; the three ratings stay separate."""
     captions = dict(line.split("\t") for line in (folder / "Flickr8k.token.txt").read_text("utf-8").splitlines())
     groups = defaultdict(list)
     for key, caption in captions.items():

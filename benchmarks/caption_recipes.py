@@ -14,7 +14,7 @@ import mirrorlab
 from mirrorlab.corpus.io.text import read_json
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
-from mirrorlab.recipes import built_in, load_recipe
+from mirrorlab.recipes.load import built_in, load_recipe
 from mirrorlab.settings import needs_encoders, parse_settings
 from mirrorlab.training.devices import keep_freed_memory
 

@@ -2,7 +2,7 @@
 
 python benchmarks/caption_scores.py captions_val2017.json
 
-Each picture's first caption is the candidate, and its others are the references. Memory is the largest sum of
+Each image's first caption is the candidate, and its others are the references. Memory is the largest sum of
 resident sizes over a process and its children, sampled 20 times a second. Needs Java, pycocoevalcap and psutil.
 """
 
@@ -50,7 +50,7 @@ def write_inputs(annotations: Path, folder: Path) -> list[str]:
     results = [{"image_id": name, "caption": note["caption"]} for name, note in first.items()]
     (folder / "results.json").write_text(json.dumps(results), encoding="ascii")
     (folder / "references.json").write_text(json.dumps(coco), encoding="ascii")
-    print(f"{len(results):,} pictures, {len(coco['annotations']):,} references")
+    print(f"{len(results):,} images, {len(coco['annotations']):,} references")
     return [str(folder / "results.json"), str(folder / "references.json")]
 
 

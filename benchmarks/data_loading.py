@@ -1,6 +1,6 @@
-"""The share of a GAN step that goes into its batch, and a whole run's peak memory with ten times the pictures.
+"""The share of a GAN step that goes into its batch, and a whole run's peak memory with ten times the images.
 
-Run: python benchmarks/data_loading.py [--pictures N] [--steps N]
+Run: python benchmarks/data_loading.py [--images N] [--steps N]
 It trains the default recipe at `laptop` size on generated JPEG files. The last line is JSON.
 """
 
@@ -22,7 +22,7 @@ from PIL import Image
 from read_data import peak_megabytes
 
 import mirrorlab
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
 from mirrorlab.training.trainer import Trainer
 
 BARS = {"loading_share": 0.05, "memory_growth": 0.2}
@@ -40,7 +40,7 @@ def generate(folder: Path, pictures: int) -> None:
 
 
 def measure(folder: Path, steps: int) -> dict[str, float]:
-    """The encoders see every picture once, so every page of both caches is read."""
+    """The encoders see every image once, so every page of both caches is read."""
     seconds: Counter[str] = Counter()
 
     def timed(name: str, work: Callable[..., Any], counts: Callable[..., bool]) -> Callable[..., Any]:
@@ -54,7 +54,9 @@ def measure(folder: Path, steps: int) -> dict[str, float]:
 
     settings = {"report.write": False, "encoders.epochs": 1, "caption.steps": steps, "t2i.steps": steps}
     with (
-        patch.object(Bench, "batch_at", timed("batch", Bench.batch_at, lambda _, stage, *rest: stage == "t2i")),
+        patch.object(
+            StageContext, "batch_at", timed("batch", StageContext.batch_at, lambda _, stage, *rest: stage == "t2i")
+        ),
         patch.object(Trainer, "step", timed("step", Trainer.step, lambda trainer, _: "generator" in trainer.live)),
     ):
         mirrorlab.run(folder / "data", folder / "run", minutes=600, settings=settings, device="cpu", quiet=True)
@@ -63,7 +65,7 @@ def measure(folder: Path, steps: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pictures", type=int, default=1000, help="of the smaller set")
+    parser.add_argument("--images", type=int, default=1000, help="of the smaller set")
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--only", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -71,13 +73,13 @@ def main() -> None:
         print(json.dumps(measure(arguments.only, arguments.steps)))
         return
     found = []
-    for pictures in (arguments.pictures, 10 * arguments.pictures):
+    for pictures in (arguments.images, 10 * arguments.images):
         with tempfile.TemporaryDirectory() as folder:
             generate(Path(folder, "data"), pictures)
             command, cache = [sys.executable, __file__, *sys.argv[1:], "--only", folder], {"MIRRORLAB_CACHE": folder}
             found.append(json.loads(subprocess.check_output(command, env=os.environ | cache)))
         share, megabytes = found[-1].values()
-        print(f"{pictures:>7,} pictures: batches take {share:.1%} of a step; peak {megabytes:,.0f} MB", flush=True)
+        print(f"{pictures:>7,} images: batches take {share:.1%} of a step; peak {megabytes:,.0f} MB", flush=True)
     figures = {
         "loading_share": max(one["loading_share"] for one in found),
         "memory_growth": found[1]["megabytes"] / found[0]["megabytes"] - 1,

@@ -33,7 +33,7 @@ CELL, MARGIN, HEADER = 128, 110, 44
 
 
 def sheet(runs: list[Path]) -> Image.Image:
-    """The first picture of each prompt, at seed 0."""
+    """The first image of each prompt, at seed 0."""
     page = Image.new("RGB", (MARGIN + CELL * len(PROMPTS), HEADER + CELL * len(runs)), "white")
     pen = ImageDraw.Draw(page)
     for column, prompt in enumerate(PROMPTS):
@@ -65,7 +65,7 @@ def main() -> None:
         scores = json.loads(saved.read_bytes())["scores"]
         steps = " + ".join(f"{one.step:,}" for one in Run.open(run).index.stages if one.name in ("sketch", "t2i"))
         print(f"| `{recipe}` | {steps} | {' | '.join(format(scores[name]['value'], ',.1f') for name in SCORES)} |")
-    print(f"| Real pictures | | {' | '.join(format(scores[name]['real'], ',.1f') for name in SCORES)} |")
+    print(f"| Real images | | {' | '.join(format(scores[name]['real'], ',.1f') for name in SCORES)} |")
     sheet([arguments.out / recipe for recipe in arguments.recipes]).save(arguments.out / "samples.png", optimize=True)
 
 

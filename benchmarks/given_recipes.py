@@ -10,9 +10,9 @@ from pathlib import Path
 
 import mirrorlab
 from mirrorlab.eval.images.protocols import load_protocol
-from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Exam
-from mirrorlab.pipeline import open_engine
-from mirrorlab.recipes import built_in, load_recipe
+from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
+from mirrorlab.pipeline import open_pipeline
+from mirrorlab.recipes.load import built_in, load_recipe
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.settings import parse_settings
 from mirrorlab.training.progress import clock_time
@@ -23,13 +23,13 @@ def takes_more(recipe: str) -> bool:
 
 
 def row(run: Path, split: str) -> str:
-    engine = open_engine(run, None)
-    prepared, index = load_data(None, engine.settings, quiet=True).prepared, engine.components.run.index
+    pipeline = open_pipeline(run, None)
+    prepared, index = load_data(None, pipeline.settings, quiet=True).prepared, pipeline.components.run.index
     if split == "val":  # as the only held-out split, it is the one that is scored
         kept = {name: examples for name, examples in prepared.corpus.splits.items() if name != "test"}
         prepared = replace(prepared, corpus=replace(prepared.corpus, splits=kept))
-    exam = Exam(engine, Data(prepared), load_protocol(OUR_PROTOCOL), None, None, quiet=True)
-    scores = exam.oracle_on_pictures() if exam.told else exam.sit(True, ["bleu"]).scores
+    evaluator = Evaluator(pipeline, Data(prepared), load_protocol(OUR_PROTOCOL), None, None, quiet=True)
+    scores = evaluator.oracle_on_images() if evaluator.told else evaluator.evaluate(True, ["bleu"]).scores
     found = {name.removeprefix("oracle_"): f"{score.value:.1f}" for name, score in scores.items() if "oracle" in name}
     cells = [f"`{index.recipe}`", clock_time(index.seconds), f"{index.stages[-1].step:,}"]
     cells += [found.pop("given"), found.pop("given_shuffled"), ", ".join(map(" ".join, found.items()))]

@@ -1,6 +1,6 @@
 """Can a captioner name objects that its training captions never do?
 
-Flickr8k's training and validation pictures whose captions name a held-out object are left out. UpDown learns from the
+Flickr8k's training and validation images whose captions name a held-out object are left out. UpDown learns from the
 rest on frozen word vectors, and captions the whole test split with and without constraints from DETR's detections.
 
 Run: python benchmarks/novel_objects.py FLICKR8K [--minutes M] [--out DIR]
@@ -26,9 +26,9 @@ from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.eval.images.networks.detectors import DETR
-from mirrorlab.model import open_engine
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
 from mirrorlab.training.devices import choose_device, keep_freed_memory
 
 HELD_OUT = {
@@ -41,7 +41,7 @@ HELD_OUT = {
     "surfboard": "surfboard surfboards",
     "umbrella": "umbrella umbrellas",
 }
-DETECTOR_SIZE = 320  # the pictures have 224 px
+DETECTOR_SIZE = 320  # the images have 224 px
 
 
 def named(captions: Sequence[str]) -> set[str]:
@@ -52,7 +52,7 @@ def named(captions: Sequence[str]) -> set[str]:
 def write_data(splits: Mapping[str, Sequence[Example]], path: Path) -> None:
     """In Karpathy's layout; the test split stays whole."""
     images = [
-        {"filename": one.picture.name, "split": split, "sentences": [{"raw": caption} for caption in one.captions]}
+        {"filename": one.image.name, "split": split, "sentences": [{"raw": caption} for caption in one.captions]}
         for split, examples in splits.items()
         for one in examples
         if split == "test" or not named(one.captions)
@@ -61,15 +61,15 @@ def write_data(splits: Mapping[str, Sequence[Example]], path: Path) -> None:
 
 
 def detect(examples: Sequence[Example], path: Path) -> dict[str, list[Detection]]:
-    """By picture. They are kept in `path`, so that a second run is quick."""
+    """By image. They are kept in `path`, so that a second run is quick."""
     if not path.is_file():
         find = detector(f"detr:{DETR}", choose_device(), DETECTOR_SIZE)
-        write_json(path, {one.id: list(map(astuple, find(Path(one.picture.name)))) for one in examples})
+        write_json(path, {one.id: list(map(astuple, find(Path(one.image.name)))) for one in examples})
     return {name: [Detection(*row) for row in rows] for name, rows in read_json(path).items()}
 
 
 def f1(said: Sequence[str], examples: Sequence[Example], name: str) -> float:
-    """A picture shows the object if any of its references names it (Hendricks et al. 2016)."""
+    """An image shows the object if any of its references names it (Hendricks et al. 2016)."""
     cases = [
         (name in named([caption]), name in named(one.captions)) for caption, one in zip(said, examples, strict=True)
     ]
@@ -87,13 +87,13 @@ def main() -> None:
     write_data(splits, listing)
     settings = {"caption.embedding": "vectors", "report.write": False}
     run = mirrorlab.run(listing, arguments.out / "run", recipe="updown", minutes=arguments.minutes, settings=settings)
-    engine, test = open_engine(run, None), splits["test"]
-    assert not named(engine.vocabulary.words), "a held-out word was learned"
-    bench, found = (
-        Bench(engine.components, load_data(listing, engine.settings, True), False),
+    pipeline, test = open_pipeline(run, None), splits["test"]
+    assert not named(pipeline.vocabulary.words), "a held-out word was learned"
+    context, found = (
+        StageContext(pipeline.components, load_data(listing, pipeline.settings, True), False),
         detect(test, arguments.out / "detections.json"),
     )
-    features, chooser = bench.features(engine.components.trained("trunk"), "test"), ObjectFilter(SURE)
+    features, chooser = context.features(pipeline.components.trained("trunk"), "test"), ObjectFilter(SURE)
     systems = {
         "None": [Constraints()] * len(test),
         "All detections": [chooser.constraints(found[one.id]) for one in test],
@@ -102,13 +102,13 @@ def main() -> None:
         ],
     }
     novel = [row for row, one in enumerate(test) if named(one.captions)]
-    print(f"{len(bench.pairs('train'))} training pictures; {len(novel)} of {len(test)} test pictures are novel.")
+    print(f"{len(context.pairs('train'))} training images; {len(novel)} of {len(test)} test images are novel.")
     print("| Constraints | F1 | CIDEr-D, novel | CIDEr-D, others | CIDEr-D, all |\n|---|---|---|---|---|")
     for title, wanted in systems.items():
         said = [
             caption.text
             for rows in np.array_split(np.arange(len(test)), 8)
-            for caption in engine.say(features.at(rows), engine.decoding(), [wanted[row] for row in rows])
+            for caption in pipeline.caption(features.at(rows), pipeline.decoding(), [wanted[row] for row in rows])
         ]
         write_json(arguments.out / f"{title}.json", {one.id: text for one, text in zip(test, said, strict=True)})
         each = mirrorlab.score_each(dict(enumerate(said)), dict(enumerate(one.captions for one in test)), ["cider_d"])

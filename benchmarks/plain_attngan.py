@@ -125,7 +125,7 @@ def both_ways(scores: Tensor) -> Tensor:
 
 
 def damsm(regions: Tensor, whole: Tensor, sentence: Tensor, words: Tensor, mask: Tensor) -> Tensor:
-    """Caption by caption, against every picture."""
+    """Caption by caption, against every image."""
     regions, columns = regions.flatten(2), []  # [B, D, R]
     for caption, length in zip(words, mask.sum(dim=1).tolist(), strict=True):
         caption = caption[None, :, :length].repeat(len(regions), 1, 1)  # [B, D, T]

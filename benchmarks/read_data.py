@@ -21,7 +21,7 @@ REPEATS = 3  # the fastest counts
 
 
 def generate(folder: Path, captions: int) -> None:
-    """The picture files are empty: opening a data set finds them, but decodes none."""
+    """The image files are empty: opening a data set finds them, but decodes none."""
     rng, words = random.Random(0), [f"word{number}" for number in range(9000)]
     (folder / "train2017").mkdir()
     images = [{"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480} for n in range(captions // 5)]

@@ -1,7 +1,7 @@
 """Holds `t2i.replay` to the plain GAN step on a CUDA GPU, and times both.
 
 Run: python benchmarks/replay.py [RECIPE:PRESET ...]
-Nothing is downloaded: pretrained trunks get seeded weights. The last line is JSON; a mismatch exits with 1.
+Nothing is downloaded: pretrained backbones get seeded weights. The last line is JSON; a mismatch exits with 1.
 """
 
 import argparse
@@ -16,10 +16,10 @@ import timm
 import torch
 
 from mirrorlab.doctor.gradients import untrained_job
-from mirrorlab.recipes import load_recipe, merged
+from mirrorlab.recipes.load import load_recipe, merged
 from mirrorlab.runs.data import load_data
 from mirrorlab.settings import parse_settings
-from mirrorlab.stages import stage_graph
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.training.trainer import Trainer
 
 CASES = ["mirrorgan-fast:tiny", "mirrorgan-fast:laptop", "attngan:laptop"]

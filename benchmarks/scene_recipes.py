@@ -12,22 +12,22 @@ from statistics import fmean
 from given_recipes import takes_more
 
 import mirrorlab
-from mirrorlab.corpus.scenes.faithfulness import judge_pictures, things_of
+from mirrorlab.corpus.scenes.faithfulness import judge_images, things_of
 from mirrorlab.corpus.scenes.generate import scenes
-from mirrorlab.model import open_engine
-from mirrorlab.recipes import built_in
+from mirrorlab.pipeline import open_pipeline
+from mirrorlab.recipes.load import built_in
 
 ENCODER_STEPS = 640
 
 
 def row(run: Path, captions: list[str]) -> str:
-    """The share of right pictures, and the same when each is drawn from another scene's caption."""
-    engine = open_engine(run, None)
+    """The share of right images, and the same when each is drawn from another scene's caption."""
+    pipeline = open_pipeline(run, None)
     shares = []
     for prompts in (captions, random.Random(0).sample(captions, len(captions))):
-        pictures = engine.pictures(prompts, range(len(prompts)), exact=False)
-        shares.append(100 * fmean(judge_pictures(pictures, captions)["one_object"]))
-    index = engine.components.run.index
+        pictures = pipeline.images(prompts, range(len(prompts)), exact=False)
+        shares.append(100 * fmean(judge_images(pictures, captions)["one_object"]))
+    index = pipeline.components.run.index
     steps = " + ".join(f"{stage.step:,}" for stage in index.stages if stage.name in ("sketch", "t2i"))
     return f"| `{index.recipe}` | {steps} | {shares[0]:.1f} | {shares[1]:.1f} |"
 

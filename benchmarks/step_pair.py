@@ -1,4 +1,4 @@
-"""The plain and the tuned AttnGAN step, on the same seeded weights, pictures, text and noise."""
+"""The plain and the tuned AttnGAN step, on the same seeded weights, images, text and noise."""
 
 import copy
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Batch, Text
-from mirrorlab.recipes import load_recipe, merged, nested
+from mirrorlab.recipes.load import load_recipe, merged, nested
 from mirrorlab.settings import parse_settings
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.image.backbones import build_trunk
+from mirrorlab.shared_encoders.image.backbones import build_backbone
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
 from mirrorlab.t2i.generators.stacked import StackedGenerator
@@ -43,7 +43,7 @@ class Case:
     discriminator_width: int = 64
 
     def inputs(self) -> list[Tensor]:
-        """Real pictures, noise, sentences, words [B, D, T] and their mask."""
+        """Real images, noise, sentences, words [B, D, T] and their mask."""
         torch.manual_seed(1)
         mask = torch.arange(WORDS) < torch.linspace(WORDS, 10, self.batch).round()[:, None]
         words = (torch.randn(self.batch, TEXT, WORDS) / 2).tanh() * mask[:, None]
@@ -110,8 +110,8 @@ class Tuned:
         settings = parse_settings(merged(load_recipe("attngan").values("paper"), {"t2i": nested(changes)}))
         generator, judges, encoder = case.networks()
         with patch("timm.create_model", return_value=copy.deepcopy(encoder.inception)):
-            trunk = build_trunk(settings.trunk, SIZE)
-        probe, own, device = trunk.probe(), settings.t2i, torch.device(case.device)
+            backbone = build_backbone(settings.trunk, SIZE)
+        probe, own, device = backbone.probe(), settings.t2i, torch.device(case.device)
         with patch("torch.nn.init.orthogonal_", lambda weight: weight):  # slow, and about to be overwritten
             ours: dict[str, Any] = {
                 "generator": StackedGenerator(own.generator, SIZE, TEXT),
@@ -121,11 +121,11 @@ class Tuned:
         _fill(ours["generator"], generator.parameters())
         _fill(ours["discriminator"], judges.parameters())
         _fill(ours["damsm"], iter([*encoder.to_regions.parameters(), *encoder.to_whole.parameters()]))
-        for network in (*ours.values(), trunk):
+        for network in (*ours.values(), backbone):
             network.to(device, memory_format=memory_format(device))
         real, noise, sentence, words, mask = case.inputs()
         ours["generator"].sample = lambda text: ours["generator"](text, noise)
-        networks = Networks(text_encoder=None, trunk=trunk, redescriber=None, **ours)
+        networks = Networks(text_encoder=None, backbone=backbone, redescriber=None, **ours)
         alike = torch.zeros(case.batch, case.batch, dtype=torch.bool, device=device)
         real = laid_out(real)
         batch = Batch(np.arange(case.batch), real, Text(mask.long(), (), mask[:, 0]), alike)

@@ -1,4 +1,4 @@
-"""Attention from N captions to the regions of their P pictures, and other helpers that the models share."""
+"""Attention from N captions to the regions of their P images, and other helpers that the models share."""
 
 import torch
 from einops import rearrange
@@ -21,9 +21,9 @@ def mean_region(regions: Tensor, gaps: Tensor) -> Tensor:
     return (gaps.softmax(dim=1)[..., None] * regions).sum(dim=1)
 
 
-def for_each(of_picture: Tensor, like: Tensor) -> Tensor:
+def for_each(of_image: Tensor, like: Tensor) -> Tensor:
     """[P, ...] to [N, ...], for the N rows of `like`."""
-    return of_picture.repeat_interleave(len(like) // len(of_picture), dim=0)
+    return of_image.repeat_interleave(len(like) // len(of_image), dim=0)
 
 
 def blank_memory(like: Tensor, hidden: int) -> tuple[Tensor, Tensor]:
@@ -81,8 +81,8 @@ def multi_head(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor) -> t
 
     `bias` is added to the scores [P, H, T × N / P, R]. Returns [N, T, W], and those scores' softmax.
     """
-    pictures, heads, _, size = keys.shape
-    asking = queries.reshape(pictures, -1, heads, size).transpose(1, 2) * size**-0.5
+    images, heads, _, size = keys.shape
+    asking = queries.reshape(images, -1, heads, size).transpose(1, 2) * size**-0.5
     weights = (asking @ keys.mT + bias).softmax(dim=-1)
     return (weights @ values).transpose(1, 2).reshape(queries.shape), weights
 

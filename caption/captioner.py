@@ -31,7 +31,7 @@ class Given:
 
 
 @dataclass(frozen=True)
-class Reading:
+class CaptionerOutput:
     """A teacher-forced pass over N captions of T tokens, the end token included."""
 
     nll: Tensor  # [N, T]; token t is predicted from those before it; zero at padding
@@ -80,13 +80,13 @@ def shifted(text: Text) -> tuple[Tensor, Tensor]:
 
 
 class Captioner(nn.Module):
-    """Wherever P pictures meet N captions, each picture has N / P of them, side by side."""
+    """Wherever P images meet N captions, each image has N / P of them, side by side."""
 
     own_losses: ClassVar[tuple[str, ...]] = ()  # each has weight 1 unless the recipe says otherwise
-    needs: ClassVar[str | None] = None  # beside the picture, of `corpus.extras.NEEDS`
+    needs: ClassVar[str | None] = None  # beside the image, of `corpus.extras.NEEDS`
     needs_detector: ClassVar[bool] = False
     needs_boxes: ClassVar[bool] = False
-    reads_pictures: ClassVar[bool] = False  # it has its own eyes, and ignores the trunk's features
+    reads_images: ClassVar[bool] = False  # it has its own eyes, and ignores the backbone's features
     decodes: ClassVar[bool] = True  # whether beam, length penalty and temperature apply
     no_likelihood: ClassVar[str | None] = None  # why it cannot say how likely a given caption is
     reads: frozenset[str] = frozenset()  # which of the options that not all captioners have
@@ -103,11 +103,11 @@ class Captioner(nn.Module):
     def prepare(self, examples: Sequence[Example], features: Callable[[slice], ImageFeatures]) -> None:
         """Before training: take what is looked up or remembered, and not learned by descent."""
 
-    def forward(self, image: ImageFeatures, text: Text) -> Reading:
+    def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         raise NotImplementedError
 
     def nll(self, image: ImageFeatures, text: Text) -> Tensor:
-        """[N]: each caption's negative log-likelihood per token. Gradient flows back to the picture."""
+        """[N]: each caption's negative log-likelihood per token. Gradient flows back to the image."""
         reading = self(image, text)
         return reading.nll.sum(dim=1) / reading.counts
 
@@ -115,5 +115,5 @@ class Captioner(nn.Module):
         raise NotImplementedError
 
     def describe_with(self, image: ImageFeatures, decoding: Decoding, wanted: Sequence[Constraints]) -> list[Caption]:
-        """Captions that meet each picture's constraints."""
+        """Captions that meet each image's constraints."""
         raise InputError(f"The {self.settings.model!r} captioner cannot be made to say given words.")

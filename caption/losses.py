@@ -7,7 +7,7 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor
 
-from mirrorlab.caption.captioner import Captioner, Reading
+from mirrorlab.caption.captioner import Captioner, CaptionerOutput
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.training import distributed
@@ -16,12 +16,12 @@ from mirrorlab.training.job import Term, weighted
 
 @dataclass(frozen=True)
 class CaptionStep:
-    reading: Reading
+    reading: CaptionerOutput
     sentence: Tensor | None  # [N, D], from the shared text encoder; a target, never an input
-    through_trunk: Callable[[], Reading]  # the same reading anew, with gradient for a trunk that is tuned
+    through_backbone: Callable[[], CaptionerOutput]  # the same reading anew, with gradient for a backbone that is tuned
 
 
-def mean_loss(reading: Reading) -> Tensor:
+def mean_loss(reading: CaptionerOutput) -> Tensor:
     return reading.loss.sum() / distributed.mean(reading.counts.sum()).clamp(min=1)
 
 
@@ -33,7 +33,7 @@ def coverage(step: CaptionStep) -> Tensor:
 
 
 def sentence(step: CaptionStep) -> Tensor:
-    """Draws the captioner's summary of the picture toward the shared encoder's sentence vector."""
+    """Draws the captioner's summary of the image toward the shared encoder's sentence vector."""
     assert step.reading.sentence is not None and step.sentence is not None
     return 1 - F.cosine_similarity(step.reading.sentence, step.sentence, dim=-1).mean()
 
@@ -43,7 +43,7 @@ def _own(name: str, step: CaptionStep) -> Tensor:
 
 
 TERMS: dict[str, Term] = {"words": lambda step: mean_loss(step.reading), "coverage": coverage, "sentence": sentence}
-TRUNK_TERMS: dict[str, tuple[float, Term]] = {"words": (1.0, lambda step: mean_loss(step.through_trunk()))}
+BACKBONE_TERMS: dict[str, tuple[float, Term]] = {"words": (1.0, lambda step: mean_loss(step.through_backbone()))}
 
 
 def terms_of(model: type[Captioner], settings: CaptionSettings) -> dict[str, tuple[float, Term]]:

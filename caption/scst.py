@@ -16,7 +16,7 @@ from mirrorlab.training import distributed
 from mirrorlab.training.job import Term
 
 Reward = Callable[[Sequence[Sequence[int]]], Sequence[float]]
-"""Of captions as ids, the end token included where one was said; equally many for each picture, side by side."""
+"""Of captions as ids, the end token included where one was said; equally many for each image, side by side."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given, Reading, per_token, shifted
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, Decoding, Given, per_token, shifted
 from mirrorlab.caption.decoding.beam import FIRST_WORD, beam_search
 from mirrorlab.caption.decoding.constraints import Constraints, machine_of
 from mirrorlab.caption.decoding.sampling import NEVER, sample
@@ -24,16 +24,16 @@ from mirrorlab.shared_encoders.pretrained import Borrowed
 from mirrorlab.shared_encoders.text.word_vectors import word_vectors
 
 HYPOTHESES = 512  # about the most that one constrained search holds
-Found = tuple[Tensor, ...]
+Hidden = tuple[Tensor, ...]
 """What the output layer reads, each [n, ...] for n tokens."""
 
 
-class Taught(NamedTuple):
+class LossInputs(NamedTuple):
     """What a model's own losses may read."""
 
     state: State
     captions: Tensor  # [N, T]; the targets
-    found: Found
+    found: Hidden
     targets: Tensor  # [n]; PAD where nothing is predicted
     nll: Tensor  # [n]
 
@@ -43,7 +43,7 @@ class Taught(NamedTuple):
 
 
 class Stepwise(Captioner):
-    """A model gives `layers`, `start` and `run`. The first of its state's picture tensors is [P, R, width]."""
+    """A model gives `layers`, `start` and `run`. The first of its state's image tensors is [P, R, width]."""
 
     table: Tensor
     embedding: nn.Module
@@ -82,19 +82,19 @@ class Stepwise(Captioner):
     def start(self, image: ImageFeatures) -> State:
         raise NotImplementedError
 
-    def run(self, state: State, words: Tensor, places: Places) -> tuple[Found, State, Tensor]:
+    def run(self, state: State, words: Tensor, places: Places) -> tuple[Hidden, State, Tensor]:
         """Read T more `words` [N, T, width]: what is found at `places`, the state after, and attention [N, T, R]."""
         raise NotImplementedError
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         """Log-probabilities [n, V]."""
         return self.word_log_probs(self.dropout(found[0]))
 
     def summary(self, state: State) -> Tensor:
         """[P, ·]: what the sentence loss draws toward the text encoder's sentence vector."""
-        return state.picture[0].mean(dim=1)
+        return state.image[0].mean(dim=1)
 
-    def losses(self, taught: Taught) -> dict[str, Tensor]:
+    def losses(self, taught: LossInputs) -> dict[str, Tensor]:
         """One for each of `own_losses`."""
         return {}
 
@@ -141,7 +141,7 @@ class Stepwise(Captioner):
         found, state, attention = self.run(state, self.embed(token[:, None]), Places(token[:, None].shape))
         return self.predict(found), state, attention[:, 0].float()
 
-    def read(self, image: ImageFeatures, inputs: Tensor, targets: Tensor, as_drawn: bool = False) -> Reading:
+    def read(self, image: ImageFeatures, inputs: Tensor, targets: Tensor, as_drawn: bool = False) -> CaptionerOutput:
         """Teacher forcing; both are [N, T]. `as_drawn` gives the likelihood among the tokens that can be drawn."""
         mask, each, settings = targets != PAD, len(inputs) // len(image.regions), self.settings
         learning = any(weight.requires_grad for weight in self.parameters())
@@ -161,10 +161,10 @@ class Stepwise(Captioner):
         sentence = None
         if learning and settings.losses.get("sentence"):
             sentence = self.to_sentence(self.summary(first)).repeat_interleave(each, dim=0)
-        own = self.losses(Taught(state, targets, found, wanted, nll)) if self.training else {}
-        return Reading(places.unpack(nll), places.unpack(loss), mask, attention, sentence, own)
+        own = self.losses(LossInputs(state, targets, found, wanted, nll)) if self.training else {}
+        return CaptionerOutput(places.unpack(nll), places.unpack(loss), mask, attention, sentence, own)
 
-    def forward(self, image: ImageFeatures, text: Text) -> Reading:
+    def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         return self.read(image, *shifted(text))
 
     def describe(self, image: ImageFeatures, decoding: Decoding) -> list[Caption]:
@@ -215,11 +215,11 @@ class Recurrent(Stepwise):
 
     reads = Stepwise.reads | {"hidden"}
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         """From the previous `word` [N, width]: what is found, the next state, and attention [N, R]."""
         raise NotImplementedError
 
-    def unrolled(self, state: State, words: Tensor) -> tuple[Found, State, Tensor]:
+    def unrolled(self, state: State, words: Tensor) -> tuple[Hidden, State, Tensor]:
         """As `run`, with each part of what is found as [N, T, ...]."""
         steps = []
         for word in words.unbind(dim=1):
@@ -228,6 +228,6 @@ class Recurrent(Stepwise):
         *parts, attention = (torch.stack(column, dim=1) for column in zip(*steps, strict=True))
         return tuple(parts), state, attention
 
-    def run(self, state: State, words: Tensor, places: Places) -> tuple[Found, State, Tensor]:
+    def run(self, state: State, words: Tensor, places: Places) -> tuple[Hidden, State, Tensor]:
         found, state, attention = self.unrolled(state, words)
         return tuple(map(places.pack, found)), state, attention

@@ -1,1 +1,1 @@
-"""Pictures with captions: readers, vocabulary, caches and the built-in scenes."""
+"""Images with captions: readers, vocabulary, caches and the built-in scenes."""

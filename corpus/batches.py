@@ -1,4 +1,4 @@
-"""Pictures and captions as tensors."""
+"""Images and captions as tensors."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -55,18 +55,23 @@ def to_tensor(pixels: NDArray[np.uint8], device: torch.device) -> Tensor:
     return torch.tensor(pixels, device=device).permute(0, 3, 1, 2).float() / 127.5 - 1
 
 
-def to_pixels(pictures: Tensor) -> NDArray[np.uint8]:
-    return ((pictures + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
+def to_pixels(images: Tensor) -> NDArray[np.uint8]:
+    return ((images + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()
 
 
 @dataclass(frozen=True)
 class Batch:
     rows: NDArray[np.int64]  # [B], positions in the split
-    pictures: Tensor  # [B, 3, H, W]
+    images: Tensor  # [B, 3, H, W]
     text: Text
     # [B, N], against the N examples of all processes. True where two different ones share a class or a caption
     # (with its dialog, if any), and so are no negatives.
     alike: Tensor
+
+    @property
+    def pictures(self) -> Tensor:
+        """The name by which released plugins know `images`."""
+        return self.images
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class Pairs:
     vocabulary: Vocabulary
     max_words: int
     device: torch.device
-    crops: RandomCrops | None = None  # of the same pictures; batches then hold these in place of `pixels`
+    crops: RandomCrops | None = None  # of the same images; batches then hold these in place of `pixels`
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -87,20 +92,20 @@ class Pairs:
         """At most `count` rows from all over the split, which may be sorted by class."""
         return np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
 
-    def without_pictures(self) -> "Pairs":
-        """Its batches hold pictures of no pixels, so that none are read or sent to the device."""
+    def without_images(self) -> "Pairs":
+        """Its batches hold images of no pixels, so that none are read or sent to the device."""
         return replace(self, pixels=np.empty((len(self), 0, 0, 3), np.uint8))
 
     def pixels_at(
         self, rows: NDArray[np.int64], rng: np.random.Generator, part: slice = slice(None)
     ) -> NDArray[np.uint8]:
-        """Of one process's `part` of the rows. A picture's crop does not depend on how many processes there are."""
+        """Of one process's `part` of the rows. An image's crop does not depend on how many processes there are."""
         if self.crops is None:
             return read_rows(self.pixels, rows[part])
         return self.crops.cut(rows[part], self.crops.corners(rows, rng)[part])
 
     def batch(self, rows: NDArray[np.int64], rng: np.random.Generator, part: slice = slice(None)) -> Batch:
-        """These pictures, each with one of its captions; or one process's `part` of them."""
+        """These images, each with one of its captions; or one process's `part` of them."""
         examples = [self.examples[row] for row in rows]
         worded = [[*filter(has_words, example.captions)] for example in examples]
         captions = [choices[rng.integers(len(choices))] for choices in worded]

@@ -5,7 +5,7 @@ from numbers import Integral
 from mirrorlab.corpus.errors import InputError
 
 COPIES = 100_000  # of one caption
-PICTURES = 1_000_000  # that one command draws
+IMAGES = 1_000_000  # that one command draws
 PROMPT_CHARACTERS = 100_000
 BEST_OF = 1000
 ROUNDS = 1000

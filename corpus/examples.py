@@ -2,33 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
-
-from PIL import Image
 
 from mirrorlab.corpus.extras.types import NONE, Extras
-
-
-class PictureSource(Protocol):
-    """Where a picture lies: a file, a member of a shard, a drawn scene. Small and picklable."""
-
-    @property
-    def name(self) -> str:
-        """What to call it in a message."""
-
-    def open(self) -> Image.Image:
-        """The picture in RGB as a person sees it, cropped if the data set says so; or an InputError."""
-
-    def stamp(self) -> str:
-        """Changes whenever the picture does; stays when the data set is moved or copied."""
+from mirrorlab.corpus.io.sources import ImageSource
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """One picture with at least one caption. Pictures with the same `label` are never each other's negatives."""
+    """One image with at least one caption. Images with the same `label` are never each other's negatives."""
 
     id: str
-    picture: PictureSource
+    image: ImageSource
     captions: tuple[str, ...]
     label: str | None = None
     styles: tuple[str, ...] = ()  # one for each caption, where a table names them

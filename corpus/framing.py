@@ -1,4 +1,4 @@
-"""How a picture of any shape becomes a network's square input."""
+"""How an image of any shape becomes a network's square input."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -11,30 +11,30 @@ from mirrorlab.corpus.io.files import read_rows
 from mirrorlab.corpus.io.images import as_seen, square
 
 Framing = Literal["centre", "whole"]
-"""The central square, or the whole picture squashed."""
+"""The central square, or the whole image squashed."""
 
 LONGEST_RATIO = 3
-"""Of a picture that is kept for random crops; of a longer one, the middle is kept."""
+"""Of an image that is kept for random crops; of a longer one, the middle is kept."""
 
 
-def framed(picture: Image.Image, size: int, framing: Framing) -> NDArray[np.uint8]:
+def framed(image: Image.Image, size: int, framing: Framing) -> NDArray[np.uint8]:
     """[size, size, 3], resized with a Lanczos filter."""
     if framing == "centre":
-        return square(picture, size)
-    picture = picture if picture.mode == "RGB" else as_seen(picture)
-    return np.array(picture.resize((size, size), Image.Resampling.LANCZOS))
+        return square(image, size)
+    image = image if image.mode == "RGB" else as_seen(image)
+    return np.array(image.resize((size, size), Image.Resampling.LANCZOS))
 
 
-def scaled(picture: Image.Image, shorter_side: int) -> NDArray[np.uint8]:
-    """[H, W, 3], in the picture's own proportions."""
-    factor = shorter_side / min(picture.size)
-    width, height = (min(round(side * factor), LONGEST_RATIO * shorter_side) for side in picture.size)
-    return np.array(ImageOps.fit(picture, (width, height), Image.Resampling.LANCZOS))
+def scaled(image: Image.Image, shorter_side: int) -> NDArray[np.uint8]:
+    """[H, W, 3], in the image's own proportions."""
+    factor = shorter_side / min(image.size)
+    width, height = (min(round(side * factor), LONGEST_RATIO * shorter_side) for side in image.size)
+    return np.array(ImageOps.fit(image, (width, height), Image.Resampling.LANCZOS))
 
 
 @dataclass(frozen=True)
 class RandomCrops:
-    """Squares from anywhere in pictures of differing shapes, which lie one after another in `values`."""
+    """Squares from anywhere in images of differing shapes, which lie one after another in `values`."""
 
     values: NDArray[np.uint8]  # flat
     starts: NDArray[np.int64]  # [N]
@@ -50,7 +50,7 @@ class RandomCrops:
         crops = np.empty((len(rows), self.size, self.size, 3), np.uint8)
         for crop, row, (top, left) in zip(crops, rows, corners, strict=True):
             height, width = self.shapes[row]
-            picture = self.values[self.starts[row] :][: height * width * 3].reshape(height, width, 3)
-            crop[:] = picture[top : top + self.size, left : left + self.size]
+            image = self.values[self.starts[row] :][: height * width * 3].reshape(height, width, 3)
+            crop[:] = image[top : top + self.size, left : left + self.size]
         read_rows(self.values, rows[:0])  # hands the pages just read back to the system's cache
         return crops

@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Score:
-    """`interval` is a 95% interval; `real` is what real pictures, or people's captions, get by the same protocol."""
+    """`interval` is a 95% interval; `real` is what real images, or people's captions, get by the same protocol."""
 
     value: float
     protocol: Mapping[str, Any]

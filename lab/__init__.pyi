@@ -21,8 +21,8 @@ from .eval.images import (
     vs_similarity,
 )
 from .eval.score import Score
-from .evaluation import evaluate
-from .experiments import experiment
+from .evaluation.evaluate import evaluate
+from .experiments.run import experiment
 from .model import Model, Round, load
 from .t2i.plugins import register_loss, register_refiner
 from .train.run import run

@@ -24,7 +24,7 @@ from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.extras.types import NONE, Extras
 from mirrorlab.corpus.framing import framed
-from mirrorlab.corpus.io.images import as_seen, open_picture, square
+from mirrorlab.corpus.io.images import as_seen, open_image, square
 from mirrorlab.corpus.loading.join import PLAIN_STYLE
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.eval.images.features import batches
@@ -36,21 +36,21 @@ from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.t2i.generators.base import Generated
 from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.training.devices import choose_device
-from mirrorlab.training.distributed import shared_out
+from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.randomness import numpy_rng, seeded
 
-Picture = str | PathLike[str] | Image.Image
+ImageInput = str | PathLike[str] | Image.Image
 Pixels = NDArray[np.uint8]
 
 SHIPPED = Path(__file__).with_name("shipped")
 """The run that comes with the package."""
 BATCH = 64
-HYPOTHESES = 1024  # of beam search, over all pictures of a batch
+HYPOTHESES = 1024  # of beam search, over all images of a batch
 SHOWN_WARNINGS, SHOWN_WORDS = 5, 8
 
 
 class Shown(NamedTuple):
-    """A picture to be described."""
+    """An image to be described."""
 
     pixels: Pixels
     names: Sequence[str] = ()  # by which precomputed features are found
@@ -58,7 +58,7 @@ class Shown(NamedTuple):
     extras: Extras = NONE
 
 
-class Engine:
+class Pipeline:
     """Generating and captioning on arrays, with the details that reports need."""
 
     def __init__(self, components: Components) -> None:
@@ -66,7 +66,7 @@ class Engine:
         self.settings, self.vocabulary = components.run.settings, components.run.vocabulary
         self.max_words = self.settings.text.max_words  # of a prompt
 
-    def understood(self, texts: Sequence[str], warn: bool) -> list[str]:
+    def clean_prompts(self, texts: Sequence[str], warn: bool) -> list[str]:
         """Each text as the encoder will read it: without words that it does not know, or has no room for."""
         limit, prompts, remarks = self.max_words, [], []
         too_long = 0
@@ -85,7 +85,7 @@ class Engine:
             too_long += len(known) > limit
             if not known:
                 named = some_quoted(unknown, SHOWN_WORDS)
-                remarks.append(f"{which} has no word that this model knows ({named}); its picture is arbitrary.")
+                remarks.append(f"{which} has no word that this model knows ({named}); its image is arbitrary.")
             elif unknown or len(known) > limit:
                 lost = [f"the unknown {some_quoted(unknown, SHOWN_WORDS)}"] * bool(unknown)
                 if cut := known[limit:]:
@@ -120,7 +120,7 @@ class Engine:
         return Text.encode(captions, self.vocabulary, self.max_words, self.device)
 
     def noise(self, keys: Sequence[object], truncation: Truncation | None = None) -> torch.Tensor:
-        """Each picture's noise comes from its key alone."""
+        """Each image's noise comes from its key alone."""
         width = self.components.trained("generator").noise_width
         noise = np.stack([numpy_rng("noise", key).standard_normal(width) for key in keys])
         if truncation:
@@ -140,7 +140,7 @@ class Engine:
         return [one if one.extras.objects else Told(Extras(plan)) for one, plan in zip(told, plans, strict=True)]
 
     @torch.no_grad()
-    def paint(
+    def generate(
         self,
         prompts: Sequence[str],
         keys: Sequence[object],
@@ -153,7 +153,7 @@ class Engine:
         told = self.planned(prompts, keys, told or [Told()] * len(prompts))
         return generator(prompt_for(self.components, generator, prompts, told, self.max_words), noise)
 
-    def pictures(
+    def images(
         self,
         prompts: Sequence[str],
         keys: Sequence[object],
@@ -166,9 +166,9 @@ class Engine:
 
         def draw(start: int) -> Pixels:
             rows = slice(start, start + size)
-            return to_pixels(self.paint(prompts[rows], keys[rows], truncation, told[rows]).pictures[-1])
+            return to_pixels(self.generate(prompts[rows], keys[rows], truncation, told[rows]).images[-1])
 
-        for pixels in shared_out(draw, range(0, len(prompts), size)):
+        for pixels in distributed_map(draw, range(0, len(prompts), size)):
             yield from pixels
 
     def decoding(
@@ -205,7 +205,7 @@ class Engine:
             )
 
     @torch.no_grad()
-    def say(self, image: ImageFeatures, decoding: Decoding, wanted: Sequence[Constraints] = ()) -> list[Caption]:
+    def caption(self, image: ImageFeatures, decoding: Decoding, wanted: Sequence[Constraints] = ()) -> list[Caption]:
         captioner = self.components.trained("captioner")
         constrained = any(constraints.phrases for constraints in wanted)
         said = captioner.describe_with(image, decoding, wanted) if constrained else captioner.describe(image, decoding)
@@ -214,20 +214,20 @@ class Engine:
         return [replace(caption, boxes=boxes) for caption, boxes in zip(said, image.boxes.cpu(), strict=True)]
 
     @torch.no_grad()
-    def describe(self, pictures: Iterable[Shown], decoding: Decoding, seed: int = 0) -> Iterator[Caption]:
-        """Features are rounded as the cache rounds them, so a picture gets the caption that validation gave it."""
+    def describe(self, images: Iterable[Shown], decoding: Decoding, seed: int = 0) -> Iterator[Caption]:
+        """Features are rounded as the cache rounds them, so an image gets the caption that validation gave it."""
         self.components.trained("captioner")
-        trunk = self.components.trained("trunk")
+        backbone = self.components.trained("trunk")
 
         def work(numbered: tuple[int, Sequence[Shown]]) -> list[Caption]:
             pixels, names, wanted, extras = zip(*numbered[1], strict=True)
-            image = self._with_extras(trunk.look(to_tensor(np.stack(pixels), self.device), names).rounded(), extras)
+            image = self._with_extras(backbone.look(to_tensor(np.stack(pixels), self.device), names).rounded(), extras)
             with seeded(self.device, seed, "sampling", numbered[0]):
-                return self.say(image, decoding, wanted)
+                return self.caption(image, decoding, wanted)
 
         searched = 1 if decoding.temperature else decoding.beam
-        size = min(trunk.batch_size, max(1, HYPOTHESES // searched))
-        for said in shared_out(work, enumerate(batches(pictures, size))):
+        size = min(backbone.batch_size, max(1, HYPOTHESES // searched))
+        for said in distributed_map(work, enumerate(batches(images, size))):
             yield from said
 
     def _with_extras(self, image: ImageFeatures, extras: Sequence[Extras]) -> ImageFeatures:
@@ -238,34 +238,32 @@ class Engine:
         if self.settings.needs == "change":
             later = [self.caption_pixels(one.after.open()) for one in extras if one.after]
             if len(later) < len(extras):
-                raise InputError(
-                    'This captioner compares two pictures. Name the later with --given: {"after": "FILE"}.'
-                )
+                raise InputError('This captioner compares two images. Name the later with --given: {"after": "FILE"}.')
             return with_after(
                 image, self.components.trained("trunk")(to_tensor(np.stack(later), self.device)).rounded()
             )
         return image
 
-    def captions(self, pictures: Iterable[Pixels], beam: int | None = None) -> list[str]:
-        return [caption.text for caption in self.describe(map(Shown, pictures), self.decoding(beam))]
+    def captions(self, images: Iterable[Pixels], beam: int | None = None) -> list[str]:
+        return [caption.text for caption in self.describe(map(Shown, images), self.decoding(beam))]
 
-    def pixels(self, picture: Picture) -> Pixels:
+    def pixels(self, image: ImageInput) -> Pixels:
         """The central square."""
-        return square(_seen(picture), self.settings.size)
+        return square(_seen(image), self.settings.size)
 
-    def caption_pixels(self, picture: Picture) -> Pixels:
+    def caption_pixels(self, image: ImageInput) -> Pixels:
         """Framed as the captioner was trained to see it."""
-        return framed(_seen(picture), self.settings.size, self.settings.caption_framing)
+        return framed(_seen(image), self.settings.size, self.settings.caption_framing)
 
 
-def _seen(picture: Picture) -> Image.Image:
-    if not isinstance(picture, str | PathLike | Image.Image):
-        raise InputError(f"A picture must be a path or a PIL picture, not {type(picture).__name__}.")
-    return as_seen(picture) if isinstance(picture, Image.Image) else open_picture(Path(picture))
+def _seen(image: ImageInput) -> Image.Image:
+    if not isinstance(image, str | PathLike | Image.Image):
+        raise InputError(f"An image must be a path or a PIL image, not {type(image).__name__}.")
+    return as_seen(image) if isinstance(image, Image.Image) else open_image(Path(image))
 
 
-def open_engine(run: str | PathLike[str] | None, device: str | None) -> Engine:
+def open_pipeline(run: str | PathLike[str] | None, device: str | None) -> Pipeline:
     """Without a `run`, the one that comes with the package."""
     if run is None and not (SHIPPED / INDEX).is_file():
         raise InputError("This installation has no built-in model. Name a trained run, which `mirrorlab run` makes.")
-    return Engine(Components(Run.open(SHIPPED if run is None else Path(run)), choose_device(device)))
+    return Pipeline(Components(Run.open(SHIPPED if run is None else Path(run)), choose_device(device)))

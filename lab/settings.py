@@ -23,7 +23,7 @@ from mirrorlab.shared_encoders.image.backbones import (
     PIXELS,
     SMALL,
     SMALL_LEVELS,
-    TrunkSettings,
+    BackboneSettings,
 )
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings, check_text
 from mirrorlab.t2i.checks import check_gan, word_reader
@@ -52,13 +52,13 @@ Seed = Annotated[int, Limit(2**64)]
 
 class ReportSettings(Settings):
     write: bool = True
-    samples: Annotated[int, Field(ge=8), Limit(10**9)] = 1000  # test pictures scored; a short budget lowers this
+    samples: Annotated[int, Field(ge=8), Limit(10**9)] = 1000  # test images scored; a short budget lowers this
     judges: Literal["pretrained", "small"] = "pretrained"  # "small" needs no download
 
 
 class UnpairedSettings(Settings):
     kept: Annotated[float, Field(gt=0, le=1)] = 1.0  # share of the training pairs that stay pairs
-    pictures: str | None = None  # a folder of further pictures
+    pictures: str | None = None  # a folder of further images
     captions: str | None = None  # a file of further captions, one a line
 
 
@@ -69,12 +69,12 @@ class JointOptimiser(GentleOptimiser):
 class MutualSettings(Settings):
     """What generator and captioner learn from each other in the GAN's stage."""
 
-    pictures: Fraction = 0.0  # share of the GAN's batch that is uncaptioned pictures, under the captioner's captions
+    pictures: Fraction = 0.0  # share of the GAN's batch that is uncaptioned images, under the captioner's captions
     temperature: Factor = 0.7  # at which those are drawn; 0 takes the likeliest words
     captioner: Literal["frozen", "joint"] = "frozen"
     # Weights in a joint captioner's loss, where real pairs have 1:
-    generated: Factor = 1.0  # the step's generated pictures
-    captions: Factor = 0.0  # pictures drawn for the pictureless captions
+    generated: Factor = 1.0  # the step's generated images
+    captions: Factor = 0.0  # images drawn for the pictureless captions
     after: Count = 0  # steps before either counts
     batch: Batch = 16
     optimiser: JointOptimiser = JointOptimiser()
@@ -99,7 +99,7 @@ class RunSettings(Settings):
     tensorboard: bool = False
     data: ReadOptions = ReadOptions()
     text: TextSettings = TextSettings()
-    trunk: TrunkSettings = TrunkSettings()
+    trunk: BackboneSettings = BackboneSettings()
     encoders: damsm.EncoderSettings = damsm.EncoderSettings()
     caption: CaptionSettings = CaptionSettings()
     scst: SelfCriticalSettings = SelfCriticalSettings()
@@ -114,7 +114,7 @@ class RunSettings(Settings):
 
     @property
     def needs(self) -> str | None:
-        """What the generator, or else the captioner, takes beside a caption or a picture; of `corpus.extras.NEEDS`."""
+        """What the generator, or else the captioner, takes beside a caption or an image; of `corpus.extras.NEEDS`."""
         if self.task == "caption":
             return CAPTIONERS[self.caption.model].needs
         return GENERATORS[self.t2i.generator.kind].main.needs
@@ -126,7 +126,7 @@ class RunSettings(Settings):
 
     @property
     def framing(self) -> Framing:
-        """Of the pictures that the run's data is decoded to. Only a captioner ever sees them squashed."""
+        """Of the images that the run's data is decoded to. Only a captioner ever sees them squashed."""
         return self.caption_framing if self.task == "caption" and not needs_encoders(self) else "centre"
 
     @property
@@ -198,7 +198,7 @@ def decoding_of(settings: RunSettings) -> Decoding:
 
 
 def needs_encoders(settings: RunSettings) -> bool:
-    """Whether the captioner builds on the encoders stage, or stands alone with its trunk."""
+    """Whether the captioner builds on the encoders stage, or stands alone with its backbone."""
     return reads_text_encoder(settings.caption) or not (settings.trunk.fixed or settings.trunk.tune)
 
 
@@ -207,20 +207,20 @@ def refuse_as_redescriber(settings: RunSettings) -> None:
         raise InputError(f"The {settings.caption.model!r} captioner cannot re-describe for a generator: {reason}.")
 
 
-def _check_trunk(settings: RunSettings) -> None:
-    trunk, shared = settings.trunk, settings.task == "t2i" or needs_encoders(settings)
-    levels = SMALL_LEVELS if trunk.name == SMALL else len(trunk.levels)
-    if trunk.kind in (SMALL, "timm", IMPORTED) and not all(-levels <= level < levels for level in trunk.regions):
-        raise InputError(f"The trunk gives {levels} maps, so trunk.regions must lie between 0 and {levels - 1}.")
-    if trunk.kind in ("transformers", "detr", "yolo", FILES) and not trunk.source:
-        raise InputError(f"trunk.name must also say which, as in {trunk.kind}:NAME_OR_PATH.")
-    if trunk.tune and trunk.kind not in (SMALL, "timm", "transformers"):
-        raise InputError(f"The trunk {trunk.name!r} cannot be tuned: only a grid from timm or transformers can.")
+def _check_backbone(settings: RunSettings) -> None:
+    backbone, shared = settings.trunk, settings.task == "t2i" or needs_encoders(settings)
+    levels = SMALL_LEVELS if backbone.name == SMALL else len(backbone.levels)
+    if backbone.kind in (SMALL, "timm", IMPORTED) and not all(-levels <= level < levels for level in backbone.regions):
+        raise InputError(f"The backbone gives {levels} maps, so trunk.regions must lie between 0 and {levels - 1}.")
+    if backbone.kind in ("transformers", "detr", "yolo", FILES) and not backbone.source:
+        raise InputError(f"trunk.name must also say which, as in {backbone.kind}:NAME_OR_PATH.")
+    if backbone.tune and backbone.kind not in (SMALL, "timm", "transformers"):
+        raise InputError(f"The backbone {backbone.name!r} cannot be tuned: only a grid from timm or transformers can.")
     way_out = 'It needs a captioning recipe, with caption.embedding other than "shared" and caption.losses.sentence=0.'
-    if shared and trunk.tune:
-        raise InputError(f"A trunk that the shared encoders also read cannot be tuned with the captioner. {way_out}")
-    if shared and trunk.kind in (*DETECTORS, FILES, PIXELS):
-        raise InputError(f"The trunk {trunk.name!r} gives no grid of features for the shared encoders. {way_out}")
+    if shared and backbone.tune:
+        raise InputError(f"A backbone that the shared encoders also read cannot be tuned with the captioner. {way_out}")
+    if shared and backbone.kind in (*DETECTORS, FILES, PIXELS):
+        raise InputError(f"The backbone {backbone.name!r} gives no grid of features for the shared encoders. {way_out}")
 
 
 def _check_mutual(settings: RunSettings) -> None:
@@ -268,7 +268,7 @@ def check_combination(settings: RunSettings) -> None:
     if settings.redescriber is not None and not settings.redescribes:
         raise InputError("The setting redescriber needs t2i.generator.losses.redescription above 0.")
     check_captioner(settings.caption, settings.scst, settings.trunk)
-    _check_trunk(settings)
+    _check_backbone(settings)
     _check_mutual(settings)
     if paints:
         if settings.size & (settings.size - 1):

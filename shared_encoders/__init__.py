@@ -1,1 +1,1 @@
-"""What both branches read: text encoders, image trunks and DAMSM."""
+"""What both branches read: text encoders, image backbones and DAMSM."""

@@ -22,22 +22,22 @@ from mirrorlab.training.settings import (
 
 
 class EncoderSettings(LoopSettings):
-    crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # pictures are cut from anywhere in ones this much larger
-    flip: bool = False  # pictures whose caption names no side are mirrored at random
+    crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # images are cut from anywhere in ones this much larger
+    flip: bool = False  # images whose caption names no side are mirrored at random
     gammas: tuple[PositiveFactor, PositiveFactor, PositiveFactor] = (4.0, 5.0, 10.0)
     losses: Weights = {"words": 1.0, "sentence": 1.0}  # noqa: RUF012
     optimiser: OptimiserSettings = OptimiserSettings(rate=2e-3, clip=0.25, decay=0.98, floor=0.1)
 
     @property
     def augments(self) -> bool:
-        """Then no picture is seen twice, and the trunk runs in every step."""
+        """Then no image is seen twice, and the backbone runs in every step."""
         return self.crop > 1 or self.flip
 
 
 def contrast(logits: Tensor, alike: Tensor) -> Tensor:
-    """Cross-entropy of the diagonal of [pictures, captions] in both directions, without the `alike` negatives.
+    """Cross-entropy of the diagonal of [images, captions] in both directions, without the `alike` negatives.
 
-    Each process gives the rows of its own pictures, against the captions of all processes.
+    Each process gives the rows of its own images, against the captions of all processes.
     """
     logits = gathered(logits.float().masked_fill(alike, -torch.inf))
     return -logits.log_softmax(dim=1).diagonal().mean() - logits.log_softmax(dim=0).diagonal().mean()
@@ -48,7 +48,7 @@ def cosines(first: Tensor, second: Tensor) -> Tensor:
 
 
 class Damsm(nn.Module):
-    """Projects a trunk's features into the text encoder's space, and scores pictures against captions there."""
+    """Projects a backbone's features into the text encoder's space, and scores images against captions there."""
 
     def __init__(self, probe: ImageFeatures, width: int, gammas: tuple[float, float, float]) -> None:
         super().__init__()
@@ -57,7 +57,7 @@ class Damsm(nn.Module):
         self.gammas = gammas
 
     def word_scores(self, image: ImageFeatures, text: TextFeatures) -> Tensor:
-        """[pictures, captions]. As in the official code, equation 10 is not divided by gamma 2."""
+        """[images, captions]. As in the official code, equation 10 is not divided by gamma 2."""
         regions = self.to_regions(image.regions)  # [P, R, D]
         (captions, length), words = text.mask.shape, text.words.flatten(0, 1)  # [C T, D]
         similarity = (words @ regions.mT).unflatten(1, (captions, length))  # [P, C, T, R]; eq. 7

@@ -99,7 +99,7 @@ def pretrained_in(component: nn.Module) -> dict[str, str]:
 @contextmanager
 def fetching(name: str, way_out: str) -> Iterator[None]:
     """Hub clients raise many kinds of error; to the user they all mean that this network cannot be had."""
-    chatter = logging.getLogger("timm.models._builder")  # it warns of the classifier that a trunk does not use
+    chatter = logging.getLogger("timm.models._builder")  # it warns of the classifier that a backbone does not use
     level = chatter.level
     chatter.setLevel(logging.ERROR)
     try:

@@ -32,7 +32,8 @@ def new_names(stored: Mapping[str, Tensor], pretrained: Mapping[str, Tensor]) ->
     Fine-tuning moves a layer far less than layers lie apart, so each is the pretrained layer nearest to it. Among
     equal ones, the more similar name decides. Layers that have no counterpart of their shape are left out.
     """
-    names, present = {}, _layers(pretrained, stored)
+    names: dict[str, str] = {}
+    present = _layers(pretrained, stored)
     for shapes, old in _layers(stored, pretrained).items():
         new = present.get(shapes, {})
         if len(new) != len(old):

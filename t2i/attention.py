@@ -1,4 +1,4 @@
-"""How a stage brings the text into the hidden picture of the stage before.
+"""How a stage brings the text into the hidden image of the stage before.
 
 A refiner maps hidden features [B, C, H, W], the text and the condition [B, K] to features of its `width`,
 and to each word's attention [B, T, H, W], or None if it reads no words.
@@ -20,7 +20,7 @@ from mirrorlab.training.devices import laid_out
 
 @dataclass(frozen=True)
 class Slot:
-    """Where a refiner goes: the channels and side of the hidden picture, and the widths of words and condition."""
+    """Where a refiner goes: the channels and side of the hidden image, and the widths of words and condition."""
 
     hidden: int
     side: int
@@ -112,9 +112,9 @@ class DynamicMemory(Refiner):
         self.response_gate = nn.Linear(2 * hidden, 1)
 
     def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor]:
-        picture = hidden.mean(dim=(2, 3)).detach()[:, None]  # [B, 1, C]
-        writing = (self.word_gate(text.words) + self.picture_gate(picture)).sigmoid()  # [B, T, 1]
-        memory = writing * self.from_word(text.words).relu() + (1 - writing) * self.from_picture(picture).relu()
+        image = hidden.mean(dim=(2, 3)).detach()[:, None]  # [B, 1, C]
+        writing = (self.word_gate(text.words) + self.picture_gate(image)).sigmoid()  # [B, T, 1]
+        memory = writing * self.from_word(text.words).relu() + (1 - writing) * self.from_picture(image).relu()
         keys, values = self.key(memory).relu(), self.value(memory).relu()
         read, attention = attend(hidden, keys, values, text.mask, self.slot.tiled_mask)
         response = self.response_gate(torch.cat([hidden, read], dim=1).movedim(1, -1)).sigmoid().movedim(-1, 1)

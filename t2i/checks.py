@@ -94,11 +94,11 @@ def _check_needs(settings: GanSettings, size: int, terms: Set[str]) -> None:
     if "siamese" in terms and (
         settings.batch % 2 or settings.batch < 4 or (kind.sketcher and settings.sketch.batch % 2)
     ):
-        raise InputError("The siamese loss takes each picture twice, so the batch must be even, and at least 4.")
+        raise InputError("The siamese loss takes each image twice, so the batch must be even, and at least 4.")
     if terms & {"words", "word_contrast"} and discriminator.reads == "condition":
         raise InputError("A discriminator that reads words needs t2i.discriminator.reads=sentence.")
     if discriminator.kind == "nested" and (kind.sketcher or kind.main).sizes(settings.generator, size)[-1] < 16:
-        raise InputError("The 'nested' discriminator needs pictures of at least 16 px.")
+        raise InputError("The 'nested' discriminator needs images of at least 16 px.")
 
 
 def _check_given(settings: GanSettings, size: int, pleasing: Set[str], judging: Set[str]) -> None:
@@ -115,7 +115,7 @@ def _check_given(settings: GanSettings, size: int, pleasing: Set[str], judging: 
         raise InputError(f"A generator that ends at {size} px would start below 8 px. Give its widths fewer entries.")
     if NEEDS[main.needs].spatial and (settings.augment.flip or settings.augment.crop > 1):
         raise InputError(
-            f"Mirrored or cropped pictures would contradict {NEEDS[main.needs].what}. "
+            f"Mirrored or cropped images would contradict {NEEDS[main.needs].what}. "
             "Set t2i.augment.flip=false and t2i.augment.crop=1."
         )
     if main.needs == "story" and settings.batch % generator.frames:
@@ -125,4 +125,4 @@ def _check_given(settings: GanSettings, size: int, pleasing: Set[str], judging: 
             f"The {generator.kind!r} generator has several conditions. Set t2i.discriminator.reads=sentence."
         )
     if main.needs == "picture" and judging & {"conditional", "contrastive", "word_contrast"}:
-        raise InputError("An edit's text does not describe the real picture, so the discriminator must not read it.")
+        raise InputError("An edit's text does not describe the real image, so the discriminator must not read it.")

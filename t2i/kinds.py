@@ -19,7 +19,7 @@ from mirrorlab.t2i.generators.xmcgan import SelfModulatedGenerator
 
 @dataclass(frozen=True)
 class Kind:
-    """Each class takes the settings, the picture size and the text width. With a `sketcher`, `main` takes that too."""
+    """Each class takes the settings, the image size and the text width. With a `sketcher`, `main` takes that too."""
 
     main: Any
     sketcher: Any = None  # trained first, in a stage of its own

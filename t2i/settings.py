@@ -33,7 +33,7 @@ class GeneratorSettings(Settings):
     unit_text: bool = False  # word and sentence features are scaled to a mean square of 1
     widths: tuple[Width, ...] = Field((32, 32, 32), min_length=1)  # one a stage; each stage doubles the side
     max_width: PositiveCount = 2048  # below the first stage, widths double with each halving, up to this
-    enlarge: Literal[2, 4] = 4  # of "two-stage": from the sketch to the picture
+    enlarge: Literal[2, 4] = 4  # of "two-stage": from the sketch to the image
     refiner: str = "word-attention"
     tiled_mask: bool = False  # the official attention's defect: pixels get the padding masks of their batch mates
     residual_blocks: Depth = 2
@@ -41,7 +41,7 @@ class GeneratorSettings(Settings):
     modulated: bool = False  # noise and sentence scale and shift every upsampling block
     style_text: Factor = 1.0  # scales the sentence there; less leaves more to the noise
     seed_text: bool = True  # when modulated, the first map is made from the sentence too, not only from the noises
-    side_pictures: bool = True  # every stage of "stacked" gives a picture to be judged, not only the last
+    side_pictures: bool = True  # every stage of "stacked" gives an image to be judged, not only the last
     word_cues: bool = False  # each pixel's words scale and shift every upsampling block
     orthogonal: bool = True  # initial weights; otherwise torch's own
     objects: Few = 8  # of a layout or a graph, the largest so many are drawn
@@ -60,15 +60,17 @@ class DiscriminatorSettings(Settings):
     width: Width = 64
     spectral: bool = False  # stacked heads use spectral in place of batch normalisation
     reads: Literal["sentence", "condition"] = "sentence"  # or the mean of the generator's augmented condition
-    whole: bool = False  # feature heads also score the whole picture, not only its patches
-    gain: PositiveFactor = 1.0  # on the first layer of the heads on the trunk, which spectral normalisation keeps small
+    whole: bool = False  # feature heads also score the whole image, not only its patches
+    gain: PositiveFactor = (
+        1.0  # on the first layer of the heads on the backbone, which spectral normalisation keeps small
+    )
     residual_gain: Factor = 0.0  # at which the residual branches of "one-way" start
     dense: bool = False  # those heads also give a verdict on each single feature vector
     classes: Annotated[int, Field(ge=0, le=10**6)] = (
-        0  # stacked heads can also name a picture's class, among at most so many
+        0  # stacked heads can also name an image's class, among at most so many
     )
     criterion: Literal["cross-entropy", "hinge", "least-squares"] = "cross-entropy"
-    # The weights of real, generated and wrongly captioned pictures in the adversarial terms.
+    # The weights of real, generated and wrongly captioned images in the adversarial terms.
     balance: tuple[Factor, Factor, Factor] = (1 / 2, 1 / 3, 1 / 3)
     losses: Weights = {"unconditional": 1.0, "conditional": 1.0}  # noqa: RUF012
     lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
@@ -76,10 +78,10 @@ class DiscriminatorSettings(Settings):
 
 
 class AugmentSettings(Settings):
-    flip: bool = True  # real pictures whose caption names no side
-    crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # real pictures are cut from ones this much larger
+    flip: bool = True  # real images whose caption names no side
+    crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # real images are cut from ones this much larger
     crop_from: Framing = "centre"  # their central square, or anywhere along the longer side too
-    shift: Fraction = 0.0  # real and generated pictures move by up to this share of their side before they are judged
+    shift: Fraction = 0.0  # real and generated images move by up to this share of their side before they are judged
 
 
 class PlannerSettings(LoopSettings):

@@ -1,4 +1,4 @@
-"""One GAN step. It remembers its passes: the generator and the trunk each run once, for both phases."""
+"""One GAN step. It remembers its passes: the generator and the backbone each run once, for both phases."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch, Text
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures, Trunk
+from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextEncoder, TextFeatures
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.discriminators.heads import Code
@@ -22,7 +22,7 @@ from mirrorlab.t2i.settings import GanSettings
 
 class Redescriber(Protocol):
     def nll(self, image: ImageFeatures, text: Text) -> Tensor:
-        """[B]: how unlikely each caption is for its picture, per token."""
+        """[B]: how unlikely each caption is for its image, per token."""
 
 
 @dataclass(frozen=True)
@@ -30,21 +30,26 @@ class Networks:
     generator: Generator
     discriminator: Discriminator
     text_encoder: TextEncoder
-    trunk: Trunk
+    backbone: Backbone
     damsm: Damsm
     redescriber: Redescriber | None
 
 
 @dataclass(frozen=True)
 class View:
-    """Pictures as their judges see them."""
+    """Images as their judges see them."""
 
-    pictures: Sequence[Tensor]
-    trunk: Trunk
+    images: Sequence[Tensor]
+    backbone: Backbone
+
+    @property
+    def pictures(self) -> Sequence[Tensor]:
+        """The name by which released plugins know `images`."""
+        return self.images
 
     @cached_property
     def features(self) -> ImageFeatures:
-        return self.trunk(self.pictures[-1])
+        return self.backbone(self.images[-1])
 
 
 @dataclass(frozen=True)
@@ -71,12 +76,12 @@ class GanStep:
 
     @cached_property
     def fake(self) -> View:
-        return self._view([pictures.to(self.batch.pictures.dtype) for pictures in self.generated.pictures])
+        return self._view([images.to(self.batch.images.dtype) for images in self.generated.images])
 
     @cached_property
     def real(self) -> View:
-        full = self.batch.pictures
-        factors = [full.shape[-1] // pictures.shape[-1] for pictures in self.generated.pictures]
+        full = self.batch.images
+        factors = [full.shape[-1] // images.shape[-1] for images in self.generated.images]
         return self._view([full if factor == 1 else F.avg_pool2d(full, factor) for factor in factors])
 
     def codes(self, term: str) -> list[tuple[Any, Code, Code]]:
@@ -89,7 +94,7 @@ class GanStep:
 
     @cached_property
     def real_inputs(self) -> list[Tensor]:
-        """A gradient penalty differentiates the discriminator's one pass on the real pictures by these."""
+        """A gradient penalty differentiates the discriminator's one pass on the real images by these."""
         penalised = self.settings.uses("gradient_penalty")
         return [tensor.detach().requires_grad_(penalised) for tensor in self.inputs(self.real)]
 
@@ -108,16 +113,16 @@ class GanStep:
 
     @cached_property
     def real_verdict(self) -> Any:
-        """Of the discriminator's judge of the extra input, which sees pictures unmoved."""
-        return self.networks.discriminator.judge(self.batch.pictures, self.text)
+        """Of the discriminator's judge of the extra input, which sees images unmoved."""
+        return self.networks.discriminator.judge(self.batch.images, self.text)
 
     @cached_property
     def live_verdict(self) -> Any:
-        return self.networks.discriminator.judge(self.generated.pictures[-1], self.text)
+        return self.networks.discriminator.judge(self.generated.images[-1], self.text)
 
-    def _view(self, pictures: Sequence[Tensor]) -> View:
-        return View([augment.shift(stage, self.settings.augment.shift) for stage in pictures], self.networks.trunk)
+    def _view(self, images: Sequence[Tensor]) -> View:
+        return View([augment.shift(stage, self.settings.augment.shift) for stage in images], self.networks.backbone)
 
     def inputs(self, view: View) -> list[Tensor]:
-        from_trunk = DISCRIMINATORS[self.settings.discriminator.kind].from_trunk
-        return [*view.pictures, *(from_trunk(view.features) if from_trunk else ())]
+        from_backbone = DISCRIMINATORS[self.settings.discriminator.kind].from_backbone
+        return [*view.images, *(from_backbone(view.features) if from_backbone else ())]

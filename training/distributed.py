@@ -45,12 +45,12 @@ def join(device: torch.device) -> torch.device:
     return device
 
 
-def leads() -> bool:
+def is_main_process() -> bool:
     """Only the leader writes, validates and reads the clock."""
     return not _joined() or dist.get_rank() == 0
 
 
-def count() -> int:
+def world_size() -> int:
     return dist.get_world_size() if _joined() and not _alone.get() else 1
 
 
@@ -64,54 +64,56 @@ def alone() -> Iterator[None]:
         _alone.reset(token)
 
 
-def wait_for_all() -> None:
-    any_says(False)
+def barrier() -> None:
+    any_rank(False)
 
 
 @contextmanager
-def leader_first() -> Iterator[None]:
+def main_process_first() -> Iterator[None]:
     """The others enter when the leader has left, and so find what it wrote or cached."""
-    if not leads():
-        wait_for_all()
+    if not is_main_process():
+        barrier()
     with alone():
         yield
-    if leads():
-        wait_for_all()
+    if is_main_process():
+        barrier()
 
 
-def from_leader(value: Item) -> Item:
+def broadcast(value: Item) -> Item:
     box = [value]
-    if count() > 1:
+    if world_size() > 1:
         dist.broadcast_object_list(box, device=torch.device("cpu"))
     return box[0]
 
 
-def any_says(*flags: bool) -> list[bool]:
-    if count() == 1:
+def any_rank(*flags: bool) -> list[bool]:
+    if world_size() == 1:
         return list(flags)
     votes = torch.tensor(flags, dtype=torch.int32)
     dist.all_reduce(votes)
     return (votes > 0).tolist()
 
 
-def own(rows: int) -> slice:
+def local_slice(rows: int) -> slice:
     """This process's part of a batch of so many rows."""
-    if rows % count():
-        raise InputError(f"A batch of {rows} cannot be shared equally among {count()} processes. Change the batch.")
-    size = rows // count()
-    start = size * dist.get_rank() if count() > 1 else 0
+    if rows % world_size():
+        raise InputError(
+            f"A batch of {rows} cannot be shared equally among {world_size()} processes. Change the batch."
+        )
+    size = rows // world_size()
+    start = size * dist.get_rank() if world_size() > 1 else 0
     return slice(start, start + size)
 
 
 def drawn(draw: Callable[[int], Tensor], rows: int) -> Tensor:
     """Random numbers for this process's `rows`: those that they would get in one process on the joined batch."""
-    return draw(rows * count())[own(rows * count())]
+    return draw(rows * world_size())[local_slice(rows * world_size())]
 
 
 class _Gather(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, part: Tensor) -> Tensor:
-        parts = [part.new_empty(part.shape) for _ in range(count())]
+        parts = [part.new_empty(part.shape) for _ in range(world_size())]
         dist.all_gather(parts, part.contiguous())
         return torch.cat(parts)
 
@@ -119,28 +121,28 @@ class _Gather(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> Tensor:
         total = gradient.clone(memory_format=torch.contiguous_format)
         dist.all_reduce(total)
-        return total[own(len(total))]
+        return total[local_slice(len(total))]
 
 
 def gathered(part: Tensor) -> Tensor:
     """The rows of all processes, in the joined batch's order. Gradient flows back to each owner."""
-    return part if count() == 1 else _Gather.apply(part)
+    return part if world_size() == 1 else _Gather.apply(part)
 
 
 def mean(value: Tensor) -> Tensor:
     """Over the processes, without gradient. Divide by the mean of a count, so that every token weighs the same."""
-    if count() == 1:
+    if world_size() == 1:
         return value.detach()
     total = value.detach().float().clone()
     dist.all_reduce(total)
-    return total / count()
+    return total / world_size()
 
 
 def average_gradients(parameters: Sequence[Tensor]) -> None:
     """A weight that no process reached keeps no gradient."""
-    if count() == 1:
+    if world_size() == 1:
         return
-    reached = any_says(*(weight.grad is not None for weight in parameters))
+    reached = any_rank(*(weight.grad is not None for weight in parameters))
     for weight, anywhere in zip(parameters, reached, strict=True):
         if anywhere and weight.grad is None:
             weight.grad = torch.zeros_like(weight)
@@ -150,15 +152,15 @@ def average_gradients(parameters: Sequence[Tensor]) -> None:
         gradient.copy_(values.view(gradient.shape))
 
 
-def shared_out(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def distributed_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, with the processes taking items in turn. Each gets every result; those must lie on the CPU."""
-    if count() == 1:
+    if world_size() == 1:
         yield from map(work, items)
         return
     remaining, rank = iter(items), dist.get_rank()
-    while turn := list(islice(remaining, count())):
+    while turn := list(islice(remaining, world_size())):
         with alone():
             result = work(turn[rank]) if rank < len(turn) else None
-        results: list[Any] = [None] * count()
+        results: list[Any] = [None] * world_size()
         dist.all_gather_object(results, result)
         yield from results[: len(turn)]

@@ -45,7 +45,7 @@ class Job:
     phases: Sequence[Phase]
     context_at: Callable[[int], Any]  # of the n-th batch; without accumulation, n is the step
     steps_per_epoch: int  # without accumulation
-    averaged: Sequence[str]
+    ema: Sequence[str]
     validate: Callable[[Components], dict[str, float]]
     settle: Callable[[Components], None] | None = None
     keep_highest: str | None = None  # the validation figure that picks the result; without one, the last step does

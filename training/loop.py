@@ -131,7 +131,7 @@ class Loop:
         if history.step % (gap // 8) == 0:
             history.close_row()
         started = time.monotonic()
-        if history.step % gap == 0 and distributed.leads():
+        if history.step % gap == 0 and distributed.is_main_process():
             self.validate()
         self.validating = time.monotonic() - started
         return losses
@@ -184,12 +184,12 @@ class Loop:
 
 def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, observer: Observer) -> History:
     """Train from the newest checkpoint to the end. If asked to stop, save and raise KeyboardInterrupt."""
-    with distributed.leader_first():
+    with distributed.main_process_first():
         loop = Loop(trainer, checkpoints, observer)
-    history, pace, leads = loop.history, Pace(length), distributed.leads()
+    history, pace, leads = loop.history, Pace(length), distributed.is_main_process()
     with stop_requests() as asked:
         while True:
-            over, stopped = distributed.any_says(leads and (pace.over(history.step) or loop.stalled()), asked.is_set())
+            over, stopped = distributed.any_rank(leads and (pace.over(history.step) or loop.stalled()), asked.is_set())
             if over or stopped:
                 break
             losses = loop.step()
@@ -200,7 +200,7 @@ def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, obser
                 loop.save()
         if leads:
             loop.save() if stopped else loop.finish()
-        (stopped,) = distributed.any_says(stopped or asked.is_set())  # also, nobody goes on before the result is stored
+        (stopped,) = distributed.any_rank(stopped or asked.is_set())  # also, nobody goes on before the result is stored
     if stopped:
         raise KeyboardInterrupt
     return history

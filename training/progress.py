@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -41,10 +42,26 @@ class Meter:
 
 @contextmanager
 def meter(title: str, quiet: bool) -> Iterator[Meter]:
-    console, quiet = Console(stderr=True), quiet or not distributed.leads()
+    console, quiet = Console(stderr=True), quiet or not distributed.is_main_process()
     if quiet or not console.is_terminal:
         yield Meter(title, None, quiet)
         return
     columns = TextColumn("{task.description:<9}"), BarColumn(24), TextColumn("{task.fields[status]}", markup=False)
     with Progress(*columns, console=console, refresh_per_second=2, redirect_stdout=False, transient=True) as bar:
         yield Meter(title, bar, quiet)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Seconds spent on a job, in this process and those before it."""
+
+    zero: float
+    budget: float | None
+
+    @property
+    def spent(self) -> float:
+        return time.monotonic() - self.zero
+
+    @property
+    def left(self) -> float | None:
+        return None if self.budget is None else self.budget - self.spent

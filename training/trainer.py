@@ -43,19 +43,19 @@ class Trainer:
     def __init__(self, job: Job, settings: LoopSettings, device: torch.device, key: tuple[object, ...]) -> None:
         self.job, self.settings, self.device, self.key = job, settings, device, key
         self.live = nn.ModuleDict(job.components).train()
-        self.averages = _copy_of(nn.ModuleDict({name: job.components[name] for name in job.averaged}))
-        self.averages.eval().requires_grad_(False)
+        self.ema_networks = _copy_of(nn.ModuleDict({name: job.components[name] for name in job.ema}))
+        self.ema_networks.eval().requires_grad_(False)
         self.replays: dict[tuple[str, ...], Replay[Values]] | None = None  # by the terms of a step
         if (
             job.replayable
             and settings.replay
             and device.type == "cuda"
-            and settings.accumulate * distributed.count() == 1
+            and settings.accumulate * distributed.world_size() == 1
         ):
             self.replays = {}
         self.optimisers = {phase.name: self._optimiser(phase) for phase in job.phases}
         live = self.live.state_dict()
-        pairs = [(tensor, live[name]) for name, tensor in self.averages.state_dict().items()]
+        pairs = [(tensor, live[name]) for name, tensor in self.ema_networks.state_dict().items()]
         self._weights = list(zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
         self._counters = list(zip(*(pair for pair in pairs if not pair[0].is_floating_point()), strict=True))
 
@@ -94,7 +94,7 @@ class Trainer:
                     for name, value in self._work(together, descend=(batch + 1) % batches == 0)(context).items():
                         values[name] = values[name] + value if name in values else value
                     del context
-        self._update_averages(step)
+        self._update_ema(step)
         return values
 
     def _work(self, phases: Sequence[Phase], descend: bool) -> Callable[[object], Values]:
@@ -142,7 +142,7 @@ class Trainer:
     def steps_per_epoch(self) -> int:
         return max(1, self.job.steps_per_epoch // self.settings.accumulate)
 
-    def _update_averages(self, step: int) -> None:
+    def _update_ema(self, step: int) -> None:
         kept = min(self.settings.average, 0.5 ** (1 / (HALF_LIFE * (step + 1))))
         if self._weights:
             torch._foreach_lerp_(self._weights[0], self._weights[1], 1 - kept)
@@ -151,7 +151,7 @@ class Trainer:
 
     def assess(self) -> tuple[dict[str, Tensor], dict[str, float]]:
         """The weights that the stage would hand on now, and their validation figures."""
-        result = _copy_of(self.averages)
+        result = _copy_of(self.ema_networks)
         with seeded(self.device, *self.key, "validation"), torch.no_grad(), distributed.alone():
             if self.job.settle:
                 self.job.settle(dict(result.items()))
@@ -165,7 +165,7 @@ class Trainer:
                 raise Diverged(f"The weights {name!r} were no longer finite after step {step}.")
 
     def state(self) -> dict[str, Tensor]:
-        tensors = self.live.state_dict(prefix="live.") | self.averages.state_dict(prefix="average.")
+        tensors = self.live.state_dict(prefix="live.") | self.ema_networks.state_dict(prefix="average.")
         for phase, optimiser in self.optimisers.items():
             for index, entries in optimiser.state_dict()["state"].items():
                 tensors |= {f"optimiser.{phase}.{index}.{name}": value for name, value in entries.items()}
@@ -173,7 +173,7 @@ class Trainer:
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         self.live.load_state_dict(under("live.", tensors))
-        self.averages.load_state_dict(under("average.", tensors))
+        self.ema_networks.load_state_dict(under("average.", tensors))
         for phase, optimiser in self.optimisers.items():
             parameters = optimiser.param_groups[0]["params"]
             state: dict[int, dict[str, Tensor]] = {}

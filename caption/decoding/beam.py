@@ -17,7 +17,7 @@ FORCED_END = -100.0  # the most that ending at the length limit costs, so that a
 
 
 class Rules(NamedTuple):
-    """The machines of P pictures, padded to S states and C tokens, for B = S × beam hypotheses each."""
+    """The machines of P images, padded to S states and C tokens, for B = S × beam hypotheses each."""
 
     tokens: Tensor  # [P, B, C]; PAD where a machine has fewer
     moves: Tensor  # [P, B, C + 1]
@@ -26,7 +26,7 @@ class Rules(NamedTuple):
 
 
 class Beams(NamedTuple):
-    pictures: Tensor  # [P]; positions in the batch
+    images: Tensor  # [P]; positions in the batch
     totals: Tensor  # [P, B]; hypothesis b is in state b // beam; -inf where there is none
     tokens: Tensor  # [P, B, t + 1]
     looks: Tensor  # [P, B, t, R]
@@ -82,7 +82,7 @@ def _advanced(
     parents = width * torch.arange(count, device=best.device)[:, None] + best // tokens.shape[-1]
     said = torch.cat([beams.tokens.flatten(0, 1)[parents], tokens.flatten(1).gather(1, best)[..., None]], dim=-1)
     looks = torch.cat([beams.looks.flatten(0, 1), attention[:, None]], dim=1)[parents]
-    return Beams(beams.pictures, totals, said, looks), parents
+    return Beams(beams.images, totals, said, looks), parents
 
 
 @torch.no_grad()
@@ -95,9 +95,9 @@ def beam_search(
     machines: Sequence[Machine] | None = None,
     ordinary: int | None = None,
 ) -> list[Decoded]:
-    """The best caption of each picture among those that meet the most of its machine's needs.
+    """The best caption of each image among those that meet the most of its machine's needs.
 
-    Ids from `ordinary` on are said only where a machine names them. A picture leaves the batch as soon as no
+    Ids from `ordinary` on are said only where a machine names them. An image leaves the batch as soon as no
     unfinished caption can overtake its best finished one.
     """
     count, device = len(image.regions), image.regions.device
@@ -123,14 +123,14 @@ def beam_search(
         for row in done.nonzero()[:, 0].tolist():
             at = row, int(winners[row])
             length = int(lengths[at])
-            found[int(beams.pictures[row])] = Decoded(
+            found[int(beams.images[row])] = Decoded(
                 beams.tokens[at][1 : 1 + length].tolist(), beams.totals[at].item(), beams.looks[at][:length].cpu()
             )
         if done.all():
             break
-        picture = state.picture
+        visual = state.image
         if done.any():
             beams, rules = Beams(*(t[~done] for t in beams)), Rules(*(t[~done] for t in rules))
-            picture, parents = tuple(t[~done] for t in picture), parents[~done]
-        state = State(picture, tuple(t.index_select(0, parents.flatten()) for t in state.memory))
+            visual, parents = tuple(t[~done] for t in visual), parents[~done]
+        state = State(visual, tuple(t.index_select(0, parents.flatten()) for t in state.memory))
     return [found[number] for number in range(count)]

@@ -1,4 +1,4 @@
-"""From a picture's detections to the constraints on its caption, by the rules of nocaps (Agrawal et al. 2019)."""
+"""From an image's detections to the constraints on its caption, by the rules of nocaps (Agrawal et al. 2019)."""
 
 import re
 from collections.abc import Mapping, Sequence, Set

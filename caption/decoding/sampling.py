@@ -27,7 +27,7 @@ def _draw(log_probs: Tensor, temperature: float, banned: Sequence[int]) -> Tenso
 def draw_tokens(
     model: Stepper, image: ImageFeatures, each: int, max_words: int, temperature: float = 1.0, raw: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Tokens [N, T], their log-probabilities [N, T] and attention [N, T, R], for `each` captions of each picture.
+    """Tokens [N, T], their log-probabilities [N, T] and attention [N, T, R], for `each` captions of each image.
 
     PAD follows the end token. A caption that reaches `max_words` without ending has no end token.
     Only `raw` captions may be empty, or hold the unknown word.

@@ -8,15 +8,15 @@ from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
 class State(NamedTuple):
-    """Search reorders a state without knowing what it means. A picture's captions share its tensors, uncopied."""
+    """Search reorders a state without knowing what it means. An image's captions share its tensors, uncopied."""
 
-    picture: tuple[Tensor, ...]  # each [P, ...]; fixed while a caption is written
-    memory: tuple[Tensor, ...]  # each [N, ...]; N / P rows for each picture, side by side
+    image: tuple[Tensor, ...]  # each [P, ...]; fixed while a caption is written
+    memory: tuple[Tensor, ...]  # each [N, ...]; N / P rows for each image, side by side
 
     def repeated(self, times: int) -> "State":
         if times == 1:
             return self
-        return State(self.picture, tuple(tensor.repeat_interleave(times, dim=0) for tensor in self.memory))
+        return State(self.image, tuple(tensor.repeat_interleave(times, dim=0) for tensor in self.memory))
 
 
 class Stepper(Protocol):

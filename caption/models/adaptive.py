@@ -15,7 +15,7 @@ from mirrorlab.caption.attention import (
 from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent
+from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
@@ -30,18 +30,18 @@ class Adaptive(Recurrent):
         self.deep = nn.Linear(width, width)
 
     def start(self, image: ImageFeatures) -> State:
-        regions, picture = self.to_region(image.regions), self.to_picture(image.pooled)  # eq. 15 and 16
-        memory = blank_memory(picture, self.settings.hidden)
-        return State((regions, self.attend.key(regions), gaps_of(image), picture), memory)
+        regions, visual = self.to_region(image.regions), self.to_picture(image.pooled)  # eq. 15 and 16
+        memory = blank_memory(visual, self.settings.hidden)
+        return State((regions, self.attend.key(regions), gaps_of(image), visual), memory)
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
-        regions, keys, gaps, picture = state.picture
-        inputs = torch.cat([word, for_each(picture, word)], dim=-1)
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
+        regions, keys, gaps, image = state.image
+        inputs = torch.cat([word, for_each(image, word)], dim=-1)
         hidden, cell = self.cell(inputs, state.memory)
         sentinel = self.sentinel(inputs, state.memory[0], cell)
         shares = self.attend.with_sentinel(keys, hidden, gaps, sentinel).softmax(dim=1)  # eq. 12
         context = blend(shares[:, :-1], regions) + shares[:, -1:] * sentinel  # eq. 11
-        return (context, hidden), State(state.picture, (hidden, cell)), shares[:, :-1]
+        return (context, hidden), State(state.image, (hidden, cell)), shares[:, :-1]
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(self.dropout(self.deep(found[0] + self.to_width(found[1])).tanh()))  # eq. 13

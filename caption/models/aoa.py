@@ -16,7 +16,7 @@ from mirrorlab.caption.attention import (
 from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent
+from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 REFINER_DROPOUT = 0.1
@@ -69,11 +69,11 @@ class AttentionOnAttention(Recurrent):
         mean, keys_values = mean_region(regions, gaps), split_heads(self.key_value(regions), 2, self.settings.heads)
         return State((regions, mean, gaps, *keys_values), (*blank_memory(mean, self.settings.hidden), 0 * mean))
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         (_, mean, gaps, keys, values), (hidden, cell, context) = state
         inputs = [self.input_dropout(word), for_each(mean, word) + self.input_dropout(context)]
         hidden, cell = self.cell(torch.cat(inputs, dim=-1), (hidden, cell))
         query = self.query(hidden)[:, None]
         attended, weights = multi_head(query, keys, values, gaps[:, None, None])
         context = self.aoa(torch.cat([attended[:, 0], hidden], dim=-1))
-        return (context,), State(state.picture, (hidden, cell, context)), over_heads(weights, query)[:, 0]
+        return (context,), State(state.image, (hidden, cell, context)), over_heads(weights, query)[:, 0]

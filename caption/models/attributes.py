@@ -1,4 +1,4 @@
-"""Captioners that read words predicted from the picture."""
+"""Captioners that read words predicted from the image."""
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +15,7 @@ from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.beam import FIRST_WORD
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent, Taught
+from mirrorlab.caption.stepwise import Hidden, LossInputs, Recurrent
 from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.vocabulary import UNKNOWN
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
@@ -43,13 +43,13 @@ class AttributeDetector(nn.Module):
         return -F.softplus(logits).sum(dim=1).clamp(min=1e-6)
 
     def loss(self, absent: Tensor, captions: Tensor) -> Tensor:
-        """Against the words of each picture's captions; summed over words, and scaled like a loss per token."""
+        """Against the words of each image's captions; summed over words, and scaled like a loss per token."""
         said = (captions.reshape(len(absent), -1, 1) == self.ids).any(dim=1)
         return -torch.where(said, (-absent.expm1()).log(), absent).sum(dim=1).mean() / captions.shape[1]
 
 
 class Attributed(Recurrent):
-    """The detector's output is the last of the state's picture tensors."""
+    """The detector's output is the last of the state's image tensors."""
 
     own_losses = ("attributes",)
     reads = Recurrent.reads | {"attributes"}
@@ -60,8 +60,8 @@ class Attributed(Recurrent):
         self.cell = nn.LSTMCell(settings.width, settings.hidden)
         self.deep = nn.Linear(settings.hidden, settings.width)
 
-    def losses(self, taught: Taught) -> dict[str, Tensor]:
-        return {"attributes": self.detector.loss(taught.state.picture[-1], taught.captions)}
+    def losses(self, taught: LossInputs) -> dict[str, Tensor]:
+        return {"attributes": self.detector.loss(taught.state.image[-1], taught.captions)}
 
 
 class LstmA(Attributed):
@@ -89,11 +89,11 @@ class LstmA(Attributed):
         added = inputs[always] if always else torch.zeros_like(inputs["picture"])
         return State((inputs[first[0]][:, None], added, absent), memory)
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
-        memory = self.cell(word + for_each(state.picture[1], word), state.memory)
-        return (memory[0],), State(state.picture, memory), word[:, :0]
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
+        memory = self.cell(word + for_each(state.image[1], word), state.memory)
+        return (memory[0],), State(state.image, memory), word[:, :0]
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(self.deep(self.dropout(found[0])))
 
 
@@ -106,18 +106,18 @@ class SemanticAttention(Attributed):
         self.input_scale, self.output_scale = (nn.Parameter(torch.ones(settings.width)) for _ in range(2))
 
     def start(self, image: ImageFeatures) -> State:
-        absent, picture = self.detector(image), self.to_picture(image.pooled)
+        absent, visual = self.detector(image), self.to_picture(image.pooled)
         least_absent, best = absent.topk(min(ATTENDED, absent.shape[1]), dim=1, largest=False)
         concepts = self.embed(self.detector.ids[best]) * -least_absent.expm1()[..., None]  # [P, K, width]
         keys = self.input_key(concepts), self.output_key(concepts.tanh())
-        return State((picture[:, None], concepts, *keys, absent), self.cell(picture))
+        return State((visual[:, None], concepts, *keys, absent), self.cell(visual))
 
     def _attend(self, asker: Tensor, keys: Tensor, concepts: Tensor) -> Tensor:
         return blend((blend(asker, keys.mT) * asker.shape[-1] ** -0.5).softmax(dim=1), concepts)  # bilinear
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
-        _, concepts, input_keys, output_keys, _ = state.picture
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
+        _, concepts, input_keys, output_keys, _ = state.image
         memory = self.cell(word + self.input_scale * self._attend(word, input_keys, concepts), state.memory)
         hidden = self.deep(memory[0])
         found = hidden + self.output_scale * self._attend(hidden, output_keys, concepts.tanh())
-        return (found,), State(state.picture, memory), word[:, :0]
+        return (found,), State(state.image, memory), word[:, :0]

@@ -1,4 +1,4 @@
-"""DUDA (Park et al. 2019): dual attention finds a change in two pictures, and a dynamic speaker describes it."""
+"""DUDA (Park et al. 2019): dual attention finds a change in two images, and a dynamic speaker describes it."""
 
 import torch
 from torch import Tensor, nn
@@ -7,12 +7,12 @@ from mirrorlab.caption.attention import blank_memory, blend, for_each
 from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent
+from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
 class DualAttention(Recurrent):
-    """It reads the regions of the earlier picture, followed by those of the later."""
+    """It reads the regions of the earlier image, followed by those of the later."""
 
     needs = "change"
 
@@ -30,15 +30,15 @@ class DualAttention(Recurrent):
         looked = self.where(torch.cat([both, difference], dim=-1))  # eq. 1 to 3
         before, after = ((looked * both).sum(dim=2) * both.shape[2] ** -0.5).unbind(dim=1)  # eq. 4 and 5
         found = torch.stack([before, after - before, after], dim=1)
-        picture = found, self.to_latent(found.flatten(1)), looked[:, 0, :, 0]
-        return State(picture, 2 * blank_memory(before, self.settings.hidden))
+        visual = found, self.to_latent(found.flatten(1)), looked[:, 0, :, 0]
+        return State(visual, 2 * blank_memory(before, self.settings.hidden))
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
-        (found, latent, looked), asking, speaking = state.picture, state.memory[:2], state.memory[2:]
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
+        (found, latent, looked), asking, speaking = state.image, state.memory[:2], state.memory[2:]
         asking = self.dynamic(torch.cat([for_each(latent, word), speaking[0]], dim=-1), asking)
         chosen = blend(self.to_shares(asking[0]).softmax(dim=-1), found)
         speaking = self.speaker(torch.cat([word, chosen], dim=-1), speaking)
-        return (speaking[0],), State(state.picture, (*asking, *speaking)), for_each(looked, word)
+        return (speaking[0],), State(state.image, (*asking, *speaking)), for_each(looked, word)
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(self.deep(self.dropout(found[0])))

@@ -15,7 +15,7 @@ from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Places
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Stepwise
+from mirrorlab.caption.stepwise import Hidden, Stepwise
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 KERNEL = 5
@@ -52,10 +52,10 @@ class ConvCap(Stepwise):
         nothing = regions.new_zeros(len(regions), KERNEL - 1, regions.shape[-1])
         return State((regions, gaps_of(image), self.to_picture(image.pooled)), (nothing,) * len(self.stack))
 
-    def run(self, state: State, words: Tensor, places: Places) -> tuple[Found, State, Tensor]:
-        (regions, gaps, picture), memory = state.picture, []
-        words = self.join(torch.cat([words, for_each(picture, words)[:, None].expand_as(words)], dim=-1))
+    def run(self, state: State, words: Tensor, places: Places) -> tuple[Hidden, State, Tensor]:
+        (regions, gaps, image), memory = state.image, []
+        words = self.join(torch.cat([words, for_each(image, words)[:, None].expand_as(words)], dim=-1))
         for layer, earlier in zip(self.stack, state.memory, strict=True):
             words, latest, attention = layer(words, earlier, regions, gaps)
             memory.append(latest)
-        return (self.norm(places.pack(words)),), State(state.picture, tuple(memory)), attention
+        return (self.norm(places.pack(words)),), State(state.image, tuple(memory)), attention

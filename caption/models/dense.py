@@ -9,11 +9,11 @@ from einops import rearrange
 from torch import Tensor, nn
 from torchvision.ops import nms
 
-from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given, Reading
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, Decoding, Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.localisation import Localisation, box_losses, moved
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent
+from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
@@ -25,7 +25,7 @@ PROPOSALS, PROPOSAL_OVERLAP, FINAL_OVERLAP = 16, 0.7, 0.3
 
 
 class Speaker(Recurrent):
-    """One LSTM starts from the region's code. With context, another starts from the picture's and gates it."""
+    """One LSTM starts from the region's code. With context, another starts from the image's and gates it."""
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         self.cells = nn.ModuleList(nn.LSTMCell(settings.width, settings.hidden) for _ in range(1 + settings.context))
@@ -35,12 +35,12 @@ class Speaker(Recurrent):
         memories = (cell(code) for cell, code in zip(self.cells, image.regions.unbind(dim=1), strict=False))
         return State((image.regions,), tuple(part for memory in memories for part in memory))
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         local, *context = (cell(word, state.memory[2 * n : 2 * n + 2]) for n, cell in enumerate(self.cells))
         hidden = local[0] * (1 + context[0][0]) if context else local[0]
-        return (hidden,), State(state.picture, sum(context, local)), word[:, :0]
+        return (hidden,), State(state.image, sum(context, local)), word[:, :0]
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(self.deep(self.dropout(found[0])))
 
 
@@ -48,7 +48,7 @@ class DenseCap(Captioner):
     """In training, `image.boxes` [P, K, 4] are the true regions, and the text holds their K phrases."""
 
     needs, own_losses = "regions", ("confidence", "boxes")
-    no_likelihood = "it describes regions, not the whole picture"
+    no_likelihood = "it describes regions, not the whole image"
     reads = Recurrent.reads | {"regions", "context"}
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
@@ -73,7 +73,7 @@ class DenseCap(Captioner):
         return self.recognition(rearrange(sampled, "p c k n -> p k (n c)"))
 
     def _for_speaker(self, grid: Tensor, codes: Tensor) -> ImageFeatures:
-        """Each region as a picture of its own, with the whole picture's code second."""
+        """Each region as an image of its own, with the whole image's code second."""
         whole = self._codes(grid, codes.new_tensor([0, 0, 1, 1]).float().expand(len(grid), 1, 4)).expand_as(codes)
         return ImageFeatures([], torch.stack([codes, whole], dim=2).flatten(0, 1), codes.flatten(0, 1))
 
@@ -86,7 +86,7 @@ class DenseCap(Captioner):
             kept.append(boxes[order[torch.arange(count) % len(order)]])
         return torch.stack(kept)
 
-    def forward(self, image: ImageFeatures, text: Text) -> Reading:
+    def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         assert image.boxes is not None
         grid, true = self._grid(image), image.boxes
         anchors, logits, offsets = self.localisation(grid)
@@ -100,14 +100,14 @@ class DenseCap(Captioner):
         return replace(reading, own={name: a + b for name, a, b in zip(self.own_losses, first, second, strict=True)})
 
     def describe(self, image: ImageFeatures, decoding: Decoding) -> list[Caption]:
-        """Each picture's caption is the phrase of its most confident region."""
+        """Each image's caption is the phrase of its most confident region."""
         grid = self._grid(image)
         anchors, logits, offsets = self.localisation(grid)
         boxes = self._proposals(anchors, logits, offsets, self.settings.regions)
         again = self.to_box(self._codes(grid, boxes))
         boxes, scores = _within(moved(boxes, again[..., 1:])), again[..., 0].float().sigmoid()
         kept = [nms(*own, FINAL_OVERLAP).tolist() for own in zip(boxes, scores, strict=True)]
-        rows = [picture * boxes.shape[1] + number for picture, numbers in enumerate(kept) for number in numbers]
+        rows = [row * boxes.shape[1] + number for row, numbers in enumerate(kept) for number in numbers]
         said = iter(self.speaker.describe(self._for_speaker(grid, self._codes(grid, boxes))[rows], decoding))
         captions = []
         for numbers, own, confidences in zip(kept, boxes.tolist(), scores.tolist(), strict=True):
@@ -118,6 +118,6 @@ class DenseCap(Captioner):
 
 
 def _within(boxes: Tensor) -> Tensor:
-    """Cut to the picture, and never empty."""
+    """Cut to the image, and never empty."""
     starts = boxes[..., :2].clamp(0, 0.99)
     return torch.cat([starts, boxes[..., 2:].clamp(max=1).maximum(starts + 0.01)], dim=-1)

@@ -15,7 +15,7 @@ from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 NONE, INSIDE, COVER, OVERLAP, FIRST_DIRECTION, CLASSES = 0, 1, 2, 3, 4, 12
-FAR = 0.5  # of the picture's diagonal
+FAR = 0.5  # of the image's diagonal
 
 
 def spatial_graph(boxes: Tensor, present: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.packing import Places
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Taught
+from mirrorlab.caption.stepwise import Hidden, LossInputs
 from mirrorlab.caption.words import is_plural, plural
 from mirrorlab.corpus.vocabulary import PAD, Vocabulary
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
@@ -59,19 +59,19 @@ class NeuralBabyTalk(UpDown):
         forms, gaps = self.forms[image.kinds], gaps_of(image)  # [P, R, F, 2]
         names = self.embed(forms[..., 0])  # [P, R, F, width]
         regions = self.to_region(image.regions) + self.to_kind(names[:, :, 0])
-        picture = regions, self.attend.key(regions), gaps, mean_region(regions, gaps)
+        visual = regions, self.attend.key(regions), gaps, mean_region(regions, gaps)
         unsure = gaps.masked_fill(image.scores < CONFIDENCE, -torch.inf)
         slots = self.point.key(regions), unsure, self.slot_region(regions), self.to_name(names), forms
-        return State((*picture, *slots), 2 * blank_memory(regions, self.settings.hidden))
+        return State((*visual, *slots), 2 * blank_memory(regions, self.settings.hidden))
 
-    def kept(self, hidden: Tensor, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Found:
+    def kept(self, hidden: Tensor, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Hidden:
         return hidden, self.sentinel(inputs, hidden_before, cell)
 
-    def run(self, state: State, words: Tensor, places: Places) -> tuple[Found, State, Tensor]:
+    def run(self, state: State, words: Tensor, places: Places) -> tuple[Hidden, State, Tensor]:
         """Finds the LSTM's output, the sentinel's log-probability, and each visual word's probability and id."""
         (hidden, sentinel), state, attention = self.unrolled(state, words)
-        keys, unsure, regions, names, forms = state.picture[4:]
-        asker = hidden.flatten(0, 1)  # [N T, hidden]: a picture's captions, and so their words, lie side by side
+        keys, unsure, regions, names, forms = state.image[4:]
+        asker = hidden.flatten(0, 1)  # [N T, hidden]: an image's captions, and so their words, lie side by side
         pointer = self.point.with_sentinel(keys, asker, unsure, sentinel.flatten(0, 1)).float().log_softmax(dim=1)
         slot = (regions[:, :, None] + self.slot_hidden(asker).unflatten(0, (len(keys), 1, -1))).relu()  # [P, R, ·, W]
         name = (slot @ names.mT * slot.shape[-1] ** -0.5).masked_fill(forms[:, :, None, :, 0] == PAD, NEVER)
@@ -80,12 +80,12 @@ class NeuralBabyTalk(UpDown):
         found = asker, pointer[:, -1], visual.flatten(1), for_each(forms.flatten(1), asker)
         return tuple(places.pack(part.unflatten(0, places.shape)) for part in found), state, attention
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         _, textual, visual, ids = found
         chances = (super().predict(found) + textual[:, None]).exp().scatter_add(1, ids, visual)
         return chances.clamp(min=1e-30).log()
 
-    def losses(self, taught: Taught) -> dict[str, Tensor]:
+    def losses(self, taught: LossInputs) -> dict[str, Tensor]:
         """With the words loss this is the paper's: a word that names a detection must come from pointing at one."""
         _, _, visual, ids = taught.found
         pointed = (visual * (ids == taught.targets[:, None])).sum(dim=1)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.caption.attention import for_each
-from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given, Reading, per_token
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, Decoding, Given, per_token
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.errors import InputError
@@ -29,7 +29,7 @@ def _first_set(name: str, *configs: Any) -> int | None:
 class PretrainedCaptioner(Captioner):
     """For models that caption without a prompt: vision encoder-decoders, BLIP and GIT. It keeps their own tokens."""
 
-    reads_pictures = True
+    reads_images = True
     mean: Tensor
     std: Tensor
     reads = Captioner.reads | {"pretrained", "smoothing"}
@@ -55,9 +55,7 @@ class PretrainedCaptioner(Captioner):
         self.first = _first_set("bos_token_id", *configs) if self.first is None else self.first
         self.last = _first_set("sep_token_id", *configs[3:]) or _first_set("eos_token_id", *configs, self.tokenizer)
         if None in (self.size, self.first, self.last) or _first_set("image_token_id", config) is not None:
-            raise InputError(
-                f"{settings.pretrained} is not a model that captions a picture without a prompt. {WAY_OUT}"
-            )
+            raise InputError(f"{settings.pretrained} is not a model that captions an image without a prompt. {WAY_OUT}")
         reads_decoder_ids = "decoder_input_ids" in inspect.signature(network.forward).parameters
         self.ids_name = "decoder_input_ids" if reads_decoder_ids else "input_ids"
         self.model = (
@@ -69,24 +67,22 @@ class PretrainedCaptioner(Captioner):
         return settings.tune
 
     def _pixels(self, image: ImageFeatures) -> Tensor:
-        assert image.pictures is not None and self.size is not None
-        pictures = F.interpolate(
-            image.pictures, self.size, mode="bilinear", antialias=image.pictures.shape[-1] > self.size
-        )
-        return ((pictures + 1) / 2 - self.mean) / self.std
+        assert image.images is not None and self.size is not None
+        images = F.interpolate(image.images, self.size, mode="bilinear", antialias=image.images.shape[-1] > self.size)
+        return ((images + 1) / 2 - self.mean) / self.std
 
-    def _read(self, image: ImageFeatures, rows: list[list[int]]) -> Reading:
+    def _read(self, image: ImageFeatures, rows: list[list[int]]) -> CaptionerOutput:
         length, device = max(map(len, rows)), self.mean.device
         ids = torch.tensor([[self.first, *row, *[self.last] * (length - len(row))] for row in rows], device=device)
         mask = torch.tensor([[place < len(row) for place in range(length)] for row in rows], device=device)
         inputs = {"pixel_values": for_each(self._pixels(image), ids), self.ids_name: ids[:, :-1]}
         with quiet_transformers():
-            logits = self.model(**inputs).logits[:, -length:].float().mT  # GIT's begin with the picture's patches
+            logits = self.model(**inputs).logits[:, -length:].float().mT  # GIT's begin with the image's patches
         smoothing = self.settings.smoothing * self.training
         nll, loss = (F.cross_entropy(logits, ids[:, 1:], reduction="none", label_smoothing=s) for s in (0.0, smoothing))
-        return Reading(nll * mask, loss * mask, mask)
+        return CaptionerOutput(nll * mask, loss * mask, mask)
 
-    def forward(self, image: ImageFeatures, text: Text) -> Reading:
+    def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         pieces = self.tokenizer(list(map(detokenize, text.words)), add_special_tokens=False)["input_ids"]
         return self._read(
             image, [ids + [self.last] * whole for ids, whole in zip(pieces, text.whole.tolist(), strict=True)]

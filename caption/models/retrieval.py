@@ -1,4 +1,4 @@
-"""Im2Text (Ordonez et al. 2011) with consensus (Devlin et al. 2015): borrow a caption from the nearest pictures."""
+"""Im2Text (Ordonez et al. 2011) with consensus (Devlin et al. 2015): borrow a caption from the nearest images."""
 
 import json
 import math
@@ -38,7 +38,7 @@ class Retrieval(Captioner):
 
     decodes = False
     no_likelihood = "it only copies training captions, and so gives no likelihood of others"
-    keys: Tensor  # [M, C]: the training pictures, as unit vectors
+    keys: Tensor  # [M, C]: the training images, as unit vectors
     captions: Tensor  # their captions, as the bytes of a JSON list of lists
     reads = Captioner.reads | {"neighbours"}
 
@@ -60,17 +60,17 @@ class Retrieval(Captioner):
 
     @cached_property
     def memory(self) -> tuple[list[list[list[str]]], Counter[Gram]]:
-        """Each picture's captions as words, and in how many pictures each n-gram occurs."""
+        """Each image's captions as words, and in how many images each n-gram occurs."""
         stored = json.loads(self.captions.cpu().numpy().tobytes())
         captions = [[words for words in map(tokenize, own) if words] for own in stored]
         return captions, Counter(gram for own in captions for gram in {g for words in own for g in _grams(words)})
 
     def _consensus(self, candidates: Sequence[Sequence[str]], votes: Sequence[float]) -> int:
-        (captions, pictures_with), columns = self.memory, dict[Gram, int]()
+        (captions, images_with), columns = self.memory, dict[Gram, int]()
         rows, places = np.array(
             [(row, columns.setdefault(g, len(columns))) for row, words in enumerate(candidates) for g in _grams(words)]
         ).T
-        rarity = np.array([math.log((len(captions) + 1) / pictures_with[gram]) for gram in columns])
+        rarity = np.array([math.log((len(captions) + 1) / images_with[gram]) for gram in columns])
         weights = rarity[places] / np.sqrt(np.bincount(rows, rarity[places] ** 2))[rows]
         total = np.bincount(places, weights * np.array(votes)[rows])  # the sum of all candidates' unit vectors
         return int(np.bincount(rows, weights * (total[places] - weights * np.array(votes)[rows])).argmax())

@@ -13,7 +13,7 @@ from mirrorlab.caption.attention import (
 from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent, Taught
+from mirrorlab.caption.stepwise import Hidden, LossInputs, Recurrent
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
@@ -37,18 +37,18 @@ class ShowAttendTell(Recurrent):
     def summary(self, state: State) -> Tensor:
         return state.memory[0]
 
-    def look(self, scores: Tensor) -> tuple[Tensor, Found]:
+    def look(self, scores: Tensor) -> tuple[Tensor, Hidden]:
         """The regions' weights [N, R], and whatever the losses must know of that choice."""
         return scores.softmax(dim=1), ()  # eq. 5
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         (regions, keys, gaps), (hidden, cell) = state
         attention, choice = self.look(additive_scores(keys, self.query(hidden), self.energy, gaps))  # eq. 4
         context = self.gate(hidden).sigmoid() * blend(attention, regions)  # section 4.2.1
         hidden, cell = self.cell(torch.cat([word, context], dim=-1), (hidden, cell))
-        return (word, hidden, context, *choice), State(state.picture, (hidden, cell)), attention
+        return (word, hidden, context, *choice), State(state.image, (hidden, cell)), attention
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(self.dropout((found[0] + self.deep(torch.cat(found[1:3], dim=-1))).tanh()))  # eq. 7
 
 
@@ -59,7 +59,7 @@ class HardAttention(ShowAttendTell):
     EXPECTED = 0.5  # the share of training glimpses that are replaced by their expectation
     ENTROPY = 0.002
 
-    def look(self, scores: Tensor) -> tuple[Tensor, Found]:
+    def look(self, scores: Tensor) -> tuple[Tensor, Hidden]:
         chances = scores.softmax(dim=1)
         if not self.training:
             return torch.zeros_like(chances).scatter(1, chances.argmax(dim=1, keepdim=True), 1.0), ()
@@ -68,7 +68,7 @@ class HardAttention(ShowAttendTell):
         attention = torch.where(soft, chances, torch.zeros_like(chances).scatter(1, drawn, 1.0))
         return attention, ((log_chances.gather(1, drawn) * ~soft)[:, 0], -(chances * log_chances).sum(dim=1))
 
-    def losses(self, taught: Taught) -> dict[str, Tensor]:
+    def losses(self, taught: LossInputs) -> dict[str, Tensor]:
         log_chance, entropy = taught.found[3:]
         nll, drawn = taught.nll.detach(), (log_chance != 0).float()
         # The baseline is the mean cost of the same word after the batch's other drawn glimpses.

@@ -15,7 +15,7 @@ from mirrorlab.caption.attention import (
 from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent
+from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 CHANNEL_KEY = 16
@@ -35,7 +35,7 @@ class ScaCnn(Recurrent):
         means = mean_region(regions, gaps)  # [P, C]: one number for each channel
         return State((regions, self.channel_key(means[..., None]), gaps), self.to_memory(means).tanh().chunk(2, dim=-1))
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         (regions, channel_keys, gaps), (hidden, cell) = state
         no_gaps = torch.zeros_like(channel_keys[..., 0])
         channels = additive_scores(channel_keys, self.channel_query(hidden), self.channel_energy, no_gaps).softmax(
@@ -46,7 +46,7 @@ class ScaCnn(Recurrent):
         attention = self.spatial(self.spatial.key(modulated), hidden, for_each(gaps, word)).softmax(dim=1)
         context = blend(attention, regions) * scales
         hidden, cell = self.cell(torch.cat([word, context], dim=-1), (hidden, cell))
-        return (hidden, word), State(state.picture, (hidden, cell)), attention
+        return (hidden, word), State(state.image, (hidden, cell)), attention
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(self.dropout(self.deep(torch.cat(found, dim=-1)).tanh()))

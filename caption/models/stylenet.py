@@ -7,14 +7,14 @@ from mirrorlab.caption.attention import for_each
 from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent
+from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 GATES = 4
 
 
 class StyleNet(Recurrent):
-    """The picture gives the first state, and is never shown again."""
+    """The image gives the first state, and is never shown again."""
 
     needs = "style"
     reads = Recurrent.reads | {"styles"}
@@ -29,18 +29,18 @@ class StyleNet(Recurrent):
         self.deep = nn.Linear(hidden, width)
 
     def start(self, image: ImageFeatures) -> State:
-        picture = self.to_picture(image.regions.flatten(1))
-        style = picture.new_zeros(len(picture), dtype=torch.long) if image.style is None else image.style
-        return State((picture[:, None], style), self.to_first(picture).chunk(2, dim=1))
+        visual = self.to_picture(image.regions.flatten(1))
+        style = visual.new_zeros(len(visual), dtype=torch.long) if image.style is None else image.style
+        return State((visual[:, None], style), self.to_first(visual).chunk(2, dim=1))
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
-        (hidden, cell), styles = state.memory, for_each(state.picture[1], word)
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
+        (hidden, cell), styles = state.memory, for_each(state.image[1], word)
         styled = torch.einsum("ngf,sgfe->nsge", self.v(word).unflatten(1, (GATES, -1)), self.s)  # eq. 7
         inputs = torch.einsum("nge,geh->ngh", styled[torch.arange(len(word)), styles], self.u)
         admit, forget, show, new = (inputs + self.recurrent(hidden).view(inputs.shape)).unbind(dim=1)
         cell = (forget + 1).sigmoid() * cell + admit.sigmoid() * new.tanh()
         hidden = show.sigmoid() * cell.tanh()
-        return (hidden,), State(state.picture, (hidden, cell)), word[:, :0]
+        return (hidden,), State(state.image, (hidden, cell)), word[:, :0]
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(self.deep(self.dropout(found[0])))

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import for_each, projection
-from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given, Reading
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, Decoding, Given
 from mirrorlab.caption.decoding.beam import FIRST_WORD
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import FUNCTION_WORDS, is_plural, plural
@@ -62,7 +62,7 @@ class Template(Captioner):
             self.output(self.dropout(self.to_region(image.regions)) + self.prior(image.kinds)).float().log_softmax(-1)
         )
 
-    def forward(self, image: ImageFeatures, text: Text) -> Reading:
+    def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         """Each mention of a detected kind is a case; any one of that kind's regions may be the one meant."""
         assert image.kinds is not None and image.scores is not None
         kinds, sure = for_each(image.kinds, text.ids), for_each(image.scores >= CONFIDENCE, text.ids)  # [N, R]
@@ -72,7 +72,7 @@ class Template(Captioner):
         chances = for_each(self._attributes(image), text.ids).gather(2, attribute).exp()
         mask = meant.any(dim=1)
         nll = -((chances * meant).sum(dim=1) / meant.sum(dim=1).clamp(min=1)).clamp(min=1e-20).log() * mask
-        return Reading(nll, nll, mask)
+        return CaptionerOutput(nll, nll, mask)
 
     @torch.no_grad()
     def describe(self, image: ImageFeatures, decoding: Decoding) -> list[Caption]:
@@ -80,7 +80,7 @@ class Template(Captioner):
         allowed = self.content.index_fill(0, torch.tensor(NONE, device=self.content.device), True)
         attributes = self._attributes(image).masked_fill(~allowed, -torch.inf).argmax(dim=-1)
         columns = (tensor.tolist() for tensor in (image.kinds, attributes, image.scores, image.boxes))
-        return [self._sentence(*picture) for picture in zip(*columns, strict=True)]
+        return [self._sentence(*row) for row in zip(*columns, strict=True)]
 
     def _sentence(
         self, kinds: list[int], attributes: list[int], scores: list[float], boxes: list[list[float]]

@@ -16,7 +16,7 @@ from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Places
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Stepwise
+from mirrorlab.caption.stepwise import Hidden, Stepwise
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
@@ -34,7 +34,7 @@ def sinusoids(first: int, like: Tensor) -> Tensor:
 
 
 class EncoderLayer(nn.Module):
-    """With `slots`, learned keys and values stand beside the regions' own: knowledge that no picture holds."""
+    """With `slots`, learned keys and values stand beside the regions' own: knowledge that no image holds."""
 
     def __init__(self, settings: CaptionSettings, slots: int) -> None:
         super().__init__()
@@ -99,7 +99,7 @@ class DecoderLayer(nn.Module):
 
 
 class Transformer(Stepwise):
-    """The picture's pooled vector is one more region, the last; attention maps leave it out."""
+    """The image's pooled vector is one more region, the last; attention maps leave it out."""
 
     meshed = False
     reads = Stepwise.reads | {"hidden", "heads", "layers", "encoder_layers"}
@@ -124,17 +124,17 @@ class Transformer(Stepwise):
         nothing = regions.new_zeros(len(regions), 2, heads, 0, regions.shape[-1] // heads)
         return State((levels[-1], gaps, *seen), (nothing,) * len(self.decoder))
 
-    def run(self, state: State, words: Tensor, places: Places) -> tuple[Found, State, Tensor]:
-        (_, gaps, *seen), memory, each = state.picture, [], 2 * self.levels
+    def run(self, state: State, words: Tensor, places: Places) -> tuple[Hidden, State, Tensor]:
+        (_, gaps, *seen), memory, each = state.image, [], 2 * self.levels
         words = self.dropout(places.pack(words + sinusoids(state.memory[0].shape[3], words)))
         for number, layer in enumerate(self.decoder):
             assert isinstance(layer, DecoderLayer)
             words, cache = layer.look_back(words, state.memory[number], places)
             words, attention = layer.look(words, seen[number * each : (number + 1) * each], gaps, places)
             memory.append(cache)
-        return (self.norm(words),), State(state.picture, tuple(memory)), F.normalize(attention[..., :-1], p=1, dim=-1)
+        return (self.norm(words),), State(state.image, tuple(memory)), F.normalize(attention[..., :-1], p=1, dim=-1)
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(found[0])
 
 

@@ -15,7 +15,7 @@ from mirrorlab.caption.attention import (
 from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Found, Recurrent
+from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
@@ -28,21 +28,21 @@ class UpDown(Recurrent):
 
     def start(self, image: ImageFeatures) -> State:
         regions, gaps = self.to_region(image.regions), gaps_of(image)
-        picture = regions, self.attend.key(regions), gaps, mean_region(regions, gaps)
-        return State(picture, 2 * blank_memory(regions, self.settings.hidden))
+        visual = regions, self.attend.key(regions), gaps, mean_region(regions, gaps)
+        return State(visual, 2 * blank_memory(regions, self.settings.hidden))
 
-    def advance(self, state: State, word: Tensor) -> tuple[Found, State, Tensor]:
-        (regions, keys, gaps, mean), asking, speaking = state.picture[:4], state.memory[:2], state.memory[2:]
+    def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
+        (regions, keys, gaps, mean), asking, speaking = state.image[:4], state.memory[:2], state.memory[2:]
         asking = self.top_down(torch.cat([speaking[0], for_each(mean, word), word], dim=-1), asking)  # eq. 2
         attention = self.attend(keys, asking[0], gaps).softmax(dim=1)  # eq. 3 and 4
         inputs = torch.cat([blend(attention, regions), asking[0]], dim=-1)  # eq. 5 and 6
         hidden, cell = self.language(inputs, speaking)
         found = self.kept(hidden, inputs, speaking[0], cell)
-        return found, State(state.picture, (*asking, hidden, cell)), attention
+        return found, State(state.image, (*asking, hidden, cell)), attention
 
-    def kept(self, hidden: Tensor, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Found:
+    def kept(self, hidden: Tensor, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Hidden:
         """Of the language LSTM's step, what the output layer reads."""
         return (hidden,)
 
-    def predict(self, found: Found) -> Tensor:
+    def predict(self, found: Hidden) -> Tensor:
         return self.word_log_probs(self.deep(self.dropout(found[0])))  # eq. 7

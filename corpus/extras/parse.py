@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeIn
 
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.extras.types import Corners, Extras, Region
-from mirrorlab.corpus.io.sources import PictureFile
+from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.vocabulary import has_words
 
 
@@ -20,7 +20,7 @@ def _ordered(box: Corners) -> Corners:
 
 def _share(length: float) -> float:
     if not 0 <= length <= 1:
-        raise ValueError("lengths are shares of the picture's side, from 0 to 1, not pixels")
+        raise ValueError("lengths are shares of the image's side, from 0 to 1, not pixels")
     return length
 
 
@@ -101,5 +101,5 @@ def parse_extras(value: object, where: str, folder: Path = Path()) -> Extras:
         frame=written.frame,
         regions=tuple(regions),
         styles=() if written.style is None else (written.style.casefold(),),
-        after=None if written.after is None else PictureFile(folder / written.after.replace("\\", "/")),
+        after=None if written.after is None else ImageFile(folder / written.after.replace("\\", "/")),
     )

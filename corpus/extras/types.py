@@ -1,11 +1,10 @@
-"""What may come with a picture beside its captions. Lengths are shares of a side; y points down."""
+"""What may come with an image beside its captions. Lengths are shares of a side; y points down."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from mirrorlab.corpus.examples import PictureSource
+from mirrorlab.corpus.io.sources import ImageSource
 
 Corners = tuple[float, float, float, float]
 """Left, top, right and bottom."""
@@ -40,11 +39,11 @@ class Extras:
     dialog: tuple[tuple[str, str], ...] = ()  # questions with their answers
     captions: tuple[str, ...] = ()  # beside the one that is asked for
     story: tuple[str, ...] = ()  # a sentence for each frame ...
-    frame: int = 0  # ... of which this picture is one
+    frame: int = 0  # ... of which this image is one
     regions: tuple[Region, ...] = ()  # labelled with phrases
     styles: tuple[str, ...] = ()  # one for each caption
-    after: "PictureSource | None" = None  # the same view, later
-    described: tuple[str, ...] = ()  # what the picture shows, where its captions speak of something else
+    after: ImageSource | None = None  # the same view, later
+    described: tuple[str, ...] = ()  # what the image shows, where its captions speak of something else
 
     @property
     def conversation(self) -> str:
@@ -55,7 +54,7 @@ class Extras:
         return " ".join(self.story[: self.frame + 1])
 
     def sentences(self) -> tuple[str, ...]:
-        """Further texts that are true of the whole picture, which the shared encoders learn from."""
+        """Further texts that are true of the whole image, which the shared encoders learn from."""
         return tuple(filter(None, (self.conversation, self.story_so_far, *self.described)))
 
     def texts(self) -> Iterator[str]:
@@ -105,13 +104,13 @@ NONE = Extras()
 
 @dataclass(frozen=True)
 class Need:
-    """What a system takes beside a caption or a picture."""
+    """What a system takes beside a caption or an image."""
 
     what: str
     fields: tuple[str, ...] = ()  # of `Extras`, that it reads
-    met: Callable[[Extras], object] = lambda extras: True  # by a training picture
+    met: Callable[[Extras], object] = lambda extras: True  # by a training image
     sources: str = ""
-    spatial: bool = False  # mirroring or cropping a picture would contradict it
+    spatial: bool = False  # mirroring or cropping an image would contradict it
 
 
 NEEDS: Mapping[str, Need] = {
@@ -142,11 +141,11 @@ NEEDS: Mapping[str, Need] = {
     "dialog": Need("a dialog", ("dialog",), lambda extras: extras.dialog, "VisDial, VQA or Visual Genome"),
     "captions": Need("several captions"),
     "story": Need("a story", ("story", "frame"), lambda extras: extras.story, spatial=True),
-    "picture": Need("a picture to edit"),
+    "picture": Need("an image to edit"),
     "relations": Need("related objects"),
     "regions": Need("regions with phrases", ("regions",), lambda extras: extras.regions, "Visual Genome or COCO"),
     "style": Need("a style", ("styles",), lambda extras: extras.styles, "a table's style column"),
-    "change": Need("a later picture", ("after",), lambda extras: extras.after, "Spot-the-Diff's ID_2 files"),
+    "change": Need("a later image", ("after",), lambda extras: extras.after, "Spot-the-Diff's ID_2 files"),
 }
 
 

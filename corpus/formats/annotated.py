@@ -20,14 +20,14 @@ Size = tuple[float, float]
 
 @dataclass(frozen=True)
 class Noted:
-    """Extras as a file has them. Their lengths fit a picture of `size`, or without one, the picture's own pixels."""
+    """Extras as a file has them. Their lengths fit an image of `size`, or without one, the image's own pixels."""
 
     extras: Extras
     size: Size | None = None
 
 
 Notes = dict[str, Noted]
-"""By picture id or name."""
+"""By image id or name."""
 
 
 def _corners(left: float, top: float, width: float, height: float) -> Corners:
@@ -147,7 +147,7 @@ def read_vqa(path: Path) -> Notes:
 
 def read_own(path: Path) -> Notes:
     if not isinstance(written := read_json(path), dict):
-        raise InputError(f"{path} must map each picture's name to its extras.")
+        raise InputError(f"{path} must map each image's name to its extras.")
     return {key: Noted(parse_extras(one, f"{path} ({key})", path.parent), (1, 1)) for key, one in written.items()}
 
 
@@ -179,4 +179,4 @@ FORMATS = (
     Format("VQA's questions", r"(?!.*test)(?:.*_)?questions\.json", read_vqa, ("dialog",)),
     Format("Visual Genome's questions", r"question_answers\.json", read_genome_questions, ("dialog",)),
 )
-"""Where several speak of one picture, the first counts."""
+"""Where several speak of one image, the first counts."""

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry, as_text
+from mirrorlab.corpus.formats.locate import Names, Tree
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.pickles import read_pickle
 from mirrorlab.corpus.io.sources import Box
 from mirrorlab.corpus.io.text import read_text
-from mirrorlab.corpus.loading.locate import Names, Tree
 
 
 def pickled_keys(tree: Tree) -> dict[str, list[tuple[str, str | None]]]:
@@ -40,7 +40,7 @@ def _text(item: object) -> str:
 
 def apply_keys(found: Annotations, splits: dict[str, list[tuple[str, str | None]]]) -> None:
     """Give entries their pickled split and class, and add the keys that have no caption file."""
-    entries = Names((str(entry.picture), entry) for entry in found.entries)
+    entries = Names((str(entry.image), entry) for entry in found.entries)
     for entry in found.entries:
         entry.split = UNLISTED
     for split, keys in splits.items():
@@ -64,9 +64,7 @@ def read_pickled_captions(tree: Tree, splits: dict[str, list[tuple[str, str | No
         train, test, words = read_pickle(found.path)[:3]
         for keys, captions in ((splits.get("train"), train), (splits.get("test") or splits.get("val"), test)):
             if keys and (not captions or len(captions) % len(keys)):
-                raise InputError(
-                    f"{found.path} has {len(captions):,} captions, which do not fit {len(keys):,} pictures."
-                )
+                raise InputError(f"{found.path} has {len(captions):,} captions, which do not fit {len(keys):,} images.")
             for row, (key, _) in enumerate(keys or ()):
                 each, entry = len(captions) // len(keys or ()), Entry(key, key)
                 own = captions[row * each : (row + 1) * each]
@@ -88,7 +86,7 @@ def apply_boxes(found: Annotations, tree: Tree) -> None:
         files = cub_files(path)
         boxes = Names((files[number], box) for number, box in cub_boxes(path).items() if number in files)
         for entry in found.entries:
-            entry.box = boxes.get(str(entry.picture))
+            entry.box = boxes.get(str(entry.image))
             if entry.box is None and entry.captions:
                 found.problems.append(f"{path} has no box for {entry.id}, which is used whole.")
 
@@ -105,7 +103,7 @@ def cub_boxes(path: Path) -> dict[str, Box]:
             number, *cells = line.replace(",", ".").split()
             left, top, width, height = map(float, cells)
         except ValueError:
-            continue  # its picture is reported as having no box
+            continue  # its image is reported as having no box
         if math.isfinite(left + top + width + height):
             boxes[number] = (left, top, width, height)
     return boxes

@@ -1,4 +1,4 @@
-"""One caption file for each picture: beside it, or in a folder of their own, as with CUB and Oxford-102."""
+"""One caption file for each image: beside it, or in a folder of their own, as with CUB and Oxford-102."""
 
 import re
 from collections.abc import Sequence
@@ -8,12 +8,12 @@ from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError, some_quoted
 from mirrorlab.corpus.formats.caption_columns import choose_captions
 from mirrorlab.corpus.formats.entries import Annotations, Entry
+from mirrorlab.corpus.formats.locate import ImageIndex, Tree, stem_of
 from mirrorlab.corpus.formats.names import names_prediction, names_text
 from mirrorlab.corpus.formats.paragraphs import add_parts
 from mirrorlab.corpus.formats.rows import add_cell
-from mirrorlab.corpus.io.images import is_picture_name
+from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.io.text import decode_text, parse_json, read_bytes
-from mirrorlab.corpus.loading.locate import PictureIndex, Tree, stem_of
 from mirrorlab.corpus.options import ReadOptions
 
 CAPTION_SUFFIXES = (".txt", ".caption", ".text", ".json")
@@ -23,11 +23,11 @@ _NOT_CAPTIONS = re.compile(r"(?:^|/)(?:labels|word_c10|parts|attributes)/", re.I
 
 
 def find_caption_files(
-    tree: Tree, index: PictureIndex, suffixes: Sequence[str] = CAPTION_SUFFIXES
+    tree: Tree, index: ImageIndex, suffixes: Sequence[str] = CAPTION_SUFFIXES
 ) -> tuple[list[str], list[str]]:
-    """The files named after a picture, and those that give way to a namesake with an earlier suffix.
+    """The files named after an image, and those that give way to a namesake with an earlier suffix.
 
-    Without any pictures, the files in a folder such as text/ count.
+    Without any images, the files in a folder such as text/ count.
     """
     named: dict[str, list[str]] = {}
     spare = []
@@ -37,17 +37,17 @@ def find_caption_files(
                 key = name[: -len(suffix)]
                 if index.has_stem(key) or (not index and _TEXT_FOLDER.search(f"{tree.root.name}/{name}")):
                     namesakes = named.setdefault(stem_of(key), [])
-                    if all(_of_different_pictures(name, other) for other in namesakes):
+                    if all(_of_different_images(name, other) for other in namesakes):
                         namesakes.append(name)
                     else:
                         spare.append(name)
     return sorted(name for namesakes in named.values() for name in namesakes), spare
 
 
-def _of_different_pictures(one: str, other: str) -> bool:
+def _of_different_images(one: str, other: str) -> bool:
     """As a.jpg.txt and a.png.txt are."""
     keys = {name.rpartition(".")[0].lower() for name in (one, other)}
-    return len(keys) == 2 and all(map(is_picture_name, keys))
+    return len(keys) == 2 and all(map(is_image_name, keys))
 
 
 def read_caption_files(tree: Tree, names: Sequence[str], options: ReadOptions) -> Annotations:
@@ -72,7 +72,7 @@ def describe_caption_files(found: Annotations, options: ReadOptions) -> None:
     suffixes = sorted({PurePosixPath(entry.own_file).suffix.lower() for entry in found.entries if entry.own_file})
     layout = "one caption a file" if options.one_caption else "a caption a line"
     layout = f"captions from {some_quoted(found.columns)}" if found.columns else layout
-    found.taken = f"each picture paired with the {' or '.join(suffixes)} file of its name, {layout}"
+    found.taken = f"each image paired with the {' or '.join(suffixes)} file of its name, {layout}"
 
 
 def add_caption_file(found: Annotations, entry: Entry, data: bytes, name: str, options: ReadOptions) -> None:

@@ -53,7 +53,7 @@ def attribute_header(text: str) -> int | None:
 
 def read_attributes(path: Path, text: str, header: int) -> Annotations:
     found, lines = Annotations("celeba-attributes", path, guessed=True), text.split("\n")
-    found.taken = "a sentence written from each row's attributes, for the picture that the row names"
+    found.taken = "a sentence written from each row's attributes, for the image that the row names"
     names = _cells(lines[header].lower())
     names = names[next(at for at, name in enumerate(names) if name in _KNOWN) :]
     for number, line in enumerate(lines[header + 1 :], header + 2):
@@ -61,7 +61,7 @@ def read_attributes(path: Path, text: str, header: int) -> Annotations:
             continue
         values = [_VALUES.get(cell.lower()) for cell in cells[-len(names) :]]
         if not 1 <= len(cells) - len(names) <= 2 or None in values:
-            found.problems.append(f"{path}, line {number}: not a picture with {len(names)} values of 1 or -1.")
+            found.problems.append(f"{path}, line {number}: not an image with {len(names)} values of 1 or -1.")
             continue
         name = cells[-len(names) - 1]
         found.entries.append(Entry(name, name, [describe(dict(zip(names, values, strict=True)))]))

@@ -1,4 +1,4 @@
-"""What one cell holds: a picture's name, or captions."""
+"""What one cell holds: an image's name, or captions."""
 
 import ast
 import json
@@ -6,21 +6,21 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.formats.chats import answers_in, turns_in
+from mirrorlab.corpus.formats.locate import without_caption_number
 from mirrorlab.corpus.formats.names import CAPTION_NAMES, first_named
-from mirrorlab.corpus.io.images import is_picture_name
-from mirrorlab.corpus.io.sources import PictureSlice
-from mirrorlab.corpus.loading.locate import without_caption_number
+from mirrorlab.corpus.io.images import is_image_name
+from mirrorlab.corpus.io.sources import ImageSlice
 from mirrorlab.corpus.vocabulary import tokenize
 
 Row = Mapping[str, object]
 
 
-def names_picture(value: object) -> bool:
+def names_image(value: object) -> bool:
     if isinstance(value, str):
-        return is_picture_name(without_caption_number(value.strip()).replace("/?d=", "/").split("?")[0])
+        return is_image_name(without_caption_number(value.strip()).replace("/?d=", "/").split("?")[0])
     if isinstance(value, list):
-        return bool(value) and names_picture(value[0])
-    return isinstance(value, PictureSlice) or (isinstance(value, dict) and names_picture(value.get("path")))
+        return bool(value) and names_image(value[0])
+    return isinstance(value, ImageSlice) or (isinstance(value, dict) and names_image(value.get("path")))
 
 
 def mostly(sample: Sequence[Row], name: str, test: Callable[[object], bool]) -> bool:
@@ -30,9 +30,9 @@ def mostly(sample: Sequence[Row], name: str, test: Callable[[object], bool]) -> 
 
 
 def first_text(value: object) -> str:
-    """A cell's first caption; empty if it holds a number, a picture's name or nothing."""
+    """A cell's first caption; empty if it holds a number, an image's name or nothing."""
     first = next(iter(captions_in(value)), None)
-    return first if isinstance(first, str) and not names_picture(first) and any(map(str.isalpha, first)) else ""
+    return first if isinstance(first, str) and not names_image(first) and any(map(str.isalpha, first)) else ""
 
 
 def is_sentence(value: object) -> bool:

@@ -1,4 +1,4 @@
-"""Conversations about a picture, as LLaVA, ShareGPT and chat APIs write them. The first answer is the caption."""
+"""Conversations about an image, as LLaVA, ShareGPT and chat APIs write them. The first answer is the caption."""
 
 import re
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 _SPEAKER, _SPEECH = ("from", "role"), ("value", "content")
 _ANSWERERS = ("gpt", "assistant", "model", "bot", "chatgpt")
 _PLACEHOLDER = re.compile(r"</?image>")
-_INLINE_PICTURE = re.compile(r"<img>([^<]+)</img>")  # Qwen-VL
+_INLINE_IMAGE = re.compile(r"<img>([^<]+)</img>")  # Qwen-VL
 
 
 def turns_in(value: object) -> list[dict[str, Any]]:
@@ -21,14 +21,14 @@ def answers_in(turns: list[dict[str, Any]]) -> list[str]:
     return [without_placeholder(_text_of(turn)) for turn in answers]
 
 
-def pictures_in(turns: list[dict[str, Any]]) -> list[str]:
+def images_in(turns: list[dict[str, Any]]) -> list[str]:
     """Those that the turns themselves name."""
     named = []
     for turn in turns:
-        named += _INLINE_PICTURE.findall(_text_of(turn))
+        named += _INLINE_IMAGE.findall(_text_of(turn))
         for part in _parts_of(turn):
-            picture = _field(part, ("image", "image_url", "url", "path"))
-            named.append(picture.get("url") if isinstance(picture, dict) else picture)
+            image = _field(part, ("image", "image_url", "url", "path"))
+            named.append(image.get("url") if isinstance(image, dict) else image)
     return [name for name in named if isinstance(name, str) and not name.startswith("data:")]
 
 

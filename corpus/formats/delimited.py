@@ -1,13 +1,13 @@
 """Splitting delimited text into rows.
 
 The csv module lets one stray quotation mark swallow the following rows, which would hand their captions to
-another picture. Here a cell counts as quoted only if it also closes properly.
+another image. Here a cell counts as quoted only if it also closes properly.
 """
 
 import re
 from collections.abc import Iterator
 
-from mirrorlab.corpus.formats.cells import names_picture
+from mirrorlab.corpus.formats.cells import names_image
 
 _ID_AND_TAB = re.compile(r"\n[^\s\d]*\d\S*\t")
 
@@ -54,9 +54,9 @@ def _quoted_row(
 
 
 def _holds_rows(cell: str, separator: str) -> bool:
-    """Whether a seemingly quoted cell is really two stray marks with other pictures' rows between them."""
+    """Whether a seemingly quoted cell is really two stray marks with other images' rows between them."""
     if separator == "\t" and _ID_AND_TAB.search(cell):
         return True
     return "\n" in cell and any(
-        separator in line and any(map(names_picture, line.split(separator))) for line in cell.split("\n")[1:]
+        separator in line and any(map(names_image, line.split(separator))) for line in cell.split("\n")[1:]
     )

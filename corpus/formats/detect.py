@@ -11,15 +11,15 @@ from mirrorlab.corpus.formats import attngan, celeba, splitlists
 from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, find_caption_files, read_caption_files
 from mirrorlab.corpus.formats.entries import Ambiguous, Annotations, NotCaptions
 from mirrorlab.corpus.formats.jsonfiles import read_json_text
+from mirrorlab.corpus.formats.locate import ImageIndex, Tree, stem_of
 from mirrorlab.corpus.formats.parquet import read_parquet
 from mirrorlab.corpus.formats.shards import read_shard
 from mirrorlab.corpus.formats.tables import read_table
 from mirrorlab.corpus.formats.workbooks import read_workbook
 from mirrorlab.corpus.io.archives import TAR_SUFFIXES
 from mirrorlab.corpus.io.folders import split_of_path
-from mirrorlab.corpus.io.images import is_picture_name
+from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.io.text import decode_text, read_bytes
-from mirrorlab.corpus.loading.locate import PictureIndex, Tree, stem_of
 from mirrorlab.corpus.options import ReadOptions
 
 _BINARY_READERS: dict[tuple[str, ...], Callable[[Path, ReadOptions], Annotations]] = {
@@ -50,7 +50,7 @@ def read_file(path: Path, options: ReadOptions) -> Annotations:
             return reader(path, options)
     if name.endswith(_UNREAD):
         raise NotCaptions(f"{path} is a kind of spreadsheet that cannot be read; save it as .xlsx or CSV.")
-    if is_picture_name(name) or name.endswith((".pickle", ".pkl")):
+    if is_image_name(name) or name.endswith((".pickle", ".pkl")):
         raise NotCaptions(f"{path} is not an annotation file; give the data set's folder.")
     text, legacy = decode_text(read_bytes(path, limits.TEXT_BYTES), str(path), options.encoding)
     found = _read_text(path, text, options)
@@ -67,7 +67,7 @@ def _read_text(path: Path, text: str, options: ReadOptions) -> Annotations:
     return read_table(path, text, options)
 
 
-def read_folder(tree: Tree, index: PictureIndex, options: ReadOptions) -> list[Annotations]:
+def read_folder(tree: Tree, index: ImageIndex, options: ReadOptions) -> list[Annotations]:
     """All the annotations in a folder."""
     chosen = _chosen_files(tree, options)
     suffixes = dict.fromkeys([*CAPTION_SUFFIXES, *(Path(name).suffix.lower() for name in chosen if options.files)])
@@ -85,14 +85,14 @@ def read_folder(tree: Tree, index: PictureIndex, options: ReadOptions) -> list[A
         others = [name for name in others if _among(name, _folders(own), own)]
     refused: dict[str, InputError] = {}
     readable = _read_each(tree, others, options, refused)
-    if by_picture := _read_by_picture(tree, own, refused, options):
-        readable.insert(0, by_picture)
+    if by_image := _read_by_image(tree, own, refused, options):
+        readable.insert(0, by_image)
     files = _best(readable, index)
     if shards and not (files and index):
         files = _read_each(tree, shards, options, refused) or files
     _account_for(tree, files, index, refused)
     taken = {found.path for found in files}
-    rivals = [found.path for found in readable if found.path not in taken and _names_pictures(found, index)]
+    rivals = [found.path for found in readable if found.path not in taken and _names_images(found, index)]
     undecided = [name for name, error in refused.items() if isinstance(error, Ambiguous)]
     texts = [name for name in spare if not name.lower().endswith(".json")]
     files[0].passed_over += [path for path in rivals if path.is_file()] + [
@@ -112,7 +112,7 @@ def _chosen_files(tree: Tree, options: ReadOptions) -> list[str]:
         spellings = name.lower(), name.lower().rpartition("/")[2]
         return any(pattern == one or fnmatchcase(one, pattern) for pattern in patterns for one in spellings)
 
-    chosen = [name for name in tree.files if fits(name) and not is_picture_name(name)]
+    chosen = [name for name in tree.files if fits(name) and not is_image_name(name)]
     if not chosen:
         raise InputError(f"No file in {tree.root} fits {options.prefix}.files={options.files}.")
     return chosen
@@ -135,7 +135,7 @@ def _folders(names: list[str]) -> set[str]:
 
 
 def _among(name: str, folders: set[str], own: list[str]) -> bool:
-    """Whether a file looks like one more of the pictures' own caption files."""
+    """Whether a file looks like one more of the images' own caption files."""
     folder = name.rpartition("/")[0]
     return name.lower().endswith(own[0][-4:].lower()) and (folder in folders or name.startswith(("text/", "text_c10/")))
 
@@ -150,12 +150,12 @@ def _read_each(tree: Tree, names: list[str], options: ReadOptions, refused: dict
     return files
 
 
-def _read_by_picture(
+def _read_by_image(
     tree: Tree, own: list[str], refused: dict[str, InputError], options: ReadOptions
 ) -> Annotations | None:
-    """Caption files, including those whose picture is missing, with whatever AttnGAN's layout adds."""
+    """Caption files, including those whose image is missing, with whatever AttnGAN's layout adds."""
     folders = _folders(own)
-    lists = set(tree.named(splitlists.PICTURE_LISTS))
+    lists = set(tree.named(splitlists.IMAGE_LISTS))
     orphans = [name for name in refused if own and _among(name, folders, own) and name not in lists]
     orphans = [name for name in orphans if isinstance(refused[name], NotCaptions) or not _TELLING.search(name)]
     for name in orphans:
@@ -175,9 +175,9 @@ def _read_by_picture(
     return found
 
 
-def _best(files: list[Annotations], index: PictureIndex) -> list[Annotations]:
-    """A file whose columns were guessed counts if it names a picture that is here, and no surer file comes first."""
-    here = [found for found in files if found.guessed and _names_pictures(found, index)]
+def _best(files: list[Annotations], index: ImageIndex) -> list[Annotations]:
+    """A file whose columns were guessed counts if it names an image that is here, and no surer file comes first."""
+    here = [found for found in files if found.guessed and _names_images(found, index)]
     here = [found for found in here if found.format != "celeba-attributes"] or here
     if sure := [found for found in files if not found.guessed and found.entries]:
         splits = {_split_by_name(found) for found in sure}
@@ -190,7 +190,7 @@ def _best(files: list[Annotations], index: PictureIndex) -> list[Annotations]:
 
 
 def _repeats(found: Annotations, other: Annotations) -> bool:
-    """Whether a file speaks of another's pictures."""
+    """Whether a file speaks of another's images."""
     if found.path.parent != other.path.parent or _split_by_name(found) != _split_by_name(other):
         return False
     ids = {stem_of(entry.id) for entry in other.entries}
@@ -205,11 +205,11 @@ def _split_by_name(found: Annotations) -> str | None:
     return split_of_path(f"{found.path.parent.name}/{found.path.name}", by_name=True) if found.path.is_file() else None
 
 
-def _names_pictures(found: Annotations, index: PictureIndex) -> bool:
-    return any(index.knows(str(entry.picture)) for entry in found.entries[:1000])
+def _names_images(found: Annotations, index: ImageIndex) -> bool:
+    return any(index.knows(str(entry.image)) for entry in found.entries[:1000])
 
 
-def _account_for(tree: Tree, files: list[Annotations], index: PictureIndex, refused: dict[str, InputError]) -> None:
+def _account_for(tree: Tree, files: list[Annotations], index: ImageIndex, refused: dict[str, InputError]) -> None:
     """A damaged file that is named like a part of the data stops the reading; any other is mentioned."""
     damaged = {name: error for name, error in refused.items() if not isinstance(error, NotCaptions)}
     for name, error in damaged.items():
@@ -226,10 +226,10 @@ def _account_for(tree: Tree, files: list[Annotations], index: PictureIndex, refu
     if not tree.files:
         raise InputError(f"{tree.root} is empty.")
     reasons = sorted(map(str, refused.values()), key=lambda reason: "--set" not in reason)[:3]
-    advice = "Put a .txt file of the same name beside each picture, or a table with the columns image and caption."
+    advice = "Put a .txt file of the same name beside each image, or a table with the columns image and caption."
     if archives := tree.named(r".*\.zip"):
         advice += f" If the captions are in {archives[0]}, give that file in place of the folder."
-    raise InputError(f"No captions were found in {tree.root} ({len(index):,} pictures). {' '.join(reasons) or advice}")
+    raise InputError(f"No captions were found in {tree.root} ({len(index):,} images). {' '.join(reasons) or advice}")
 
 
 def assign_splits(files: list[Annotations], trees: list[Tree], options: ReadOptions) -> None:

@@ -1,4 +1,4 @@
-"""What an annotation file says, before any picture has been looked for."""
+"""What an annotation file says, before any image has been looked for."""
 
 import unicodedata
 from collections import Counter
@@ -10,13 +10,12 @@ import regex
 
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.examples import PictureSource
 from mirrorlab.corpus.io.folders import split_named
-from mirrorlab.corpus.io.sources import Box
+from mirrorlab.corpus.io.sources import Box, ImageSource
 from mirrorlab.corpus.options import ReadOptions
 
 UNLISTED = "unlisted"
-"""The split of a picture that the data set's own lists leave out."""
+"""The split of an image that the data set's own lists leave out."""
 
 _FLAGS = ("is_rejected", "is_precanned")
 _CONTROL = regex.compile(r"[\p{Cc}\p{Cs}\u200b\ufffd]")
@@ -32,16 +31,16 @@ class Ambiguous(NotCaptions):
 
 @dataclass(slots=True)
 class Entry:
-    """`picture` is a name, path or id as the file gives it, or the picture itself where a reader has it."""
+    """`picture` is a name, path or id as the file gives it, or the image itself where a reader has it."""
 
     id: str
-    picture: str | PictureSource
+    image: str | ImageSource
     captions: list[str] = field(default_factory=list)
     split: str | None = None
     label: str | None = None
     box: Box | None = None
     styles: dict[str, str] | None = None  # by caption
-    own_file: str | None = None  # the caption file that is named after the picture
+    own_file: str | None = None  # the caption file that is named after the image
 
 
 @dataclass(eq=False)
@@ -54,7 +53,7 @@ class Annotations:
     problems: list[str] = field(default_factory=list)
     guessed: bool = False
     # The rest is for telling the user.
-    taken: str = ""  # where the captions stood, and what paired them with pictures
+    taken: str = ""  # where the captions stood, and what paired them with images
     columns: Sequence[str] = ()  # of the captions
     sheets: Sequence[str] = ()  # of a workbook
     rivals: Sequence[str] = ()  # other columns that could have been meant
@@ -66,7 +65,7 @@ class Annotations:
     later_answers: int = 0  # in conversations
 
     def leaves_out(self, record: Mapping[str, object], options: ReadOptions) -> bool:
-        """VizWiz flags spam, and a stock sentence for unusable pictures. Its own scorer leaves both out."""
+        """VizWiz flags spam, and a stock sentence for unusable images. Its own scorer leaves both out."""
         if not any(as_text(record[flag]).lower() in ("true", "1") for flag in _FLAGS if flag in record):
             return False
         self.used.add("keep_flagged")
@@ -90,16 +89,16 @@ class Annotations:
                 if tidy := " ".join(caption.split()):
                     entry.captions.append(caption if tidy == caption else tidy)  # a large set is not held twice
 
-    def split_called(self, value: object, picture: str) -> str | None:
+    def split_called(self, value: object, image: str) -> str | None:
         word = as_text(value)
         if not word or (split := split_named(word)):
             return split if word else None
-        self.problems.append(f"{self.path}: {picture} is in split {word!r:.40}, which is not train, val or test.")
+        self.problems.append(f"{self.path}: {image} is in split {word!r:.40}, which is not train, val or test.")
         return UNLISTED
 
 
 def repeated_caption(groups: Sequence[Sequence[str]]) -> str | None:
-    """The one caption that nine in ten pictures have and nothing else, if there are at least three."""
+    """The one caption that nine in ten images have and nothing else, if there are at least three."""
     alone = Counter(captions[0] for captions in groups if captions and len(set(captions)) == 1)
     caption, count = alone.most_common(1)[0] if alone else (None, 0)
     return caption if count >= max(3, 0.9 * sum(map(bool, groups))) else None

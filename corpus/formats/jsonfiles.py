@@ -8,8 +8,8 @@ from typing import Any
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.formats import labelstudio, published
-from mirrorlab.corpus.formats.cells import names_picture
-from mirrorlab.corpus.formats.chats import pictures_in, turns_in
+from mirrorlab.corpus.formats.cells import names_image
+from mirrorlab.corpus.formats.chats import images_in, turns_in
 from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, find_columns, header_score
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
 from mirrorlab.corpus.formats.names import CHAT_NAMES
@@ -36,7 +36,11 @@ def read_json_text(path: Path, text: str, options: ReadOptions) -> Annotations:
             return published.read_karpathy(path, images, options)
         if isinstance(value.get("annotations"), list) or "licenses" in value:
             return published.read_coco(path, images, value.get("annotations") or [], options)
-    if isinstance(value, dict) and _is_records(notes := value.get("data")) and published.is_textcaps(notes, options):
+    if (
+        isinstance(value, dict)
+        and _is_records(notes := value.get("data", []))
+        and published.is_textcaps(notes, options)
+    ):
         return published.read_textcaps(path, notes, value.get("dataset_type"))
     rows = [(f"item {number}", row) for number, row in enumerate(_records(value, options), 1)]
     return _read_records(Annotations("jsonl" if named_lines else "json", path), rows, options)
@@ -56,7 +60,7 @@ def _is_records(value: Any) -> bool:
 
 
 def _records(value: Any, options: ReadOptions) -> list[Any]:
-    """The rows of a list, of a list inside an object, of columns side by side, or of a map from pictures."""
+    """The rows of a list, of a list inside an object, of columns side by side, or of a map from images."""
     if isinstance(value, list):
         return [{"id": row[0], "caption": row[1]} if isinstance(row, list) and len(row) == 2 else row for row in value]
     if not isinstance(value, dict):
@@ -68,7 +72,7 @@ def _records(value: Any, options: ReadOptions) -> list[Any]:
         if all(isinstance(cells, list) and len(cells) == len(columns[0]) for cells in columns):
             return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
         return [value]
-    tables = {name: rows for name, rows in value.items() if _is_records(rows) and _names_pictures(rows, options)}
+    tables = {name: rows for name, rows in value.items() if _is_records(rows) and _names_images(rows, options)}
     if tables and all(name.lower().startswith(("train", "val", "test", "dev")) for name in tables):
         return [{"split": name, **row} for name, rows in tables.items() for row in rows if isinstance(row, dict)]
     if len(tables) == 1:
@@ -80,7 +84,7 @@ def _records(value: Any, options: ReadOptions) -> list[Any]:
     return [{"id": key, **(row if isinstance(row, dict) else {"": row})} for key, row in value.items()]
 
 
-def _names_pictures(rows: list[Any], options: ReadOptions) -> bool:
+def _names_images(rows: list[Any], options: ReadOptions) -> bool:
     first = next(row for row in rows if isinstance(row, dict))
     return header_score(list(first), options) == 2 or not any(header_score([name], options) for name in first)
 
@@ -88,9 +92,9 @@ def _names_pictures(rows: list[Any], options: ReadOptions) -> bool:
 def _read_records(found: Annotations, rows: list[tuple[str, Any]], options: ReadOptions) -> Annotations:
     records = [(place, row) for place, row in rows if isinstance(row, dict)]
     if not records:
-        raise NotCaptions(f"{found.path} holds no pictures with captions.")
+        raise NotCaptions(f"{found.path} holds no images with captions.")
     found.problems += [f"{found.path}, {place}: not a JSON object." for place, row in rows if not isinstance(row, dict)]
-    fullest = []  # a long run of tasks may be unannotated, or of chats be without a picture
+    fullest = []  # a long run of tasks may be unannotated, or of chats be without an image
     if mapped := all(row.keys() == {"id", ""} for _, row in records):
         records = [(place, {"id": row["id"], "caption": row[""]}) for place, row in records]
     elif labelstudio.is_task(records[0][1]):
@@ -98,21 +102,21 @@ def _read_records(found: Annotations, rows: list[tuple[str, Any]], options: Read
         records = [(place, labelstudio.row_of(row) if labelstudio.is_task(row) else row) for place, row in records]
         fullest = [max((row for _, row in records), key=len)]
     elif any(name in records[0][1] for name in CHAT_NAMES):
-        records = [(place, _with_pictures_of_chat(row)) for place, row in records]
+        records = [(place, _with_images_of_chat(row)) for place, row in records]
         fullest = [max((row for _, row in records), key=len)]
     sample = [row for _, row in records[:SAMPLE_ROWS]] + (fullest if len(records) > SAMPLE_ROWS else [])
     add_rows(found, find_columns(found.path, sample, options), records, options)
     if mapped:
-        found.guessed, found.taken = True, "each key names a picture, and its value holds the captions"
+        found.guessed, found.taken = True, "each key names an image, and its value holds the captions"
         found.used.difference_update(COLUMN_OPTIONS)
     return found
 
 
-def _with_pictures_of_chat(row: dict[str, Any]) -> dict[str, Any]:
-    if any(map(names_picture, row.values())):
+def _with_images_of_chat(row: dict[str, Any]) -> dict[str, Any]:
+    if any(map(names_image, row.values())):
         return row
-    pictures = [picture for name in CHAT_NAMES for picture in pictures_in(turns_in(row.get(name)))]
-    return {"images": pictures, **row} if pictures else row
+    images = [image for name in CHAT_NAMES for image in images_in(turns_in(row.get(name)))]
+    return {"images": images, **row} if images else row
 
 
 def _read_lines(path: Path, text: str, options: ReadOptions) -> Annotations:

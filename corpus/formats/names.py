@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from mirrorlab.corpus.formats.entries import as_text
 
 # The most telling first.
-PICTURE_NAMES = (
+IMAGE_NAMES = (
     *("filename", "filepath", "file"),
     *(
         kind + part

@@ -1,4 +1,4 @@
-"""The files of novel-object captioning: picture lists, detections, the class hierarchy and word forms."""
+"""The files of novel-object captioning: image lists, detections, the class hierarchy and word forms."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from typing import Any
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.formats.delimited import split_rows
 from mirrorlab.corpus.formats.entries import as_text
-from mirrorlab.corpus.formats.region_files import key_of_picture
+from mirrorlab.corpus.formats.region_files import key_of_image
 from mirrorlab.corpus.io.text import read_json, read_text
 from mirrorlab.corpus.vocabulary import tokenize
 
@@ -54,12 +54,12 @@ def _listed(images: list[Any]) -> list[Listed]:
     ]
 
 
-def read_picture_list(path: Path) -> list[Listed]:
+def read_image_list(path: Path) -> list[Listed]:
     """The `images` of a COCO or nocaps file."""
     with _expecting(path, "a COCO or nocaps file with a list of images"):
         listed = _listed(read_json(path)["images"])
         if doubled := [key for key, uses in Counter(one.id for one in listed).items() if uses > 1]:
-            raise InputError(f"{path} gives the id {doubled[0]} to more than one picture.")
+            raise InputError(f"{path} gives the id {doubled[0]} to more than one image.")
         return listed
 
 
@@ -68,21 +68,19 @@ def read_detections(path: Path) -> dict[str, list[Detection]]:
     with _expecting(path, "a file of detections in COCO's layout, with images, categories and annotations"):
         content = read_json(path)
         names = {as_text(kind["id"]): kind["name"].strip().lower() for kind in content["categories"]}
-        keys = {str(one.id): key_of_picture(one.file) for one in _listed(content["images"])}
+        keys = {str(one.id): key_of_image(one.file) for one in _listed(content["images"])}
         notes = content["annotations"]
         boxes = [tuple(map(float, note["bbox"])) for note in notes]
         corners = len(boxes) >= CONVINCING and all(right > left and low > top for left, top, right, low in boxes)
         found: dict[str, list[Detection]] = {key: [] for key in keys.values()}
         for note, (left, top, across, down) in zip(notes, boxes, strict=True):
-            picture, kind, score = as_text(note["image_id"]), as_text(note["category_id"]), float(note.get("score", 1))
-            if picture not in keys or kind not in names:
-                raise InputError(
-                    f"{path}: a detection has image_id {picture} and category_id {kind}; one is not listed."
-                )
+            image, kind, score = as_text(note["image_id"]), as_text(note["category_id"]), float(note.get("score", 1))
+            if image not in keys or kind not in names:
+                raise InputError(f"{path}: a detection has image_id {image} and category_id {kind}; one is not listed.")
             if not math.isfinite(left + top + across + down + score):
-                raise InputError(f"{path}: a detection in picture {picture} has a box or a score that is no number.")
+                raise InputError(f"{path}: a detection in image {image} has a box or a score that is no number.")
             box = (left, top, across, down) if corners else (left, top, left + across, top + down)
-            found[keys[picture]].append(Detection(names[kind], score, box))
+            found[keys[image]].append(Detection(names[kind], score, box))
         return found
 
 

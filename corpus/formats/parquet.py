@@ -1,4 +1,4 @@
-"""Parquet tables that name their pictures or hold them."""
+"""Parquet tables that name their images or hold them."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ from mirrorlab.corpus.formats.names import fold
 from mirrorlab.corpus.formats.rows import add_rows
 from mirrorlab.corpus.io.archives import Budget, unpacked_place
 from mirrorlab.corpus.io.files import atomic, write_json
-from mirrorlab.corpus.io.sources import PictureSlice
+from mirrorlab.corpus.io.sources import ImageSlice
 from mirrorlab.corpus.options import ReadOptions
 
 _ID_NAMES = ("filename", "imageid", "imgid", "id", "key")
@@ -42,7 +42,7 @@ def _rows(path: Path, file: Any, options: ReadOptions) -> Iterator[tuple[str, Ro
     budget = Budget(path)
     for group in range(file.num_row_groups):
         budget.spend(file.metadata.row_group(group).total_byte_size)
-    held = [field.name for field in file.schema_arrow if _holds_pictures(file, field)]
+    held = [field.name for field in file.schema_arrow if _holds_images(file, field)]
     held = [name for name in held if not options.picture_column or fold(name) == fold(options.picture_column)]
     places = {name: _places(path, file, name) for name in held}
     plain = [name for name in file.schema_arrow.names if name not in held]
@@ -53,11 +53,11 @@ def _rows(path: Path, file: Any, options: ReadOptions) -> Iterator[tuple[str, Ro
         for column, (blob, cells) in places.items():
             name, offset, length, digest = cells[number]
             shown = f"{path}::{name or as_text(row.get(ids)) or digest}"
-            row[column] = PictureSlice(blob, offset, length, shown) if length else name
+            row[column] = ImageSlice(blob, offset, length, shown) if length else name
         yield f"row {number + 1}", row
 
 
-def _holds_pictures(file: Any, field: Any) -> bool:
+def _holds_images(file: Any, field: Any) -> bool:
     """Hugging Face's {"bytes": ..., "path": ...}, alone or in a list; or bare bytes that are not text."""
     import pyarrow as pa
 
@@ -71,9 +71,9 @@ def _holds_pictures(file: Any, field: Any) -> bool:
 
 
 def _places(path: Path, file: Any, column: str) -> tuple[Path, list[Any]]:
-    """Parquet cannot give one row cheaply, so the pictures are copied to the cache once, end to end.
+    """Parquet cannot give one row cheaply, so the images are copied to the cache once, end to end.
 
-    Returns that file and, for each row, its picture's name, offset, length and digest.
+    Returns that file and, for each row, its image's name, offset, length and digest.
     """
     blob = unpacked_place(path, column).with_suffix(".bin")
     try:
@@ -92,12 +92,12 @@ def _copy(path: Path, file: Any, column: str, out: IO[bytes]) -> Iterator[tuple[
     offsets: dict[str, int] = {}
     for batch in file.iter_batches(32, columns=[column]):
         for cell in batch.column(0).to_pylist():
-            if isinstance(cell, list):  # a row about several pictures is about no one of them
+            if isinstance(cell, list):  # a row about several images is about no one of them
                 cell = cell[0] if len(cell) == 1 else None
             data, name = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
             data = data or b""
-            if len(data) > limits.PICTURE_BYTES:
-                raise InputError(f"{path} holds a picture above the limit of {limits.PICTURE_BYTES:,} bytes.")
+            if len(data) > limits.IMAGE_BYTES:
+                raise InputError(f"{path} holds an image above the limit of {limits.IMAGE_BYTES:,} bytes.")
             digest = hashlib.sha256(data).hexdigest()[:24]
             if digest not in offsets:
                 offsets[digest] = out.tell()

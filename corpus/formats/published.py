@@ -19,7 +19,7 @@ def read_annotated(path: Path, value: Any) -> Annotations | None:
         found = Annotations("visdial", path, guessed=True, taken="each dialog's 'caption', by 'image_id'")
         said = [(talk.get("image_id"), [talk.get("caption")]) for talk in _objects(found, talks, "dialog")]
     elif first.keys() - {"id", "image_id"} == {"regions"}:
-        found = Annotations("visual-genome", path, guessed=True, taken="each region's 'phrase', by the picture's id")
+        found = Annotations("visual-genome", path, guessed=True, taken="each region's 'phrase', by the image's id")
         said = []
         for image in _objects(found, value, "image"):
             regions = _objects(found, image.get("regions") or [], "region")
@@ -48,17 +48,17 @@ def read_coco(path: Path, images: list[Any], notes: list[Any], options: ReadOpti
     nocaps = any(isinstance(image, dict) and "open_images_id" in image for image in images[:1])
     found, field = Annotations("nocaps" if nocaps else "coco", path), options.caption_column or "caption"
     if not any(isinstance(note, dict) and field in note for note in notes):
-        hint = " nocaps publishes captions for its validation pictures only, in a file of their own." if nocaps else ""
-        raise NotCaptions(f"{path} lists {len(images):,} pictures, but no annotation has a {field!r}.{hint}")
-    found.taken = f"captions from {field!r}, paired with pictures by 'image_id'"
+        hint = " nocaps publishes captions for its validation images only, in a file of their own." if nocaps else ""
+        raise NotCaptions(f"{path} lists {len(images):,} images, but no annotation has a {field!r}.{hint}")
+    found.taken = f"captions from {field!r}, paired with images by 'image_id'"
     found.used.add("caption_column")
     entries: dict[str, Entry] = {}
     doubtful = set()
     for image in _objects(found, images, "image"):
         key = as_text(image.get("id"))
         name = as_text(image.get("file_name") or image.get("filename") or image.get("coco_url")) or key
-        if key in entries and entries[key].picture != name:
-            found.problems.append(f"{path}: id {key} is given to both {entries[key].picture} and {name}.")
+        if key in entries and entries[key].image != name:
+            found.problems.append(f"{path}: id {key} is given to both {entries[key].image} and {name}.")
             doubtful.add(key)
         entries[key] = Entry(key, name, split=found.split_called(image.get("split"), name))
     for note in _objects(found, notes, "annotation"):
@@ -74,7 +74,7 @@ def read_coco(path: Path, images: list[Any], notes: list[Any], options: ReadOpti
 
 
 def read_karpathy(path: Path, images: list[Any], options: ReadOptions) -> Annotations:
-    found = Annotations("karpathy", path, taken="captions from 'sentences', pictures from 'filename'")
+    found = Annotations("karpathy", path, taken="captions from 'sentences', images from 'filename'")
     for number, image in enumerate(_objects(found, images, "image"), 1):
         name = as_text(image.get("filename") or image.get("file_name"))
         key = as_text(image.get("cocoid")) or as_text(image.get("imgid")) or name
@@ -94,8 +94,8 @@ def is_textcaps(notes: list[Any], options: ReadOptions) -> bool:
 
 
 def read_textcaps(path: Path, notes: list[Any], kind: object) -> Annotations:
-    """A record for each caption, which repeats all of its picture's. Validation pictures, too, lie under train/."""
-    found = Annotations("textcaps", path, taken="captions from 'caption_str', pictures from 'image_id'")
+    """A record for each caption, which repeats all of its image's. Validation images, too, lie under train/."""
+    found = Annotations("textcaps", path, taken="captions from 'caption_str', images from 'image_id'")
     entries: dict[str, Entry] = {}
     references: dict[str, object] = {}
     for note in _objects(found, notes, "record"):

@@ -1,4 +1,4 @@
-"""The field's precomputed region features: bottom-up TSV, one npz or npy file a picture, and both HDF5 layouts."""
+"""The field's precomputed region features: bottom-up TSV, one npz or npy file an image, and both HDF5 layouts."""
 
 import base64
 import re
@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.formats.locate import stem_of
 from mirrorlab.corpus.io.files import cache_dir, key_of, write_json
 from mirrorlab.corpus.io.folders import list_files
 from mirrorlab.corpus.io.text import read_stored_json
-from mirrorlab.corpus.loading.locate import stem_of
 
 Array = NDArray[np.float32]
 _COCO_NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
@@ -26,13 +26,13 @@ _TSV = re.compile(r".*\.tsv(\.\d+)?", re.IGNORECASE)  # the official files come 
 @dataclass(frozen=True)
 class Regions:
     features: Array  # [K, C]
-    boxes: Array | None = None  # [K, 4]; left, top, right and bottom, as shares of the picture's sides
+    boxes: Array | None = None  # [K, 4]; left, top, right and bottom, as shares of the image's sides
 
 
 Entries = Iterator[tuple[str, Callable[[], Regions]]]
 
 
-def key_of_picture(name: str) -> str:
+def key_of_image(name: str) -> str:
     """The same for `42`, `000000000042.jpg` and `val2014/COCO_val2014_000000000042.jpg`."""
     stem = stem_of(name.strip()).rpartition("/")[2]
     return number[1] if (number := _COCO_NUMBER.fullmatch(stem)) else stem
@@ -44,7 +44,7 @@ def _stamp(path: Path) -> tuple[str, int, int]:
 
 def _shares(boxes: Any, width: Any, height: Any) -> Array:
     if min(float(width), float(height)) <= 0:
-        raise ValueError("the picture's size is not positive")
+        raise ValueError("the image's size is not positive")
     return np.float32(np.reshape(boxes, (-1, 4)) / [float(width), float(height), float(width), float(height)])  # type: ignore[return-value]
 
 
@@ -139,7 +139,7 @@ class RegionFiles:
         for file in files:
             try:
                 for name, read in _entries(file):
-                    earlier = self._entries.setdefault(key_of_picture(name), (file, read))[0]
+                    earlier = self._entries.setdefault(key_of_image(name), (file, read))[0]
                     if earlier != file and file.suffix.lower() in (".npz", ".npy"):
                         raise InputError(f"Both {earlier} and {file} hold features of {name}. Name one folder of them.")
             except OSError as error:
@@ -151,8 +151,8 @@ class RegionFiles:
         return sorted(self._entries)
 
     def key(self, names: Sequence[str]) -> str | None:
-        """Of the first of a picture's `names` that has features."""
-        return next((key for key in map(key_of_picture, names) if key in self._entries), None)
+        """Of the first of an image's `names` that has features."""
+        return next((key for key in map(key_of_image, names) if key in self._entries), None)
 
     def read(self, key: str) -> Regions:
         file, read = self._entries[key]

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 
 from mirrorlab.corpus.errors import some_quoted
 from mirrorlab.corpus.formats.caption_columns import ambiguous
-from mirrorlab.corpus.formats.cells import Row, captions_in, names_picture, written_out
+from mirrorlab.corpus.formats.cells import Row, captions_in, names_image, written_out
 from mirrorlab.corpus.formats.chats import answers_in, turns_in
 from mirrorlab.corpus.formats.columns import Columns
 from mirrorlab.corpus.formats.entries import Annotations, Entry, as_text, repeated_caption
+from mirrorlab.corpus.formats.locate import without_caption_number
 from mirrorlab.corpus.formats.names import TAG_NAMES, fold
 from mirrorlab.corpus.formats.paragraphs import add_parts, joined_tags
-from mirrorlab.corpus.io.sources import PictureSlice
-from mirrorlab.corpus.loading.locate import without_caption_number
+from mirrorlab.corpus.io.sources import ImageSlice
 from mirrorlab.corpus.options import ReadOptions, ResultOptions
 
 COLUMN_OPTIONS = ("picture_column", "caption_column", "split_column", "label_column", "style_column")
@@ -20,21 +20,21 @@ COLUMN_OPTIONS = ("picture_column", "caption_column", "split_column", "label_col
 def add_rows(
     found: Annotations, columns: Columns, rows: Iterable[tuple[str, Row]], options: ReadOptions
 ) -> Annotations:
-    """Gather rows, each with its place in the file, into one entry for each picture and split."""
+    """Gather rows, each with its place in the file, into one entry for each image and split."""
     entries: dict[tuple[object, str | None], Entry] = {}
     for place, row in rows:
-        pictures = _pictures_in(row.get(columns.picture))
-        if len(pictures) != 1:
+        images = _images_in(row.get(columns.image))
+        if len(images) != 1:
             if any(as_text(caption) for name in columns.captions.names for caption in captions_in(row.get(name))):
-                count = f"{len(pictures)} pictures" if pictures else "no picture"
+                count = f"{len(images)} images" if images else "no image"
                 found.problems.append(f"{found.path}, {place}: a caption names {count}.")
             continue
-        (picture,) = pictures
-        name = picture if isinstance(picture, str) else picture.name.rpartition("::")[2]
+        (image,) = images
+        name = image if isinstance(image, str) else image.name.rpartition("::")[2]
         split = found.split_called(row.get(columns.split), name) if columns.split else None
-        if (entry := entries.get((picture, split))) is None:
+        if (entry := entries.get((image, split))) is None:
             label = as_text(row.get(columns.label)) if columns.label else None
-            entry = entries[picture, split] = Entry(name, picture, [], split, label or None)
+            entry = entries[image, split] = Entry(name, image, [], split, label or None)
         if found.leaves_out(row, options):
             continue
         known = len(entry.captions)
@@ -64,22 +64,22 @@ def _record_choice(found: Annotations, columns: Columns, options: ReadOptions) -
     chosen = columns.captions
     doubtful = chosen.rivals and not isinstance(options, ResultOptions)
     if doubtful and (repeated := repeated_caption([entry.captions for entry in found.entries])):
-        cause = f", since {chosen.names[0]!r} says {repeated!r:.60} of nearly every picture"
+        cause = f", since {chosen.names[0]!r} says {repeated!r:.60} of nearly every image"
         raise ambiguous(found.path, [*chosen.names, *chosen.rivals], options, cause)
     found.guessed, found.columns, found.rivals = chosen.guessed, chosen.names, chosen.rivals
-    found.taken = f"captions from {some_quoted(chosen.names)}, pictures from {columns.picture!r}"
+    found.taken = f"captions from {some_quoted(chosen.names)}, images from {columns.image!r}"
     for what, name in (("splits", columns.split), ("classes", columns.label), ("styles", columns.style)):
         found.taken += f", {what} from {name!r}" if name else ""
     found.used.update(COLUMN_OPTIONS)
 
 
-def _pictures_in(value: object) -> list[str | PictureSlice]:
-    if isinstance(value, PictureSlice):
+def _images_in(value: object) -> list[str | ImageSlice]:
+    if isinstance(value, ImageSlice):
         return [value]
-    if isinstance(value, str) and value.startswith("[") and names_picture(listed := written_out(value)):
+    if isinstance(value, str) and value.startswith("[") and names_image(listed := written_out(value)):
         value = listed
     if isinstance(value, list):
-        return [picture for item in value for picture in _pictures_in(item)]
+        return [image for item in value for image in _images_in(item)]
     text = as_text(value.get("path") if isinstance(value, dict) else value)
     name = without_caption_number(text).replace("\\", "/").removeprefix("./")
     return [name] if name else []

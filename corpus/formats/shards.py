@@ -1,4 +1,4 @@
-"""WebDataset shards: tar files in which a picture and its captions share a name."""
+"""WebDataset shards: tar files in which an image and its captions share a name."""
 
 import tarfile
 from collections import defaultdict
@@ -9,11 +9,11 @@ from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError, some
 from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, add_caption_file, describe_caption_files
 from mirrorlab.corpus.formats.entries import Annotations, Entry, NotCaptions
-from mirrorlab.corpus.formats.names import CAPTION_NAMES, PICTURE_NAMES, first_named, fold
+from mirrorlab.corpus.formats.names import CAPTION_NAMES, IMAGE_NAMES, first_named, fold
 from mirrorlab.corpus.io.archives import DAMAGE, Budget, plain_tar
 from mirrorlab.corpus.io.folders import is_litter, split_of_path
-from mirrorlab.corpus.io.images import is_picture_name
-from mirrorlab.corpus.io.sources import PictureSlice
+from mirrorlab.corpus.io.images import is_image_name
+from mirrorlab.corpus.io.sources import ImageSlice
 from mirrorlab.corpus.options import ReadOptions
 
 Sample = dict[str, tarfile.TarInfo]
@@ -21,7 +21,7 @@ Sample = dict[str, tarfile.TarInfo]
 
 
 def read_shard(path: Path, options: ReadOptions) -> Annotations:
-    """Pictures stay inside the shard; nothing is unpacked under a name that it chooses."""
+    """Images stay inside the shard; nothing is unpacked under a name that it chooses."""
     found, plain = Annotations("webdataset", path), plain_tar(path)
     try:
         with tarfile.open(plain, "r:") as archive:
@@ -30,7 +30,7 @@ def read_shard(path: Path, options: ReadOptions) -> Annotations:
     except DAMAGE as error:
         raise InputError(f"{path} is damaged, or not a tar file: {error}.") from error
     if not any(entry.captions for entry in found.entries):
-        raise NotCaptions(f"{path} holds no picture with a caption file of the same name.")
+        raise NotCaptions(f"{path} holds no image with a caption file of the same name.")
     describe_caption_files(found, options)
     return found
 
@@ -45,8 +45,8 @@ def _samples(found: Annotations, archive: tarfile.TarFile, size: int) -> dict[st
             name = member.name.replace("\\", "/").removeprefix("./")
             if not member.isfile() or member.issparse() or any(map(is_litter, name.split("/"))):
                 continue
-            if member.size > limits.PICTURE_BYTES:
-                found.problems.append(f"{found.path}::{name} is above the limit of {limits.PICTURE_BYTES:,} bytes.")
+            if member.size > limits.IMAGE_BYTES:
+                found.problems.append(f"{found.path}::{name} is above the limit of {limits.IMAGE_BYTES:,} bytes.")
             elif member.offset_data + member.size <= size:
                 key, _, extension = name.rpartition(".")
                 samples[key]["." + extension.lower()] = member
@@ -54,17 +54,17 @@ def _samples(found: Annotations, archive: tarfile.TarFile, size: int) -> dict[st
     except tarfile.ReadError:
         whole = False
     if not whole:
-        found.problems.append(f"{found.path} is cut short; its last pictures are lost.")
+        found.problems.append(f"{found.path} is cut short; its last images are lost.")
     return _by_first_dot(samples)
 
 
 def _by_first_dot(samples: dict[str, Sample]) -> dict[str, Sample]:
-    """WebDataset's keys end at the first dot. A name such as `v1.2` stays whole where a picture and a text share it."""
+    """WebDataset's keys end at the first dot. A name such as `v1.2` stays whole where an image and a text share it."""
     regrouped: dict[str, Sample] = defaultdict(dict)
     for name, members in samples.items():
         folder, slash, own = name.rpartition("/")
         key = folder + slash + own.partition(".")[0]
-        if any(map(is_picture_name, members)) and any(suffix in members for suffix in CAPTION_SUFFIXES):
+        if any(map(is_image_name, members)) and any(suffix in members for suffix in CAPTION_SUFFIXES):
             key = name
         for suffix, member in members.items():
             regrouped[key][name[len(key) :] + suffix] = member
@@ -74,14 +74,14 @@ def _by_first_dot(samples: dict[str, Sample]) -> dict[str, Sample]:
 def _add_sample(
     found: Annotations, archive: tarfile.TarFile, plain: Path, key: str, members: Sample, options: ReadOptions
 ) -> None:
-    pictures = _likeliest(sorted(filter(is_picture_name, members)), PICTURE_NAMES, options.picture_column)
+    images = _likeliest(sorted(filter(is_image_name, members)), IMAGE_NAMES, options.picture_column)
     texts = [ending for suffix in CAPTION_SUFFIXES for ending in sorted(members) if ending.endswith(suffix)]
-    if not pictures:
-        found.problems += [f"{found.path}::{key}{ending} has no picture." for ending in texts[:1]]
+    if not images:
+        found.problems += [f"{found.path}::{key}{ending} has no image." for ending in texts[:1]]
         return
     fields = [ending for ending in texts if _field(ending) and not ending.endswith(".json")]
     chosen = _likeliest(fields, CAPTION_NAMES, options.caption_column)
-    for endings, option in ((pictures, "picture_column"), (chosen, "caption_column")):
+    for endings, option in ((images, "picture_column"), (chosen, "caption_column")):
         if any(map(_field, endings)):
             found.used.add(option)
         if len(choices := dict.fromkeys(map(_field, endings))) > 1:
@@ -91,8 +91,8 @@ def _add_sample(
             )
     plain_texts = [ending for ending in texts if ending not in fields]
     asked = chosen and fold(_field(chosen[0])) == fold(options.caption_column)
-    picture = members[pictures[0]]
-    source = PictureSlice(plain, picture.offset_data, picture.size, f"{found.path}::{picture.name}")
+    image = members[images[0]]
+    source = ImageSlice(plain, image.offset_data, image.size, f"{found.path}::{image.name}")
     entry = Entry(key, source, split=split_of_path(key))
     for ending in chosen if asked else plain_texts + chosen:
         if not entry.captions:

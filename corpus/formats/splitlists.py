@@ -1,4 +1,4 @@
-"""Splits that are kept in files of their own: lists of pictures, lists of classes, CelebA's partition."""
+"""Splits that are kept in files of their own: lists of images, lists of classes, CelebA's partition."""
 
 import re
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from pathlib import Path
 
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
+from mirrorlab.corpus.formats.locate import Names, Tree
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.text import decode_text, read_bytes
-from mirrorlab.corpus.loading.locate import Names, Tree
 from mirrorlab.corpus.loading.splits import SPLITS
 from mirrorlab.corpus.options import ReadOptions
 
-PICTURE_LISTS = r"(?:flickr\w*\.)?(?:train|val|valid|validation|dev|test)(?:_?images|_?list|_?ids)?\.(?:txt|lst)"
+IMAGE_LISTS = r"(?:flickr\w*\.)?(?:train|val|valid|validation|dev|test)(?:_?images|_?list|_?ids)?\.(?:txt|lst)"
 CLASS_LISTS = r"(?:train|val|trainval|test)classes\.txt"
 PARTITION = r"list_eval_partition\.(?:txt|csv)"
 _FLOWER_CLASSES = {f"class_{number:05}": "test" if number <= 20 else "train" for number in range(1, 103)}
@@ -22,10 +22,10 @@ def apply_split_lists(found: Annotations, trees: Sequence[Tree], options: ReadOp
     """Set the split of entries that have none, from the first folder whose lists mention any of them."""
     waiting = [entry for entry in found.entries if entry.split is None]
     for tree in trees if waiting else ():
-        lists = [tree.root / name for name in tree.named(PICTURE_LISTS) if tree.root / name != found.path]
+        lists = [tree.root / name for name in tree.named(IMAGE_LISTS) if tree.root / name != found.path]
         pairs = [(line, _split_of(path)) for path in lists for line in _lines(path, found, options)]
         pairs += _partition(tree, found, options)
-        if pairs and _by_picture(found, waiting, pairs):
+        if pairs and _by_image(found, waiting, pairs):
             return
         if _by_class(found, waiting, tree, options):
             return
@@ -51,8 +51,8 @@ def _partition(tree: Tree, found: Annotations, options: ReadOptions) -> list[tup
     return [(row[0], SPLITS[int(row[1])]) for row in rows if len(row) == 2 and row[1] in ("0", "1", "2")]
 
 
-def _by_picture(found: Annotations, entries: list[Entry], pairs: list[tuple[str, str]]) -> bool:
-    known = Names((entry.picture if isinstance(entry.picture, str) else entry.id, entry) for entry in entries)
+def _by_image(found: Annotations, entries: list[Entry], pairs: list[tuple[str, str]]) -> bool:
+    known = Names((entry.image if isinstance(entry.image, str) else entry.id, entry) for entry in entries)
     listed = [(known.get(name), name, split) for name, split in dict.fromkeys(pairs)]
     if not any(entry for entry, _, _ in listed):
         return False
@@ -62,7 +62,7 @@ def _by_picture(found: Annotations, entries: list[Entry], pairs: list[tuple[str,
         elif entry.split in (None, split):
             entry.split = split
         else:
-            found.entries.append(Entry(entry.id, entry.picture, entry.captions, split, entry.label, entry.box))
+            found.entries.append(Entry(entry.id, entry.image, entry.captions, split, entry.label, entry.box))
     rest = UNLISTED if any(split == "train" for _, split in pairs) else "train"
     for entry in entries:
         entry.split = entry.split or rest

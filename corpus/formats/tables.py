@@ -6,19 +6,19 @@ from itertools import chain, islice
 from pathlib import Path
 
 from mirrorlab.corpus.formats.caption_columns import CaptionColumns
-from mirrorlab.corpus.formats.cells import Row, names_picture
+from mirrorlab.corpus.formats.cells import Row, names_image
 from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, Columns, find_columns, header_score
 from mirrorlab.corpus.formats.delimited import split_rows
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions, as_text
 from mirrorlab.corpus.formats.rows import COLUMN_OPTIONS, add_rows
-from mirrorlab.corpus.io.images import PICTURE_SUFFIXES
+from mirrorlab.corpus.io.images import IMAGE_SUFFIXES
 from mirrorlab.corpus.options import ReadOptions
 
 Rows = Iterable[tuple[int, Sequence[object]]]
 
 _SEPARATORS = "\t,;|，"
 _NUMBERED = re.compile(r'\s*"?([^\t,;|#"]{1,300}?(?:#\w+)?#\d+)"?(?:\s*[,;|]|\s|$)(.*)')
-_NAMED = re.compile(rf"\s*([^\t,;|]{{1,300}}?(?:{'|'.join(map(re.escape, PICTURE_SUFFIXES))})):? +([^\s,;|].*)", re.I)
+_NAMED = re.compile(rf"\s*([^\t,;|]{{1,300}}?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})):? +([^\s,;|].*)", re.I)
 _THREE_CELLS = re.compile(r"\s*\S[^\t]*\t\s*\S[^\t]*\t\s*\S")
 _LOST_SEPARATOR = re.compile(r"\s*(\d+)\s{2,}(\S.*)")
 
@@ -36,7 +36,7 @@ def read_table(path: Path, text: str, options: ReadOptions) -> Annotations:
         if _most(lines, _NAMED):
             return _read_lines(Annotations("table", path, guessed=True), text, _NAMED, options)
         if mark is None:
-            raise NotCaptions(f"{path} holds no table of pictures and captions.")
+            raise NotCaptions(f"{path} holds no table of images and captions.")
     return read_grid(Annotations("table", path), split_rows(text, mark), options, mark)
 
 
@@ -57,16 +57,16 @@ def _fitness(top: Sequence[tuple[int, Sequence[object]]], options: ReadOptions) 
 
 
 def _is_lone_name(cell: object) -> bool:
-    return names_picture(cell) and not re.search(r"[\t;|]", str(cell).strip())
+    return names_image(cell) and not re.search(r"[\t;|]", str(cell).strip())
 
 
 def _header(top: Sequence[tuple[int, Sequence[object]]], options: ReadOptions) -> tuple[int, int]:
     """The score and the position of the likeliest header; title rows may stand above it."""
     best = (0, 0)
     for position, (_, cells) in enumerate(top):
-        if len(cells) > 1 and any(map(names_picture, cells)) and (best[0] == 2 or position > 20):
+        if len(cells) > 1 and any(map(names_image, cells)) and (best[0] == 2 or position > 20):
             break
-        if len(cells) > 1 and not any(map(names_picture, cells)) and (score := header_score(cells, options)) > best[0]:
+        if len(cells) > 1 and not any(map(names_image, cells)) and (score := header_score(cells, options)) > best[0]:
             best = (score, position)
     return best
 
@@ -79,10 +79,10 @@ def _read_lines(found: Annotations, text: str, pattern: re.Pattern[str], options
                 started = True
                 yield f"line {number}", {"picture": match[1], "caption": _unquoted(match[2].strip().rstrip("\t;|"))}
             elif started and line.strip(" \t,;|") and not line.startswith("#"):
-                found.problems.append(f"{found.path}, line {number}: not a picture and a caption: {line!r:.60}.")
+                found.problems.append(f"{found.path}, line {number}: not an image and a caption: {line!r:.60}.")
 
     add_rows(found, Columns("picture", CaptionColumns(["caption"], found.guessed)), rows(), options)
-    found.taken = "on each line a picture's name, then its caption"
+    found.taken = "on each line an image's name, then its caption"
     found.used.difference_update(COLUMN_OPTIONS)
     return found
 
@@ -100,14 +100,14 @@ def read_grid(found: Annotations, rows: Rows, options: ReadOptions, separator: s
     top = list(islice(filled, 2 * SAMPLE_ROWS))
     names, start = _names(top, options)
     if not top[start:]:
-        raise NotCaptions(f"{found.path} has no rows of pictures and captions.")
+        raise NotCaptions(f"{found.path} has no rows of images and captions.")
     sample = [dict(zip(names, [*cells, *[None] * len(names)], strict=False)) for _, cells in top[start:]]
     columns = find_columns(found.path, sample, options)
     header = top[start - 1][1] if start else None
 
     def records() -> Iterator[tuple[str, Row]]:
         for number, cells in chain(top[start:], filled):
-            if cells == header or (str(cells[0]).startswith("#") and not any(map(names_picture, cells))):
+            if cells == header or (str(cells[0]).startswith("#") and not any(map(names_image, cells))):
                 continue
             fitted = _fit(list(cells), names, columns, separator) if len(cells) != len(names) and separator else cells
             if fitted is None:
@@ -121,7 +121,7 @@ def read_grid(found: Annotations, rows: Rows, options: ReadOptions, separator: s
 def _names(top: Sequence[tuple[int, Sequence[object]]], options: ReadOptions) -> tuple[list[str], int]:
     """Column names and the position of the first data row. Without a header, columns are called 1, 2 and so on."""
     score, position = _header(top, options)
-    data = next((row for row, (_, cells) in enumerate(top) if len(cells) > 1 and any(map(names_picture, cells))), None)
+    data = next((row for row, (_, cells) in enumerate(top) if len(cells) > 1 and any(map(names_image, cells))), None)
     if score < 2 and data is not None and (not score or position > data):
         if data == 0 or _width(top[data - 1][1]) < 2:
             return _numbers(top[data:]), data

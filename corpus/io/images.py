@@ -1,4 +1,4 @@
-"""Decoding pictures as a person sees them."""
+"""Decoding images as a person sees them."""
 
 import contextlib
 import io
@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps, JpegImagePlugin
+from PIL import Image, ImageFile, ImageOps, JpegImagePlugin
 
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.folders import list_files
 
-PICTURE_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".png", ".webp", ".jpe", ".jfif", ".bmp", ".gif", ".tif", ".tiff"),
     *(".ppm", ".pgm", ".pbm", ".avif", ".heic", ".heif"),
 )
 # Pillow hands some other formats, such as EPS, to outside programs.
 _FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "HEIF")
 ALMOST_BLACK = "almost_black"
-"""The key under which a decoded picture's `info` says that it fills only the darkest part of its 16 bits."""
+"""The key under which a decoded image's `info` says that it fills only the darkest part of its 16 bits."""
 
 _DARK = 64  # of 255: what 14 bits in 16 come to
 _dark_folders: set[str] = set()
@@ -35,23 +35,23 @@ _TURNS = {
 }
 
 
-def is_picture_name(name: str) -> bool:
-    return name.lower().endswith(PICTURE_SUFFIXES)
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def find_pictures(folder: Path | str) -> list[Path]:
-    """The picture files below a folder, sorted, without hidden files and other litter."""
-    return [Path(folder, name) for name in list_files(Path(folder)) if is_picture_name(name)]
+def find_images(folder: Path | str) -> list[Path]:
+    """The image files below a folder, sorted, without hidden files and other litter."""
+    return [Path(folder, name) for name in list_files(Path(folder)) if is_image_name(name)]
 
 
-def open_picture(path: Path | str) -> Image.Image:
-    """A picture file in RGB, as a person sees it."""
+def open_image(path: Path | str) -> Image.Image:
+    """An image file in RGB, as a person sees it."""
     with open_binary(Path(path)) as file:
-        return decode_picture(file, str(path))
+        return decode_image(file, str(path))
 
 
 def open_binary(path: Path) -> IO[bytes]:
-    """Open a regular file; a pipe with a picture's name would block for ever."""
+    """Open a regular file; a pipe with an image's name would block for ever."""
     try:
         if not path.is_file():
             raise InputError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
@@ -60,14 +60,14 @@ def open_binary(path: Path) -> IO[bytes]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def decode_picture(file: IO[bytes], name: str) -> Image.Image:
-    """The picture in a seekable stream, in RGB; `name` is for messages."""
+def decode_image(file: IO[bytes], name: str) -> Image.Image:
+    """The image in a seekable stream, in RGB; `name` is for messages."""
     try:
-        with _identify(file, name) as picture:
-            deep = picture.mode[0] in "IF" or any(";16" in str(tile[3]) for tile in picture.tile[:1])
-            picture.load()
-            seen = as_seen(picture)
-            seen = seen.copy() if seen is picture else seen
+        with _identify(file, name) as image:
+            deep = image.mode[0] in "IF" or any(";16" in str(tile[3]) for tile in image.tile[:1])
+            image.load()
+            seen = as_seen(image)
+            seen = seen.copy() if seen is image else seen
             if deep:
                 _note_if_dark(seen, name)
             return seen
@@ -88,26 +88,26 @@ def _note_if_dark(seen: Image.Image, name: str) -> None:
     seen.info[ALMOST_BLACK] = top
     if (folder := str(Path(name).parent)) not in _dark_folders:
         _dark_folders.add(folder)
-        log.warning("%s", almost_black(f"Some 16-bit pictures, such as {name},", top))
+        log.warning("%s", almost_black(f"Some 16-bit images, such as {name},", top))
 
 
-def almost_black(pictures: str, top: int) -> str:
+def almost_black(images: str, top: int) -> str:
     return (
-        f"{pictures} use only values up to {top:,} of 65,535, and come out almost black. "
+        f"{images} use only values up to {top:,} of 65,535, and come out almost black. "
         "Scale them to the full range, or save them with 8 bits."
     )
 
 
-def _identify(file: IO[bytes], name: str) -> Image.Image:
+def _identify(file: IO[bytes], name: str) -> ImageFile.ImageFile:
     head = file.read(32)
     file.seek(0)
     if head.startswith(b"\xff\xd8\xff"):
-        picture = JpegImagePlugin.JpegImageFile(file)  # Image.open would apply Pillow's lower, process-wide limit
-        if picture.width * picture.height > limits.JPEG_PIXELS:
+        image = JpegImagePlugin.JpegImageFile(file)  # Image.open would apply Pillow's lower, process-wide limit
+        if image.width * image.height > limits.JPEG_PIXELS:
             raise InputError(
-                f"{name} is too large: {picture.width}×{picture.height} pixels; the limit is {limits.JPEG_PIXELS:,}."
+                f"{name} is too large: {image.width}×{image.height} pixels; the limit is {limits.JPEG_PIXELS:,}."
             )
-        return picture
+        return image
     Image.init()
     try:
         return Image.open(file, formats=[kind for kind in _FORMATS if kind in Image.OPEN])
@@ -118,58 +118,58 @@ def _identify(file: IO[bytes], name: str) -> Image.Image:
             raise InputError(f"{name} is HEIC or AVIF, which this Pillow cannot read; save it as JPEG.") from None
         if head.startswith(b"version https://git-lfs"):
             raise InputError(f"{name} is only a Git LFS pointer; run `git lfs pull`.") from None
-        raise InputError(f"{name} is damaged, or not a picture in a known format.") from None
+        raise InputError(f"{name} is damaged, or not an image in a known format.") from None
 
 
-def as_seen(picture: Image.Image) -> Image.Image:
+def as_seen(image: Image.Image) -> Image.Image:
     """Upright 8-bit RGB, with transparent parts on white. The argument is left as it was."""
     turn = None
-    with contextlib.suppress(Exception):  # viewers show a picture whose EXIF block is broken
-        turn = _TURNS.get(picture.getexif().get(_ORIENTATION, 1))
-    seen = _to_rgb(picture)
+    with contextlib.suppress(Exception):  # viewers show an image whose EXIF block is broken
+        turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))
+    seen = _to_rgb(image)
     if turn is not None:
         seen = seen.transpose(turn)
-    if seen is not picture:
+    if seen is not image:
         seen.info = {}  # or a second call would turn it again
     return seen
 
 
-def _to_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode in ("I", "F") or picture.mode.startswith("I;16"):
-        return _to_eight_bits(picture).convert("RGB")
-    if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
-        return _through_profile(picture, profile)
-    if picture.has_transparency_data:
-        layer = (picture.convert("LA") if picture.mode == "La" else picture).convert("RGBA")
-        return Image.alpha_composite(Image.new("RGBA", picture.size, "white"), layer).convert("RGB")
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode in ("I", "F") or image.mode.startswith("I;16"):
+        return _to_eight_bits(image).convert("RGB")
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        return _through_profile(image, profile)
+    if image.has_transparency_data:
+        layer = (image.convert("LA") if image.mode == "La" else image).convert("RGBA")
+        return Image.alpha_composite(Image.new("RGBA", image.size, "white"), layer).convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def _to_eight_bits(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep grey pictures to white."""
-    values = np.nan_to_num(np.asarray(picture, dtype=np.float32))
-    if picture.mode.startswith("I;16") or picture.format in ("PNG", "PPM"):
-        white = 1.0 if picture.mode == "F" else 65535.0
-    else:  # 32-bit pictures do not say which value is white
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips deep grey images to white."""
+    values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+    if image.mode.startswith("I;16") or image.format in ("PNG", "PPM"):
+        white = 1.0 if image.mode == "F" else 65535.0
+    else:  # 32-bit images do not say which value is white
         top = float(values.max())
-        usual = (1.0, 255.0, 65535.0) if picture.mode == "F" else (255.0, 65535.0)
+        usual = (1.0, 255.0, 65535.0) if image.mode == "F" else (255.0, 65535.0)
         white = next((level for level in usual if top <= level), top)
-    if isinstance(clear := picture.info.get("transparency"), int):
+    if isinstance(clear := image.info.get("transparency"), int):
         values = np.where(values == clear, white, values)
     return Image.fromarray(np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8))
 
 
-def _through_profile(picture: Image.Image, profile: bytes) -> Image.Image:
+def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
     from PIL import ImageCms
 
     try:
-        seen = ImageCms.profileToProfile(picture, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+        seen = ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
     except (ImageCms.PyCMSError, OSError):
         seen = None
-    return seen or picture.convert("RGB")
+    return seen or image.convert("RGB")
 
 
-def square(picture: Image.Image, size: int) -> np.ndarray:
+def square(image: Image.Image, size: int) -> np.ndarray:
     """The central square, resized with a Lanczos filter: uint8 [size, size, 3]."""
-    picture = picture if picture.mode == "RGB" else as_seen(picture)
-    return np.array(ImageOps.fit(picture, (size, size), Image.Resampling.LANCZOS))
+    image = image if image.mode == "RGB" else as_seen(image)
+    return np.array(ImageOps.fit(image, (size, size), Image.Resampling.LANCZOS))

@@ -1,14 +1,15 @@
-"""Pictures that lie in files."""
+"""Where an image lies: the protocol, and its forms for files."""
 
 import hashlib
 import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.images import decode_picture, open_binary, open_picture
+from mirrorlab.corpus.io.images import decode_image, open_binary, open_image
 
 Box = tuple[float, float, float, float]
 """Left, top, width and height, in pixels."""
@@ -16,13 +17,13 @@ Box = tuple[float, float, float, float]
 
 @dataclass(frozen=True, slots=True)
 class OnDisk:
-    """A picture that is settled by its fields and the contents of the file at `path`."""
+    """An image that is settled by its fields and the contents of the file at `path`."""
 
     path: Path
 
 
 @dataclass(frozen=True, slots=True)
-class PictureFile(OnDisk):
+class ImageFile(OnDisk):
     """With a `box`, it is cropped as in StackGAN and AttnGAN: to a square 1.5 times the box's longer side."""
 
     box: Box | None = None
@@ -32,18 +33,18 @@ class PictureFile(OnDisk):
         return str(self.path)
 
     def open(self) -> Image.Image:
-        picture = open_picture(self.path)
-        return picture if self.box is None else picture.crop(self.window(picture.size))
+        image = open_image(self.path)
+        return image if self.box is None else image.crop(self.window(image.size))
 
     def window(self, size: tuple[int, int]) -> tuple[int, int, int, int]:
-        """Left, top, right and bottom of the part that is used, in a picture of this width and height."""
+        """Left, top, right and bottom of the part that is used, in an image of this width and height."""
         if self.box is None:
             return 0, 0, *size
         left, top, width, height = map(int, self.box)
         radius, x, y = int(0.75 * max(width, height)), (2 * left + width) // 2, (2 * top + height) // 2
         window = max(0, x - radius), max(0, y - radius), min(size[0], x + radius), min(size[1], y + radius)
         if window[0] >= window[2] or window[1] >= window[3]:
-            raise InputError(f"{self.path} has a box {self.box} that is empty or outside the picture.")
+            raise InputError(f"{self.path} has a box {self.box} that is empty or outside the image.")
         return window
 
     def stamp(self) -> str:
@@ -55,7 +56,7 @@ class PictureFile(OnDisk):
 
 
 @dataclass(frozen=True, slots=True)
-class PictureSlice(OnDisk):
+class ImageSlice(OnDisk):
     """A run of bytes in a larger file, such as a member of a tar shard."""
 
     offset: int
@@ -63,7 +64,7 @@ class PictureSlice(OnDisk):
     name: str
 
     def open(self) -> Image.Image:
-        return decode_picture(io.BytesIO(self._read()), self.name)
+        return decode_image(io.BytesIO(self._read()), self.name)
 
     def stamp(self) -> str:
         return hashlib.sha256(self._read()).hexdigest()[:24]
@@ -72,3 +73,17 @@ class PictureSlice(OnDisk):
         with open_binary(self.path) as file:
             file.seek(self.offset)
             return file.read(self.length)
+
+
+class ImageSource(Protocol):
+    """Where an image lies: a file, a member of a shard, a drawn scene. Small and picklable."""
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message."""
+
+    def open(self) -> Image.Image:
+        """The image in RGB as a person sees it, cropped if the data set says so; or an InputError."""
+
+    def stamp(self) -> str:
+        """Changes whenever the image does; stays when the data set is moved or copied."""

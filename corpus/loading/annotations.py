@@ -1,4 +1,4 @@
-"""Captions without their pictures, as scoring needs them."""
+"""Captions without their images, as scoring needs them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,11 +8,11 @@ from pathlib import Path
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.formats.detect import assign_splits, read_file, read_folder
 from mirrorlab.corpus.formats.entries import Annotations, Entry
+from mirrorlab.corpus.formats.locate import ImageIndex, Tree, bare_name
 from mirrorlab.corpus.io.archives import unpacked
 from mirrorlab.corpus.io.folders import list_files, split_named, split_of_path
-from mirrorlab.corpus.loading.image_folders import picture_tree
+from mirrorlab.corpus.loading.image_folders import image_tree
 from mirrorlab.corpus.loading.join import Pair, matches_of, merged
-from mirrorlab.corpus.loading.locate import PictureIndex, Tree, bare_name
 from mirrorlab.corpus.loading.notices import announce
 from mirrorlab.corpus.loading.read import existing, files_beside
 from mirrorlab.corpus.options import ReadOptions
@@ -20,23 +20,23 @@ from mirrorlab.corpus.options import ReadOptions
 
 @dataclass(frozen=True)
 class Annotated:
-    """Pictures by key. A key is the picture's id, unless several pictures have that id; then it is `SPLIT/ID`."""
+    """Images by key. A key is the image's id, unless several images have that id; then it is `SPLIT/ID`."""
 
     path: Path
     files: Sequence[Annotations]
-    captions: dict[str, list[str]]  # without the pictures that have none
-    pictures: Mapping[str, str]  # each one's file name
+    captions: dict[str, list[str]]  # without the images that have none
+    images: Mapping[str, str]  # each one's file name
     splits: Mapping[str, str]
     keys: Mapping[str, Sequence[str]]  # by every id that a file gives
-    elsewhere: frozenset[tuple[str, str]]  # the split and bare name of each picture that `split` left out
+    elsewhere: frozenset[tuple[str, str]]  # the split and bare name of each image that `split` left out
 
 
 def read_captions(
     path: Path | str, split: str | None = None, options: ReadOptions | None = None
 ) -> dict[str, list[str]]:
-    """Captions by picture id, from an annotation file or a data set's folder.
+    """Captions by image id, from an annotation file or a data set's folder.
 
-    The id is COCO's or Karpathy's number as text, and otherwise the picture's name as the file gives it.
+    The id is COCO's or Karpathy's number as text, and otherwise the image's name as the file gives it.
     """
     return read_annotated(path, split, options).captions
 
@@ -71,7 +71,7 @@ def read_annotated(
         path=path,
         files=files,
         captions={key: pair.entry.captions for key, pair in chosen.items() if pair.entry.captions},
-        pictures={key: _name_of(pair.entry) for key, pair in chosen.items()},
+        images={key: _name_of(pair.entry) for key, pair in chosen.items()},
         splits={key: _split_of(pair) for key, pair in chosen.items()},
         keys=dict(keys),
         elsewhere=frozenset((_split_of(pair), bare_name(_name_of(pair.entry))) for pair in left_out),
@@ -80,12 +80,12 @@ def read_annotated(
 
 def _read(
     path: Path, split: str | None, options: ReadOptions, without: Sequence[Path]
-) -> tuple[list[Annotations], PictureIndex]:
+) -> tuple[list[Annotations], ImageIndex]:
     if path.suffix.lower() == ".zip" and path.is_file():
         path = unpacked(path)
     if path.is_dir():
         tree = Tree(path, list_files(path))
-        index = PictureIndex(picture_tree(tree, options) if options.pictures else tree)
+        index = ImageIndex(image_tree(tree, options) if options.pictures else tree)
         files = _read_folder_without(tree, index, options, without)
         assign_splits(files, [tree], options)
         return files, index
@@ -95,18 +95,18 @@ def _read(
         if split and (named := split_named(path.absolute().parent.name)):
             for entry in files[0].entries:
                 entry.split = entry.split or named
-        return files, PictureIndex(picture_tree(Tree(path.parent, list_files(path.parent)), options))
-    return files, PictureIndex(nothing)
+        return files, ImageIndex(image_tree(Tree(path.parent, list_files(path.parent)), options))
+    return files, ImageIndex(nothing)
 
 
 def _read_folder_without(
-    tree: Tree, index: PictureIndex, options: ReadOptions, without: Sequence[Path]
+    tree: Tree, index: ImageIndex, options: ReadOptions, without: Sequence[Path]
 ) -> list[Annotations]:
     root = tree.root.resolve()
     inner = [path for path in without if not root.is_relative_to(path.resolve())]
     excluded = {_identity(file) for path in inner for file in _files_of(path)} - {None}
-    pictures = set(index.names)
-    skipped = {name for name in tree.files if excluded and name not in pictures and _identity(root / name) in excluded}
+    images = set(index.names)
+    skipped = {name for name in tree.files if excluded and name not in images and _identity(root / name) in excluded}
     if not skipped:
         return read_folder(tree, index, options)
     remark = f"{some(str(tree.root / name) for name in sorted(skipped))} cannot be scored against itself"
@@ -131,17 +131,17 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _placed(found: Annotations, index: PictureIndex) -> Iterator[Pair]:
-    """Two files may speak of one picture. What one file tells apart stays apart."""
+def _placed(found: Annotations, index: ImageIndex) -> Iterator[Pair]:
+    """Two files may speak of one image. What one file tells apart stays apart."""
     matches = matches_of(found, index) if index else {}
     namesakes: dict[object, list[object]] = defaultdict(list)
     for row, entry in enumerate(found.entries):
-        spelling = entry.id, entry.picture
+        spelling = entry.id, entry.image
         place: object = entry.id, bare_name(_name_of(entry))
         if row in matches and len(matches[row].names) == 1:
-            place = entry.picture = matches[row].names[0]
-        elif not isinstance(entry.picture, str):
-            place = entry.picture
+            place = entry.image = matches[row].names[0]
+        elif not isinstance(entry.image, str):
+            place = entry.image
         entry.split = entry.split or split_of_path(_name_of(entry)) or split_of_path(entry.id)
         if spelling not in namesakes[place]:
             namesakes[place].append(spelling)
@@ -149,7 +149,7 @@ def _placed(found: Annotations, index: PictureIndex) -> Iterator[Pair]:
 
 
 def _by_key(pairs: Sequence[Pair]) -> dict[str, Pair]:
-    """One picture with the same captions in two splits is still one picture."""
+    """One image with the same captions in two splits is still one image."""
     distinct = {(pair.place, tuple(pair.entry.captions)): pair for pair in pairs}.values()
     uses = Counter(pair.entry.id for pair in distinct)
     uses_in_split = Counter((pair.entry.id, _split_of(pair)) for pair in distinct)
@@ -169,4 +169,4 @@ def _split_of(pair: Pair) -> str:
 
 
 def _name_of(entry: Entry) -> str:
-    return entry.picture if isinstance(entry.picture, str) else entry.id
+    return entry.image if isinstance(entry.image, str) else entry.id

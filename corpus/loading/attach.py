@@ -1,4 +1,4 @@
-"""Joining a data set's pictures with the extras that a system needs."""
+"""Joining a data set's images with the extras that a system needs."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,9 +11,9 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras
 from mirrorlab.corpus.formats.annotated import FORMATS, Noted, Notes
+from mirrorlab.corpus.formats.locate import Tree, stem_of
 from mirrorlab.corpus.io.folders import list_files, split_of_path
-from mirrorlab.corpus.io.sources import PictureFile
-from mirrorlab.corpus.loading.locate import Tree, stem_of
+from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.loading.read import files_beside
 
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
@@ -45,30 +45,28 @@ def _tables(place: Path, need: str) -> Iterator[list[tuple[str | None, dict[str,
 
 
 def _own_first(files: Sequence[tuple[str | None, dict[str, Noted]]], split: str) -> list[dict[str, Noted]]:
-    """Two splits may use the same ids for different pictures."""
+    """Two splits may use the same ids for different images."""
     return [table for _, table in sorted(files, key=lambda file: file[0] not in (None, split))]
 
 
 def _size_of(example: Example) -> tuple[int, int]:
-    """Of the whole picture, upright; from a file's header alone."""
-    if not isinstance(example.picture, PictureFile):
-        return example.picture.open().size
+    """Of the whole image, upright; from a file's header alone."""
+    if not isinstance(example.image, ImageFile):
+        return example.image.open().size
     try:
-        with Image.open(example.picture.path, formats=("JPEG", "PNG")) as picture:
-            return picture.size[::-1] if picture.getexif().get(_ORIENTATION) in _SIDEWAYS else picture.size
+        with Image.open(example.image.path, formats=("JPEG", "PNG")) as image:
+            return image.size[::-1] if image.getexif().get(_ORIENTATION) in _SIDEWAYS else image.size
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-        return PictureFile(example.picture.path).open().size
+        return ImageFile(example.image.path).open().size
 
 
 def _as_trained_on(example: Example, noted: Noted) -> Extras:
-    """Training sees the central square of a picture, or of the window around its box."""
+    """Training sees the central square of an image, or of the window around its box."""
     extras = noted.extras
     if not (extras.objects or extras.regions or extras.keypoints):
         return extras
     size = _size_of(example)
-    left, top, right, bottom = (
-        example.picture.window(size) if isinstance(example.picture, PictureFile) else (0, 0, *size)
-    )
+    left, top, right, bottom = example.image.window(size) if isinstance(example.image, ImageFile) else (0, 0, *size)
     x, y, half = (left + right) / 2, (top + bottom) / 2, min(right - left, bottom - top) / 2
     across, down = (stated / real for stated, real in zip(noted.size or size, size, strict=True))
     return extras.framed(((x - half) * across, (y - half) * down, (x + half) * across, (y + half) * down))
@@ -76,14 +74,14 @@ def _as_trained_on(example: Example, noted: Noted) -> Extras:
 
 def _later_view(example: Example) -> Extras:
     """Spot-the-Diff keeps it beside the first, as ID_2."""
-    first = example.picture
-    if isinstance(first, PictureFile) and (later := first.path.with_stem(f"{first.path.stem}_2")).is_file():
-        return Extras(after=PictureFile(later))
+    first = example.image
+    if isinstance(first, ImageFile) and (later := first.path.with_stem(f"{first.path.stem}_2")).is_file():
+        return Extras(after=ImageFile(later))
     return NONE
 
 
 def _extras_of(example: Example, tables: Sequence[Mapping[str, Noted]], need: str) -> Extras:
-    names = [*_spellings(example.id), *_spellings(example.picture.name)[1:]]
+    names = [*_spellings(example.id), *_spellings(example.image.name)[1:]]
     noted = next((table[name] for table in tables for name in names if name in table), None)
     if noted is None:
         return _later_view(example) if need == "change" else Extras(styles=example.styles)
@@ -92,7 +90,7 @@ def _extras_of(example: Example, tables: Sequence[Mapping[str, Noted]], need: st
 
 
 def attach_extras(corpus: Corpus, place: Path, need: str) -> Corpus:
-    """From the files in the folder `place`, or beside the file. Pictures that have none are left out."""
+    """From the files in the folder `place`, or beside the file. Images that have none are left out."""
     wanted = NEEDS[need]
     if not wanted.fields:
         return corpus
@@ -110,11 +108,11 @@ def attach_extras(corpus: Corpus, place: Path, need: str) -> Corpus:
                 splits.setdefault(split, []).append(replace(example, extras=extras))
     if not splits:
         raise InputError(
-            f"This recipe learns from {wanted.what} for each picture, and {place} has none for its pictures. "
+            f"This recipe learns from {wanted.what} for each image, and {place} has none for its images. "
             f"It looks for extras.json{' and for ' if wanted.sources else ''}{wanted.sources}."
         )
     if lacking := sum(map(len, corpus.splits.values())) - sum(map(len, splits.values())):
-        log.warning("%d pictures lack %s, and are left out.", lacking, wanted.what)
+        log.warning("%d images lack %s, and are left out.", lacking, wanted.what)
     if need == "change":
         problems = [problem for problem in problems if not re.search(r"_(?:2|diff)\.\w+ has no captions", problem)]
     return replace(corpus, splits=splits, problems=tuple(problems))

@@ -1,4 +1,4 @@
-"""Pictures decoded once at training size, and kept in the cache folder."""
+"""Images decoded once at training size, and kept in the cache folder."""
 
 import hashlib
 import json
@@ -19,11 +19,11 @@ from filelock import FileLock
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.examples import Corpus, Example, PictureSource
+from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.extras.types import NONE
 from mirrorlab.corpus.framing import LONGEST_RATIO, Framing, RandomCrops, framed, scaled
 from mirrorlab.corpus.io.files import PARTIAL, atomic, cache_dir, key_of, write_json
-from mirrorlab.corpus.io.sources import OnDisk
+from mirrorlab.corpus.io.sources import ImageSource, OnDisk
 from mirrorlab.corpus.loading.splits import SPLITS, complete_splits
 
 FORMAT_VERSION = 1  # of the cached files; raise it when decoding changes
@@ -31,7 +31,7 @@ _UNREADABLE = "unreadable"
 _SETTLED_NS = 3 * 10**9  # some file systems keep times in steps of two seconds
 _CHUNK = 16
 _MEASURED = 32
-UNCROPPED = "uncropped"  # in place of a framing: the pictures keep their proportions
+UNCROPPED = "uncropped"  # in place of a framing: the images keep their proportions
 
 Progress = Callable[[int], None]
 Frame = Callable[[Image.Image], np.ndarray]
@@ -43,26 +43,26 @@ class Prepared:
     """`pictures[split]` is a read-only uint8 [N, size, size, 3] array, aligned with `corpus.splits[split]`."""
 
     corpus: Corpus
-    pictures: dict[str, np.ndarray]
+    images: dict[str, np.ndarray]
     fingerprint: str
-    after: dict[str, np.ndarray] = field(default_factory=dict)  # the same of the later pictures, where there are such
+    after: dict[str, np.ndarray] = field(default_factory=dict)  # the same of the later images, where there are such
 
 
 def prepare(corpus: Corpus, size: int, progress: Progress | None = None, framing: Framing = "centre") -> Prepared:
-    """Decode every picture, or find it in the cache. `progress(n)` is told of each n further pictures done.
+    """Decode every image, or find it in the cache. `progress(n)` is told of each n further images done.
 
-    Unreadable pictures are left out and named in the problems. Should that empty one of the three splits,
-    it is carved anew from the training pictures.
+    Unreadable images are left out and named in the problems. Should that empty one of the three splits,
+    it is carved anew from the training images.
     """
     report = progress or (lambda count: None)
-    splits, pictures, problems = {}, {}, list(corpus.problems)
+    splits, images, problems = {}, {}, list(corpus.problems)
     fingerprint = hashlib.sha256()
-    stamps_by_split = {name: stamps_of([one.picture for one in examples]) for name, examples in corpus.splits.items()}
+    stamps_by_split = {name: stamps_of([one.image for one in examples]) for name, examples in corpus.splits.items()}
     uncached = [stamps for stamps in stamps_by_split.values() if not _path(size, stamps, framing).is_file()]
     require_room(sum(map(len, uncached)) * size * size * 3)
     for name, examples in sorted(corpus.splits.items()):
-        sources, stamps = [example.picture for example in examples], stamps_by_split[name]
-        pictures[name], skipped = _squares(sources, stamps, size, framing, report)
+        sources, stamps = [example.image for example in examples], stamps_by_split[name]
+        images[name], skipped = _squares(sources, stamps, size, framing, report)
         kept = [row for row in range(len(examples)) if row not in skipped]
         splits[name] = tuple(examples[row] for row in kept)
         problems += skipped.values()
@@ -70,21 +70,21 @@ def prepare(corpus: Corpus, size: int, progress: Progress | None = None, framing
             fingerprint.update(_identity(name, examples[row], stamps[row]))
     usable = replace(corpus, splits={name: splits[name] for name in corpus.splits}, problems=tuple(problems))
     if problems and not any(splits.values()):
-        raise InputError(f"No picture could be read. The last problem: {problems[-1]}")
+        raise InputError(f"No image could be read. The last problem: {problems[-1]}")
     if all(corpus.splits.get(name) for name in SPLITS) and not all(splits.values()):
         if not splits["train"]:
-            raise InputError("No training picture could be read; `mirrorlab data check` says why.")
+            raise InputError("No training image could be read; `mirrorlab data check` says why.")
         return prepare(complete_splits(usable), size, framing=framing)
-    prepared = Prepared(usable, {name: pictures[name] for name in corpus.splits}, fingerprint.hexdigest()[:16])
+    prepared = Prepared(usable, {name: images[name] for name in corpus.splits}, fingerprint.hexdigest()[:16])
     paired = any(example.extras.after for examples in splits.values() for example in examples[:1])
-    return _with_later_pictures(prepared, size, framing) if paired else prepared
+    return _with_later_images(prepared, size, framing) if paired else prepared
 
 
-def _with_later_pictures(prepared: Prepared, size: int, framing: Framing) -> Prepared:
-    """A pair with one unreadable picture is left out whole."""
+def _with_later_images(prepared: Prepared, size: int, framing: Framing) -> Prepared:
+    """A pair with one unreadable image is left out whole."""
     corpus, after, identity = prepared.corpus, {}, [prepared.fingerprint]
     for name, examples in corpus.splits.items():
-        sources = [example.extras.after or example.picture for example in examples]
+        sources = [example.extras.after or example.image for example in examples]
         identity.append(key_of(stamps := stamps_of(sources)))
         after[name], skipped = _squares(sources, stamps, size, framing, lambda count: None)
         if skipped:
@@ -99,7 +99,7 @@ def _identity(split: str, example: Example, stamp: str) -> bytes:
     return json.dumps([split, example.id, example.captions, example.label, stamp, *extras]).encode()
 
 
-def in_threads(work: Callable[[PictureSource], Result], sources: Sequence[PictureSource]) -> Iterator[Result]:
+def in_threads(work: Callable[[ImageSource], Result], sources: Sequence[ImageSource]) -> Iterator[Result]:
     """`map` over threads, with few results waiting at any time."""
     workers = min(os.cpu_count() or 1, 8)
 
@@ -113,8 +113,8 @@ def in_threads(work: Callable[[PictureSource], Result], sources: Sequence[Pictur
                 yield from results
 
 
-def stamps_of(sources: Sequence[PictureSource]) -> list[str]:
-    """Each picture's stamp. Files are read again only if their place, size or times have changed."""
+def stamps_of(sources: Sequence[ImageSource]) -> list[str]:
+    """Each image's stamp. Files are read again only if their place, size or times have changed."""
     key = _key_of_files(sources)
     memo = cache_dir("stamps") / f"{key}.json"
     known = _read_record(memo).get("stamps") if key else None
@@ -126,7 +126,7 @@ def stamps_of(sources: Sequence[PictureSource]) -> list[str]:
     return stamps
 
 
-def _key_of_files(sources: Sequence[PictureSource]) -> str | None:
+def _key_of_files(sources: Sequence[ImageSource]) -> str | None:
     """None when the files' times cannot vouch for their contents."""
     digest, settled = hashlib.sha256(), time.time_ns() - _SETTLED_NS
     for source in sources:
@@ -142,7 +142,7 @@ def _key_of_files(sources: Sequence[PictureSource]) -> str | None:
     return digest.hexdigest()[:32]
 
 
-def _stamp(source: PictureSource) -> str:
+def _stamp(source: ImageSource) -> str:
     try:
         return source.stamp()
     except (InputError, OSError):
@@ -157,7 +157,7 @@ def _read_record(path: Path) -> dict[str, Any]:
     return record if isinstance(record, dict) and record.get("version") == FORMAT_VERSION else {}
 
 
-def _decode(source: PictureSource, frame: Frame) -> np.ndarray | str:
+def _decode(source: ImageSource, frame: Frame) -> np.ndarray | str:
     """The pixels, or what is wrong."""
     try:
         return frame(source.open())
@@ -171,9 +171,9 @@ def _path(size: int, stamps: Sequence[str], framing: str) -> Path:
 
 
 def _squares(
-    sources: Sequence[PictureSource], stamps: Sequence[str], size: int, framing: Framing, progress: Progress
+    sources: Sequence[ImageSource], stamps: Sequence[str], size: int, framing: Framing, progress: Progress
 ) -> tuple[np.ndarray, dict[int, str]]:
-    """The readable pictures, and for each other row its problem."""
+    """The readable images, and for each other row its problem."""
     path = _path(size, stamps, framing)
     shapes, skipped = _cached(path, sources, partial(framed, size=size, framing=framing), size, progress)
     shape = (len(shapes), size, size, 3)
@@ -181,45 +181,45 @@ def _squares(
 
 
 def prepare_crops(examples: Sequence[Example], shorter_side: int, size: int, progress: Progress) -> RandomCrops:
-    """For crops of `size` px from these pictures, which `prepare` has found readable, scaled to that `shorter_side`."""
-    sources = [example.picture for example in examples]
+    """For crops of `size` px from these images, which `prepare` has found readable, scaled to that `shorter_side`."""
+    sources = [example.image for example in examples]
     path = _path(shorter_side, stamps_of(sources), UNCROPPED)
     shapes, skipped = _cached(path, sources, partial(scaled, shorter_side=shorter_side), shorter_side, progress)
     if skipped:
-        raise InputError(f"A picture changed during the run: {next(iter(skipped.values()))}")
+        raise InputError(f"An image changed during the run: {next(iter(skipped.values()))}")
     lengths = 3 * shapes.prod(axis=1)
     return RandomCrops(np.memmap(path, np.uint8, "r"), lengths.cumsum() - lengths, shapes, size)
 
 
-def picture_bytes(examples: Sequence[Example], size: int, framing: str) -> int:
-    """What these pictures take in the cache. For `UNCROPPED` ones it is an estimate, from the proportions of a few."""
+def image_bytes(examples: Sequence[Example], size: int, framing: str) -> int:
+    """What these images take in the cache. For `UNCROPPED` ones it is an estimate, from the proportions of a few."""
     ratios = []
     for example in examples[:: len(examples) // _MEASURED + 1] if framing == UNCROPPED else ():
         with suppress(InputError):
-            sides = example.picture.open().size
+            sides = example.image.open().size
             ratios.append(min(max(sides) / min(sides), LONGEST_RATIO))
     return round(len(examples) * size * size * 3 * fmean(ratios or [1]))
 
 
 def is_cached(examples: Sequence[Example], size: int, framing: str) -> bool:
-    return _path(size, stamps_of([example.picture for example in examples]), framing).is_file()
+    return _path(size, stamps_of([example.image for example in examples]), framing).is_file()
 
 
 def require_room(needed: int) -> None:
-    """For so many bytes of decoded pictures."""
+    """For so many bytes of decoded images."""
     folder = cache_dir("pictures")
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise InputError(
-            f"The decoded pictures need {needed / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB free. "
+            f"The decoded images need {needed / 1e6:,.0f} MB in {folder}, which has {free / 1e6:,.0f} MB free. "
             "Make room, or name another folder in MIRRORLAB_CACHE."
         )
 
 
 def _cached(
-    path: Path, sources: Sequence[PictureSource], frame: Frame, size: int, progress: Progress
+    path: Path, sources: Sequence[ImageSource], frame: Frame, size: int, progress: Progress
 ) -> tuple[np.ndarray, dict[int, str]]:
-    """The height and width [N, 2] of each readable picture in the file, and for each other row its problem."""
+    """The height and width [N, 2] of each readable image in the file, and for each other row its problem."""
     with FileLock(path.with_suffix(".lock")):
         if found := _cached_before(path, sources, frame, size):
             progress(len(sources))
@@ -228,9 +228,9 @@ def _cached(
 
 
 def _cached_before(
-    path: Path, sources: Sequence[PictureSource], frame: Frame, size: int
+    path: Path, sources: Sequence[ImageSource], frame: Frame, size: int
 ) -> tuple[np.ndarray, dict[int, str]] | None:
-    """None unless the cache is whole, and every picture that it lacks is still unreadable."""
+    """None unless the cache is whole, and every image that it lacks is still unreadable."""
     record = _read_record(path.with_suffix(".json"))
     rows = record.get("skipped")
     if not isinstance(rows, list) or not path.is_file():
@@ -243,7 +243,7 @@ def _cached_before(
 
 
 def _fill(
-    path: Path, sources: Sequence[PictureSource], frame: Frame, size: int, progress: Progress
+    path: Path, sources: Sequence[ImageSource], frame: Frame, size: int, progress: Progress
 ) -> tuple[np.ndarray, dict[int, str]]:
     path.with_suffix(".json").unlink(missing_ok=True)
     for abandoned in path.parent.glob(f".{path.stem}.*{PARTIAL}"):

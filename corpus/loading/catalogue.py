@@ -46,11 +46,11 @@ def _coco(path: str, gives: str, size: int, sha256: str) -> Archive:
     return Archive(path.partition("/")[2], (url,), gives, f"{gives}/.*", size, f"sha256:{sha256}")
 
 
-_RESEARCH = "The pictures belong to their photographers. Treat the set as for research use, and cite its authors."
+_RESEARCH = "The images belong to their photographers. Treat the set as for research use, and cite its authors."
 
 CATALOGUE = {
     "flowers": DataSet(
-        "Oxford-102 flowers: 8,189 pictures, ten captions each",
+        "Oxford-102 flowers: 8,189 images, ten captions each",
         "Nilsback and Zisserman 2008; captions by Reed, Akata, Lee and Schiele 2016",
         _RESEARCH,
         (
@@ -72,7 +72,7 @@ CATALOGUE = {
         ),
     ),
     "cub": DataSet(
-        "CUB-200-2011 birds: 11,788 pictures, ten captions each",
+        "CUB-200-2011 birds: 11,788 images, ten captions each",
         "Wah et al. 2011; captions by Reed et al. 2016, as packed for AttnGAN",
         _RESEARCH,
         (
@@ -88,7 +88,7 @@ CATALOGUE = {
         ),
     ),
     "flickr8k": DataSet(
-        "Flickr8k: 8,091 pictures, five captions each",
+        "Flickr8k: 8,091 images, five captions each",
         "Hodosh, Young and Hockenmaier 2013",
         _RESEARCH,
         (
@@ -99,9 +99,9 @@ CATALOGUE = {
         ),
     ),
     "coco": DataSet(
-        "COCO 2014, training and validation pictures, five captions each",
+        "COCO 2014, training and validation images, five captions each",
         "Lin et al. 2014; Chen et al. 2015",
-        "Each picture has its own Flickr licence, named in the annotations. See the terms at cocodataset.org.",
+        "Each image has its own Flickr licence, named in the annotations. See the terms at cocodataset.org.",
         (
             _coco(
                 "annotations/annotations_trainval2014.zip",

@@ -1,4 +1,4 @@
-"""Opening every picture of a data set, to see what training would get."""
+"""Opening every image of a data set, to see what training would get."""
 
 import base64
 import hashlib
@@ -9,9 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.examples import Corpus, Example, PictureSource
+from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.formats.entries import UNLISTED
 from mirrorlab.corpus.io.images import ALMOST_BLACK, almost_black
+from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.corpus.lengths import choose_max_words, truncation
 from mirrorlab.corpus.loading.cache import in_threads
 from mirrorlab.corpus.loading.splits import complete_splits
@@ -24,17 +25,17 @@ _STYLE = (
 
 
 def groups_of(corpus: Corpus) -> dict[str, Sequence[Example]]:
-    """The splits, then any pictures that are in none."""
+    """The splits, then any images that are in none."""
     return {**corpus.splits, **({UNLISTED: corpus.unlisted} if corpus.unlisted else {})}
 
 
 def checked(corpus: Corpus) -> Corpus:
-    """Without unreadable pictures. They, duplicates across splits and too small a size join the problems."""
+    """Without unreadable images. They, duplicates across splits and too small a size join the problems."""
     problems, usable = [*corpus.doubts, *corpus.problems], defaultdict(list)
     dark: dict[str, int] = {}
     seen: dict[bytes, tuple[str, str]] = {}
     for split, examples in groups_of(corpus).items():
-        outcomes = in_threads(_pixel_digest, [example.picture for example in examples])
+        outcomes = in_threads(_pixel_digest, [example.image for example in examples])
         for example, outcome in zip(examples, outcomes, strict=True):
             if isinstance(outcome, str):
                 problems.append(outcome)
@@ -42,15 +43,15 @@ def checked(corpus: Corpus) -> Corpus:
             usable[split].append(example)
             digest, top = outcome
             if top:
-                dark[example.picture.name] = top
-            other, name = seen.setdefault(digest, (split, example.picture.name))
+                dark[example.image.name] = top
+            other, name = seen.setdefault(digest, (split, example.image.name))
             if other != split and split != UNLISTED:
-                problems.append(f"Duplicate across splits: {example.picture.name} ({split}) is {name} ({other}).")
+                problems.append(f"Duplicate across splits: {example.image.name} ({split}) is {name} ({other}).")
     if not usable:
-        raise InputError(f"No picture could be read. The last problem: {problems[-1]}")
+        raise InputError(f"No image could be read. The last problem: {problems[-1]}")
     if dark:
         problems.insert(
-            0, almost_black(f"{len(dark):,} 16-bit pictures, such as {next(iter(dark))},", max(dark.values()))
+            0, almost_black(f"{len(dark):,} 16-bit images, such as {next(iter(dark))},", max(dark.values()))
         )
     unlisted = tuple(usable.pop(UNLISTED, ()))
     result = replace(corpus, splits=dict(usable), unlisted=unlisted)
@@ -61,13 +62,13 @@ def checked(corpus: Corpus) -> Corpus:
     return replace(result, problems=tuple(problems))
 
 
-def _pixel_digest(source: PictureSource) -> tuple[bytes, int | None] | str:
-    """A digest of the pixels, with the top value of a picture that is almost black; or what is wrong."""
+def _pixel_digest(source: ImageSource) -> tuple[bytes, int | None] | str:
+    """A digest of the pixels, with the top value of an image that is almost black; or what is wrong."""
     try:
-        picture = source.open()
+        image = source.open()
     except InputError as error:
         return str(error)
-    return hashlib.sha256(repr(picture.size).encode() + picture.tobytes()).digest(), picture.info.get(ALMOST_BLACK)
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest(), image.info.get(ALMOST_BLACK)
 
 
 def with_lengths_checked(corpus: Corpus, usual: int, fixed: int | None = None) -> Corpus:
@@ -92,7 +93,7 @@ def spread(corpus: Corpus, count: int) -> list[Example]:
 
 
 def contact_sheet(title: str, examples: Sequence[Example]) -> str:
-    """A self-contained page of pictures with their captions."""
+    """A self-contained page of images with their captions."""
     return (
         f'<!doctype html><meta charset="utf-8"><title>{_escaped(title)}</title><style>{_STYLE}</style>'
         f"<h1>{_escaped(title)}</h1><main>{''.join(map(_figure, examples))}</main>"
@@ -104,9 +105,9 @@ def _escaped(text: str) -> str:
 
 
 def _figure(example: Example) -> str:
-    picture, file = example.picture.open(), io.BytesIO()
-    picture.thumbnail((256, 256))
-    picture.save(file, "JPEG", quality=85)
+    image, file = example.image.open(), io.BytesIO()
+    image.thumbnail((256, 256))
+    image.save(file, "JPEG", quality=85)
     captions = "".join(f'<p dir="auto">{_escaped(caption)}</p>' for caption in example.captions[:5])
     return (
         f'<figure><img alt="" src="data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}">'

@@ -1,4 +1,4 @@
-"""Joining captions with their pictures. Everything goes by name, so a missing file never shifts another's captions."""
+"""Joining captions with their images. Everything goes by name, so a missing file never shifts another's captions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -9,9 +9,9 @@ from typing import Any
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
+from mirrorlab.corpus.formats.locate import ImageIndex, Match
 from mirrorlab.corpus.io.folders import split_of_path
-from mirrorlab.corpus.io.sources import PictureFile
-from mirrorlab.corpus.loading.locate import Match, PictureIndex
+from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.loading.splits import SPLITS
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.vocabulary import has_words, tokenize
@@ -21,15 +21,15 @@ PLAIN_STYLE = "factual"  # of a caption whose style is left blank
 
 @dataclass(slots=True)
 class Pair:
-    """`place` is the picture's path in the index, the picture itself, or whatever else tells pictures apart."""
+    """`place` is the image's path in the index, the image itself, or whatever else tells images apart."""
 
     place: Any
     entry: Entry
     origin: Path
 
 
-def join(files: Sequence[Annotations], index: PictureIndex, options: ReadOptions, *, whole_folder: bool) -> Corpus:
-    """With `whole_folder`, every picture that no file mentions is a problem; else only those among mentioned ones."""
+def join(files: Sequence[Annotations], index: ImageIndex, options: ReadOptions, *, whole_folder: bool) -> Corpus:
+    """With `whole_folder`, every image that no file mentions is a problem; else only those among mentioned ones."""
     problems = [problem for found in files for problem in found.problems]
     undecided: set[str] = set()
     pairs = [pair for found in files for pair in _locate(found, index, problems, undecided)]
@@ -37,7 +37,7 @@ def join(files: Sequence[Annotations], index: PictureIndex, options: ReadOptions
     groups: dict[str, list[Example]] = defaultdict(list)
     for pair in merged(pairs, problems, options):
         entry, place = pair.entry, pair.place
-        source = PictureFile(index.path_of(place), entry.box) if isinstance(place, str) else place
+        source = ImageFile(index.path_of(place), entry.box) if isinstance(place, str) else place
         wordless = [caption for caption in entry.captions if not has_words(caption)]
         problems += [f"{pair.origin}: a caption of {entry.id} has no words: {text!r:.40}." for text in wordless]
         if len(wordless) < len(entry.captions):
@@ -56,27 +56,27 @@ def join(files: Sequence[Annotations], index: PictureIndex, options: ReadOptions
     return Corpus(kind, splits, tuple(problems), _ordered(groups[UNLISTED]))
 
 
-def matches_of(found: Annotations, index: PictureIndex) -> dict[int, Match]:
-    """By row, for the entries that name their picture."""
+def matches_of(found: Annotations, index: ImageIndex) -> dict[int, Match]:
+    """By row, for the entries that name their image."""
     folder = found.path if found.path.is_dir() else found.path.parent
     prefix = index.prefix_of(folder)
     matches = {
-        row: index.find(entry.picture, folder, prefix, entry.split)
+        row: index.find(entry.image, folder, prefix, entry.split)
         for row, entry in enumerate(found.entries)
-        if isinstance(entry.picture, str)
+        if isinstance(entry.image, str)
     }
     _drop_doubtful(found, matches)
     return matches
 
 
-def _locate(found: Annotations, index: PictureIndex, problems: list[str], undecided: set[str]) -> Iterator[Pair]:
+def _locate(found: Annotations, index: ImageIndex, problems: list[str], undecided: set[str]) -> Iterator[Pair]:
     matches = matches_of(found, index)
     if near := [row for row, match in matches.items() if not match.sure and len(match.names) == 1]:
-        written, taken = found.entries[near[0]].picture, matches[near[0]].names[0]
-        log.info("%s: %d names fit their pictures only in part, as %s fits %s.", found.path, len(near), written, taken)
+        written, taken = found.entries[near[0]].image, matches[near[0]].names[0]
+        log.info("%s: %d names fit their images only in part, as %s fits %s.", found.path, len(near), written, taken)
     for row, entry in enumerate(found.entries):
-        if not isinstance(entry.picture, str):
-            yield Pair(entry.picture, entry, found.path)
+        if not isinstance(entry.image, str):
+            yield Pair(entry.image, entry, found.path)
         elif len(names := matches[row].names) == 1:
             entry.split = entry.split or split_of_path(names[0])
             yield Pair(names[0], entry, found.path)
@@ -84,33 +84,33 @@ def _locate(found: Annotations, index: PictureIndex, problems: list[str], undeci
             undecided.update(names)
             problems.append(_fits_several(found, entry, names))
         else:
-            problems.append(f"The picture {entry.picture}, named in {found.path}, is missing.")
+            problems.append(f"The image {entry.image}, named in {found.path}, is missing.")
 
 
 def _fits_several(found: Annotations, entry: Entry, names: Sequence[str]) -> str:
     one_folder = len({name.rpartition("/")[0] for name in names}) == 1
-    choose_folder = "" if one_folder else ", or name the pictures' folder with --set data.pictures=FOLDER"
+    choose_folder = "" if one_folder else ", or name the images' folder with --set data.pictures=FOLDER"
     if entry.own_file:
         count = "two" if len(names) == 2 else len(names)
         return (
-            f"{found.path / entry.own_file} fits {count} pictures, {names[0]} and {names[1]}; "
+            f"{found.path / entry.own_file} fits {count} images, {names[0]} and {names[1]}; "
             f"rename one of them and give it a caption file of its own{choose_folder}."
         )
     lacking = "its extension" if one_folder else "more of its path"
-    return f"{entry.picture} could be {names[0]} or {names[1]}; give {lacking} in {found.path}{choose_folder}."
+    return f"{entry.image} could be {names[0]} or {names[1]}; give {lacking} in {found.path}{choose_folder}."
 
 
 def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
-    """A near match stands only if nothing else wants that picture, nor names its folder correctly."""
+    """A near match stands only if nothing else wants that image, nor names its folder correctly."""
     if all(match.sure for match in matches.values()):
         return
     taken = {match.names[0] for match in matches.values() if match.sure and len(match.names) == 1}
     named = {
         matches[row].names[0].rpartition("/")[0]
         for row, match in matches.items()
-        if match.sure and len(match.names) == 1 and "/" in str(found.entries[row].picture)
+        if match.sure and len(match.names) == 1 and "/" in str(found.entries[row].image)
     }
-    near = {(str(found.entries[row].picture), match.names[0]) for row, match in matches.items() if not match.sure}
+    near = {(str(found.entries[row].image), match.names[0]) for row, match in matches.items() if not match.sure}
     wanted = Counter(name for _, name in near)
     for row, match in matches.items():
         if not match.sure and len(match.names) == 1:
@@ -120,7 +120,7 @@ def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
 
 
 def merged(pairs: list[Pair], problems: list[str], options: ReadOptions) -> list[Pair]:
-    """One pair for each picture and split. Files that describe the same pictures differently are an ambiguity."""
+    """One pair for each image and split. Files that describe the same images differently are an ambiguity."""
     kept: dict[object, list[Pair]] = defaultdict(list)
     sizes, clashes = Counter(pair.origin for pair in pairs), Counter[tuple[Path, Path]]()
     for pair in pairs:
@@ -144,7 +144,7 @@ def merged(pairs: list[Pair], problems: list[str], options: ReadOptions) -> list
         if 2 * count > min(sizes[one], sizes[other]):
             first = f"the caption files in {one}" if one.is_dir() else one
             raise InputError(
-                f"Both {first} and {other} give captions for these pictures. Give the file you mean in place of the "
+                f"Both {first} and {other} give captions for these images. Give the file you mean in place of the "
                 f"folder, or choose by name, as with --set {options.prefix}.files={other.name}"
                 + (f' or --set "{options.prefix}.files=*.txt".' if one.is_dir() else ".")
             )
@@ -165,14 +165,12 @@ def _ordered(examples: list[Example]) -> tuple[Example, ...]:
     return tuple(ordered)
 
 
-def _nothing_usable(
-    files: Sequence[Annotations], index: PictureIndex, problems: list[str], missing: bool
-) -> InputError:
+def _nothing_usable(files: Sequence[Annotations], index: ImageIndex, problems: list[str], missing: bool) -> InputError:
     entries = [entry for found in files for entry in found.entries if entry.captions]
     if entries and not index:
         return InputError(
             f"{files[0].path} has {sum(len(entry.captions) for entry in entries):,} captions, but there are no "
-            f"pictures in {index.root}. Name their folder with --set data.pictures=FOLDER."
+            f"images in {index.root}. Name their folder with --set data.pictures=FOLDER."
         )
-    hint = " If the pictures lie elsewhere, name their folder with --set data.pictures=FOLDER." if missing else ""
-    return InputError(f"No picture with a caption was found for {files[0].path}. {' '.join(problems[:2])}{hint}")
+    hint = " If the images lie elsewhere, name their folder with --set data.pictures=FOLDER." if missing else ""
+    return InputError(f"No image with a caption was found for {files[0].path}. {' '.join(problems[:2])}{hint}")

@@ -51,11 +51,11 @@ def _doubts(found: Annotations, options: ReadOptions) -> list[str]:
     doubts = []
     if 10 * len(found.fragmented) > len(found.entries):
         doubts.append(
-            f"{found.path}: the captions of {len(set(found.fragmented)):,} pictures, such as {found.fragmented[0]}, "
+            f"{found.path}: the captions of {len(set(found.fragmented)):,} images, such as {found.fragmented[0]}, "
             "look like one text in paragraphs, or a list of tags, yet each line or item is taken as a caption. "
             f"--set {options.prefix}.one_caption=true reads each as one caption; =false keeps them apart."
         )
     repeated = repeated_caption([entry.captions for entry in found.entries])
     if repeated and not isinstance(options, ResultOptions):
-        doubts.append(f"{found.path}: nearly every picture has the same caption, {repeated!r:.60}.")
+        doubts.append(f"{found.path}: nearly every image has the same caption, {repeated!r:.60}.")
     return doubts

@@ -10,11 +10,11 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.formats.detect import assign_splits, read_file, read_folder
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
+from mirrorlab.corpus.formats.locate import ImageIndex, Tree
 from mirrorlab.corpus.io.archives import TAR_SUFFIXES, unpacked
 from mirrorlab.corpus.io.folders import is_litter, list_files
-from mirrorlab.corpus.loading.image_folders import picture_tree, with_packed_pictures
+from mirrorlab.corpus.loading.image_folders import image_tree, with_packed_images
 from mirrorlab.corpus.loading.join import join
-from mirrorlab.corpus.loading.locate import PictureIndex, Tree
 from mirrorlab.corpus.loading.notices import announce
 from mirrorlab.corpus.options import ReadOptions
 
@@ -39,15 +39,15 @@ def _collector_paused() -> Iterator[None]:
 def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS) -> Corpus:
     """A folder, an annotation file or an archive, with the splits that it declares and else all under "train".
 
-    No picture is opened: `store.prepare` finds the damaged ones.
+    No image is opened: `store.prepare` finds the damaged ones.
     """
     path = existing(path)
     if path.suffix.lower() == ".zip" and path.is_file():
         path = unpacked(path)
     if path.is_dir():
         tree = Tree(path, list_files(path))
-        pictures = picture_tree(tree, options)
-        index = PictureIndex(pictures)
+        images = image_tree(tree, options)
+        index = ImageIndex(images)
         files = read_folder(tree, index, options)
     else:
         try:
@@ -56,20 +56,20 @@ def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS) -> Corpus:
             if path.name.lower().endswith(TAR_SUFFIXES):  # no shard, but perhaps a packed folder
                 return read_corpus(unpacked(path), options)
             raise
-        if _holds_its_pictures(files[0]):
-            tree = pictures = Tree(path.parent, [])
+        if _holds_its_images(files[0]):
+            tree = images = Tree(path.parent, [])
         else:
             tree = Tree(path.parent, list_files(path.parent))
-            pictures = picture_tree(tree, options)
-        index = PictureIndex(pictures)
-    if not options.pictures and (packed := with_packed_pictures(tree, files, index)):
-        tree = pictures = packed
-        index = PictureIndex(pictures)
+            images = image_tree(tree, options)
+        index = ImageIndex(images)
+    if not options.pictures and (packed := with_packed_images(tree, files, index)):
+        tree = images = packed
+        index = ImageIndex(images)
         files = read_folder(tree, index, options) if path.is_dir() else files
     near = tree if path.is_dir() else files_beside(path)
-    assign_splits(files, [near] if pictures is tree else [near, _flickr_lists(pictures.root)], options)
-    doubts = announce(files, options, [] if all(map(_holds_its_pictures, files)) else ["pictures"])
-    return replace(join(files, index, options, whole_folder=path.is_dir() and pictures is tree), doubts=doubts)
+    assign_splits(files, [near] if images is tree else [near, _flickr_lists(images.root)], options)
+    doubts = announce(files, options, [] if all(map(_holds_its_images, files)) else ["pictures"])
+    return replace(join(files, index, options, whole_folder=path.is_dir() and images is tree), doubts=doubts)
 
 
 def existing(path: Path | str) -> Path:
@@ -83,13 +83,13 @@ def files_beside(path: Path) -> Tree:
     return Tree(path.parent, sorted(other.name for other in path.parent.iterdir() if not is_litter(other.name)))
 
 
-def _holds_its_pictures(found: Annotations) -> bool:
-    return not any(isinstance(entry.picture, str) for entry in found.entries)
+def _holds_its_images(found: Annotations) -> bool:
+    return not any(isinstance(entry.image, str) for entry in found.entries)
 
 
-def _flickr_lists(pictures: Path) -> Tree:
-    """Flickr8k-CN has no splits of its own; Flickr8k's lie with or next to the pictures."""
-    for folder in (pictures, pictures / "Flickr8k_text", pictures / ".." / "Flickr8k_text", pictures / ".."):
+def _flickr_lists(images: Path) -> Tree:
+    """Flickr8k-CN has no splits of its own; Flickr8k's lie with or next to the images."""
+    for folder in (images, images / "Flickr8k_text", images / ".." / "Flickr8k_text", images / ".."):
         if names := sorted(path.name for path in folder.glob("Flickr_8k.*Images.txt")):
             return Tree(folder, names)
-    return Tree(pictures, [])
+    return Tree(images, [])

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.loading.locate import stem_of
+from mirrorlab.corpus.formats.locate import stem_of
 
 SPLITS = ("train", "val", "test")
 _SHARE, _FEWEST, _MOST = 0.05, 2, 1000
 
 
 def complete_splits(corpus: Corpus) -> Corpus:
-    """Carve each missing split from the training pictures: 5% of them, at least 2 and at most 1,000.
+    """Carve each missing split from the training images: 5% of them, at least 2 and at most 1,000.
 
-    The choice depends on the ids alone, so adding pictures moves few of the others.
+    The choice depends on the ids alone, so adding images moves few of the others.
     """
     splits = {name: corpus.splits[name] for name in SPLITS if corpus.splits.get(name)}
     if splits and "train" not in splits:
@@ -27,7 +27,7 @@ def complete_splits(corpus: Corpus) -> Corpus:
     if len(train) < needed:
         held = f", of which {needed - _FEWEST} are held out for {' and '.join(missing)}" if missing else ""
         raise InputError(
-            f"Too few pictures: {len(train)} usable for training, but at least {needed} are needed{held}. "
+            f"Too few images: {len(train)} usable for training, but at least {needed} are needed{held}. "
             "`mirrorlab data check` lists any that were skipped."
         )
     if missing:

@@ -32,7 +32,7 @@ _OUTLINES: dict[str, Polygon] = {
 Things = tuple[Thing, ...]
 Made = tuple[Things, Sequence[str], Extras]
 Maker = Callable[[random.Random, Kinds, int], Iterator[Made]]
-"""Takes the kinds of thing that the split may show, and the pictures' size. It makes a scene, or a story's frames."""
+"""Takes the kinds of thing that the split may show, and the images' size. It makes a scene, or a story's frames."""
 
 
 def region_of(thing: Thing, article: str = "") -> Region:
@@ -98,7 +98,7 @@ def _story(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
         yield (_moved(thing, place),), (extras.story_so_far,), extras
 
 
-def _picture(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
+def _image(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     things = _until(rng, kinds, _of_different_shapes)
     yield things, [f"a {thing.name}" for thing in things], Extras()
 
@@ -149,7 +149,7 @@ MAKERS: dict[str, Maker] = {
     "dialog": _dialog,
     "captions": _captions,
     "story": _story,
-    "picture": _picture,
+    "picture": _image,
     "relations": _relations,
     "regions": _regions,
     "style": _style,

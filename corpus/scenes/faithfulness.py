@@ -1,4 +1,4 @@
-"""The oracle's verdicts on many pictures or captions: for each measure, one True or False per case it applies to."""
+"""The oracle's verdicts on many images or captions: for each measure, one True or False per case it applies to."""
 
 from collections.abc import Iterable, Sequence
 
@@ -25,8 +25,8 @@ Verdicts = dict[str, list[bool]]
 
 
 def things_of(example: Example) -> Sequence[Thing]:
-    assert isinstance(example.picture, Scene)
-    return example.picture.things
+    assert isinstance(example.image, Scene)
+    return example.image.things
 
 
 def _gather(cases: Iterable[dict[str, bool | None]]) -> Verdicts:
@@ -38,9 +38,9 @@ def _gather(cases: Iterable[dict[str, bool | None]]) -> Verdicts:
     return {name: verdicts[name] for name in MEASURES if name in verdicts}
 
 
-def judge_pictures(pictures: Iterable[NDArray[np.uint8]], captions: Sequence[str]) -> Verdicts:
-    def case(picture: NDArray[np.uint8], caption: str) -> dict[str, bool | None]:
-        things, claims = see(picture), hear(caption)
+def judge_images(images: Iterable[NDArray[np.uint8]], captions: Sequence[str]) -> Verdicts:
+    def case(image: NDArray[np.uint8], caption: str) -> dict[str, bool | None]:
+        things, claims = see(image), hear(caption)
         right, single = claims.names_hold(things), len(claims.names) == 1
         return {
             "one_object": right if single else None,
@@ -50,7 +50,7 @@ def judge_pictures(pictures: Iterable[NDArray[np.uint8]], captions: Sequence[str
             "held_out": right if single and claims.names[0] in HELD_OUT else None,
         }
 
-    return _gather(case(picture, caption) for picture, caption in zip(pictures, captions, strict=True))
+    return _gather(case(image, caption) for image, caption in zip(images, captions, strict=True))
 
 
 def judge_captions(captions: Sequence[str], scenes: Iterable[Sequence[Thing]]) -> Verdicts:

@@ -1,4 +1,4 @@
-"""The oracle on the extended scenes: was the extra input followed? Each judge says so of one picture or caption."""
+"""The oracle on the extended scenes: was the extra input followed? Each judge says so of one image or caption."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ APART = 0.2  # of the side: how far one centre must lie beyond another to be lef
 
 
 def _matched(pixels: Pixels, names: Sequence[str], fits: Callable[[Sequence[Thing]], bool]) -> bool:
-    """Whether the picture shows just these things, in some order that `fits`."""
+    """Whether the image shows just these things, in some order that `fits`."""
     seen = see(pixels)
     orders = permutations(seen) if len(seen) == len(names) else ()
     return any([thing.name for thing in order] == list(names) and fits(order) for order in orders)

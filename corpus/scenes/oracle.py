@@ -1,4 +1,4 @@
-"""Reads pictures and captions of scenes back into things. It is fixed geometry; nothing in it is learned."""
+"""Reads images and captions of scenes back into things. It is fixed geometry; nothing in it is learned."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,14 +23,14 @@ from mirrorlab.corpus.vocabulary import tokenize
 
 UNCLEAR = "unclear"
 FOREGROUND = 80  # RGB distance from the background at which a pixel belongs to something
-SPECK = 0.008  # smaller patches, as a share of the picture, are ignored; the smallest real thing covers 0.057
+SPECK = 0.008  # smaller patches, as a share of the image, are ignored; the smallest real thing covers 0.057
 COLOUR_ERROR = 70  # the most that a patch's inner pixels may differ from a colour, on average; colours lie 135 apart
 OVERLAP = 0.8  # the least intersection over union with an ideal shape
 RADII = (0.12, 0.26)  # real things have 0.17 to 0.2
 
 
 def see(pixels: NDArray[np.uint8]) -> list[Thing]:
-    """The things in a square picture [H, W, 3]. A patch of no clear colour or shape is `UNCLEAR` in that respect."""
+    """The things in a square image [H, W, 3]. A patch of no clear colour or shape is `UNCLEAR` in that respect."""
     offsets = pixels.astype(float) - BACKGROUND
     patches, count = ndimage.label(np.linalg.norm(offsets, axis=-1) > FOREGROUND)
     masks = (patches == index for index in range(1, count + 1))

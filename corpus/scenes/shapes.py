@@ -1,4 +1,4 @@
-"""Scenes and how they are drawn. Lengths are shares of the picture's side; y points down."""
+"""Scenes and how they are drawn. Lengths are shares of the image's side; y points down."""
 
 from dataclasses import dataclass
 
@@ -68,7 +68,7 @@ class Thing:
         return coverage(self.shape, self.x, self.y, self.radius, size)
 
     def relations(self, other: "Thing") -> list[str]:
-        """What holds between the quarters of the picture that the two lie in."""
+        """What holds between the quarters of the image that the two lie in."""
         (row, column), (other_row, other_column) = self.place.split(), other.place.split()
         found = [] if row == other_row else ["above" if row == "top" else "below"]
         return found if column == other_column else [*found, f"{column} of"]
@@ -76,7 +76,7 @@ class Thing:
 
 @dataclass(frozen=True, slots=True)
 class Scene:
-    """One to three things, in reading order. A picture source."""
+    """One to three things, in reading order. An image source."""
 
     name: str
     things: tuple[Thing, ...]

@@ -1,25 +1,25 @@
-"""nocaps' tables: each score on the pictures whose objects training covered fully, partly, or not at all."""
+"""nocaps' tables: each score on the images whose objects training covered fully, partly, or not at all."""
 
 from collections.abc import Mapping
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.formats.object_files import read_picture_list
+from mirrorlab.corpus.formats.object_files import read_image_list
 
 DOMAINS = ("in-domain", "near-domain", "out-domain")
 
 
 def read_domains(path: Path) -> dict[str, str]:
-    """Each picture's domain, by id, from the `images` of a nocaps file."""
+    """Each image's domain, by id, from the `images` of a nocaps file."""
     domains = {}
-    for picture in read_picture_list(path):
-        name = str(picture.domain).lower().replace("_", "-").replace("-of-", "-")
+    for image in read_image_list(path):
+        name = str(image.domain).lower().replace("_", "-").replace("-of-", "-")
         if name not in DOMAINS:
             raise InputError(
-                f"{path}: picture {picture.id} has the domain {picture.domain!r}, not one of {', '.join(DOMAINS)}. "
+                f"{path}: image {image.id} has the domain {image.domain!r}, not one of {', '.join(DOMAINS)}. "
                 "nocaps gives the domains in its file of validation captions."
             )
-        domains[str(picture.id)] = name
+        domains[str(image.id)] = name
     return domains
 
 

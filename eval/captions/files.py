@@ -26,11 +26,11 @@ class Results:
 
 
 def read_results(path: Path, options: ReadOptions | None = None, without: Sequence[Path] = ()) -> Results:
-    """One caption for each picture. An empty caption is kept: leaving it out would raise the scores."""
+    """One caption for each image. An empty caption is kept: leaving it out would raise the scores."""
     path, options = existing(path), options or ResultOptions()
     if path.is_dir():
         folder = read_annotated(path, options=options, without=without)
-        files, rows = folder.files, [(key, folder.captions.get(key, [])) for key in folder.pictures]
+        files, rows = folder.files, [(key, folder.captions.get(key, [])) for key in folder.images]
     else:
         found = read_file(path, options)
         if found.problems:
@@ -43,7 +43,7 @@ def read_results(path: Path, options: ReadOptions | None = None, without: Sequen
     if doubled := dict.fromkeys(name for name, captions in rows if len(captions) > 1 or uses[name] > 1):
         in_parts = any("one_caption" in found.used for found in files)
         raise InputError(
-            f"{path} has more than one caption for {some_quoted(doubled)}. Results hold one caption a picture, "
+            f"{path} has more than one caption for {some_quoted(doubled)}. Results hold one caption an image, "
             "and come before the references on the command line."
             + (" For a caption in several lines or items, add --set results.one_caption=true." if in_parts else "")
         )

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from mirrorlab.corpus.errors import InputError, some_quoted
 from mirrorlab.corpus.io.files import key_of
-from mirrorlab.eval.captions.metrics.ngrams import NGrams, Tokens
+from mirrorlab.eval.captions.ngrams import NGrams, Tokens
 from mirrorlab.eval.captions.tokenizers.choose import choose_tokenizer, tokenizer_named
 
 Value = TypeVar("Value")
@@ -21,7 +21,7 @@ class Caption:
 
 @dataclass(frozen=True)
 class Pairs:
-    """One candidate for each picture, in the order of the ids. Either every picture has references or none has."""
+    """One candidate for each image, in the order of the ids. Either every image has references or none has."""
 
     ids: Sequence[str]
     captions: Sequence[Caption]
@@ -52,9 +52,9 @@ class Pairs:
         }
 
     def held_out(self) -> "Pairs | None":
-        """People's captions as a system: one per picture against the others; None if no picture has two.
+        """People's captions as a system: one per image against the others; None if no image has two.
 
-        The place of the held-out caption rotates, since some data sets sort a picture's captions by length.
+        The place of the held-out caption rotates, since some data sets sort an image's captions by length.
         """
         ids: list[str] = []
         captions, groups = [], []
@@ -69,11 +69,11 @@ class Pairs:
 
 def by_text_id(entries: Mapping[Any, Value], kind: str) -> dict[str, Value]:
     if not isinstance(entries, Mapping):
-        raise InputError(f"The {kind} must be a mapping from picture ids, not a {type(entries).__name__}.")
+        raise InputError(f"The {kind} must be a mapping from image ids, not a {type(entries).__name__}.")
     keyed: dict[str, Value] = {}
     for name, value in entries.items():
         if str(name) in keyed:
-            raise InputError(f"Picture {str(name)!r} occurs twice among the {kind}.")
+            raise InputError(f"Image {str(name)!r} occurs twice among the {kind}.")
         keyed[str(name)] = value
     return keyed
 
@@ -82,12 +82,12 @@ def _texts(name: str, group: Any) -> list[str]:
     texts = [group] if isinstance(group, str) or not isinstance(group, Iterable) else list(group)
     for text in texts:
         if not isinstance(text, str):
-            raise InputError(f"A caption of picture {name!r} is not text: {text!r}.")
+            raise InputError(f"A caption of image {name!r} is not text: {text!r}.")
     return texts
 
 
 def pair_up(candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None, tokenizer: str | None) -> Pairs:
-    """References of pictures without a candidate are left out; a candidate without references is an error."""
+    """References of images without a candidate are left out; a candidate without references is an error."""
     ours, theirs = (
         by_text_id(candidates, "candidates"),
         by_text_id({} if references is None else references, "references"),
@@ -98,10 +98,10 @@ def pair_up(candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None,
     groups = [[text for text in _texts(name, theirs.get(name, ())) if text.strip()] for name in ids]
     lacking = [name for name, group in zip(ids, groups, strict=True) if not group]
     if lacking and references is not None:
-        raise InputError(f"{len(lacking)} of {len(ids)} captioned pictures have no references: {some_quoted(lacking)}.")
+        raise InputError(f"{len(lacking)} of {len(ids)} captioned images have no references: {some_quoted(lacking)}.")
     texts = [_texts(name, ours[name]) for name in ids]
     if wrong := [name for name, own in zip(ids, texts, strict=True) if len(own) != 1]:
-        raise InputError(f"Each picture takes exactly one candidate caption, unlike {some_quoted(wrong)}.")
+        raise InputError(f"Each image takes exactly one candidate caption, unlike {some_quoted(wrong)}.")
     tokenizer = tokenizer or choose_tokenizer(text for group in (texts if lacking else groups) for text in group)
     split = tokenizer_named(tokenizer)
     return Pairs(

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mirrorlab.eval.captions.metrics.cider import cider, frequencies_of
-from mirrorlab.eval.captions.metrics.ngrams import NGrams, Tokens
+from mirrorlab.eval.captions.ngrams import NGrams, Tokens
 
 
 class CiderReward:
@@ -13,7 +13,7 @@ class CiderReward:
         self.references = [[[*words, end] for words in group] for group in references]
         self.frequencies = frequencies_of(NGrams([()] * len(references), self.references), "given")
 
-    def __call__(self, pictures: Sequence[int], captions: Sequence[Tokens]) -> list[float]:
-        """Each caption against the references of its picture. One that ended has the end token as its last word."""
-        grams = NGrams(captions, [self.references[picture] for picture in pictures])
+    def __call__(self, images: Sequence[int], captions: Sequence[Tokens]) -> list[float]:
+        """Each caption against the references of its image. One that ended has the end token as its last word."""
+        grams = NGrams(captions, [self.references[image] for image in images])
         return cider(grams, True, self.frequencies).per_picture().tolist()

@@ -1,6 +1,6 @@
-"""Scores of captions against references: of a system, of people, of each picture, and of one system against another.
+"""Scores of captions against references: of a system, of people, of each image, and of one system against another.
 
-Ids are compared as text, so 41 and "41" match. References of pictures without a candidate are not used.
+Ids are compared as text, so 41 and "41" match. References of images without a candidate are not used.
 """
 
 import math
@@ -56,8 +56,8 @@ class Scoring:
         self._pairs, self._scorer = pairs, Scorer(metrics, pairs, resources)
         if len(pairs.ids) == 1 and resources.frequencies is None and {"cider", "cider_d"} & set(self._scorer.names):
             log.warning(
-                "CIDEr of a single picture is always 0: it weighs words by how rare they are among the scored "
-                "pictures. Save the document frequencies of a larger set with --save-frequencies, and give them "
+                "CIDEr of a single image is always 0: it weighs words by how rare they are among the scored "
+                "images. Save the document frequencies of a larger set with --save-frequencies, and give them "
                 "with --frequencies."
             )
 
@@ -74,7 +74,7 @@ class Scoring:
     def scores(self, intervals: bool, people: bool, seed: int) -> dict[str, Score]:
         found, held_out = self._found, self._pairs.held_out() if people else None
         if people and held_out is None:
-            log.warning("--people (people) has no effect: no picture has two references.")
+            log.warning("--people (people) has no effect: no image has two references.")
         real = {name: one.value() for name, one in self._scorer(held_out).items()} if held_out else {}
         draws = bootstrap(found, seed) if intervals and len(self._pairs.ids) > 1 else {}
         bounds = {name: interval_of(values) for name, values in draws.items()}
@@ -84,9 +84,9 @@ class Scoring:
         }
 
     def by_group(self, groups: Mapping[str, str], seed: int) -> dict[str, Score]:
-        """Each score on each group's pictures, as METRIC/GROUP. CIDEr keeps the weights of the whole set."""
+        """Each score on each group's images, as METRIC/GROUP. CIDEr keeps the weights of the whole set."""
         if lacking := [name for name in self._pairs.ids if name not in groups]:
-            raise InputError(f"{len(lacking)} of the scored pictures have no domain: {some_quoted(lacking)}.")
+            raise InputError(f"{len(lacking)} of the scored images have no domain: {some_quoted(lacking)}.")
         scores = {}
         for group in sorted({groups[name] for name in self._pairs.ids}):
             rows = [row for row, name in enumerate(self._pairs.ids) if groups[name] == group]
@@ -113,11 +113,11 @@ class Scoring:
     def against(self, other: Candidates, seed: int) -> dict[str, Difference]:
         if unshared := sorted(by_text_id(other, "candidates").keys() ^ set(self._pairs.ids)):
             raise InputError(
-                f"A paired test needs the same pictures from both systems; one lacks {some_quoted(unshared)}."
+                f"A paired test needs the same images from both systems; one lacks {some_quoted(unshared)}."
             )
         rival = replace(pair_up(other, None, self._pairs.tokenizer), groups=self._pairs.groups)
         ours, theirs = self._found, self._scorer(rival)
-        our_draws, their_draws = bootstrap(ours, seed), bootstrap(theirs, seed)  # one seed: the same pictures
+        our_draws, their_draws = bootstrap(ours, seed), bootstrap(theirs, seed)  # one seed: the same images
         return {
             name: Difference(
                 ours[name].value() - theirs[name].value(),
@@ -141,7 +141,7 @@ def score_captions(
 ) -> dict[str, Score]:
     """Corpus scores on the COCO toolkit's scale; by default BLEU-1..4, METEOR, ROUGE-L, CIDEr and CIDEr-D.
 
-    With `people`, each score's `real` is what `score_references` gives on the same pictures.
+    With `people`, each score's `real` is what `score_references` gives on the same images.
     With None for `references`, only the diversity metrics apply.
     """
     return Scoring.of(candidates, references, metrics, options).scores(intervals, people, seed)
@@ -155,11 +155,11 @@ def score_references(
     seed: int = 0,
     **options: Unpack[Options],
 ) -> dict[str, Score]:
-    """What people score: one caption of each picture against the picture's others."""
+    """What people score: one caption of each image against the image's others."""
     whole, resources = _paired(dict.fromkeys(references, ""), references, options)
     pairs = whole.held_out()
     if pairs is None:
-        raise InputError("People's captions can be scored only where a picture has two or more.")
+        raise InputError("People's captions can be scored only where an image has two or more.")
     return Scoring(pairs, resources, metrics).scores(intervals, people=False, seed=seed)
 
 
@@ -169,9 +169,9 @@ def score_each(
     metrics: Sequence[str] | None = None,
     **options: Unpack[Options],
 ) -> dict[str, dict[Any, float]]:
-    """Each metric's score of each picture, under the candidates' own ids.
+    """Each metric's score of each image, under the candidates' own ids.
 
-    A picture is absent from a breakdown that does not apply to it. The corpus BLEU and METEOR are not these means.
+    An image is absent from a breakdown that does not apply to it. The corpus BLEU and METEOR are not these means.
     """
     return Scoring.of(candidates, references, metrics, options).each(candidates)
 
@@ -185,7 +185,7 @@ def compare_captions(
     seed: int = 0,
     **options: Unpack[Options],
 ) -> dict[str, Difference]:
-    """Two systems on the same pictures: a paired bootstrap interval and an approximate randomisation test."""
+    """Two systems on the same images: a paired bootstrap interval and an approximate randomisation test."""
     return Scoring.of(first, references, metrics, options).against(second, seed)
 
 

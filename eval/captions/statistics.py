@@ -12,7 +12,7 @@ _CELLS = 1 << 19  # resampling weights held at a time
 
 @dataclass(frozen=True)
 class Statistics:
-    """A metric as one row per picture, and a formula from summed rows [..., K] to the score [...].
+    """A metric as one row per image, and a formula from summed rows [..., K] to the score [...].
 
     Metrics that are no function of a sum, such as the vocabulary used, have `additive` false and no interval.
     """
@@ -21,16 +21,16 @@ class Statistics:
     formula: Callable[[np.ndarray], np.ndarray]
     protocol: Mapping[str, Any]
     additive: bool = True
-    skipped: np.ndarray | None = None  # [N] the pictures to which the metric does not apply
+    skipped: np.ndarray | None = None  # [N] the images to which the metric does not apply
 
     def value(self) -> float:
         return float(self.formula(self.rows.sum(axis=0)))
 
-    def of(self, pictures: list[int]) -> "Statistics":
-        return replace(self, rows=self.rows[pictures], skipped=None if self.skipped is None else self.skipped[pictures])
+    def of(self, images: list[int]) -> "Statistics":
+        return replace(self, rows=self.rows[images], skipped=None if self.skipped is None else self.skipped[images])
 
     def per_picture(self) -> np.ndarray:
-        """[N], with NaN for the skipped pictures."""
+        """[N], with NaN for the skipped images."""
         values = self.formula(self.rows)
         return values if self.skipped is None else np.where(self.skipped, np.nan, values)
 
@@ -41,30 +41,30 @@ def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
 
 
 def mean_of(values: np.ndarray | list[float], protocol: Mapping[str, Any]) -> Statistics:
-    """The mean of one number per picture. Pictures with NaN, to which the metric does not apply, are left out."""
+    """The mean of one number per image. Images with NaN, to which the metric does not apply, are left out."""
     numbers = np.asarray(values, dtype=np.float64)
     rows = np.column_stack([np.nan_to_num(numbers), ~np.isnan(numbers)])
     return Statistics(rows, lambda sums: divide(sums[..., 0], sums[..., 1]), protocol, skipped=np.isnan(numbers))
 
 
-def _batches(pictures: int, resamples: int) -> Iterator[int]:
-    step = max(1, _CELLS // pictures)
+def _batches(images: int, resamples: int) -> Iterator[int]:
+    step = max(1, _CELLS // images)
     return (min(step, resamples - done) for done in range(0, resamples, step))
 
 
 def bootstrap(metrics: Mapping[str, Statistics], seed: int) -> dict[str, np.ndarray]:
-    """Scores of each additive metric, all on the same RESAMPLES draws of pictures with replacement.
+    """Scores of each additive metric, all on the same RESAMPLES draws of images with replacement.
 
-    A draw that holds no picture to which a metric applies is dropped for that metric.
+    A draw that holds no image to which a metric applies is dropped for that metric.
     """
     additive = {name: metric for name, metric in metrics.items() if metric.additive}
     if not additive:
         return {}
     rows = np.hstack([metric.rows for metric in additive.values()]).astype(np.float64)
-    rng, pictures, sums = np.random.default_rng(seed), len(rows), []
-    for size in _batches(pictures, RESAMPLES):
-        draws = rng.integers(pictures, size=(size, pictures)) + pictures * np.arange(size)[:, None]
-        weights = np.bincount(draws.ravel(), minlength=size * pictures).reshape(size, pictures)
+    rng, images, sums = np.random.default_rng(seed), len(rows), []
+    for size in _batches(images, RESAMPLES):
+        draws = rng.integers(images, size=(size, images)) + images * np.arange(size)[:, None]
+        weights = np.bincount(draws.ravel(), minlength=size * images).reshape(size, images)
         sums.append(weights.astype(np.float64) @ rows)
     edges = np.cumsum([metric.rows.shape[1] for metric in additive.values()])
     columns = np.split(np.vstack(sums), edges[:-1], axis=1)
@@ -80,7 +80,7 @@ def interval_of(draws: np.ndarray) -> tuple[float, float]:
 
 
 def randomisation_test(first: Statistics, second: Statistics, seed: int, trials: int = 10 * RESAMPLES) -> float:
-    """Two-sided p: how often swapping the two systems' captions, picture by picture, gives as large a gap."""
+    """Two-sided p: how often swapping the two systems' captions, image by image, gives as large a gap."""
     gap = abs(first.value() - second.value())
     change = (second.rows - first.rows).astype(np.float64)
     rng, as_large = np.random.default_rng(seed), 0

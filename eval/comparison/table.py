@@ -11,7 +11,7 @@ from mirrorlab.eval.score import Score
 
 Systems = Mapping[str, Mapping[str, Score]]
 _COLUMNS_PER_TABLE = 9
-_REAL = {kinds.CAPTIONS: "People's captions", kinds.PICTURES: "Real pictures", kinds.OTHER: "Real data"}
+_REAL = {kinds.CAPTIONS: "People's captions", kinds.IMAGES: "Real pictures", kinds.OTHER: "Real data"}
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Scores of generated pictures. The names in `__init__.pyi` load on first use, so this package loads no torch."""
+"""Scores of generated images. The names in `__init__.pyi` load on first use, so this package loads no torch."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""One streamed pass of pictures, or captions, through a network."""
+"""One streamed pass of images, or captions, through a network."""
 
 import hashlib
 import time
@@ -16,9 +16,9 @@ from PIL import Image
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images.cache import Store
-from mirrorlab.eval.images.inputs.pixels import Picture, as_rgb, content_key, each_picture
+from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb, content_key, each_image
 from mirrorlab.eval.images.networks.backbones import Network
-from mirrorlab.training.distributed import shared_out
+from mirrorlab.training.distributed import distributed_map
 
 T = TypeVar("T")
 ACCELERATOR_BATCH = 64
@@ -28,7 +28,7 @@ NOTICE_SECONDS = 30
 
 @dataclass(frozen=True)
 class Features:
-    """`vectors` is [N, D] and `logits` [N, C], both float32, in the order of the pictures."""
+    """`vectors` is [N, D] and `logits` [N, C], both float32, in the order of the images."""
 
     vectors: np.ndarray
     logits: np.ndarray | None = None
@@ -45,7 +45,7 @@ def with_progress(items: Iterable[T], label: str) -> Iterator[T]:
     last = time.monotonic()
     for count, item in enumerate(items):
         if time.monotonic() - last > NOTICE_SECONDS:
-            log.info("%s: %s pictures so far", label, f"{count:,}")
+            log.info("%s: %s images so far", label, f"{count:,}")
             last = time.monotonic()
         yield item
 
@@ -61,8 +61,8 @@ def full_precision(device: torch.device) -> Iterator[None]:
             yield
 
 
-def extract(network: Network, pictures: Iterable[Picture], *, cache: bool = False) -> Features:
-    """Only one batch of pictures is in memory at a time. With `cache`, a picture seen before is not run again."""
+def extract(network: Network, pictures: Iterable[ImageInput], *, cache: bool = False) -> Features:
+    """Only one batch of images is in memory at a time. With `cache`, an image seen before is not run again."""
     size = network.cpu_batch if network.device.type == "cpu" else ACCELERATOR_BATCH
     vectors, logits, count = bytearray(), bytearray(), 0
     with Store([network.name, dict(network.protocol)] if cache else None) as store, ThreadPoolExecutor(8) as readers:
@@ -76,21 +76,21 @@ def extract(network: Network, pictures: Iterable[Picture], *, cache: bool = Fals
                 records |= fresh
             return [records[key] for key in keys]
 
-        for records in shared_out(records_of, batches(with_progress(each_picture(pictures), network.name), size)):
+        for records in distributed_map(records_of, batches(with_progress(each_image(pictures), network.name), size)):
             for record in records:
                 end = 4 + int.from_bytes(record[:4], "little")
                 vectors += record[4:end]
                 logits += record[end:]
             count += len(records)
     if not count:
-        raise InputError("There are no pictures to score.")
+        raise InputError("There are no images to score.")
     return Features(_rows(vectors, count), _rows(logits, count) if logits else None)
 
 
-def _run(network: Network, pictures: Sequence[Path | Image.Image], readers: ThreadPoolExecutor) -> list[bytes]:
-    """A record per picture: the vector's length in bytes, the vector, the logits."""
+def _run(network: Network, images: Sequence[Path | Image.Image], readers: ThreadPoolExecutor) -> list[bytes]:
+    """A record per image: the vector's length in bytes, the vector, the logits."""
     each = map if network.device.type == "cpu" else readers.map  # on a CPU the network keeps every core busy
-    pixels = torch.stack(list(each(lambda picture: network.prepare(as_rgb(picture)), pictures)))
+    pixels = torch.stack(list(each(lambda image: network.prepare(as_rgb(image)), images)))
     with full_precision(network.device):
         vectors, logits = network.forward(pixels.to(network.device))
         rows = (vectors if logits is None else torch.cat([vectors, logits], dim=1)).float().cpu().numpy()

@@ -1,10 +1,10 @@
-"""How large the counts and sizes of picture scores may be. docs/picture-scores.md states these figures."""
+"""How large the counts and sizes of image scores may be. docs/picture-scores.md states these figures."""
 
 from numbers import Integral
 
 from mirrorlab.corpus.errors import InputError
 
-PICTURES = 2_000_000  # in one set; ImageNet has 1.3 million
+IMAGES = 2_000_000  # in one set; ImageNet has 1.3 million
 INPUT_SIZE = 1024
 LPIPS_SIZE = 4096
 STATISTICS_WIDTH = 16_384  # such a covariance takes 2 GB

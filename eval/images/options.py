@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images.inputs.read import Inputs
-from mirrorlab.eval.images.inputs.sets import PictureSet
-from mirrorlab.eval.images.metrics.lpips import TRUNKS
+from mirrorlab.eval.images.inputs.sets import ImageSet
+from mirrorlab.eval.images.metrics.lpips import BACKBONES
 from mirrorlab.eval.images.networks.backbones import INCEPTIONS
 from mirrorlab.eval.images.networks.detectors import DETECTORS
 from mirrorlab.eval.images.plan import JUDGED_METRICS, READ_CAPTIONS, Plan
@@ -56,7 +56,7 @@ def warn_of_unused(asked: Asked, plan: Plan, inputs: Inputs, real: object) -> No
         if name not in networks and not (name in INCEPTIONS and networks & INCEPTIONS.keys()):
             reasons[f"--trained-with {name}"] = no_network
     if real is not None and metrics <= {"lpips", "statistics"}:
-        reasons["REAL"] = "none of these metrics reads real pictures"
+        reasons["REAL"] = "none of these metrics reads real images"
     if asked.captions is not None and not metrics & {*READ_CAPTIONS}:
         reasons["--captions"] = "none of these metrics reads captions"
     if asked.fit_on is not None and not (judged and plan.fitted):
@@ -65,7 +65,7 @@ def warn_of_unused(asked: Asked, plan: Plan, inputs: Inputs, real: object) -> No
         reasons["judge"] = "it serves r_precision and vs_similarity"
     if asked.boxes is not None and "scene_fid" not in metrics:
         reasons["--boxes"] = "it serves --metrics scene_fid"
-    if asked.size is not None and networks <= {"", "judge", *TRUNKS, *DETECTORS}:
+    if asked.size is not None and networks <= {"", "judge", *BACKBONES, *DETECTORS}:
         reasons["--size"] = "none of these metrics has a network whose input size can be set"
     if asked.overwrite and "statistics" not in metrics:
         reasons["--overwrite"] = "only --save-statistics writes a file"
@@ -76,7 +76,7 @@ def warn_of_unused(asked: Asked, plan: Plan, inputs: Inputs, real: object) -> No
 
 def _unused_reading(asked: Asked, inputs: Inputs, real: object) -> dict[str, str]:
     caption_file = isinstance(inputs.captions, str | os.PathLike)
-    data_set = inputs.protocol and isinstance(real, str | os.PathLike) and isinstance(inputs.real, PictureSet)
+    data_set = inputs.protocol and isinstance(real, str | os.PathLike) and isinstance(inputs.real, ImageSet)
     reasons = {}
     if inputs.reading.split and not caption_file:
         reasons["--split"] = "it chooses among the captions of --captions"

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.eval.images.metrics.lpips import TRUNKS
+from mirrorlab.eval.images.metrics.lpips import BACKBONES
 from mirrorlab.eval.images.networks.backbones import INCEPTIONS, NETWORKS, score_name
 from mirrorlab.eval.images.networks.detectors import DETECTORS
 from mirrorlab.eval.images.protocols import Protocol
@@ -14,7 +14,7 @@ from mirrorlab.eval.images.protocols import Protocol
 FEATURE_METRICS = ("fid", "kid", "precision_recall", "gan_train", "scene_fid")
 JUDGED_METRICS = ("r_precision", "vs_similarity")
 METRICS = ("is", *FEATURE_METRICS, "swd", "lpips", *JUDGED_METRICS, "clip_score", "soa")
-NEED_REAL_PICTURES = ("kid", "precision_recall", "gan_train", "scene_fid", "swd")
+NEED_REAL_IMAGES = ("kid", "precision_recall", "gan_train", "scene_fid", "swd")
 NEED_CAPTIONS = (*JUDGED_METRICS, "clip_score")
 READ_CAPTIONS = (*NEED_CAPTIONS, "soa", "lpips", "scene_fid")
 ALIASES = {
@@ -42,7 +42,7 @@ class Plan:
 class Given:
     """What the caller supplied. `statistics_file` is where to save them."""
 
-    generated_pictures: bool
+    generated_images: bool
     real_pictures: bool
     reference: bool
     captions: bool
@@ -58,7 +58,7 @@ def listed(names: Names) -> list[str]:
 
 
 def check_names(networks: Iterable[str]) -> None:
-    known = (*NETWORKS, *TRUNKS, *DETECTORS)
+    known = (*NETWORKS, *BACKBONES, *DETECTORS)
     for name in networks:
         if name not in known and not name.startswith("timm/"):
             raise unknown("network", name, [*known, "timm/MODEL"])
@@ -67,7 +67,7 @@ def check_names(networks: Iterable[str]) -> None:
 def make_plan(metrics: Names, networks: Names, weights: WeightsArgument, protocol: Protocol | None, has: Given) -> Plan:
     named = listed(networks)
     check_names(named)
-    features = [name for name in named if name not in (*TRUNKS, *DETECTORS)]
+    features = [name for name in named if name not in (*BACKBONES, *DETECTORS)]
     if protocol is not None and protocol.dataset and (others := set(features) - {*protocol.networks}):
         raise InputError(f"The protocol {protocol.name} uses {protocol.networks[0]}, not {min(others)}.")
     chosen = features if features and not (protocol and protocol.dataset) else []
@@ -81,7 +81,7 @@ def make_plan(metrics: Names, networks: Names, weights: WeightsArgument, protoco
         **dict.fromkeys(JUDGED_METRICS, (_judge(features, protocol, fitted, has.judge),)),
         "is": classifiers,
         "swd": [""],
-        "lpips": [name for name in named if name in TRUNKS] or ["alex"],
+        "lpips": [name for name in named if name in BACKBONES] or ["alex"],
         "clip_score": ["clip"],
         "soa": [name for name in named if name in DETECTORS] or ["yolo"],
     }
@@ -126,9 +126,9 @@ def _metric(name: str) -> tuple[str, str | None]:
 def _defaults(protocol: Protocol | None, has: Given) -> list[str]:
     possible = {
         "fid": has.reference,
-        "is": has.generated_pictures and (has.reference or not has.statistics_file),
-        **dict.fromkeys(("kid", "precision_recall"), has.generated_pictures and has.real_pictures),
-        **dict.fromkeys((*JUDGED_METRICS, "clip_score"), has.generated_pictures and has.captions),
+        "is": has.generated_images and (has.reference or not has.statistics_file),
+        **dict.fromkeys(("kid", "precision_recall"), has.generated_images and has.real_pictures),
+        **dict.fromkeys((*JUDGED_METRICS, "clip_score"), has.generated_images and has.captions),
     }
     return [metric for metric in (protocol.metrics if protocol else possible) if possible[metric]]
 

@@ -33,16 +33,16 @@ class Protocol(BaseModel):
     dataset: Literal["cub", "coco"] | None = None
     split: Literal["test", "val"]
     crop: Literal["centre", "box"]
-    """With "box", real pictures are first cut around their object, as the CUB reader does."""
+    """With "box", real images are first cut around their object, as the CUB reader does."""
     size: int | None = None
-    """The side of the pictures; None for whatever the model draws."""
+    """The side of the images; None for whatever the model draws."""
     resize: int | None = None
-    """The shorter side of a real picture before its middle is cut out; None for `size`."""
+    """The shorter side of a real image before its middle is cut out; None for `size`."""
     samples: int | None = None
     real_pictures: int | None = None
     """How many the held-out split has."""
     per_picture: int | None = None
-    """Generated pictures for each real one. Where `samples` is None, this gives the count."""
+    """Generated images for each real one. Where `samples` is None, this gives the count."""
     caption_words: int | None = None
     truncation: Truncation | None = None
     networks: tuple[str, ...]
@@ -69,7 +69,7 @@ class Protocol(BaseModel):
         return [(examples[at], examples[at].captions[turn % len(examples[at].captions)]) for turn, at in places]
 
     def frame(self, picture: Image.Image, generated_size: int) -> Image.Image:
-        """A real picture as this protocol shows it to the network."""
+        """A real image as this protocol shows it to the network."""
         size = self.size or generated_size
         side = min(picture.size) * size / (self.resize or size)
         left, top = (picture.width - side) / 2, (picture.height - side) / 2
@@ -79,7 +79,7 @@ class Protocol(BaseModel):
     def departures(self, count: int, size: tuple[int, int], own_reference: bool, real: int | None) -> list[str]:
         """How a scoring differs from this protocol.
 
-        `own_reference`: real pictures stood in for `statistics`. `real`: how many were taken, if any.
+        `own_reference`: real images stood in for `statistics`. `real`: how many were taken, if any.
         """
         found = []
         if _differs(count, self.samples):

@@ -1,4 +1,4 @@
-"""Scoring a set of generated pictures, from any system, by every metric asked for."""
+"""Scoring a set of generated images, from any system, by every metric asked for."""
 
 import os
 import tempfile
@@ -13,9 +13,9 @@ import torch
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images.inputs.pairing import Captions, Reading
 from mirrorlab.eval.images.inputs.read import Inputs, checked, locate
-from mirrorlab.eval.images.inputs.sets import PictureSet
+from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.metrics.fid import Statistics, statistics_output
-from mirrorlab.eval.images.metrics.lpips import TRUNKS, load_lpips
+from mirrorlab.eval.images.metrics.lpips import BACKBONES, load_lpips
 from mirrorlab.eval.images.metrics.soa import Layouts, read_boxes
 from mirrorlab.eval.images.networks.backbones import INCEPTIONS, Network, load_network, resolve_device
 from mirrorlab.eval.images.networks.detectors import DETECTORS, load_detector
@@ -26,7 +26,7 @@ from mirrorlab.eval.images.plan import (
     FINETUNED,
     JUDGED_METRICS,
     NEED_CAPTIONS,
-    NEED_REAL_PICTURES,
+    NEED_REAL_IMAGES,
     READ_CAPTIONS,
     Given,
     Names,
@@ -64,7 +64,7 @@ def score_images(
     data_options: DataOptions = None,
     overwrite: bool = False,
 ) -> dict[str, Score]:
-    """Each set is a folder, an .npz file of statistics, or pictures in memory (a list, a batch, any iterable).
+    """Each set is a folder, an .npz file of statistics, or images in memory (a list, a batch, any iterable).
 
     The options are those of `mirrorlab score images`; `judge` is a Network that also reads captions, and
     `data_options` holds the `data.KEY` settings. A metric that cannot be computed is named in a warning and left out.
@@ -133,15 +133,13 @@ class _Failures:
         """The error to raise when nothing is left; the other causes become warnings."""
         errors = self._explained()
         self.warn(errors[1:])
-        return next(
-            iter(errors), InputError("Nothing can be scored from this alone: give REAL pictures, or --captions.")
-        )
+        return next(iter(errors), InputError("Nothing can be scored from this alone: give REAL images, or --captions."))
 
 
 def _what_is_given(inputs: Inputs, judge: Network | None, statistics_file: str | Path | None) -> Given:
     return Given(
-        generated_pictures=isinstance(inputs.generated, PictureSet),
-        real_pictures=isinstance(inputs.real, PictureSet),
+        generated_images=isinstance(inputs.generated, ImageSet),
+        real_pictures=isinstance(inputs.real, ImageSet),
         reference=inputs.real is not None,
         captions=inputs.captions is not None,
         training_pairs=bool(inputs.training),
@@ -152,14 +150,14 @@ def _what_is_given(inputs: Inputs, judge: Network | None, statistics_file: str |
 
 def _require(metric: str, inputs: Inputs, layouts: Layouts) -> None:
     """Refuse before any network is loaded what the inputs cannot give."""
-    if metric != "fid" and not isinstance(inputs.generated, PictureSet):
-        raise InputError("Statistics give only the Fréchet distance; this needs the generated pictures.")
+    if metric != "fid" and not isinstance(inputs.generated, ImageSet):
+        raise InputError("Statistics give only the Fréchet distance; this needs the generated images.")
     if metric == "fid" and inputs.real is None:
-        raise InputError("It needs REAL: a folder of pictures, or their .npz statistics.")
-    if metric in NEED_REAL_PICTURES and not isinstance(inputs.real, PictureSet):
-        raise InputError("It needs REAL, a folder of pictures.")
+        raise InputError("It needs REAL: a folder of images, or their .npz statistics.")
+    if metric in NEED_REAL_IMAGES and not isinstance(inputs.real, ImageSet):
+        raise InputError("It needs REAL, a folder of images.")
     if metric in NEED_CAPTIONS and inputs.captions is None:
-        raise InputError("It needs the pictures' captions: give --captions.")
+        raise InputError("It needs the images' captions: give --captions.")
     if metric == "scene_fid" and not layouts.by_id:
         raise InputError("It needs the layouts: give --boxes with a COCO instances file.")
 
@@ -172,7 +170,7 @@ def _load_all(
     device: torch.device,
     failures: _Failures,
 ) -> dict[str, Any]:
-    """Every network is loaded before any picture is read, so that missing weights are known at once."""
+    """Every network is loaded before any image is read, so that missing weights are known at once."""
     loaded: dict[str, Any] = {"": None, "judge": judge}
 
     def load(name: str) -> None:
@@ -193,7 +191,7 @@ def _load(name: str, weights: str | Path | None, size: int | None, device: torch
         raise WeightsUnavailable("This protocol's judge is DAMSM, which a run holds: use `mirrorlab evaluate`.")
     if name == FINETUNED and weights is None:
         raise WeightsUnavailable(f"It needs an Inception-v3 fine-tuned on these classes: give --weights {name}=FILE.")
-    if name in TRUNKS:
+    if name in BACKBONES:
         return load_lpips(name, weights=weights, device=device)
     if name in DETECTORS:
         return load_detector(name, weights=weights, device=device)
@@ -236,16 +234,16 @@ def _saver(file: str | Path | None, inputs: Iterable[Any], overwrite: bool) -> C
     def save(work: Work, network: Network) -> None:
         statistics = Statistics.of(work.features("generated", network).vectors, network.protocol)
         outputs.write(path, statistics.to_bytes())
-        log.info("Saved the statistics of %d pictures on %s in %s.", statistics.count, network.name, path)
+        log.info("Saved the statistics of %d images on %s in %s.", statistics.count, network.name, path)
 
     return save
 
 
 def _under_protocol(scores: dict[str, Score], inputs: Inputs) -> dict[str, Score]:
-    if inputs.protocol is None or not isinstance(inputs.generated, PictureSet):
+    if inputs.protocol is None or not isinstance(inputs.generated, ImageSet):
         return scores
     own_reference = inputs.real is not None and inputs.real_title != inputs.protocol.statistics
-    real = len(inputs.real) if isinstance(inputs.real, PictureSet) else None
+    real = len(inputs.real) if isinstance(inputs.real, ImageSet) else None
     departures = inputs.protocol.departures(len(inputs.generated), inputs.generated.usual_size(), own_reference, real)
     if departures:
         log.warning("This departs from the protocol %s: %s.", inputs.protocol.name, "; ".join(departures))

@@ -11,7 +11,7 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images.features import Features, extract
 from mirrorlab.eval.images.inputs.pairing import NameIndex, Pairing, sample_group
 from mirrorlab.eval.images.inputs.read import Inputs
-from mirrorlab.eval.images.inputs.sets import PictureSet, framed, inspected, of_examples
+from mirrorlab.eval.images.inputs.sets import ImageSet, framed, inspected, of_examples
 from mirrorlab.eval.images.metrics.clip_score import clip_scores_of, clip_texts
 from mirrorlab.eval.images.metrics.fid import Statistics, frechet_distance
 from mirrorlab.eval.images.metrics.inception_score import classifier_scores, inception_score
@@ -26,7 +26,7 @@ from mirrorlab.eval.images.networks.fitted_judge import FittedJudge, fit_judge
 from mirrorlab.eval.score import Score
 
 Scores = dict[str, Score]
-FITTING_PICTURES, FITTING_CAPTIONS = 10_000, 3
+FITTING_IMAGES, FITTING_CAPTIONS = 10_000, 3
 
 
 @dataclass
@@ -39,20 +39,20 @@ class Work:
     _passes: dict[tuple[str, str], Features] = field(default_factory=dict)
     _judge: FittedJudge | None = None
 
-    def pictures(self, side: str) -> PictureSet:
+    def images(self, side: str) -> ImageSet:
         found = getattr(self.inputs, side)
-        if not isinstance(found, PictureSet):
-            raise InputError(f"It needs {side} pictures{'' if found is None else ', not their statistics'}.")
+        if not isinstance(found, ImageSet):
+            raise InputError(f"It needs {side} images{'' if found is None else ', not their statistics'}.")
         return found
 
     def pairing(self) -> Pairing:
         if self.inputs.pairing is None:
-            raise InputError("It needs the pictures' captions: give --captions.")
+            raise InputError("It needs the images' captions: give --captions.")
         return self.inputs.pairing
 
     def features(self, side: str, network: Network) -> Features:
         if (side, network.name) not in self._passes:
-            self._passes[side, network.name] = extract(network, self.pictures(side).pictures, cache=side == "real")
+            self._passes[side, network.name] = extract(network, self.images(side).images, cache=side == "real")
         return self._passes[side, network.name]
 
     def reference(self) -> dict[str, Any]:
@@ -65,7 +65,7 @@ class Work:
         if self._judge is None:
             scored = NameIndex(pair.source for pair in self.pairing().pairs if pair.source)
             examples = [example for example in self.inputs.training if scored.find(example.id) is None]
-            examples = examples[:: -(-len(examples) // FITTING_PICTURES) or 1]
+            examples = examples[:: -(-len(examples) // FITTING_IMAGES) or 1]
             if not examples:
                 raise InputError(
                     "Every training pair is among those being scored, which leaves none to fit a judge on."
@@ -73,10 +73,10 @@ class Work:
             found = of_examples("the judge's training pairs", examples)
             if (protocol := self.inputs.protocol) is not None:
                 found = framed(
-                    found, partial(protocol.frame, generated_size=min(self.pictures("generated").usual_size()))
+                    found, partial(protocol.frame, generated_size=min(self.images("generated").usual_size()))
                 )
             found, captions = inspected(found), {e.id: e.captions[:FITTING_CAPTIONS] for e in examples}
-            vectors = extract(network, found.pictures, cache=True).vectors
+            vectors = extract(network, found.images, cache=True).vectors
             self._judge = fit_judge(vectors, [captions[name] for name in found.names], encoder=self.sentences)
         return self._judge
 
@@ -90,13 +90,13 @@ def _fid(work: Work, network: Network) -> Scores:
     stated = {**network.protocol, **work.reference()}
     score = frechet_distance(ours, theirs, protocol=stated)
     if saved and not score.value:
-        log.warning("The statistics are those of the very pictures that they are compared with.")
+        log.warning("The statistics are those of the very images that they are compared with.")
     return {score_name("fid", network): score}
 
 
 def check_statistics(statistics: Statistics, network: Network) -> None:
     if not statistics.protocol:
-        log.warning("The .npz file does not say which network or pictures made it; %s is assumed.", network.name)
+        log.warning("The .npz file does not say which network or images made it; %s is assumed.", network.name)
     for key in ("weights", "resize", "size"):
         ours = network.protocol.get(key)
         if (theirs := statistics.protocol.get(key, ours)) != ours:
@@ -111,7 +111,7 @@ def _inception_score(work: Work, network: Network) -> Scores:
         raise InputError(f"{network.name} is no classifier; use inception, resnet50 or a timm model.")
     score = inception_score(work.features("generated", network).logits, protocol=network.protocol)
     real = work.inputs.real
-    if isinstance(real, PictureSet) and len(real) >= score.protocol["splits"]:
+    if isinstance(real, ImageSet) and len(real) >= score.protocol["splits"]:
         score = replace(score, real=inception_score(work.features("real", network).logits).value)
     return {score_name("is", network): score}
 
@@ -131,8 +131,8 @@ def _precision_recall(work: Work, network: Network) -> Scores:
 
 
 def _gan_train(work: Work, network: Network) -> Scores:
-    """Within each class, real pictures go in turn to the classifier's training and to its test."""
-    ours, theirs = work.pictures("generated").labels, work.pictures("real").labels
+    """Within each class, real images go in turn to the classifier's training and to its test."""
+    ours, theirs = work.images("generated").labels, work.images("real").labels
     if None in ours or None in theirs:
         raise InputError("It needs both sets in one sub-folder per class.")
     generated, real = _both(work, network)
@@ -150,38 +150,38 @@ def _scene_fid(work: Work, network: Network) -> Scores:
         return work.boxes.ids[file] if (file := by_file.find(name)) else by_id.find(name)
 
     for side in ("generated", "real"):
-        found = work.pictures(side)
+        found = work.images(side)
         names = dict(enumerate(found.names))
         if side == "generated" and work.inputs.pairing is not None:
-            names |= {pair.picture: pair.source for pair in work.inputs.pairing.pairs if pair.source}
+            names |= {pair.image: pair.source for pair in work.inputs.pairing.pairs if pair.source}
         keys = {place: key for place, name in names.items() if (key := find(name)) is not None}
         if not keys:
-            raise InputError(f"No {side} picture is named like a picture of the boxes file.")
+            raise InputError(f"No {side} image is named like an image of the boxes file.")
         if len(keys) < len(found):
-            log.warning("SceneFID leaves out %d %s pictures that have no layout.", len(found) - len(keys), side)
-        crops = object_crops((found.pictures[place] for place in keys), (boxes[key] for key in keys.values()))
+            log.warning("SceneFID leaves out %d %s images that have no layout.", len(found) - len(keys), side)
+        crops = object_crops((found.images[place] for place in keys), (boxes[key] for key in keys.values()))
         vectors.append(extract(network, crops, cache=side == "real").vectors)
     stated = {**network.protocol, **work.reference(), "of": "object crops at 224 px"}
     return {score_name("scene_fid", network): frechet_distance(vectors[0], vectors[1], protocol=stated)}
 
 
 def _swd(work: Work, _: None) -> Scores:
-    ours, theirs = work.pictures("generated"), work.pictures("real")
-    return sliced_wasserstein(ours.pictures, theirs.pictures, protocol=work.reference())
+    ours, theirs = work.images("generated"), work.images("real")
+    return sliced_wasserstein(ours.images, theirs.images, protocol=work.reference())
 
 
 def _lpips(work: Work, network: Any) -> Scores:
-    found = work.pictures("generated")
+    found = work.images("generated")
     groups = [sample_group(name) for name in found.names]
     for pair in work.inputs.pairing.pairs if work.inputs.pairing else ():
-        groups[pair.picture] = pair.caption
-    score = lpips_diversity(network, found.pictures, groups if len(set(groups)) < len(groups) else None)
+        groups[pair.image] = pair.caption
+    score = lpips_diversity(network, found.images, groups if len(set(groups)) < len(groups) else None)
     return {"lpips" if network.name == "alex" else f"lpips_{network.name}": score}
 
 
 def _against_captions(work: Work, network: Network, measure: Callable[[np.ndarray], Score]) -> Score:
-    """`measure` of the paired pictures' vectors, and of the real pictures with the same captions where known."""
-    score = measure(work.features("generated", network).vectors[[pair.picture for pair in work.pairing().pairs]])
+    """`measure` of the paired images' vectors, and of the real images with the same captions where known."""
+    score = measure(work.features("generated", network).vectors[[pair.image for pair in work.pairing().pairs]])
     twins = work.inputs.twins()
     real = measure(work.features("real", network).vectors[twins]).value if twins else None
     return replace(score, protocol={**score.protocol, "paired_by": work.pairing().by}, real=real)
@@ -196,10 +196,10 @@ def _judged(name: str, work: Work, network: Network) -> Scores:
     negatives = (work.inputs.protocol and work.inputs.protocol.negatives) or 99
 
     def measure(vectors: np.ndarray) -> Score:
-        pictures = judge.pictures(vectors) if judge else vectors
+        images = judge.images(vectors) if judge else vectors
         if name == "vs_similarity":
-            return vs_similarity(pictures, texts, protocol=stated)
-        return r_precision(pictures, texts, labels, negatives=negatives, protocol={**stated, "negatives_from": origin})
+            return vs_similarity(images, texts, protocol=stated)
+        return r_precision(images, texts, labels, negatives=negatives, protocol={**stated, "negatives_from": origin})
 
     suffix = "" if network.name == "damsm" else f"_{network_suffix(network.name)}"
     return {name + suffix: _against_captions(work, network, measure)}
@@ -213,18 +213,18 @@ def _clip_score(work: Work, network: Network) -> Scores:
 
 
 def _soa(work: Work, detector: Any) -> Scores:
-    found = work.pictures("generated")
+    found = work.images("generated")
     by_folder = [object_of_folder(name) for name in found.names]
     real: Sequence[float | None] = None, None
     if any(by_folder):
-        scores = object_accuracy(detector, found.pictures, by_folder, protocol={"objects_from": "folders"})
+        scores = object_accuracy(detector, found.images, by_folder, protocol={"objects_from": "folders"})
     else:
         pairs, stated = work.pairing().pairs, {"objects_from": "captions", "paired_by": work.pairing().by}
         captions = [pair.caption for pair in pairs]
-        scores = object_accuracy(detector, [found.pictures[pair.picture] for pair in pairs], captions, protocol=stated)
+        scores = object_accuracy(detector, [found.images[pair.image] for pair in pairs], captions, protocol=stated)
         if twins := work.inputs.twins():
-            pictures = [work.pictures("real").pictures[twin] for twin in twins]
-            real = [score.value for score in object_accuracy(detector, pictures, captions)]
+            images = [work.images("real").images[twin] for twin in twins]
+            real = [score.value for score in object_accuracy(detector, images, captions)]
     suffix = "" if detector.name == "yolo" else f"_{detector.name}"
     return {f"soa_{kind}{suffix}": replace(s, real=r) for kind, s, r in zip("ci", scores, real, strict=True)}
 

@@ -29,9 +29,9 @@ class MultiHeadAttention(nn.Module):
 
 @mirrorlab.register_loss("sharpness")
 def sharpness(step: Any) -> Tensor:
-    """Generated pictures should have as much edge as real ones."""
+    """Generated images should have as much edge as real ones."""
 
     def edges(pictures: Tensor) -> Tensor:
         return pictures.diff(dim=2).abs().mean() + pictures.diff(dim=3).abs().mean()
 
-    return (edges(step.generated.pictures[-1]) - edges(step.batch.pictures)).abs()
+    return (edges(step.generated.images[-1]) - edges(step.batch.images)).abs()

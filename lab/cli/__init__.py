@@ -39,7 +39,7 @@ for command in (use.generate, caption.caption, use.cycle, edit.edit, cycles.inte
     app.command()(command)
 app.command("experiment")(experiment.command)
 app.command("evaluate")(evaluate.command)
-score = typer.Typer(help="Score captions or pictures from any system.", no_args_is_help=True)
+score = typer.Typer(help="Score captions or images from any system.", no_args_is_help=True)
 score.command("captions")(score_captions.command)
 score.command("images")(score_images.command)
 app.add_typer(score, name="score")

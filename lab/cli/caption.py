@@ -10,7 +10,7 @@ import typer
 
 from mirrorlab.cli.options import Device, Given, Json, ModelFolder
 from mirrorlab.cli.output import print_json
-from mirrorlab.cli.use import engine_of
+from mirrorlab.cli.use import pipeline_of
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
@@ -21,22 +21,22 @@ if TYPE_CHECKING:
     from mirrorlab.caption.captioner import Caption, Decoding
     from mirrorlab.caption.decoding.constraints import Constraints
     from mirrorlab.corpus.extras.types import Extras
-    from mirrorlab.model import Engine, Shown
+    from mirrorlab.pipeline import Pipeline, Shown
 
 MOST_MAPS = 100
 NOVEL = "Novel objects"
 
 
-def _option(metavar: str, text: str, panel: str | None = None) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel, show_default=False)
+def _option(metavar: str, text: str, networks: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=networks, show_default=False)
 
 
 def caption(
-    places: Annotated[list[Path], typer.Argument(metavar="PICTURE_OR_DIR...", help="Pictures, or folders of them.")],
+    places: Annotated[list[Path], typer.Argument(metavar="PICTURE_OR_DIR...", help="Images, or folders of them.")],
     given: Given = None,
     model: ModelFolder = None,
     out: Annotated[Path | None, _option("FILE", "Write .csv, .jsonl or .json (COCO). Repeat it to continue.")] = None,
-    ids: Annotated[Path | None, _option("FILE", "A COCO or nocaps picture list, whose ids --out takes.")] = None,
+    ids: Annotated[Path | None, _option("FILE", "A COCO or nocaps image list, whose ids --out takes.")] = None,
     beam: Annotated[int | None, typer.Option(help="Beam width; 1 is greedy. By default the run's.")] = None,
     length_penalty: Annotated[
         float | None, _option("X", "Higher favours longer captions. By default the run's.")
@@ -44,7 +44,7 @@ def caption(
     sample: Annotated[float | None, _option("TEMPERATURE", "Draw words at random, in place of searching.")] = None,
     seed: Annotated[int | None, _option("N", "For --sample. Default: 0.")] = None,
     attention: Annotated[Path | None, _option("FILE.html", "Show where the model looked for each word.")] = None,
-    features: Annotated[Path | None, _option("PATH", "For a model of precomputed features: these pictures'.")] = None,
+    features: Annotated[Path | None, _option("PATH", "For a model of precomputed features: these images'.")] = None,
     include: Annotated[
         list[str] | None, _option("WORDS", "A phrase that captions must hold; up to three.", NOVEL)
     ] = None,
@@ -61,7 +61,7 @@ def caption(
     as_json: Json = False,
     device: Device = None,
 ) -> None:
-    """Describe pictures. One that cannot be read is named and skipped."""
+    """Describe images. One that cannot be read is named and skipped."""
     from mirrorlab.cli.caption_results import Results, check_ending, listed_ids, open_results, place_of
 
     if beam is not None:
@@ -84,25 +84,25 @@ def caption(
     if out:
         Outputs([out], inputs=read, overwrite=True)  # Results knows whether a file can be continued
         Results(out, numbers, overwrite)
-    engine = engine_of(model, device)
-    decoding = engine.decoding(beam, length_penalty, sample)
+    pipeline = pipeline_of(model, device)
+    decoding = pipeline.decoding(beam, length_penalty, sample)
     _warn_of_unused(decoding, beam, length_penalty, seed)
     if word_forms and not (include or objects):
         log.warning("--word-forms has no effect without --include or --objects.")
     if class_names and not hierarchy:
         log.warning("--class-names has no effect without --hierarchy.")
-    if out and engine.settings.needs == "regions":
-        log.warning("--out keeps one caption a picture. --json gives every region's.")
+    if out and pipeline.settings.needs == "regions":
+        log.warning("--out keeps one caption an image. --json gives every region's.")
     seed = seed or 0
-    wanted = _wanted(engine, decoding, include or (), objects, min_score, hierarchy, class_names, word_forms)
-    told = _told(engine, given, files)
-    show, problems = _shower(engine, wanted, features, told), list[str]()
+    wanted = _wanted(pipeline, decoding, include or (), objects, min_score, hierarchy, class_names, word_forms)
+    told = _told(pipeline, given, files)
+    show, problems = _shower(pipeline, wanted, features, told), list[str]()
     chosen = [repr(decoding), seed, include, objects, min_score, *map(str, (features, hierarchy, word_forms))]
     chosen += sorted({repr(extras) for extras in told.values()}) if given else []
-    with open_results(out, numbers, _source(engine, chosen), overwrite) if out else nullcontext() as results:
+    with open_results(out, numbers, _source(pipeline, chosen), overwrite) if out else nullcontext() as results:
         left = results.resume(numbers or files) if results else files
         printed, maps = [], list[tuple[str, Any, "Caption"]]()
-        for file, shown, said in _described(engine, decoding, seed, left, show, problems, len(files) == 1, not out):
+        for file, shown, said in _described(pipeline, decoding, seed, left, show, problems, len(files) == 1, not out):
             if attention and len(maps) < MOST_MAPS:
                 maps.append((str(file), shown.pixels, said))
             if results:
@@ -117,7 +117,7 @@ def caption(
         if results:
             results.list_unreadable(problems, outputs)
         if len(problems) == len(numbers or files):
-            raise InputError("None of the pictures can be read.")
+            raise InputError("None of the images can be read.")
     if as_json:
         print_json(printed)
     if attention:
@@ -138,30 +138,30 @@ def _write_maps(outputs: Outputs, path: Path, maps: Sequence[tuple[str, Any, "Ca
     from mirrorlab.report.page import attention_page
 
     if not maps:
-        log.warning("--attention has no effect, since no picture was left to describe.")
+        log.warning("--attention has no effect, since no image was left to describe.")
         return
     if described > len(maps):
-        log.warning("--attention shows only the first %d of the %d pictures.", len(maps), described)
+        log.warning("--attention shows only the first %d of the %d images.", len(maps), described)
     outputs.write(path, attention_page(maps))
 
 
 def _files(places: Sequence[Path]) -> list[Path]:
-    from mirrorlab.corpus.io.images import find_pictures
+    from mirrorlab.corpus.io.images import find_images
 
     for place in places:
         if not place.exists():
             raise InputError(f"{place} does not exist.")
-    files = [file for place in places for file in (find_pictures(place) if place.is_dir() else [place])]
+    files = [file for place in places for file in (find_images(place) if place.is_dir() else [place])]
     if not files:
-        raise InputError(f"There are no pictures in {', '.join(map(str, places))}.")
+        raise InputError(f"There are no images in {', '.join(map(str, places))}.")
     return files
 
 
-def _told(engine: "Engine", given: Path | None, files: Sequence[Path]) -> dict[Path, "Extras"]:
+def _told(pipeline: "Pipeline", given: Path | None, files: Sequence[Path]) -> dict[Path, "Extras"]:
     from mirrorlab.conditioning.written import for_each
     from mirrorlab.model import given_to_captioner
 
-    return dict(zip(files, for_each(given_to_captioner(engine, given), len(files), "pictures"), strict=True))
+    return dict(zip(files, for_each(given_to_captioner(pipeline, given), len(files), "pictures"), strict=True))
 
 
 def _regions(said: "Caption") -> dict[str, Any]:
@@ -172,15 +172,15 @@ def _regions(said: "Caption") -> dict[str, Any]:
     return {"regions": spots} if spots else {}
 
 
-def _source(engine: "Engine", options: object) -> str:
+def _source(pipeline: "Pipeline", options: object) -> str:
     from mirrorlab.training.checkpoints import digest
 
-    weights = digest(engine.components.trained("captioner").state_dict())
-    return key_of(weights, engine.settings.trunk.name, engine.settings.caption.pretrained, options)
+    weights = digest(pipeline.components.trained("captioner").state_dict())
+    return key_of(weights, pipeline.settings.trunk.name, pipeline.settings.caption.pretrained, options)
 
 
 def _wanted(
-    engine: "Engine",
+    pipeline: "Pipeline",
     decoding: "Decoding",
     include: Sequence[str],
     objects: str | None,
@@ -196,42 +196,42 @@ def _wanted(
 
     forms = read_word_forms(word_forms) if word_forms else {}
     if objects is None:
-        engine.check_wanted(constraints := Constraints.every(include, forms), decoding)
+        pipeline.check_wanted(constraints := Constraints.every(include, forms), decoding)
         return lambda file: constraints
     if min_score is not None and not 0 <= min_score <= 1:
         raise InputError(f"--min-score lies between 0 and 1, not {min_score}.")
     general = read_hierarchy(hierarchy, read_class_names(class_names) if class_names else {}) if hierarchy else {}
-    find, usual = finder(objects, engine.device)
+    find, usual = finder(objects, pipeline.device)
     chooser = ObjectFilter(usual if min_score is None else min_score, general, forms)
     return lambda file: chooser.constraints(find(file))
 
 
 def _shower(
-    engine: "Engine", wanted: Callable[[Path], "Constraints"], features: Path | None, told: Mapping[Path, "Extras"]
+    pipeline: "Pipeline", wanted: Callable[[Path], "Constraints"], features: Path | None, told: Mapping[Path, "Extras"]
 ) -> Callable[[Path], "Shown"]:
     """It raises an InputError for a file that cannot be described."""
-    from mirrorlab.model import Shown
+    from mirrorlab.pipeline import Shown
     from mirrorlab.shared_encoders.image.bottom_up import BottomUp
 
-    engine.components.trained("captioner")
-    trunk = engine.components.trained("trunk")
+    pipeline.components.trained("captioner")
+    backbone = pipeline.components.trained("trunk")
     if features:
-        if not isinstance(trunk, BottomUp):
+        if not isinstance(backbone, BottomUp):
             raise InputError(
-                f"This model computes its own features, with {engine.settings.trunk.name}. Drop --features."
+                f"This model computes its own features, with {pipeline.settings.trunk.name}. Drop --features."
             )
-        trunk.switch(features)
+        backbone.switch(features)
 
     def show(file: Path) -> Shown:
-        if isinstance(trunk, BottomUp):
-            trunk.key([str(file)])
-        return Shown(engine.caption_pixels(file), [str(file)], wanted(file), told[file])
+        if isinstance(backbone, BottomUp):
+            backbone.key([str(file)])
+        return Shown(pipeline.caption_pixels(file), [str(file)], wanted(file), told[file])
 
     return show
 
 
 def _described(
-    engine: "Engine",
+    pipeline: "Pipeline",
     decoding: "Decoding",
     seed: int,
     files: Sequence[Path],
@@ -258,6 +258,6 @@ def _described(
                 yield waiting[-1][1]
 
     with meter("captions", quiet) as progress:
-        for done, said in enumerate(engine.describe(readable(), decoding, seed), 1):
+        for done, said in enumerate(pipeline.describe(readable(), decoding, seed), 1):
             yield *waiting.popleft(), said
             progress.show(done + len(problems), len(files))

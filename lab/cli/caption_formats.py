@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.formats.region_files import key_of_picture
+from mirrorlab.corpus.formats.region_files import key_of_image
 from mirrorlab.corpus.io.files import append_line, write_bytes
 
 Row = dict[str, Any]
@@ -19,7 +19,7 @@ TITLE_LINES = 20  # that may stand above a table's header
 
 class Line(NamedTuple):
     text: str  # with its line end, if it has one
-    row: Row | None = None  # None for a header, or a line that names no picture
+    row: Row | None = None  # None for a header, or a line that names no image
 
 
 def left_alone(path: Path, reason: str) -> InputError:
@@ -178,13 +178,13 @@ class CocoResults(JsonLines):
 
 def _numbered(rows: Sequence[Row]) -> list[Row]:
     """The ids are the files' numbers if each has its own, and else their paths. An id that a user gave stays."""
-    keys = {file: key_of_picture(file) for file in (str(row["file"]) for row in rows)}
+    keys = {file: key_of_image(file) for file in (str(row["file"]) for row in rows)}
     numbers = all(map(str.isdecimal, keys.values())) and len(set(keys.values())) == len(keys)
     return [{"image_id": int(keys[str(row["file"])]) if numbers else row["file"]} | row for row in rows]
 
 
 def _unnumbered(row: Row) -> Row:
-    key = key_of_picture(str(row["file"]))
+    key = key_of_image(str(row["file"]))
     if row.get("image_id") in (row["file"], int(key) if key.isdecimal() else None):
         return {name: value for name, value in row.items() if name != "image_id"}
     return row

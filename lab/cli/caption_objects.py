@@ -1,4 +1,4 @@
-"""Where `mirrorlab caption --objects` gets each picture's detections."""
+"""Where `mirrorlab caption --objects` gets each image's detections."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -10,25 +10,25 @@ from PIL import Image
 from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.formats.object_files import Detection, read_detections
-from mirrorlab.corpus.formats.region_files import key_of_picture
-from mirrorlab.corpus.io.images import open_picture
+from mirrorlab.corpus.formats.region_files import key_of_image
+from mirrorlab.corpus.io.images import open_image
 from mirrorlab.eval.images.networks.detectors import DETR
-from mirrorlab.shared_encoders.image.backbones import DETECTORS, TrunkSettings, build_trunk
+from mirrorlab.shared_encoders.image.backbones import DETECTORS, BackboneSettings, build_backbone
 
 SIZE, SURE = 640, 0.9
 Finder = Callable[[Path], list[Detection]]
 
 
 def detector(name: str, device: torch.device, size: int = SIZE) -> Finder:
-    """It sees the whole picture, squashed to a square."""
-    trunk = build_trunk(TrunkSettings(name=name, precision="auto"), size).to(device)
+    """It sees the whole image, squashed to a square."""
+    backbone = build_backbone(BackboneSettings(name=name, precision="auto"), size).to(device)
 
     @torch.no_grad()
     def find(file: Path) -> list[Detection]:
-        pixels = np.asarray(open_picture(file).resize((size, size), Image.Resampling.BICUBIC))
-        found = trunk(to_tensor(pixels[None], device)).tensors()
+        pixels = np.asarray(open_image(file).resize((size, size), Image.Resampling.BICUBIC))
+        found = backbone(to_tensor(pixels[None], device)).tensors()
         rows = zip(*(found[column][0].tolist() for column in ("kinds", "scores", "boxes")), strict=True)
-        return [Detection(trunk.kinds[kind].lower(), score, tuple(box)) for kind, score, box in rows if score]
+        return [Detection(backbone.kinds[kind].lower(), score, tuple(box)) for kind, score, box in rows if score]
 
     return find
 
@@ -40,7 +40,7 @@ def finder(source: str, device: torch.device) -> tuple[Finder, float]:
     known = read_detections(Path(source))
 
     def find(file: Path) -> list[Detection]:
-        if (key := key_of_picture(file.name)) not in known:
+        if (key := key_of_image(file.name)) not in known:
             raise InputError(f"{file} is not among the images of {source}.")
         return known[key]
 

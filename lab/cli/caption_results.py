@@ -1,7 +1,7 @@
 """The file that `mirrorlab caption --out` fills as it goes, and continues after a stop.
 
 Hidden files beside it are its mark. NAME.source stands for the model and the options. NAME.pictures holds, for each
-row, the row as it was written and the hash of its picture; the first release wrote none.
+row, the row as it was written and the hash of its image; the first release wrote none.
 """
 
 import hashlib
@@ -17,8 +17,8 @@ from filelock import FileLock, Timeout
 
 from mirrorlab.cli.caption_formats import FORMATS, Line, Row, is_utf8, left_alone
 from mirrorlab.corpus.errors import InputError, log, some, some_quoted, unknown
-from mirrorlab.corpus.formats.object_files import read_picture_list
-from mirrorlab.corpus.formats.region_files import key_of_picture
+from mirrorlab.corpus.formats.object_files import read_image_list
+from mirrorlab.corpus.formats.region_files import key_of_image
 from mirrorlab.corpus.io.files import append_line, naming, write_text
 from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.comparison.escaping import spreadsheet
@@ -29,7 +29,7 @@ COLUMNS = ["file", "caption", "confidence"]
 class Written(NamedTuple):
     name: str  # the row's file, or else its id
     text: str
-    picture: str | None
+    image: str | None
 
 
 def check_ending(path: Path) -> None:
@@ -38,30 +38,28 @@ def check_ending(path: Path) -> None:
 
 
 def place_of(file: Path) -> Path:
-    """The same however its folder is spelled. A link to a picture is a file of its own."""
+    """The same however its folder is spelled. A link to an image is a file of its own."""
     return file.parent.resolve() / file.name
 
 
 def listed_ids(files: Sequence[Path], listing: Path) -> dict[Path, int | str]:
-    """The ids of a COCO or nocaps picture list. An evaluation server wants exactly those pictures."""
-    listed = {key_of_picture(one.file): one.id for one in read_picture_list(listing)}
-    keys = {file: key for file in files if (key := key_of_picture(file.name)) in listed}
+    """The ids of a COCO or nocaps image list. An evaluation server wants exactly those images."""
+    listed = {key_of_image(one.file): one.id for one in read_image_list(listing)}
+    keys = {file: key for file in files if (key := key_of_image(file.name)) in listed}
     if doubled := [key for key, uses in Counter(keys.values()).items() if uses > 1]:
         raise InputError(f"More than one file is named like {some_quoted(doubled)} of {listing}.")
     if not keys:
-        raise InputError(
-            f"None of the pictures is listed in {listing}, whose files look like {some_quoted(listed, 1)}."
-        )
+        raise InputError(f"None of the images is listed in {listing}, whose files look like {some_quoted(listed, 1)}.")
     if len(keys) < len(files):
-        log.warning("%d pictures are not in %s, and are left out.", len(files) - len(keys), listing)
+        log.warning("%d images are not in %s, and are left out.", len(files) - len(keys), listing)
     if len(keys) < len(listed):
         lacking = len(listed) - len(keys), len(listed)
-        log.warning("%d of the %d listed pictures are not here; an evaluation server needs them all.", *lacking)
+        log.warning("%d of the %d listed images are not here; an evaluation server needs them all.", *lacking)
     return {file: listed[key] for file, key in keys.items()}
 
 
-def _hash_of(picture: Path) -> str | None:
-    with suppress(OSError), picture.open("rb") as file:
+def _hash_of(image: Path) -> str | None:
+    with suppress(OSError), image.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
     return None
 
@@ -137,7 +135,7 @@ class Results:
     def _has_changed(self, file: Path, row: Row) -> bool:
         """Since its row was written. Of a row without a record, only the files' times can tell."""
         if written := self.written.get(_name(row)):
-            return written.picture != _hash_of(file)
+            return written.image != _hash_of(file)
         if self.marked and self.path.exists() and file.stat().st_mtime > self.path.stat().st_mtime:
             return True
         self._record(Written(_name(row), "", _hash_of(file)))
@@ -188,16 +186,16 @@ class Results:
         if doubtful:
             log.warning(
                 "%s changed after being described. Their rows in %s may hold your edits, so they stay; "
-                "delete a row to have its picture described again.",
+                "delete a row to have its image described again.",
                 some(doubtful),
                 self.path,
             )
         if not self.submission and (gone := [file for file in others if not os.path.lexists(file)]):
-            log.warning("%s also has rows for pictures that are not there, such as %s. They stay.", self.path, gone[0])
+            log.warning("%s also has rows for images that are not there, such as %s. They stay.", self.path, gone[0])
         if left and not all(is_utf8(line.text) for line in self.lines):
             log.warning("%s holds text that is not UTF-8, and its new rows are. Save it as UTF-8.", self.path)
         if self.rows:
-            log.info("%s holds %d captions already; %d pictures are left.", self.path, len(self.rows), len(left))
+            log.info("%s holds %d captions already; %d images are left.", self.path, len(self.rows), len(left))
 
     def add(self, file: Path, caption: str, confidence: float) -> None:
         row = self._row(file, caption, confidence)

@@ -8,7 +8,7 @@ import typer
 from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Device, Json, ModelFolder, Overwrite, Plugins, Seed, listed
 from mirrorlab.cli.output import print_json, print_scores
-from mirrorlab.cli.use import engine_of
+from mirrorlab.cli.use import pipeline_of
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
@@ -22,8 +22,8 @@ def interpolate(
         str | None, typer.Argument(metavar="[OTHER]", help="The last. Without it, the noise changes instead.")
     ] = None,
     model: ModelFolder = None,
-    frames: Annotated[int, typer.Option(help="How many pictures, both ends included.")] = 8,
-    out: Annotated[Path, typer.Option(metavar="FILE.png", help="The strip of pictures.")] = Path("interpolation.png"),
+    frames: Annotated[int, typer.Option(help="How many images, both ends included.")] = 8,
+    out: Annotated[Path, typer.Option(metavar="FILE.png", help="The strip of images.")] = Path("interpolation.png"),
     seed: Seed = 0,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
@@ -39,15 +39,15 @@ def interpolate(
     from mirrorlab.cycles.figures import png, strip
     from mirrorlab.model import Model
 
-    pictures = Model(engine_of(model, device)).interpolate(text, other, frames=frames, seed=seed)
-    outputs.write(out, png(strip([np.asarray(picture) for picture in pictures])))
+    images = Model(pipeline_of(model, device)).interpolate(text, other, frames=frames, seed=seed)
+    outputs.write(out, png(strip([np.asarray(image) for image in images])))
     print(out)
 
 
 def probe(
     run: Annotated[Path, typer.Argument(help="The folder of a trained run.")],
     judge: Annotated[
-        Path, typer.Option(metavar="RUN", help="A run with another seed and trunk; its captioner judges.")
+        Path, typer.Option(metavar="RUN", help="A run with another seed and backbone; its captioner judges.")
     ],
     data: Annotated[Path | None, typer.Argument(help="By default the data that it was trained on.")] = None,
     measures: Annotated[

@@ -11,7 +11,7 @@ from mirrorlab.cli.output import print_json
 from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.io.files import cache_dir, key_of, write_text
 from mirrorlab.corpus.io.outputs import Outputs
-from mirrorlab.corpus.limits import SHEET_PICTURES
+from mirrorlab.corpus.limits import SHEET_IMAGES
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.examples import Corpus
@@ -28,11 +28,11 @@ def check(
     data: Annotated[Path, typer.Argument(help="A folder, an annotation file or an archive.")],
     settings: DataOptions = None,
     sheet: Annotated[Path | None, typer.Option(help="The contact sheet's .html file; by default in the cache.")] = None,
-    examples: Annotated[int, typer.Option(min=0, max=SHEET_PICTURES, help="How many pictures to show.")] = 60,
+    examples: Annotated[int, typer.Option(min=0, max=SHEET_IMAGES, help="How many images to show.")] = 60,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every problem.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Open every picture; give counts, problems, duplicates across splits and a contact sheet."""
+    """Open every image; give counts, problems, duplicates across splits and a contact sheet."""
     from mirrorlab.corpus.loading.check import checked, contact_sheet, spread, with_lengths_checked
     from mirrorlab.corpus.loading.read import read_corpus
 
@@ -45,7 +45,7 @@ def check(
     corpus = with_lengths_checked(checked(read_corpus(data, options)), _USUAL_WORDS, fixed)
     shown = spread(corpus, examples)
     if as_json:
-        listed = [{"file": example.picture.name, "captions": example.captions} for example in shown]
+        listed = [{"file": example.image.name, "captions": example.captions} for example in shown]
         print_json({**_counts(corpus), "problems": corpus.problems, "examples": listed})
     else:
         _print_summary(corpus)
@@ -65,7 +65,7 @@ def get(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show size, terms and addresses.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Download a public data set, verify it, and join its pictures with their captions."""
+    """Download a public data set, verify it, and join its images with their captions."""
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 

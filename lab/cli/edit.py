@@ -20,7 +20,7 @@ def edit(
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Change a picture to fit a text, with a run of the manigan recipe."""
+    """Change an image to fit a text, with a run of the manigan recipe."""
     out = out or Path(f"{picture.stem}-edited.png")
     if out.suffix.lower() != ".png":
         raise InputError(f"--out names a PNG file, so it must end in .png, unlike {out}.")

@@ -17,15 +17,15 @@ def command(
     protocol: Annotated[
         str, typer.Option(help="mirrorlab, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco.")
     ] = "mirrorlab",
-    samples: Annotated[int | None, typer.Option(help="Score fewer pictures than the protocol asks.")] = None,
+    samples: Annotated[int | None, typer.Option(help="Score fewer images than the protocol asks.")] = None,
     weights: Annotated[
         list[str] | None, typer.Option(metavar="NETWORK=FILE", help="A judge's weights; may be repeated.")
     ] = None,
     statistics: Annotated[
-        Path | None, typer.Option(metavar="FILE.npz", help="Reference statistics for FID, in place of real pictures.")
+        Path | None, typer.Option(metavar="FILE.npz", help="Reference statistics for FID, in place of real images.")
     ] = None,
     captioner: Annotated[
-        Path | None, typer.Option(metavar="RUN", help="Another run, whose captioner re-describes the pictures.")
+        Path | None, typer.Option(metavar="RUN", help="Another run, whose captioner re-describes the images.")
     ] = None,
     settings: DataOptions = None,
     as_json: Json = False,
@@ -41,7 +41,7 @@ def command(
         if files.setdefault(network, file) != file:
             raise InputError(f"--weights names two files for {network}: {files[network]} and {file}. Give one.")
     reading = read_options(settings)
-    from mirrorlab.evaluation import evaluate
+    from mirrorlab.evaluation.evaluate import evaluate
 
     scores = evaluate(
         run,

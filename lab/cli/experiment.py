@@ -31,10 +31,10 @@ def command(
 ) -> None:
     """Train variants of a recipe over several seeds, and compare them in one report. Repeat it to continue."""
     reading = read_options(settings).model_dump(exclude_unset=True)
-    from mirrorlab.experiments import experiment, folder_for, rehearse
+    from mirrorlab.experiments.run import dry_run_report, experiment, folder_for
 
     if dry_run:
-        for line in rehearse(file, out, data, judge, reading, overwrite):
+        for line in dry_run_report(file, out, data, judge, reading, overwrite):
             print(line)
         return
     with sigterm_as_interrupt():

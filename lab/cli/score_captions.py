@@ -26,18 +26,18 @@ def _option(metavar: str, text: str) -> Any:
 
 
 def command(
-    results: Annotated[Path, typer.Argument(metavar="RESULTS", help="One caption a picture: JSON, CSV and the like.")],
+    results: Annotated[Path, typer.Argument(metavar="RESULTS", help="One caption an image: JSON, CSV and the like.")],
     references: Annotated[
         Path | None, typer.Argument(metavar="[REFERENCES]", help="An annotation file, or a data set's folder.")
     ] = None,
     metrics: Annotated[
         list[str] | None, _option("A,B", "Names, or the groups coco (the default), bleu, rouge, diversity and all.")
     ] = None,
-    images: Annotated[Path | None, _option("DIR", "The pictures; adds CLIPScore and RefCLIPScore.")] = None,
+    images: Annotated[Path | None, _option("DIR", "The images; adds CLIPScore and RefCLIPScore.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores with their protocols.")] = False,
-    people: Annotated[bool, typer.Option(help="Also score people's captions, one held out a picture.")] = False,
+    people: Annotated[bool, typer.Option(help="Also score people's captions, one held out an image.")] = False,
     against: Annotated[Path | None, _option("FILE", "Another system's results, for paired tests.")] = None,
-    per_picture: Annotated[Path | None, _option("FILE", "Write each picture's scores as JSON.")] = None,
+    per_picture: Annotated[Path | None, _option("FILE", "Write each image's scores as JSON.")] = None,
     domains: Annotated[Path | None, _option("FILE", "A nocaps file; adds in-, near- and out-of-domain scores.")] = None,
     split: Annotated[str | None, _option("NAME", "Use only this split of the references.")] = None,
     tokenizer: Annotated[str | None, _option("NAME", "ptb, characters, jieba or spaces. Default: by script.")] = None,
@@ -104,9 +104,7 @@ def command(
         captions = [ids.with_reference_ids(system.captions, annotated) for system in systems]
         files.check_not_copied(systems[0], captions[0], annotated)
         if (scored := len(captions[0])) < len(annotated.captions):
-            log.warning(
-                "Only %d of the references' %d pictures have a result to score.", scored, len(annotated.captions)
-            )
+            log.warning("Only %d of the references' %d images have a result to score.", scored, len(annotated.captions))
         if save_frequencies:
             outputs.write(save_frequencies, document_frequencies(annotated.captions, tokenizer).as_json())
     ours = captions[0]
@@ -114,7 +112,7 @@ def command(
     if training:
         seen = read_annotated(training, "train", reading["training"], [system.path for system in systems])
         options["training"] = [text for group in seen.captions.values() for text in group]
-    pictures = ids.pictures_of(list(ours), images, annotated) if images else None
+    pictures = ids.images_of(list(ours), images, annotated) if images else None
     scoring = None if asked == [] else Scoring.of(ours, truth, asked, options)
 
     paired = scoring.against(captions[1], seed) if scoring and against else None
@@ -153,14 +151,14 @@ def _text_metrics(metrics: Sequence[str] | None, images: Path | None) -> list[st
     names = ",".join(metrics).split(",")
     others = [name for name in names if name.strip().lower() not in _CLIP]
     if others != names and images is None:
-        raise InputError("CLIPScore needs the pictures: add --images DIR.")
+        raise InputError("CLIPScore needs the images: add --images DIR.")
     if others:
         metric_names(others, has_training=True)
     return others
 
 
 def _clip_scores(
-    pictures: Sequence[Path],
+    images: Sequence[Path],
     results: Mapping[str, str],
     references: Mapping[str, Sequence[str]] | None,
     weights: str | None,
@@ -171,7 +169,7 @@ def _clip_scores(
 
     groups = [references[name] for name in results] if references else None
     try:
-        return clip_scores(pictures, list(results.values()), groups, weights=weights, device=device)
+        return clip_scores(images, list(results.values()), groups, weights=weights, device=device)
     except WeightsUnavailable as error:
         if needed:
             raise

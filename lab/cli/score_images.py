@@ -22,8 +22,8 @@ NETWORKS = (
 
 
 def command(
-    generated: Annotated[Path, typer.Argument(help="A folder of generated pictures, or .npz statistics.")],
-    real: Annotated[Path | None, typer.Argument(help="Real pictures, .npz statistics, or a data set.")] = None,
+    generated: Annotated[Path, typer.Argument(help="A folder of generated images, or .npz statistics.")],
+    real: Annotated[Path | None, typer.Argument(help="Real images, .npz statistics, or a data set.")] = None,
     metrics: Annotated[list[str] | None, typer.Option(metavar="A,B", help=METRICS)] = None,
     protocol: Annotated[
         str | None, typer.Option(metavar="NAME", help="mirrorlab, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco.")
@@ -33,7 +33,7 @@ def command(
         list[str] | None, typer.Option(metavar="FILE", help="The network's weights; with several, NETWORK=FILE.")
     ] = None,
     captions: Annotated[
-        Path | None, typer.Option(help="What the pictures were drawn from; by default GENERATED/captions.txt.")
+        Path | None, typer.Option(help="What the images were drawn from; by default GENERATED/captions.txt.")
     ] = None,
     split: Annotated[str | None, typer.Option(help="The split to take, where --captions has several.")] = None,
     settings: DataOptions = None,
@@ -54,7 +54,7 @@ def command(
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best present.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each score's protocol.")] = False,
 ) -> None:
-    """Score generated pictures against real ones and against their captions."""
+    """Score generated images against real ones and against their captions."""
     from mirrorlab.eval.images import score_images
 
     scores = score_images(

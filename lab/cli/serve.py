@@ -32,7 +32,7 @@ def command(
         int | None, typer.Option(help="For each rater, in each study. Default: 100.", rich_help_panel=RATING)
     ] = None,
     data: Annotated[
-        Path | None, typer.Option(help="Real pictures and captions. By default the run's own.", rich_help_panel=RATING)
+        Path | None, typer.Option(help="Real images and captions. By default the run's own.", rich_help_panel=RATING)
     ] = None,
     settings: DataOptions = None,
     ratings: Annotated[
@@ -42,7 +42,7 @@ def command(
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Try a run in the browser, compare two, and let people rate their pictures."""
+    """Try a run in the browser, compare two, and let people rate their images."""
     check_count("--port", port, 0, 65_535)
     if questions is not None:
         check_count("--questions", questions, 2, counts.QUESTIONS)
@@ -56,21 +56,21 @@ def command(
     if ratings:
         Outputs([ratings], overwrite=True, option="--ratings")  # it is only appended to, and only if it holds answers
         read_answers(ratings)
-    from mirrorlab.pipeline import open_engine
+    from mirrorlab.pipeline import open_pipeline
     from mirrorlab.playground.app import create_app
     from mirrorlab.playground.network import Hosts, address_of, listen, server_on
     from mirrorlab.playground.studies import Studies
     from mirrorlab.playground.subject import subjects_of
 
     with listen(host, port) as listener:
-        engines = [open_engine(path, device) for path in (run, *filter(None, [compare]))]
-        subjects = subjects_of(engines)
+        pipelines = [open_pipeline(path, device) for path in (run, *filter(None, [compare]))]
+        subjects = subjects_of(pipelines)
         if run is None:
             log.info("Using the built-in model, which knows only flowers. `mirrorlab serve RUN` serves your own.")
         default = Path(ANSWERS) if run is None else run / ANSWERS
         studies = Studies(subjects, ratings or default, data, questions or 100, reading)
         if questions and not subjects[0].draws:
-            log.warning("--questions has no effect: the run has no generator, so it has no pictures to rate.")
+            log.warning("--questions has no effect: the run has no generator, so it has no images to rate.")
         if rate_only and compare and not studies.other:
             log.warning("--compare has no effect with --rate-only, since that run has no generator.")
         if rate_only or data or ratings or settings:

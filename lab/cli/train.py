@@ -11,10 +11,10 @@ import typer
 
 from mirrorlab.cli.options import Device, Json, Overwrite, Plugins
 from mirrorlab.cli.output import print_json
-from mirrorlab.recipes import built_in, load_recipe, parse_assignments
+from mirrorlab.recipes.load import built_in, load_recipe, parse_assignments
 
 STAGES = {
-    "encoders": "Train the shared text and picture encoders.",
+    "encoders": "Train the shared text and image encoders.",
     "caption": "Train the captioner, and the encoders if RUN lacks them.",
     "t2i": "Train the generator, and whatever it needs that RUN lacks.",
 }
@@ -65,7 +65,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
     ) -> None:
         """Train the shared encoders, a captioner and a generator, and write a report. Repeat it to continue."""
         changes = parse_assignments(assignments or ())
-        from mirrorlab.train.dry_run import rehearse
+        from mirrorlab.train.dry_run import dry_run_report
         from mirrorlab.train.request import Request
         from mirrorlab.train.run import run
         from mirrorlab.training.devices import keeping_freed_memory, local_device
@@ -73,7 +73,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
         if dry_run:
             request = Request(data, recipe, preset, minutes, steps, seed, changes, start_from, encoders, stage)
             with keeping_freed_memory():
-                for line in rehearse(request, out or request.default_folder(), stage, local_device(device)):
+                for line in dry_run_report(request, out or request.default_folder(), stage, local_device(device)):
                     print(line, flush=True)
             return
         with sigterm_as_interrupt():

@@ -17,20 +17,20 @@ from mirrorlab.corpus.io.outputs import MARKS, Outputs
 
 if TYPE_CHECKING:
     from mirrorlab.model import Round
-    from mirrorlab.pipeline import Engine
+    from mirrorlab.pipeline import Pipeline
 
 NUMBERED = re.compile(r"\d{5,6}(-\d+)?\.png")
 
 
-def engine_of(model: Path | None, device: str | None) -> "Engine":
-    from mirrorlab.pipeline import open_engine
+def pipeline_of(model: Path | None, device: str | None) -> "Pipeline":
+    from mirrorlab.pipeline import open_pipeline
 
-    engine = open_engine(model, device)
+    pipeline = open_pipeline(model, device)
     if model is None:
         nearby = sorted(index.parent for index in Path("runs").glob("*/run.json"))
         hint = f", such as --model {nearby[0]}" if nearby else ""
         log.info("Using the built-in model, which knows only flowers. Name your own run with --model%s.", hint)
-    return engine
+    return pipeline
 
 
 def generate(
@@ -40,8 +40,8 @@ def generate(
     ] = None,
     given: Given = None,
     model: ModelFolder = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the pictures go.")] = Path("generated"),
-    count: Annotated[int, typer.Option(help="Pictures for each caption.")] = 1,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the images go.")] = Path("generated"),
+    count: Annotated[int, typer.Option(help="Images for each caption.")] = 1,
     best_of: Annotated[
         int, typer.Option(metavar="N", help="Draw each N times, and keep what the captioner finds most apt.")
     ] = 1,
@@ -50,7 +50,7 @@ def generate(
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Draw pictures from captions."""
+    """Draw images from captions."""
     check_count("--count", count, 1, counts.COPIES)
     check_count("--best-of", best_of, 1, counts.BEST_OF)
     files, listing = sources or [], out / "captions.txt"
@@ -60,20 +60,20 @@ def generate(
     rereading = not texts and len(files) == 1 and listing.exists() and listing.samefile(files[0])
     outputs = Outputs(inputs=[*files, given], overwrite=overwrite)
     _check(outputs, out, lines, count, rereading)
-    engine = engine_of(model, device)
+    pipeline = pipeline_of(model, device)
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import drawn_from
 
-    drawn, pictures = drawn_from(engine, lines, given, seed, count, best_of)
+    drawn, images = drawn_from(pipeline, lines, given, seed, count, best_of)
     if drawn != lines:
         _check(outputs, out, drawn, count, rereading)
-    for path, pixels in zip(_paths(out, len(drawn), count), pictures, strict=True):
+    for path, pixels in zip(_paths(out, len(drawn), count), images, strict=True):
         outputs.write_all({path: png(pixels)})
         print(path)
     if not rereading:
         outputs.write_all({listing: _listed(drawn)})
     if stale := sum(bool(NUMBERED.fullmatch(path.name)) for path in out.iterdir()) - len(drawn) * count:
-        log.warning("%s also holds %d pictures from before, which captions.txt no longer describes.", out, stale)
+        log.warning("%s also holds %d images from before, which captions.txt no longer describes.", out, stale)
 
 
 def _prompts(texts: Sequence[str], files: Sequence[Path]) -> list[str]:
@@ -99,9 +99,9 @@ def _listed(lines: Sequence[str]) -> bytes:
 
 
 def _check(outputs: Outputs, out: Path, lines: Sequence[str], count: int, rereading: bool) -> None:
-    if len(lines) * count > counts.PICTURES:
+    if len(lines) * count > counts.IMAGES:
         raise InputError(
-            f"{len(lines):,} captions with --count {count} make more pictures than the limit of {counts.PICTURES:,}."
+            f"{len(lines):,} captions with --count {count} make more images than the limit of {counts.IMAGES:,}."
         )
     if lines and not _repeats_unmarked(out, lines, count):
         listing = None if rereading else out / "captions.txt"
@@ -109,7 +109,7 @@ def _check(outputs: Outputs, out: Path, lines: Sequence[str], count: int, reread
 
 
 def _repeats_unmarked(out: Path, lines: Sequence[str], count: int) -> bool:
-    """Whether the folder seems to hold this very output, without marks. The first picture that differs is refused."""
+    """Whether the folder seems to hold this very output, without marks. The first image that differs is refused."""
     listing = out / "captions.txt"
     if (out / MARKS).exists() or not listing.is_file() or listing.read_bytes() != _listed(lines):
         return False
@@ -117,52 +117,52 @@ def _repeats_unmarked(out: Path, lines: Sequence[str], count: int) -> bool:
 
 
 def cycle(
-    start: Annotated[str, typer.Argument(metavar="TEXT_OR_PICTURE", help="A caption in quotes, or a picture file.")],
+    start: Annotated[str, typer.Argument(metavar="TEXT_OR_PICTURE", help="A caption in quotes, or an image file.")],
     model: ModelFolder = None,
-    rounds: Annotated[int, typer.Option(help="How many pictures to draw.")] = 1,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the pictures go.")] = Path("cycle"),
+    rounds: Annotated[int, typer.Option(help="How many images to draw.")] = 1,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the images go.")] = Path("cycle"),
     seed: Seed = 0,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Draw a caption, describe the picture, and draw that again. Also writes a strip and drift curves."""
-    from mirrorlab.corpus.io.images import is_picture_name
+    """Draw a caption, describe the image, and draw that again. Also writes a strip and drift curves."""
+    from mirrorlab.corpus.io.images import is_image_name
 
     check_count("--rounds", rounds, 1, counts.ROUNDS)
     # os.path, unlike Path, takes a caption that is too long for a file name without an error.
-    origin = Path(start) if os.path.isfile(start) or is_picture_name(start) else None  # noqa: PTH113
+    origin = Path(start) if os.path.isfile(start) or is_image_name(start) else None  # noqa: PTH113
     paths = [out / f"round-{number}.png" for number in range(1, rounds + 1)]
     others = [out / name for name in ("strip.png", "drift.png", "cycle.json")]
     outputs = Outputs([*paths, *others], inputs=[origin], overwrite=overwrite)
-    engine = engine_of(model, device)
+    pipeline = pipeline_of(model, device)
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import Model, round_trips
 
     trips, record = list["Round"](), []
-    for path, trip in zip(paths, round_trips(Model(engine), origin or start, rounds, seed), strict=True):
+    for path, trip in zip(paths, round_trips(Model(pipeline), origin or start, rounds, seed), strict=True):
         if not trips:
             print(trip.text)
         outputs.write(path, png(trip.picture))
         print(f"-> {path} -> {trip.caption}")
         trips.append(trip)
         record.append({"text": trip.text, "picture": path.name, "caption": trip.caption})
-    drift = _draw_drift(engine, origin, trips, outputs, out)
+    drift = _draw_drift(pipeline, origin, trips, outputs, out)
     summary = {"format": 1, "start": start, "seed": seed, "rounds": record, "drift": drift}
     outputs.write_json(out / "cycle.json", summary)
 
 
 def _draw_drift(
-    engine: "Engine", origin: Path | None, trips: Sequence["Round"], outputs: Outputs, out: Path
+    pipeline: "Pipeline", origin: Path | None, trips: Sequence["Round"], outputs: Outputs, out: Path
 ) -> dict[str, list[float]]:
     """Writes the strip and the curves, and returns those. The run's own networks judge them."""
     from mirrorlab.cycles.drift import kept
     from mirrorlab.cycles.figures import drift_chart, png, strip
     from mirrorlab.cycles.reading import Reader
 
-    drawn, said = [engine.pixels(trip.picture) for trip in trips], [trip.caption for trip in trips]
-    shown = drawn if origin is None else [engine.caption_pixels(origin), *drawn]
-    left = kept(Reader(engine), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
+    drawn, said = [pipeline.pixels(trip.picture) for trip in trips], [trip.caption for trip in trips]
+    shown = drawn if origin is None else [pipeline.caption_pixels(origin), *drawn]
+    left = kept(Reader(pipeline), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
     curves = {name: values.round(4).tolist() for name, values in left.items()}
     outputs.write(out / "strip.png", png(strip(shown)))
     outputs.write(out / "drift.png", drift_chart({f"{name} kept": values for name, values in curves.items()}))

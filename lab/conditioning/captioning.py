@@ -1,4 +1,4 @@
-"""What a captioner is told beside the picture."""
+"""What a captioner is told beside the image."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ def with_styles(image: ImageFeatures, styles: Sequence[str], known: Sequence[str
 
 
 def style_asked(example: Example, row: int, known: Sequence[str]) -> str:
-    """In which a held-out picture is described: each of its own in turn."""
+    """In which a held-out image is described: each of its own in turn."""
     styles = [style for style in example.extras.styles if style in known] or known
     return styles[row % len(styles)]
 

@@ -20,7 +20,7 @@ from mirrorlab.t2i.conditional.base import Brief, Prompt
 
 class Told(NamedTuple):
     extras: Extras = NONE
-    picture: NDArray[np.uint8] | None = None  # to be edited
+    image: NDArray[np.uint8] | None = None  # to be edited
 
 
 def asked_of(run: Run, example: Example, caption: str, rng: np.random.Generator) -> tuple[str, Extras]:
@@ -49,6 +49,6 @@ def prompt_for(
         return encoder(Text.encode(texts, run.vocabulary, limit, device))
 
     brief = Brief(captions, [one.extras for one in told], read, run.index.names)
-    if pictures := [one.picture for one in told if one.picture is not None and run.settings.needs == "picture"]:
-        brief = replace(brief, seen=components.trained("trunk")(to_tensor(np.stack(pictures), device)))
+    if images := [one.image for one in told if one.image is not None and run.settings.needs == "picture"]:
+        brief = replace(brief, seen=components.trained("trunk")(to_tensor(np.stack(images), device)))
     return generator.prompt(brief)  # type: ignore[operator]

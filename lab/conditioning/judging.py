@@ -1,4 +1,4 @@
-"""On the scenes: the share of pictures or captions that follow their extra input."""
+"""On the scenes: the share of images or captions that follow their extra input."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,14 +27,14 @@ def _edited(example: Example, text: str) -> Example:
     """As it should look after the edit."""
     colours = {shape: colour for colour, shape in map(str.split, hear(text).names)}
     things = tuple(replace(thing, colour=colours.get(thing.shape, thing.colour)) for thing in things_of(example))
-    return replace(example, picture=Scene(example.id, things, 0))
+    return replace(example, image=Scene(example.id, things, 0))
 
 
-def pictures_follow(
-    need: str, pictures: Sequence[NDArray[np.uint8]], examples: Sequence[Example], texts: Sequence[str]
+def images_follow(
+    need: str, images: Sequence[NDArray[np.uint8]], examples: Sequence[Example], texts: Sequence[str]
 ) -> list[bool]:
     wanted = map(_edited, examples, texts) if need == "picture" else examples
-    return [following.MEASURES[need].judge(*case) for case in zip(pictures, wanted, strict=True)]
+    return [following.MEASURES[need].judge(*case) for case in zip(images, wanted, strict=True)]
 
 
 def _word_for_word(phrases: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:

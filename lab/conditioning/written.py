@@ -42,7 +42,7 @@ def for_each(given: Sequence[Extras], count: int, things: str) -> list[Extras]:
 
 
 def to_draw(texts: Sequence[str], given: Sequence[Extras], need: str | None) -> list[tuple[str, Extras, int]]:
-    """Each picture's caption, extras and noise's number. A story becomes its frames, which share their noise."""
+    """Each image's caption, extras and noise's number. A story becomes its frames, which share their noise."""
     if need == "story":
         if texts and given:
             raise InputError("Give a story's sentences either as texts or with --given, not both.")

@@ -1,1 +1,1 @@
-"""Round trips between text and pictures, and the measures that rest on them."""
+"""Round trips between text and images, and the measures that rest on them."""

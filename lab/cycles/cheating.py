@@ -13,21 +13,21 @@ from mirrorlab.training.randomness import numpy_rng
 QUALITY, DEVIATION = 75, 4
 
 
-def after_jpeg(pictures: Sequence[Pixels]) -> list[Pixels]:
-    """Colour keeps its resolution: halving it would change what small pictures show."""
+def after_jpeg(images: Sequence[Pixels]) -> list[Pixels]:
+    """Colour keeps its resolution: halving it would change what small images show."""
 
     def stored(pixels: Pixels) -> Pixels:
         buffer = io.BytesIO()
         Image.fromarray(np.asarray(pixels)).save(buffer, "JPEG", quality=QUALITY, subsampling=0)
         return np.array(Image.open(buffer))
 
-    return [stored(pixels) for pixels in pictures]
+    return [stored(pixels) for pixels in images]
 
 
-def after_noise(pictures: Sequence[Pixels]) -> list[Pixels]:
+def after_noise(images: Sequence[Pixels]) -> list[Pixels]:
     rng = numpy_rng("slight noise")
     return [
-        (pixels + rng.normal(0, DEVIATION, pixels.shape)).round().clip(0, 255).astype(np.uint8) for pixels in pictures
+        (pixels + rng.normal(0, DEVIATION, pixels.shape)).round().clip(0, 255).astype(np.uint8) for pixels in images
     ]
 
 
@@ -39,8 +39,8 @@ TREATMENTS: dict[str, tuple[str, Callable[[Sequence[Pixels]], Sequence[Pixels]]]
 
 
 def cheating(trial: Trial) -> Findings:
-    """Two captioners differ on real pictures too, so only a gap above theirs speaks of cheating."""
-    by_teacher = trial.teacher.stated(True) | {"trained_the_generator": trial.engine.settings.redescribes}
+    """Two captioners differ on real images too, so only a gap above theirs speaks of cheating."""
+    by_teacher = trial.teacher.stated(True) | {"trained_the_generator": trial.pipeline.settings.redescribes}
     by_both = {**by_teacher, "against": trial.by_judge["network"], "independent": trial.by_judge["captioner"]}
     scores = {}
     for ending, (after, treat) in TREATMENTS.items():

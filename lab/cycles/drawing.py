@@ -11,29 +11,29 @@ from mirrorlab.conditioning.drawing import Told
 from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.cycles.reading import Reader
-from mirrorlab.pipeline import Engine, Pixels
+from mirrorlab.pipeline import Pipeline, Pixels
 from mirrorlab.shared_encoders.text import TextFeatures
 
 
-def best_pictures(
-    engine: Engine,
+def best_images(
+    pipeline: Pipeline,
     prompts: Sequence[str],
     keys: Sequence[object],
     tries: int,
     exact: bool = True,
     told: Sequence[Told] = (),
 ) -> Iterator[Pixels]:
-    """For each prompt, the try in which the run's captioner best finds it again. The first try is the usual picture."""
+    """For each prompt, the try in which the run's captioner best finds it again. The first try is the usual image."""
     if tries == 1:
-        yield from engine.pictures(prompts, keys, exact=exact, told=told)
+        yield from pipeline.images(prompts, keys, exact=exact, told=told)
         return
-    if engine.settings.needs == "story":
+    if pipeline.settings.needs == "story":
         raise InputError("The frames of a story share their noise, so each cannot be the best of several.")
-    reader = Reader(engine)
+    reader = Reader(pipeline)
     reader.check_scores()
     for row, (prompt, key) in enumerate(zip(prompts, keys, strict=True)):
         own = [key, *((key, "try", number) for number in range(1, tries))]
-        drawn = list(engine.pictures([prompt] * tries, own, exact=exact, told=[*told[row : row + 1]] * tries))
+        drawn = list(pipeline.images([prompt] * tries, own, exact=exact, told=[*told[row : row + 1]] * tries))
         yield drawn[reader.nll(drawn, [prompt] * tries).argmin()]
 
 
@@ -59,11 +59,11 @@ def _noise_between(first: Tensor, last: Tensor, share: float) -> Tensor:
 
 
 @torch.no_grad()
-def interpolation(engine: Engine, prompts: Sequence[str], keys: Sequence[object], frames: int) -> list[Pixels]:
+def interpolation(pipeline: Pipeline, prompts: Sequence[str], keys: Sequence[object], frames: int) -> list[Pixels]:
     """From the first prompt and key to the second; both ends are among the frames."""
-    generator, encoder = engine.components.trained("generator"), engine.components.trained("text_encoder")
-    first, last = (encoder(engine.text([prompt])) for prompt in prompts)
-    start, end = engine.noise(keys).split(1)
+    generator, encoder = pipeline.components.trained("generator"), pipeline.components.trained("text_encoder")
+    first, last = (encoder(pipeline.text([prompt])) for prompt in prompts)
+    start, end = pipeline.noise(keys).split(1)
     shares = [number / (frames - 1) for number in range(frames)]
     drawn = (generator(_text_between(first, last, share), _noise_between(start, end, share)) for share in shares)
-    return [to_pixels(one.pictures[-1])[0] for one in drawn]
+    return [to_pixels(one.images[-1])[0] for one in drawn]

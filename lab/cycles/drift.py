@@ -1,4 +1,4 @@
-"""Round trips, repeated: how far text and picture move from where they began."""
+"""Round trips, repeated: how far text and image move from where they began."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def overlap(first: str, second: str) -> float:
 def kept(
     reader: Reader, texts: Sequence[str], origins: Sequence[Pixels], said: Sequence[str], drawn: Sequence[Pixels]
 ) -> dict[str, Values]:
-    """For each case, how much of its first text and its first picture is left."""
+    """For each case, how much of its first text and its first image is left."""
     return {
         "words": np.array([overlap(*pair) for pair in zip(texts, said, strict=True)]),
         "picture": (reader.vectors(origins) * reader.vectors(drawn)).sum(axis=1),

@@ -1,4 +1,4 @@
-"""PNG files, a strip of pictures, and a chart of drift curves."""
+"""PNG files, a strip of images, and a chart of drift curves."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -11,17 +11,17 @@ from mirrorlab.pipeline import Pixels
 TILE, GAP = 128, 4
 
 
-def png(picture: Image.Image | Pixels) -> bytes:
+def png(image: Image.Image | Pixels) -> bytes:
     buffer = io.BytesIO()
-    (picture if isinstance(picture, Image.Image) else Image.fromarray(picture)).save(buffer, "PNG")
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(buffer, "PNG")
     return buffer.getvalue()
 
 
-def strip(pictures: Sequence[Pixels]) -> Image.Image:
-    """Side by side. Small pictures are enlarged by a whole factor, and keep their pixels."""
-    side = len(pictures[0]) * max(TILE // len(pictures[0]), 1)
-    whole = Image.new("RGB", (len(pictures) * (side + GAP) - GAP, side), "white")
-    for number, pixels in enumerate(pictures):
+def strip(images: Sequence[Pixels]) -> Image.Image:
+    """Side by side. Small images are enlarged by a whole factor, and keep their pixels."""
+    side = len(images[0]) * max(TILE // len(images[0]), 1)
+    whole = Image.new("RGB", (len(images) * (side + GAP) - GAP, side), "white")
+    for number, pixels in enumerate(images):
         tile = Image.fromarray(np.asarray(pixels)).resize((side, side), Image.Resampling.NEAREST)
         whole.paste(tile, (number * (side + GAP), 0))
     return whole

@@ -9,23 +9,22 @@ import numpy as np
 from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.cycles.cheating import cheating
-from mirrorlab.cycles.drawing import best_pictures, interpolation
+from mirrorlab.cycles.drawing import best_images, interpolation
 from mirrorlab.cycles.drift import drift
 from mirrorlab.cycles.held_out import load_with
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.cycles.swaps import swaps
 from mirrorlab.cycles.trial import ORACLE, Findings, Trial
-from mirrorlab.pipeline import Engine, open_engine
-from mirrorlab.runs.data import Data
-from mirrorlab.train.resume import data_of
+from mirrorlab.pipeline import Pipeline, open_pipeline
+from mirrorlab.runs.data import Data, data_of
 
 FRAMES, PATHS = 8, 32
 
 
 def best_of(trial: Trial) -> Findings:
     """The run's own captioner picks; others judge the pick against the first try."""
-    tries, prompts = trial.options.best_of, trial.engine.understood(trial.texts, warn=False)
-    best = list(best_pictures(trial.engine, prompts, trial.keys, tries, exact=False))
+    tries, prompts = trial.options.best_of, trial.pipeline.clean_prompts(trial.texts, warn=False)
+    best = list(best_images(trial.pipeline, prompts, trial.keys, tries, exact=False))
     fall = trial.judge.nll(trial.generated, trial.texts) - trial.judge.nll(best, trial.texts)
     what = f"fall of the re-description loss, from one try to the best of {tries}"
     found = Findings({"best_of_gain": trial.score(fall, what, trial.by_judge)})
@@ -38,14 +37,14 @@ def best_of(trial: Trial) -> Findings:
 
 
 def smoothness(trial: Trial) -> Findings:
-    prompts, keys, found = trial.engine.understood(trial.texts, warn=False), trial.keys, Findings()
+    prompts, keys, found = trial.pipeline.clean_prompts(trial.texts, warn=False), trial.keys, Findings()
     pairs = [(row, row - 1) for row in range(min(PATHS, len(prompts)))]
     ends = {
         "captions": [([prompts[a], prompts[b]], [keys[a]] * 2) for a, b in pairs],
         "noises": [([prompts[a]] * 2, [keys[a], keys[b]]) for a, b in pairs],
     }
     for between, paths in ends.items():
-        vectors = np.stack([trial.judge.vectors(interpolation(trial.engine, *path, FRAMES)) for path in paths])
+        vectors = np.stack([trial.judge.vectors(interpolation(trial.pipeline, *path, FRAMES)) for path in paths])
         steps = np.linalg.norm(np.diff(vectors, axis=1), axis=2)
         if len(moving := steps[steps.sum(axis=1) > 1e-6]):
             what = f"percent of the path between two {between} that the longest of its {FRAMES - 1} steps takes"
@@ -64,10 +63,10 @@ TAKERS: dict[str, Callable[[Trial], Findings]] = {
 NEED_LIKELIHOOD = frozenset({"cheating", "best_of"})
 
 
-def measure(engine: Engine, judge: Engine, data: Data, options: CycleOptions) -> Findings:
-    trial, found = Trial(engine, judge, data, options), Findings()
+def measure(pipeline: Pipeline, judge: Pipeline, data: Data, options: CycleOptions) -> Findings:
+    trial, found = Trial(pipeline, judge, data, options), Findings()
     if trial.by_judge["judge_in_training"]:
-        log.warning("The judge sees through a trunk that served training, so it is not independent.")
+        log.warning("The judge sees through a backbone that served training, so it is not independent.")
     for name in dict.fromkeys(options.measures):
         if name in NEED_LIKELIHOOD and (reason := trial.own.captioner.no_likelihood):
             log.warning("The measure %s is left out, because of the run's captioner: %s.", name, reason)
@@ -87,7 +86,9 @@ def probe(
     reading: ReadOptions | None = None,
 ) -> Findings:
     """`measure`, from folders."""
-    engine, second = open_engine(run, device), open_engine(judge, device)
-    engine.components.trained("generator")
+    pipeline, second = open_pipeline(run, device), open_pipeline(judge, device)
+    pipeline.components.trained("generator")
     second.components.trained("captioner")
-    return measure(engine, second, load_with(data_of(engine.components.run, data), engine.settings, reading), options)
+    return measure(
+        pipeline, second, load_with(data_of(pipeline.components.run, data), pipeline.settings, reading), options
+    )

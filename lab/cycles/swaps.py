@@ -67,7 +67,7 @@ def change_around(name: str, before: Pixels, after: Pixels) -> float | None:
 
 
 def change_of_outlines(before: Pixels, after: Pixels) -> float:
-    """One minus the correlation of the pictures' edges, in percent. A new colour alone moves no edge."""
+    """One minus the correlation of the images' edges, in percent. A new colour alone moves no edge."""
     edges = [
         ndimage.gaussian_gradient_magnitude(one.astype(float), 1, axes=(0, 1)).max(axis=2) for one in (before, after)
     ]
@@ -103,7 +103,7 @@ def _by_captioner(trial: Trial, cases: Sequence[Swap], before: list[Pixels], **o
 
 def swaps(trial: Trial) -> Findings:
     groups = trial.options.swaps or (OF_SCENES if trial.is_scenes else OF_PHOTOGRAPHS)
-    cases = list(swaps_in(trial.texts, groups, set(trial.engine.vocabulary.words), trial.engine.max_words))
+    cases = list(swaps_in(trial.texts, groups, set(trial.pipeline.vocabulary.words), trial.pipeline.max_words))
     if not cases:
         log.warning("No test caption has a word to swap, so none is swapped. Name groups of words that they use.")
         return Findings()

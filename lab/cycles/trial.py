@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mirrorlab.corpus.io.files import key_of
-from mirrorlab.corpus.scenes.faithfulness import judge_pictures
+from mirrorlab.corpus.scenes.faithfulness import judge_images
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.cycles.reading import Reader, Values
 from mirrorlab.eval.images.arrays import mean_interval
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.evaluator import share_a_network, spread
-from mirrorlab.pipeline import Engine, Pixels
+from mirrorlab.pipeline import Pipeline, Pixels
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
-from mirrorlab.runs.redescriber import lender_of
+from mirrorlab.runs.redescriber import source_run_of
 
 ORACLE = {"judge": "oracle", "judge_in_training": False}
 
@@ -32,35 +32,35 @@ class Findings:
 class Trial:
     """Test examples at even spacing, each with one caption, and with noise that is the same for every run."""
 
-    def __init__(self, engine: Engine, judge: Engine, data: Data, options: CycleOptions) -> None:
-        self.engine, self.options, self.is_scenes = engine, options, data.is_scenes
+    def __init__(self, pipeline: Pipeline, judge: Pipeline, data: Data, options: CycleOptions) -> None:
+        self.pipeline, self.options, self.is_scenes = pipeline, options, data.is_scenes
         test = data.corpus.splits["test"]
         rows = spread(range(len(test)), options.samples)
         self.texts = [test[row].captions[number % len(test[row].captions)] for number, row in enumerate(rows)]
-        self.real: list[Pixels] = [data.prepared.pictures["test"][row] for row in rows]
+        self.real: list[Pixels] = [data.prepared.images["test"][row] for row in rows]
         self._data, self._rows = data, rows
         self.keys = [("cycle", row) for row in rows]
-        lender = lender_of(engine.components.run)
-        teacher = Engine(Components(lender, engine.device)) if lender else engine
-        self.own, self.teacher, self.judge = Reader(engine), Reader(teacher), Reader(judge)
-        self.by_judge = self.judge.stated(share_a_network(engine, judge) or share_a_network(teacher, judge))
+        source_run = source_run_of(pipeline.components.run)
+        teacher = Pipeline(Components(source_run, pipeline.device)) if source_run else pipeline
+        self.own, self.teacher, self.judge = Reader(pipeline), Reader(teacher), Reader(judge)
+        self.by_judge = self.judge.stated(share_a_network(pipeline, judge) or share_a_network(teacher, judge))
         self._stated = {"split": "test", "examples": key_of(self.texts)}
 
     def real_for(self, reader: Reader) -> list[Pixels]:
-        """The examples' pictures, framed as that captioner was trained to see them."""
-        framed = self._data.framed(reader.engine.settings.caption_framing, quiet=True)
-        return self.real if framed is self._data else [framed.prepared.pictures["test"][row] for row in self._rows]
+        """The examples' images, framed as that captioner was trained to see them."""
+        framed = self._data.framed(reader.pipeline.settings.caption_framing, quiet=True)
+        return self.real if framed is self._data else [framed.prepared.images["test"][row] for row in self._rows]
 
     def draw(self, texts: Sequence[str], keys: Sequence[object]) -> list[Pixels]:
-        return list(self.engine.pictures(self.engine.understood(texts, warn=False), keys, exact=False))
+        return list(self.pipeline.images(self.pipeline.clean_prompts(texts, warn=False), keys, exact=False))
 
     @cached_property
     def generated(self) -> list[Pixels]:
         return self.draw(self.texts, self.keys)
 
-    def right(self, pictures: Sequence[Pixels]) -> Values:
-        """On the scenes: 100 for each picture that shows just the objects that its caption names, and else 0."""
-        return 100.0 * np.array(judge_pictures(pictures, self.texts)["objects"])
+    def right(self, images: Sequence[Pixels]) -> Values:
+        """On the scenes: 100 for each image that shows just the objects that its caption names, and else 0."""
+        return 100.0 * np.array(judge_images(images, self.texts)["objects"])
 
     def score(self, values: ArrayLike, what: str, judge: Mapping[str, Any], real: Values | None = None) -> Score:
         """The mean over the cases."""

@@ -1,4 +1,4 @@
-"""One training step on a device and on the CPU, from the same weights, pictures and noise."""
+"""One training step on a device and on the CPU, from the same weights, images and noise."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,15 +13,15 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
-from mirrorlab.recipes import DEFAULT_RECIPE, load_recipe, merged, nested
+from mirrorlab.recipes.load import DEFAULT_RECIPE, load_recipe, merged, nested
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, load_data, training_texts
 from mirrorlab.runs.folder import DataRecord, Index, Run
 from mirrorlab.settings import RunSettings, parse_settings
-from mirrorlab.shared_encoders.image.backbones import TrunkSettings
-from mirrorlab.shared_encoders.image.inception import ImportedTrunk
-from mirrorlab.stages import Stage, stage_graph
-from mirrorlab.stages.context import Bench
+from mirrorlab.shared_encoders.image.backbones import BackboneSettings
+from mirrorlab.shared_encoders.image.inception import ImportedBackbone
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import Stage, stage_graph
 from mirrorlab.training.devices import has_bf16, in_precision, memory_format
 from mirrorlab.training.job import Job
 from mirrorlab.training.randomness import seeded
@@ -104,7 +104,7 @@ def untrained_job(settings: RunSettings, stage: Stage, data: Data, device: torch
         components = Components(Run(Path(folder), index), device)
         for name in (name for needed in stage.needs for name in needed.makes):
             components.run.save_weights(name, components.built(name).state_dict())
-        yield stage.job(Bench(components, data, quiet=True))
+        yield stage.job(StageContext(components, data, quiet=True))
 
 
 def _stage_step(recipe: str, stage_name: str, data: Data, device: torch.device, precision: str) -> Step:
@@ -125,16 +125,16 @@ def _stage_step(recipe: str, stage_name: str, data: Data, device: torch.device, 
 
 
 def _inception_step(device: torch.device, precision: str) -> Step:
-    """The gradient that a generator gets through the `paper` preset's trunk, here with seeded weights."""
+    """The gradient that a generator gets through the `paper` preset's backbone, here with seeded weights."""
     with seeded(CPU, "doctor"):
-        trunk, pictures = ImportedTrunk(TrunkSettings(), 64), torch.rand(1, 3, 64, 64) * 2 - 1
+        backbone, images = ImportedBackbone(BackboneSettings(), 64), torch.rand(1, 3, 64, 64) * 2 - 1
         direction = torch.randn(17 * 17, 768)
-    trunk.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
-    pictures = pictures.to(device).requires_grad_()
+    backbone.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+    images = images.to(device).requires_grad_()
     with in_precision(device, precision):
-        regions = trunk(pictures).regions.float()
+        regions = backbone(images).regions.float()
     loss = (regions - direction.to(device)).square().mean()
-    return Step({"regions": loss.item()}, [{"pictures": torch.autograd.grad(loss, pictures)[0].cpu()}])
+    return Step({"regions": loss.item()}, [{"pictures": torch.autograd.grad(loss, images)[0].cpu()}])
 
 
 def _compare(name: str, precision: str, found: Step, expected: Step) -> Comparison:

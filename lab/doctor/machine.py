@@ -16,9 +16,9 @@ from mirrorlab.training.devices import memory_format, precision_on, why_gpu_is_p
 
 LIBRARIES = ("mirrorlab", "torchvision", "transformers", "timm", "numpy")
 ON_THE_HUB = {
-    "timm/resnet18.a1_in1k": "the laptop trunk",
-    "timm/inception_v3.tv_in1k": "the paper trunk",
-    "facebook/dinov2-small": "captioners' trunk, and a judge",
+    "timm/resnet18.a1_in1k": "the laptop backbone",
+    "timm/inception_v3.tv_in1k": "the paper backbone",
+    "facebook/dinov2-small": "captioners' backbone, and a judge",
     "timm/resnet50.a1_in1k": "a judge",
     "sentence-transformers/all-MiniLM-L6-v2": "a judge, and the small BERT",
     "google-bert/bert-base-uncased": "the paper BERT",

@@ -9,18 +9,18 @@ import torch
 
 from mirrorlab.caption.captioner import Caption
 from mirrorlab.conditioning.drawing import Told
-from mirrorlab.conditioning.judging import SAID, captions_follow, pictures_follow
+from mirrorlab.conditioning.judging import SAID, captions_follow, images_follow
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.extras.types import Extras
 from mirrorlab.corpus.scenes.extended import FRAMES
-from mirrorlab.corpus.scenes.faithfulness import MEASURES, judge_pictures
+from mirrorlab.corpus.scenes.faithfulness import MEASURES, judge_images
 from mirrorlab.corpus.scenes.following import MEASURES as FOLLOWED
 from mirrorlab.eval.captions import score_each
 from mirrorlab.eval.captions.metrics.dense import METEORS, OVERLAPS, dense_map
 from mirrorlab.eval.images.arrays import share_interval
 from mirrorlab.eval.score import Score
-from mirrorlab.pipeline import Engine, Pixels
+from mirrorlab.pipeline import Pipeline, Pixels
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
@@ -37,27 +37,27 @@ def _both(shares: Sequence[float], of: str, shuffled: str, cases: int, interval:
 
 
 def score_drawn(
-    engine: Engine, examples: Sequence[Example], texts: Sequence[str], told: Sequence[Told], keys: Sequence[object]
+    pipeline: Pipeline, examples: Sequence[Example], texts: Sequence[str], told: Sequence[Told], keys: Sequence[object]
 ) -> dict[str, Score]:
-    need = str(engine.settings.needs)
+    need = str(pipeline.settings.needs)
 
     def draw(texts: Sequence[str], told: Sequence[Told]) -> list[Pixels]:
-        return list(engine.pictures(engine.understood(texts, warn=False), keys, exact=False, told=told))
+        return list(pipeline.images(pipeline.clean_prompts(texts, warn=False), keys, exact=False, told=told))
 
     others = np.roll(np.arange(len(told)), 7 * FRAMES).tolist()
     if need == "picture":
         shuffled, how = draw([texts[other] for other in others], told), "with another picture's text"
     else:
         shuffled, how = draw(texts, [told[other] for other in others]), "with another scene's extra input"
-    shares = [fmean(pictures_follow(need, drawn, examples, texts)) for drawn in (draw(texts, told), shuffled)]
+    shares = [fmean(images_follow(need, drawn, examples, texts)) for drawn in (draw(texts, told), shuffled)]
     scores = _both(shares, FOLLOWED[need].of, how, len(examples))
     if need == "masks":
-        right = fmean(judge_pictures(draw(texts, [Told(Extras())] * len(told)), texts)["objects"])
+        right = fmean(judge_images(draw(texts, [Told(Extras())] * len(told)), texts)["objects"])
         scores["oracle_planned"] = _score(right, f"{MEASURES['objects']}, from the caption alone", len(examples))
     if need == "place":
         for name, hidden in (("box", {"keypoints": ()}), ("keypoints", {"objects": ()})):
             drawn = draw(texts, [Told(replace(one.extras, **hidden)) for one in told])  # type: ignore[arg-type]
-            share = fmean(pictures_follow(need, drawn, examples, texts))
+            share = fmean(images_follow(need, drawn, examples, texts))
             scores[f"oracle_given_{name}"] = _score(share, f"the same, from the {name} alone", len(examples))
     return scores
 
@@ -76,12 +76,12 @@ def _shuffled(need: str, image: ImageFeatures) -> tuple[ImageFeatures, str]:
 
 
 def score_said(
-    engine: Engine, examples: Sequence[Example], said: Sequence[Caption], features: Sequence[ImageFeatures]
+    pipeline: Pipeline, examples: Sequence[Example], said: Sequence[Caption], features: Sequence[ImageFeatures]
 ) -> dict[str, Score]:
-    need, names = str(engine.settings.needs), engine.components.run.index.names
+    need, names = str(pipeline.settings.needs), pipeline.components.run.index.names
     styles = [names[number] for image in features if image.style is not None for number in image.style.tolist()]
     shuffled = [_shuffled(need, image) for image in features]
-    confused = [caption for image, _ in shuffled for caption in engine.say(image, engine.decoding())]
+    confused = [caption for image, _ in shuffled for caption in pipeline.caption(image, pipeline.decoding())]
     shares = [captions_follow(need, captions, examples, styles) for captions in (said, confused)]
     return _both(shares, SAID[need], shuffled[0][1], len(examples), interval=need != "regions")
 

@@ -1,4 +1,4 @@
-"""Which real pictures a run is scored against, and how they are framed."""
+"""Which real images a run is scored against, and how they are framed."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from mirrorlab.settings import RunSettings
 
 
 def held_out_split(protocol: Protocol, data: Data) -> str:
-    """A published protocol takes a split that the data declares, and never training pictures under another name."""
+    """A published protocol takes a split that the data declares, and never training images under another name."""
     if protocol.dataset is None:
         return protocol.split_among(data.corpus.splits)
     declared = set(data.corpus.splits) - data.carved
@@ -21,7 +21,7 @@ def held_out_split(protocol: Protocol, data: Data) -> str:
     if not declared & {"val", "test"}:
         raise InputError(
             f"The protocol {protocol.name} scores the data's own {protocol.split} split, and this data has only "
-            f"training pictures. Give data that has that split, or use --protocol mirrorlab."
+            f"training images. Give data that has that split, or use --protocol mirrorlab."
         )
     split = protocol.split_among(declared)
     if split == data.renamed:
@@ -34,7 +34,7 @@ def held_out_split(protocol: Protocol, data: Data) -> str:
 
 @dataclass(frozen=True)
 class TrainingView:
-    """A generator that learns from crops of larger pictures draws a closer view than the whole square."""
+    """A generator that learns from crops of larger images draws a closer view than the whole square."""
 
     size: int
     scaled: int
@@ -50,4 +50,4 @@ class TrainingView:
     def pixels(self, example: Example) -> Pixels:
         margin = (self.scaled - self.size) // 2
         middle = slice(margin, margin + self.size)
-        return square(example.picture.open(), self.scaled)[middle, middle]
+        return square(example.image.open(), self.scaled)[middle, middle]

@@ -1,4 +1,4 @@
-"""Scores of a run's pictures, each beside what real pictures get."""
+"""Scores of a run's images, each beside what real images get."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,15 +15,15 @@ from mirrorlab.eval.images.features import embed_texts
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.images.steps import check_statistics
 from mirrorlab.eval.score import Score
-from mirrorlab.evaluation.networks import Panel
+from mirrorlab.evaluation.networks import MetricNetworks
 
 FITTING_CAPTIONS = 3
 Scores = dict[str, Score]
 
 
 @dataclass(frozen=True)
-class RealPictures:
-    """`held_out` is the reference. `others` are training pictures: they fit the judge, and give a distance's floor."""
+class RealImages:
+    """`held_out` is the reference. `others` are training images: they fit the judge, and give a distance's floor."""
 
     held_out: Sequence[Example]
     others: Sequence[Example]
@@ -33,22 +33,22 @@ class RealPictures:
         return extract(network, map(self.pixels, examples), cache=network.name != "damsm")
 
 
-class PictureScorer:
-    """Everything about the real pictures is computed on construction, which may be before training."""
+class ImageScorer:
+    """Everything about the real images is computed on construction, which may be before training."""
 
     def __init__(
-        self, panel: Panel, protocol: Protocol, real: RealPictures, statistics: Statistics | None = None
+        self, networks: MetricNetworks, protocol: Protocol, real: RealImages, statistics: Statistics | None = None
     ) -> None:
-        self.panel, self.protocol, self.real, self.statistics = panel, protocol, real, statistics
-        self.held_out = {network.name: real.features(network, real.held_out) for network in panel.networks}
-        self.others = {network.name: real.features(network, real.others).vectors for network in panel.distances}
+        self.networks, self.protocol, self.real, self.statistics = networks, protocol, real, statistics
+        self.held_out = {network.name: real.features(network, real.held_out) for network in networks.networks}
+        self.others = {network.name: real.features(network, real.others).vectors for network in networks.distances}
         self.fitted = None
-        if statistics is not None and panel.distances:
-            check_statistics(statistics, panel.distances[0])
-        if panel.matcher and panel.sentences:
+        if statistics is not None and networks.distances:
+            check_statistics(statistics, networks.distances[0])
+        if networks.matcher and networks.sentences:
             captions = [example.captions[:FITTING_CAPTIONS] for example in real.others]
             try:
-                self.fitted = fit_judge(self.others[panel.matcher.name], captions, encoder=panel.sentences)
+                self.fitted = fit_judge(self.others[networks.matcher.name], captions, encoder=networks.sentences)
             except InputError as error:
                 log.warning("No independent R-precision. %s", error)
 
@@ -60,20 +60,20 @@ class PictureScorer:
         own: Network | None,
     ) -> Scores:
         """`generated` is read once by each network. `own` is the run's DAMSM."""
-        features = {network.name: extract(network, generated) for network in (*self.panel.networks, own) if network}
+        features = {network.name: extract(network, generated) for network in (*self.networks.networks, own) if network}
         if own:
             self.held_out[own.name] = self.real.features(own, self.real.held_out)
         attempts = [
             partial(self._distance, metric, network)
-            for network in self.panel.distances
+            for network in self.networks.distances
             for metric in ("fid", "kid", "precision_recall")
             if metric in self.protocol.metrics
         ]
-        if self.panel.classifier:
-            attempts.append(partial(self._classes, self.panel.classifier))
+        if self.networks.classifier:
+            attempts.append(partial(self._classes, self.networks.classifier))
         attempts += [
             partial(self._matching, metric, network, prompts)
-            for network in (self.panel.matcher, own)
+            for network in (self.networks.matcher, own)
             for metric in ("r_precision", "vs_similarity")
             if metric in self.protocol.metrics and network and (network.texts or self.fitted)
         ]
@@ -91,7 +91,7 @@ class PictureScorer:
     def _distance(self, metric: str, network: Network, features: Mapping[str, Features]) -> Scores:
         reference: Any = self.held_out[network.name].vectors
         stated = {**network.protocol, "real_value": "training pictures against the same reference"}
-        if metric == "fid" and self.statistics is not None and network is self.panel.distances[0]:
+        if metric == "fid" and self.statistics is not None and network is self.networks.distances[0]:
             reference, stated = self.statistics, stated | {"reference": f"statistics {self.statistics.digest()}"}
 
         def measure(vectors: np.ndarray) -> Scores:
@@ -120,9 +120,9 @@ class PictureScorer:
             texts = embed_texts(network.texts, captions, network.device)
         else:
             assert self.fitted is not None
-            texts, ours, real = self.fitted.texts(captions), self.fitted.pictures(ours), self.fitted.pictures(real)
+            texts, ours, real = self.fitted.texts(captions), self.fitted.images(ours), self.fitted.images(real)
             stated |= self.fitted.protocol
-            stated["judge_in_training"] |= self.panel.sentences_in_training
+            stated["judge_in_training"] |= self.networks.sentences_in_training
         measure: Callable[..., Score] = metrics.vs_similarity
         if metric == "r_precision":
             by_class = self.protocol.negatives_from == "other classes" and all(e.label for e, _ in prompts)

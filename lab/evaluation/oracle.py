@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.scenes.faithfulness import MEASURES, Verdicts, judge_captions, judge_pictures, things_of
+from mirrorlab.corpus.scenes.faithfulness import MEASURES, Verdicts, judge_captions, judge_images, things_of
 from mirrorlab.eval.images.arrays import share_interval
 from mirrorlab.eval.score import Score
-from mirrorlab.pipeline import Engine, Pixels
+from mirrorlab.pipeline import Pipeline, Pixels
 
 
 def _scores(ours: Verdicts, real: Verdicts) -> dict[str, Score]:
@@ -26,11 +26,11 @@ def _every_wording(examples: Sequence[Example]) -> list[str]:
     return [example.captions[number % len(example.captions)] for number, example in enumerate(examples)]
 
 
-def score_drawn(engine: Engine, examples: Sequence[Example], real: Sequence[Pixels]) -> dict[str, Score]:
+def score_drawn(pipeline: Pipeline, examples: Sequence[Example], real: Sequence[Pixels]) -> dict[str, Score]:
     captions = _every_wording(examples)
     keys = [("oracle", example.id) for example in examples]
-    pictures = engine.pictures(engine.understood(captions, warn=False), keys, exact=False)
-    return _scores(judge_pictures(pictures, captions), judge_pictures(real, captions))
+    images = pipeline.images(pipeline.clean_prompts(captions, warn=False), keys, exact=False)
+    return _scores(judge_images(images, captions), judge_images(real, captions))
 
 
 def score_said(captions: Sequence[str], examples: Sequence[Example]) -> dict[str, Score]:

@@ -20,11 +20,11 @@ from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.eval.images import Network
 from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.damsm import TERMS, Damsm, MatchingStep
-from mirrorlab.shared_encoders.image.backbones import SmallTrunk, TrunkSettings
+from mirrorlab.shared_encoders.image.backbones import BackboneSettings, SmallBackbone
 from mirrorlab.shared_encoders.text import BiLSTM, TextSettings
 from mirrorlab.training.checkpoints import load_tensors, save_tensors
 from mirrorlab.training.devices import memory_format
-from mirrorlab.training.distributed import leader_first
+from mirrorlab.training.distributed import main_process_first
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.progress import meter
 from mirrorlab.training.randomness import numpy_rng, rows_at, seeded, steps_per_epoch
@@ -45,19 +45,19 @@ class SmallJudge(nn.Module):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.text_encoder, self.trunk = BiLSTM(TEXT, vocabulary), SmallTrunk(TrunkSettings(width=24), SIZE)
+        self.text_encoder, self.trunk = BiLSTM(TEXT, vocabulary), SmallBackbone(BackboneSettings(width=24), SIZE)
         self.damsm = Damsm(self.trunk.probe(), TEXT.width, GAMMAS)
         self.register_buffer("centres", torch.zeros(CLUSTERS, TEXT.width))
 
-    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        vectors = self.damsm.to_whole(self.trunk(pictures).pooled)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        vectors = self.damsm.to_whole(self.trunk(images).pooled)
         return vectors, GAMMAS[2] * F.normalize(vectors, dim=-1) @ self.centres.T
 
 
 def _fit(judge: SmallJudge, pairs: Pairs, quiet: bool) -> None:
     def context_at(step: int) -> MatchingStep:
         batch = pairs.batch(rows_at(step, len(pairs), BATCH, NAME), numpy_rng(NAME, step))
-        return MatchingStep(judge.damsm, judge.trunk(batch.pictures), judge.text_encoder(batch.text), batch.alike)
+        return MatchingStep(judge.damsm, judge.trunk(batch.images), judge.text_encoder(batch.text), batch.alike)
 
     optimiser = OptimiserSettings(rate=3e-3, betas=(0.9, 0.99), warm_up=10)
     phase = Phase(NAME, [NAME], {"sentence": (1.0, TERMS["sentence"])}, optimiser)
@@ -79,9 +79,9 @@ def small_judge(data: Data, quiet: bool) -> Network:
     vocabulary = Vocabulary.build(data.training_captions(), TEXT.min_count)
     with seeded(CPU, NAME):
         judge = SmallJudge(vocabulary).to(memory_format=memory_format(CPU))
-    key = key_of(VERSION, data.prepared.fingerprint, data.prepared.pictures["train"].shape)
+    key = key_of(VERSION, data.prepared.fingerprint, data.prepared.images["train"].shape)
     path, weights = cache_dir("judges") / f"{key}.safetensors", None
-    with leader_first():
+    with main_process_first():
         with suppress(InputError):
             weights, _ = load_tensors(path)
         if weights:
@@ -91,8 +91,8 @@ def small_judge(data: Data, quiet: bool) -> Network:
             save_tensors(path, judge.state_dict())
     judge.eval()
 
-    def prepare(picture: Image.Image) -> Tensor:
-        return to_tensor(square(picture, SIZE)[None], CPU)[0]
+    def prepare(image: Image.Image) -> Tensor:
+        return to_tensor(square(image, SIZE)[None], CPU)[0]
 
     def texts(captions: list[str]) -> Tensor:
         return judge.text_encoder(Text.encode(captions, vocabulary, TEXT.max_words, CPU)).sentence

@@ -1,4 +1,4 @@
-"""The page's charts, as SVG pictures that hold their own data. Users' text stays in the page around them."""
+"""The page's charts, as SVG images that hold their own data. Users' text stays in the page around them."""
 
 import io
 from collections.abc import Mapping, Sequence

@@ -12,8 +12,8 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.folder import INDEX, Run
 from mirrorlab.settings import RunSettings
-from mirrorlab.stages import stage_graph
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.train.preflight import check_stages
 from mirrorlab.train.request import differences
 from mirrorlab.train.resume import new_run
@@ -41,12 +41,12 @@ def _change_since(run: Run, member: Member, data: Data) -> str | None:
     return None
 
 
-def _check_lender(run: Run, lender: Path | None) -> None:
-    if lender and (lender / INDEX).is_file() and (run.path / redescriber.FOLDER / INDEX).is_file():
+def _check_source_run(run: Run, source_run: Path | None) -> None:
+    if source_run and (source_run / INDEX).is_file() and (run.path / redescriber.FOLDER / INDEX).is_file():
         kept = (run.path / redescriber.FOLDER).glob("components/*")
-        named = Run.open(lender).weights_path
+        named = Run.open(source_run).weights_path
         if any(not named(one.stem).is_file() or named(one.stem).read_bytes() != one.read_bytes() for one in kept):
-            raise InputError(f"{run.path} was trained with another re-describer than {lender}. Name a new --out.")
+            raise InputError(f"{run.path} was trained with another re-describer than {source_run}. Name a new --out.")
 
 
 def _settings_of(plan: Plan, helper: Path) -> RunSettings:
@@ -62,11 +62,11 @@ def _check_helpers(plan: Plan) -> None:
     trainers += [_settings_of(plan, plan.redescriber)] if plan.redescriber else []
     if plan.judge is None:
         return
-    trunk = _settings_of(plan, plan.judge).trunk
-    shared = trunk.fixed and any(settings.trunk.name == trunk.name for settings in trainers)
+    backbone = _settings_of(plan, plan.judge).trunk
+    shared = backbone.fixed and any(settings.trunk.name == backbone.name for settings in trainers)
     if shared or (plan.redescriber and plan.redescriber.resolve() == plan.judge.resolve()):
         raise InputError(
-            f"The judge would see through the trunk {trunk.name!r}, which also serves training. "
+            f"The judge would see through the backbone {backbone.name!r}, which also serves training. "
             "Give it another trunk.name under [judge.settings]."
         )
 
@@ -76,7 +76,7 @@ def _try_building(plan: Plan, member: Member, data: Data, quiet: bool) -> None:
     data = data.framed(settings.framing, quiet)
     with tempfile.TemporaryDirectory() as folder, blaming(member.label):
         run = new_run(Path(folder), member.recipe, member.preset, settings, plan.data, data)
-        check_stages(Bench(Components(run, CPU), data, quiet), member.stages)
+        check_stages(StageContext(Components(run, CPU), data, quiet), member.stages)
 
 
 def check_plan(plan: Plan, data: Data, quiet: bool) -> None:
@@ -91,7 +91,7 @@ def check_plan(plan: Plan, data: Data, quiet: bool) -> None:
                 f"{member.path} was trained with {change}. Put that back to continue the experiment, or name a new "
                 "folder with --out."
             )
-        _check_lender(run, plan.redescriber)
+        _check_source_run(run, plan.redescriber)
     for member in untried.values():
         _try_building(plan, member, data, quiet)
     if len(plan.definition.seeds) < 2:

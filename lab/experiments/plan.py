@@ -10,12 +10,12 @@ from typing import Any
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
-from mirrorlab.recipes import built_in, merged, nested
+from mirrorlab.recipes.load import built_in, merged, nested
 from mirrorlab.runs import redescriber
 from mirrorlab.runs.folder import Origin
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image.backbones import SMALL
-from mirrorlab.stages import Stage, stages_for
+from mirrorlab.stages.graph import Stage, stages_for
 from mirrorlab.train.request import Request
 
 HELPER_SEEDS = {"judge": -1, "redescriber": -2}  # no variant's seed is negative
@@ -115,7 +115,7 @@ class _Resolver:
         return Member(name, seed, self.out / "runs" / folder_name(name, seed), *found)
 
     def helper(self, role: str, helper: Helper, like: RunSettings) -> Member:
-        """Without a recipe of its own it is the base's captioner, trained on all pairs; a judge gets its own trunk."""
+        """Without a recipe of its own it is the base's captioner, on all pairs; a judge gets its own backbone."""
         base = {} if helper.recipe else self._given(self.definition.settings)
         base = {name: value for name, value in base.items() if name not in ("unpaired", "mutual")}
         if role == "judge" and not helper.recipe and like.trunk.name != SMALL:
@@ -160,7 +160,7 @@ def _warn_of_unused(definition: Definition, task: str, judge: Path | None) -> No
         unused.append("--judge")
     if definition.judge.model_fields_set:
         unused.append("[judge]")
-    reason = "cycles.measures is empty" if task == "t2i" else "the variants draw no pictures"
+    reason = "cycles.measures is empty" if task == "t2i" else "the variants draw no images"
     for name in unused:
         log.warning("%s has no effect, since %s.", name, reason)
 
@@ -187,8 +187,8 @@ def make_plan(
     judged = like.task == "t2i" and bool(definition.cycles.measures)
     _warn_of_unused(definition, like.task, judge)
     judge = (judge or place("judge", definition.judge)) if judged else None
-    lender = place("redescriber", definition.redescriber) if definition.redescriber else None
+    source_run = place("redescriber", definition.redescriber) if definition.redescriber else None
     trained = {stage.name for member in (*members, *helpers) for stage in member.stages}
     if definition.steps.keys() != set(STAGES) and (idle := sorted(definition.steps.keys() - trained)):
         log.warning("steps.%s has no effect: no run of the experiment has that stage.", ", steps.".join(idle))
-    return Plan(file.stem, definition, out, data, members, helpers, judge, lender)
+    return Plan(file.stem, definition, out, data, members, helpers, judge, source_run)

@@ -15,8 +15,8 @@ from mirrorlab.runs import redescriber
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.runs.folder import Run, copy_file, sole_writer
-from mirrorlab.stages import Stage
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import Stage
 from mirrorlab.train.resume import data_record, new_run
 from mirrorlab.train.run import work
 from mirrorlab.training.devices import choose_device, keeping_freed_memory
@@ -42,7 +42,7 @@ def adopt(run: Run, stage: Stage, source: Run) -> None:
 
 
 @dataclass
-class Performer:
+class TaskRunner:
     plan: Plan
     device: str | None
     quiet: bool
@@ -71,11 +71,11 @@ class Performer:
             if member.settings.redescriber and self.plan.redescriber and task.what in ("sketch", "t2i", SCORING):
                 redescriber.keep_copy(run, Run.open(self.plan.redescriber))
             data = self.data.framed(member.settings.framing, self.quiet)
-            bench = Bench(Components(run, choose_device(self.device)), data, self.quiet)
+            context = StageContext(Components(run, choose_device(self.device)), data, self.quiet)
             if task.what == SCORING:
-                score_run(self.plan, member, bench)
+                score_run(self.plan, member, context)
             else:
-                work(bench, stages[: len(task.sources) + 1], started, report=False)
+                work(context, stages[: len(task.sources) + 1], started, report=False)
 
     def attempt(self, task: Task) -> str | None:
         """Why the task failed, if it did. An error that is not the user's also prints its traceback."""

@@ -1,4 +1,4 @@
-"""One run's part of an experiment's report: its scores, drift curves and sample pictures, stored once."""
+"""One run's part of an experiment's report: its scores, drift curves and sample images, stored once."""
 
 import time
 from contextlib import suppress
@@ -14,12 +14,12 @@ from mirrorlab.eval.score import scores_to_json
 from mirrorlab.evaluation.evaluator import spread
 from mirrorlab.experiments.checks import begun
 from mirrorlab.experiments.plan import Member, Plan
-from mirrorlab.pipeline import Engine, open_engine
-from mirrorlab.report import CAPTION_METRICS, Reporter
+from mirrorlab.pipeline import Pipeline, open_pipeline
 from mirrorlab.report.figures import inline, png
+from mirrorlab.report.write import CAPTION_METRICS, Reporter
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
 from mirrorlab.train.run import work
 
 SHOWN = 8
@@ -45,35 +45,35 @@ def stored_scores(plan: Plan, member: Member) -> dict[str, Any] | None:
     return None
 
 
-def _ordinary_scores(member: Member, bench: Bench) -> dict[str, Any]:
+def _ordinary_scores(member: Member, context: StageContext) -> dict[str, Any]:
     """Those of the run's own report, whether or not it writes one."""
-    if bench.settings.report.write:
-        work(bench, member.stages, time.monotonic())
+    if context.settings.report.write:
+        work(context, member.stages, time.monotonic())
         return read_stored_json(member.path / "report.json")["scores"]
-    return scores_to_json(Reporter(bench, (), None).exam.sit(True, CAPTION_METRICS).scores)["scores"]
+    return scores_to_json(Reporter(context, (), None).evaluator.evaluate(True, CAPTION_METRICS).scores)["scores"]
 
 
-def _samples(engine: Engine, bench: Bench) -> list[dict[str, str]]:
+def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:
     """Test examples at even spacing, with noise that is the same for every run."""
-    test = (bench if bench.settings.task == "t2i" else bench.for_captioner()).pairs("test")
+    test = (context if context.settings.task == "t2i" else context.for_captioner()).pairs("test")
     rows = spread(range(len(test)), SHOWN)
     texts, real = [test.examples[row].captions[0] for row in rows], [test.pixels[row] for row in rows]
     shown = real
-    if bench.settings.task == "t2i":
-        shown = list(engine.pictures(engine.understood(texts, warn=False), [("sample", row) for row in rows]))
+    if context.settings.task == "t2i":
+        shown = list(pipeline.images(pipeline.clean_prompts(texts, warn=False), [("sample", row) for row in rows]))
     return [
         {"text": text, "real": inline(png(original)), "picture": inline(png(pixels)), "caption": caption}
-        for text, original, pixels, caption in zip(texts, real, shown, engine.captions(shown), strict=True)
+        for text, original, pixels, caption in zip(texts, real, shown, pipeline.captions(shown), strict=True)
     ]
 
 
-def score_run(plan: Plan, member: Member, bench: Bench) -> None:
-    run, device = bench.components.run, bench.components.device
-    scores, drift = _ordinary_scores(member, bench), {}
-    bench = replace(bench, components=Components(run, device))
-    engine = Engine(bench.components)
+def score_run(plan: Plan, member: Member, context: StageContext) -> None:
+    run, device = context.components.run, context.components.device
+    scores, drift = _ordinary_scores(member, context), {}
+    context = replace(context, components=Components(run, device))
+    pipeline = Pipeline(context.components)
     if plan.judge:
-        found = measure(engine, open_engine(plan.judge, str(device)), bench.data, plan.definition.cycles)
+        found = measure(pipeline, open_pipeline(plan.judge, str(device)), context.data, plan.definition.cycles)
         scores, drift = scores | scores_to_json(found.scores)["scores"], found.drift
-    entry = {"key": _key(plan, member, run), "scores": scores, "drift": drift, "samples": _samples(engine, bench)}
+    entry = {"key": _key(plan, member, run), "scores": scores, "drift": drift, "samples": _samples(pipeline, context)}
     write_json(_path(plan, member), entry)

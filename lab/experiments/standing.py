@@ -6,9 +6,9 @@ from dataclasses import replace
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.experiments.checks import begun
 from mirrorlab.experiments.plan import Member, Plan
-from mirrorlab.recipes import nested
+from mirrorlab.recipes.load import nested
+from mirrorlab.runs.caption_length import say_what_is_cut, with_caption_length
 from mirrorlab.settings import RunSettings, flattened, parse_settings
-from mirrorlab.train.caption_length import say_what_is_cut, with_caption_length
 from mirrorlab.train.request import with_stored_defaults
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.experiments.checks import begun
 from mirrorlab.experiments.plan import Member, Plan
-from mirrorlab.stages import Stage
+from mirrorlab.stages.graph import Stage
 
 SCORING = "scoring"
 Name = tuple[Path, str]
@@ -55,11 +55,14 @@ def make_tasks(plan: Plan) -> tuple[list[Task], set[Name]]:
     tasks = []
     for member in members:
         sources: dict[str, Path] = {}
-        lender = [ready[plan.redescriber]] if member.settings.redescriber and plan.redescriber in ready else []
+        source_run = [ready[plan.redescriber]] if member.settings.redescriber and plan.redescriber in ready else []
         for stage in member.stages:
             trainer = max(sharers[_work_of(stage)], key=lambda path: progress[path].get(stage.name, 0))
             if trainer == member.path:
-                waits = [*((path, name) for name, path in sources.items()), *lender * (stage.name in ("sketch", "t2i"))]
+                waits = [
+                    *((path, name) for name, path in sources.items()),
+                    *source_run * (stage.name in ("sketch", "t2i")),
+                ]
                 tasks.append(Task(member, stage.name, dict(sources), frozenset(waits)))
             sources[stage.name] = trainer
         if member.seed is not None:

@@ -17,7 +17,7 @@ import torch
 
 from mirrorlab.corpus.errors import log
 from mirrorlab.experiments.plan import Plan
-from mirrorlab.experiments.runner import Performer
+from mirrorlab.experiments.runner import TaskRunner
 from mirrorlab.experiments.tasks import Name, Task
 from mirrorlab.t2i.plugins import load_plugin
 
@@ -56,9 +56,9 @@ class Schedule:
             self._fail(later, reason)
 
 
-def in_this_process(performer: Performer, schedule: Schedule) -> None:
+def in_this_process(runner: TaskRunner, schedule: Schedule) -> None:
     while task := schedule.take():
-        schedule.settle(task, performer.attempt(task))
+        schedule.settle(task, runner.attempt(task))
 
 
 def _obey_parent(requests: Connection) -> None:
@@ -93,9 +93,9 @@ def _serve(
             torch.cuda.set_device(chosen)
         for path in plugins:
             load_plugin(path)
-        performer = Performer(plan, device, quiet=True)
+        runner = TaskRunner(plan, device, quiet=True)
         while True:
-            pipe.send(performer.attempt(pipe.recv()))
+            pipe.send(runner.attempt(pipe.recv()))
 
 
 class Worker:

@@ -15,7 +15,7 @@ from mirrorlab.importing.system import System
 from mirrorlab.importing.words import Words
 from mirrorlab.runs.components import BUILDERS
 from mirrorlab.runs.folder import Run
-from mirrorlab.shared_encoders.image.backbones import IMPORTED, TrunkSettings
+from mirrorlab.shared_encoders.image.backbones import IMPORTED, BackboneSettings
 
 Movers = Mapping[str, Callable[[Move], None]]
 """By the role of the network that each reads."""
@@ -30,7 +30,7 @@ def convert(
         text = partial(encoders.move_text_encoder, official=words.by_id, ours=run.vocabulary.words)
         plan["text_encoder"] = {TEXT: text}
     if IMAGE in networks:
-        plan["trunk"] = {IMAGE: partial(encoders.move_trunk, align_corners=align_corners)}
+        plan["trunk"] = {IMAGE: partial(encoders.move_backbone, align_corners=align_corners)}
         plan["damsm"] = {IMAGE: encoders.move_projections}
     if GENERATOR in networks:
         plan["generator"], judges = _gan_movers(system)
@@ -58,10 +58,10 @@ def _gan_movers(system: System) -> tuple[Movers, Movers]:
 
 
 def _outliner(run: Run) -> Callable[[str], Any]:
-    """Builds components that have shapes but no values. No imported discriminator reads a trunk, so none is fetched."""
+    """Builds components with shapes but no values. No imported discriminator reads a backbone, so none is fetched."""
     settings = run.settings
     if settings.trunk.name != IMPORTED:
-        settings = settings.model_copy(update={"trunk": TrunkSettings()})
+        settings = settings.model_copy(update={"trunk": BackboneSettings()})
 
     @cache
     def outline(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""DAMSM's two official networks, as our text encoder, trunk and projections."""
+"""DAMSM's two official networks, as our text encoder, backbone and projections."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ def move_text_encoder(move: Move, official: Sequence[str], ours: Sequence[str]) 
             move.tensor(f"rnn.{name}{ending}", f"{direction}.{name}")
 
 
-def move_trunk(move: Move, align_corners: bool) -> None:
+def move_backbone(move: Move, align_corners: bool) -> None:
     move.skip("emb_")
     for layer in [key.removesuffix(".weight") for key in move.wanted if key.endswith(".weight")]:
         official = layer.removeprefix("layers.")

@@ -22,7 +22,7 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 MESSAGES = {
-    413: f"That is too large: the limit for a picture is {UPLOAD_MEGABYTES} MB.",
+    413: f"That is too large: the limit for an image is {UPLOAD_MEGABYTES} MB.",
     500: "The server failed; its terminal says why.",
 }
 

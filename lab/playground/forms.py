@@ -4,7 +4,7 @@ from flask import request
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.images import decode_picture
+from mirrorlab.corpus.io.images import decode_image
 from mirrorlab.eval.comparison.escaping import one_line
 
 LIMITS = {"count": 16, "rounds": 12, "beam": 20, "seed": 2**53 - 1, "text": 2000, "include": 200, "rater": 60}
@@ -28,7 +28,7 @@ def number(name: str, least: int, most: int | None = None) -> int:
     return value
 
 
-def picture() -> Image.Image | None:
+def image() -> Image.Image | None:
     """The upload. Its name serves only in messages."""
     upload = request.files.get("picture")
-    return decode_picture(upload.stream, one_line(upload.filename or "")[:100]) if upload else None
+    return decode_image(upload.stream, one_line(upload.filename or "")[:100]) if upload else None

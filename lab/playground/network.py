@@ -40,7 +40,7 @@ class Hosts:
         if exposed := not ip_address(address).is_loopback:
             log.warning(
                 "Listening on %s, without a password or encryption: whoever can reach this machine can use the "
-                "models, see test pictures and add ratings.",
+                "models, see test images and add ratings.",
                 address,
             )
         known = ["localhost", *names, *[socket.gethostname()] * exposed]

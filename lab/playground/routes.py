@@ -8,7 +8,7 @@ from threading import Lock
 from flask import Blueprint, render_template, request
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.pipeline import Engine
+from mirrorlab.pipeline import Pipeline
 from mirrorlab.playground import forms, results
 from mirrorlab.playground.results import Json
 from mirrorlab.playground.studies import Studies
@@ -39,14 +39,14 @@ def _computing() -> Iterator[Json]:
     reply["warnings"] = list(warnings)
 
 
-def _engine(subjects: Sequence[Subject], draws: bool = False, describes: bool = False) -> Engine:
+def _pipeline(subjects: Sequence[Subject], draws: bool = False, describes: bool = False) -> Pipeline:
     """Runs are asked for by number, never by path."""
     subject = subjects[forms.number("run", 0, len(subjects) - 1)]
     if draws and not subject.draws:
         raise InputError(f"{subject.name} has no generator, so it cannot draw.")
     if describes and not subject.describes:
-        raise InputError(f"{subject.name} has no captioner, so it cannot describe pictures.")
-    return subject.engine
+        raise InputError(f"{subject.name} has no captioner, so it cannot describe images.")
+    return subject.pipeline
 
 
 def playground(subjects: Sequence[Subject]) -> Blueprint:
@@ -59,33 +59,36 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
 
     @routes.post("/api/draw")
     def draw() -> Json:
-        asked = _engine(subjects, draws=True), forms.text("text"), forms.number("seed", 0), forms.number("count", 1)
+        asked = _pipeline(subjects, draws=True), forms.text("text"), forms.number("seed", 0), forms.number("count", 1)
         with _computing() as reply:
             reply |= results.drawn(*asked)
         return reply
 
     @routes.post("/api/explain")
     def explain() -> Json:
-        engine, copy = _engine(subjects, draws=True), forms.number("copy", 0, forms.LIMITS["count"] - 1)
+        pipeline, copy = _pipeline(subjects, draws=True), forms.number("copy", 0, forms.LIMITS["count"] - 1)
         with _computing() as reply:
-            reply |= results.explained(engine, forms.text("text"), forms.number("seed", 0), copy)
+            reply |= results.explained(pipeline, forms.text("text"), forms.number("seed", 0), copy)
         return reply
 
     @routes.post("/api/describe")
     def describe() -> Json:
-        engine, beam = _engine(subjects, describes=True), forms.number("beam", 1) if request.form.get("beam") else None
+        pipeline, beam = (
+            _pipeline(subjects, describes=True),
+            forms.number("beam", 1) if request.form.get("beam") else None,
+        )
         include = [phrase for phrase in forms.text("include").split(",") if phrase.strip()]
-        if (picture := forms.picture()) is None:
-            raise InputError("Choose a picture first.")
+        if (image := forms.image()) is None:
+            raise InputError("Choose an image first.")
         with _computing() as reply:
-            reply |= results.described(engine, picture, include, beam)
+            reply |= results.described(pipeline, image, include, beam)
         return reply
 
     @routes.post("/api/cycle")
     def cycle() -> Json:
-        engine, start = _engine(subjects, draws=True, describes=True), forms.picture() or forms.text("text")
+        pipeline, start = _pipeline(subjects, draws=True, describes=True), forms.image() or forms.text("text")
         with _computing() as reply:
-            reply |= results.round_trip(engine, start, forms.number("rounds", 1), forms.number("seed", 0))
+            reply |= results.round_trip(pipeline, start, forms.number("rounds", 1), forms.number("seed", 0))
         return reply
 
     return routes

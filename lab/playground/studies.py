@@ -23,22 +23,22 @@ from mirrorlab.playground.questions import Question, questions_for
 from mirrorlab.playground.subject import Subject
 from mirrorlab.ratings import ANSWERS
 from mirrorlab.ratings.answers import CHOICES, Answer, Kind, Source, Study, System, append_answer, read_answers
-from mirrorlab.report import Reporter
 from mirrorlab.report.figures import inline
 from mirrorlab.report.ratings import add_ratings
+from mirrorlab.report.write import Reporter
+from mirrorlab.runs.data import data_of
 from mirrorlab.runs.folder import Run, sole_writer
-from mirrorlab.train.resume import data_of
 
 
 @dataclass(frozen=True)
 class HeldOut:
     examples: Sequence[Example]
-    pictures: Any  # uint8 [N, size, size, 3]
+    images: Any  # uint8 [N, size, size, 3]
     fingerprint: str
 
 
 def _blind(pixels: Pixels, size: int) -> str:
-    """Without compression or metadata, so that every picture takes the same number of bytes."""
+    """Without compression or metadata, so that every image takes the same number of bytes."""
     buffer = io.BytesIO()
     Image.fromarray(square(Image.fromarray(pixels), size)).save(buffer, "BMP")
     return inline(buffer.getvalue(), "bmp")
@@ -49,7 +49,7 @@ def _source(run: Run, given: Path | None) -> Path | None:
     with suppress(InputError):
         if (source := data_of(run, given)) or run.index.data.format == SCENES:
             return source
-    raise InputError("A study needs real pictures and captions, and the run's own are not here. Serve it with --data.")
+    raise InputError("A study needs real images and captions, and the run's own are not here. Serve it with --data.")
 
 
 class Studies:
@@ -66,18 +66,18 @@ class Studies:
     def held_out(self) -> HeldOut:
         run = self.subject.run
         if not self.subject.draws:
-            raise InputError("The run has no generator, so it has no pictures to rate.")
+            raise InputError("The run has no generator, so it has no images to rate.")
         prepared = load_with(_source(run, self.data), run.settings, self.reading).prepared
         if len(examples := prepared.corpus.splits["test"]) < 2:
-            raise InputError(f"A study needs at least 2 test pictures; the data has {len(examples)}.")
+            raise InputError(f"A study needs at least 2 test images; the data has {len(examples)}.")
         if prepared.fingerprint != run.index.data.fingerprint:
-            log.warning("This is not the data that the run was trained on; make sure that its test pictures are new.")
-        return HeldOut(examples, prepared.pictures["test"], key_of([(one.id, one.captions) for one in examples]))
+            log.warning("This is not the data that the run was trained on; make sure that its test images are new.")
+        return HeldOut(examples, prepared.images["test"], key_of([(one.id, one.captions) for one in examples]))
 
     def prepare(self) -> None:
         """Fail now, and not before the first rater."""
         read_answers(self.path)
-        log.info("%d test pictures can be rated. Answers go to %s.", len(self.held_out.examples), self.path)
+        log.info("%d test images can be rated. Answers go to %s.", len(self.held_out.examples), self.path)
 
     def _drawers(self, kind: Kind) -> dict[Source, Subject]:
         return {"run": self.subject, "other": self.other} if self.other and kind == "match" else {"run": self.subject}
@@ -85,7 +85,7 @@ class Studies:
     def _study(self, kind: Kind) -> Study:
         examples, drawers = self.held_out.fingerprint, self._drawers(kind)
         systems = {source: System(name=one.name, generator=one.generator or "") for source, one in drawers.items()}
-        size = min(one.engine.settings.size for one in drawers.values())
+        size = min(one.pipeline.settings.size for one in drawers.values())
         return Study(kind=kind, run=systems["run"], other=systems.get("other"), examples=examples, size=size)
 
     def _questions(self, study: Study, rater: str) -> list[Question]:
@@ -94,16 +94,16 @@ class Studies:
     def _answered(self, study: Study, rater: str) -> set[str]:
         return {one.example for one in read_answers(self.path) if one.rater == rater and one.study.key == study.key}
 
-    def _pictures(self, study: Study, question: Question) -> list[str]:
+    def _images(self, study: Study, question: Question) -> list[str]:
         """Those not shown are made too, or the wait would tell which is which."""
-        made: dict[Source, Pixels] = {"real": self.held_out.pictures[question.row]}
+        made: dict[Source, Pixels] = {"real": self.held_out.images[question.row]}
         for source, drawer in self._drawers(study.kind).items():
-            prompts = drawer.engine.understood([question.text], warn=False)
-            (made[source],) = drawer.engine.pictures(prompts, [("rating", question.row)])
+            prompts = drawer.pipeline.clean_prompts([question.text], warn=False)
+            (made[source],) = drawer.pipeline.images(prompts, [("rating", question.row)])
         return [_blind(made[source], study.size) for source in question.shown]
 
     def next(self, kind: Kind, rater: str) -> dict[str, Any]:
-        """A rater's progress and first open question, with nothing that tells where a picture came from."""
+        """A rater's progress and first open question, with nothing that tells where an image came from."""
         study, examples = self._study(kind), self.held_out.examples
         questions, answered = self._questions(study, rater), self._answered(study, rater)
         waiting = [question for question in questions if examples[question.row].id not in answered]
@@ -111,7 +111,7 @@ class Studies:
         if not waiting:
             return progress
         text = waiting[0].text if kind == "match" else None
-        return {**progress, "token": waiting[0].token, "text": text, "pictures": self._pictures(study, waiting[0])}
+        return {**progress, "token": waiting[0].token, "text": text, "pictures": self._images(study, waiting[0])}
 
     def record(self, kind: Kind, rater: str, token: str, choice: str) -> None:
         """A second answer to one question, as from a double click or another tab, is dropped."""

@@ -25,7 +25,7 @@ class Frozen(BaseModel):
 
 
 class System(Frozen):
-    """A run whose pictures were rated. It is known by its `generator`, so its folder may be renamed."""
+    """A run whose images were rated. It is known by its `generator`, so its folder may be renamed."""
 
     name: str
     generator: str
@@ -34,9 +34,9 @@ class System(Frozen):
 class Study(Frozen):
     kind: Kind
     run: System
-    other: System | None = None  # without one, the run meets real pictures
+    other: System | None = None  # without one, the run meets real images
     examples: str  # fingerprint of the held-out examples
-    size: int  # of every picture shown, in pixels
+    size: int  # of every image shown, in pixels
 
     @property
     def key(self) -> tuple[object, ...]:
@@ -54,7 +54,7 @@ class Answer(Frozen):
     rater: str
     study: Study
     example: str
-    text: str  # what the generated pictures were drawn from
+    text: str  # what the generated images were drawn from
     shown: tuple[Source, ...]  # left to right
     choice: str
 

@@ -1,4 +1,4 @@
-"""An interval for a share of answers that are not independent: raters give many, and pictures get several."""
+"""An interval for a share of answers that are not independent: raters give many, and images get several."""
 
 from collections.abc import Hashable, Sequence
 

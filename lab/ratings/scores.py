@@ -59,7 +59,7 @@ def _mistaken(answers: Sequence[Answer]) -> list[bool]:
 
 
 def _hype(answers: Sequence[Answer]) -> Iterator[tuple[str, Finding]]:
-    """Real and generated pictures weigh half each, also where a rater stopped early."""
+    """Real and generated images weigh half each, also where a rater stopped early."""
     counts = Counter(answer.shown for answer in answers)
     if len(counts) == 2:
         weights = [1 / counts[answer.shown] for answer in answers]

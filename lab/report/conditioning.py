@@ -1,4 +1,4 @@
-"""Extra inputs as the report shows them: shapes to lay over a picture, in hundredths of its side, and lines of text."""
+"""Extra inputs as the report shows them: shapes to lay over an image, in hundredths of its side, and lines of text."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Pictures, attention maps and curves, as addresses that hold their own data."""
+"""Images, attention maps and curves, as addresses that hold their own data."""
 
 import base64
 import io
@@ -29,7 +29,7 @@ def inline(data: bytes, kind: str = "png") -> str:
 
 
 def lit(pixels: Pixels, attention: Tensor) -> Pixels:
-    """The picture, bright where `attention` [h, w] is highest and dim where it is lowest."""
+    """The image, bright where `attention` [h, w] is highest and dim where it is lowest."""
     light = F.interpolate(attention[None, None].float().cpu(), pixels.shape[:2], mode="bilinear")[0, 0].numpy()
     light = ((light - light.min()) / max(np.ptp(light), 1e-3))[..., None]
     return (pixels * (SHADE + (1 - SHADE) * light) * 0.8 + 50 * light).round().astype(np.uint8)
@@ -52,9 +52,9 @@ def word_maps(caption: Caption) -> Tensor | None:
     return torch.einsum("wr,ry,rx->wyx", caption.attention, within[:, 1].float(), within[:, 0].float())
 
 
-def sheet(pictures: Sequence[Pixels], columns: int = 8) -> Pixels:
-    blanks = [np.zeros_like(pictures[0])] * (-len(pictures) % columns)
-    tiles = [*pictures, *blanks]
+def sheet(images: Sequence[Pixels], columns: int = 8) -> Pixels:
+    blanks = [np.zeros_like(images[0])] * (-len(images) % columns)
+    tiles = [*images, *blanks]
     return np.vstack([np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)])
 
 

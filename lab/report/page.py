@@ -14,7 +14,7 @@ from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.eval.comparison.escaping import one_line
-from mirrorlab.evaluation.evaluator import Exam, Results, spread
+from mirrorlab.evaluation.evaluator import Evaluator, Results, spread
 from mirrorlab.pipeline import Pixels
 from mirrorlab.report import conditioning
 from mirrorlab.report.figures import curves, inline, lit, png, sheet, thumbnail, word_maps
@@ -24,7 +24,7 @@ from mirrorlab.training.progress import clock_time
 SHOWN, SHOWN_ATTENTION, ON_SHEET = 16, 4, 64
 GROUPS = {
     "oracle_": "Faithfulness, by the oracle (%)",
-    "cycle_": "Re-description of generated pictures",
+    "cycle_": "Re-description of generated images",
     **dict.fromkeys(("fid", "fd_", "is", "kid", "precision", "recall", "r_precision", "vs_"), "Pictures"),
     "": "Captions",
 }
@@ -50,38 +50,40 @@ def word_strip(pixels: Pixels, words: Sequence[str], maps: Tensor | None) -> dic
     return {"picture": inline(png(pixels)), "words": lights}
 
 
-def _trips(exam: Exam, results: Results) -> Iterator[dict[str, Any]]:
-    settings, names = exam.engine.settings, exam.engine.components.run.index.names
-    rows = range(len(exam.examples))
+def _trips(evaluator: Evaluator, results: Results) -> Iterator[dict[str, Any]]:
+    settings, names = evaluator.pipeline.settings, evaluator.pipeline.components.run.index.names
+    rows = range(len(evaluator.examples))
     for row in rows[:SHOWN] if settings.needs == "story" else spread(rows, SHOWN):
-        example, spots = exam.examples[row], results.described[row].spots if results.described else ()
+        example, spots = evaluator.examples[row], results.described[row].spots if results.described else ()
         after = None if example.extras.after is None else square(example.extras.after.open(), settings.size)
         yield {
-            "given": conditioning.shown(exam.told[row].extras, settings.needs, settings.t2i.generator.objects)
-            if exam.told
+            "given": conditioning.shown(evaluator.told[row].extras, settings.needs, settings.t2i.generator.objects)
+            if evaluator.told
             else None,
             "found": conditioning.found(spots) if spots else None,
             "after": None if after is None else inline(png(after)),
-            "style": style_asked(example, exam.row_of(example), names) if settings.needs == "style" else None,
-            "text": exam.prompts[row][1],
-            "real": inline(png(exam.pixels(exam.examples[row]))),
+            "style": style_asked(example, evaluator.row_of(example), names) if settings.needs == "style" else None,
+            "text": evaluator.prompts[row][1],
+            "real": inline(png(evaluator.pixels(evaluator.examples[row]))),
             "generated": inline(png(results.generated[row])) if len(results.generated) else None,
             "again": results.redescribed[row] if results.redescribed else None,
             "of_real": results.captions[row] if results.captions else None,
         }
 
 
-def _drawing_attention(exam: Exam, results: Results) -> Iterator[dict[str, Any]]:
-    for row in spread(range(len(exam.examples)), SHOWN_ATTENTION) if len(results.generated) else ():
-        (prompt,) = exam.engine.understood([exam.prompts[row][1]], warn=False)
-        if attention := exam.engine.paint([prompt], [exam.noise_key(row)], told=exam.told[row : row + 1]).attention:
+def _drawing_attention(evaluator: Evaluator, results: Results) -> Iterator[dict[str, Any]]:
+    for row in spread(range(len(evaluator.examples)), SHOWN_ATTENTION) if len(results.generated) else ():
+        (prompt,) = evaluator.pipeline.clean_prompts([evaluator.prompts[row][1]], warn=False)
+        if attention := evaluator.pipeline.generate(
+            [prompt], [evaluator.noise_key(row)], told=evaluator.told[row : row + 1]
+        ).attention:
             yield word_strip(results.generated[row], tokenize(prompt), attention[-1][0])
 
 
-def _reading_attention(exam: Exam, results: Results) -> Iterator[dict[str, Any]]:
+def _reading_attention(evaluator: Evaluator, results: Results) -> Iterator[dict[str, Any]]:
     for row in spread(range(len(results.described)), SHOWN_ATTENTION):
         if (maps := word_maps(results.described[row])) is not None:
-            yield word_strip(exam.captioned_pixels(exam.examples[row]), results.described[row].words, maps)
+            yield word_strip(evaluator.captioned_pixels(evaluator.examples[row]), results.described[row].words, maps)
 
 
 def fill(page: str, **values: Any) -> str:
@@ -91,27 +93,27 @@ def fill(page: str, **values: Any) -> str:
 
 
 def attention_page(described: Sequence[tuple[str, Pixels, Caption]]) -> str:
-    """Of pictures, each with its name and caption."""
+    """Of images, each with its name and caption."""
     strips = [
         (one_line(name), said, word_strip(pixels, said.words, word_maps(said))) for name, pixels, said in described
     ]
-    return fill("attention.html", pictures=strips)
+    return fill("attention.html", images=strips)
 
 
 def sample_sheet(results: Results) -> bytes:
     return png(sheet(spread(results.generated, ON_SHEET)))
 
 
-def render(run: Run, report: Mapping[str, Any], exam: Exam, results: Results) -> str:
+def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator, results: Results) -> str:
     logs = {stage.name: run.log_path(stage.name) for stage in run.index.stages}
     return fill(
         "page.html",
         name=run.path.resolve().name,
         report=report,
         groups=_grouped(report["scores"]),
-        trips=list(_trips(exam, results)) if results.scores else [],
-        drawing=list(_drawing_attention(exam, results)),
-        reading=list(_reading_attention(exam, results)),
+        trips=list(_trips(evaluator, results)) if results.scores else [],
+        drawing=list(_drawing_attention(evaluator, results)),
+        reading=list(_reading_attention(evaluator, results)),
         curves={stage: curves(read_stored_json(path)) for stage, path in logs.items() if path.is_file()},
         settings=json.dumps(report["settings"], indent=2, ensure_ascii=False),
     )

@@ -1,4 +1,4 @@
-"""A run's named networks. Each is built once, when first asked for, so generating never loads the trunk."""
+"""A run's named networks. Each is built once, when first asked for, so generating never loads the backbone."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,7 +16,7 @@ from mirrorlab.eval.images.metrics.soa import word_lists
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.image.backbones import build_trunk
+from mirrorlab.shared_encoders.image.backbones import build_backbone
 from mirrorlab.shared_encoders.pretrained import VALUES, Pretrained, pretrained_parts
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.t2i.conditional.planner import Planner
@@ -34,10 +34,10 @@ Builder = Callable[[RunSettings, Vocabulary, Part], nn.Module]
 
 
 def _captioner(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
-    trunk, shared = part("trunk"), reads_text_encoder(settings.caption)
-    kinds = [list(dict.fromkeys([kind, *word_lists().get(kind, ())])) for kind in map(str.lower, trunk.kinds)]
+    backbone, shared = part("trunk"), reads_text_encoder(settings.caption)
+    kinds = [list(dict.fromkeys([kind, *word_lists().get(kind, ())])) for kind in map(str.lower, backbone.kinds)]
     embedding = part("text_encoder").embedding if shared else None
-    given = Given(trunk.probe(), vocabulary, embedding, settings.text.width * shared, kinds)
+    given = Given(backbone.probe(), vocabulary, embedding, settings.text.width * shared, kinds)
     return CAPTIONERS[settings.caption.model](settings.caption, given)
 
 
@@ -62,7 +62,7 @@ def _discriminator(generator: str, settings: RunSettings, vocabulary: Vocabulary
 
 BUILDERS: dict[str, Builder] = {
     "text_encoder": lambda s, vocabulary, part: TEXT_ENCODERS[s.text.encoder](s.text, vocabulary),
-    "trunk": lambda s, vocabulary, part: build_trunk(s.trunk, s.size),
+    "trunk": lambda s, vocabulary, part: build_backbone(s.trunk, s.size),
     "damsm": lambda s, vocabulary, part: Damsm(part("trunk").probe(), s.text.width, s.encoders.gammas),
     "captioner": _captioner,
     SCST_CAPTIONER: _captioner,

@@ -18,6 +18,7 @@ from mirrorlab.corpus.loading.splits import SPLITS, complete_splits
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
 from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
 from mirrorlab.training.progress import meter
 
@@ -28,7 +29,7 @@ SHOWN_PROBLEMS = 8
 class Data:
     prepared: Prepared
     framing: Framing = "centre"
-    carved: frozenset[str] = frozenset()  # the splits that were taken from the training pictures
+    carved: frozenset[str] = frozenset()  # the splits that were taken from the training images
     renamed: str | None = None  # the split that serves for training, where the data has none for that
     _reframed: dict[Framing, "Data"] = field(default_factory=dict, init=False, compare=False)
 
@@ -41,11 +42,11 @@ class Data:
         return self.corpus.format == generate.FORMAT
 
     def framed(self, framing: Framing, quiet: bool) -> "Data":
-        """The same examples, with their pictures framed so. Scenes are square, and so the same either way."""
+        """The same examples, with their images framed so. Scenes are square, and so the same either way."""
         if framing == self.framing or self.is_scenes:
             return self
         if framing not in self._reframed:
-            prepared = decode_again(self.corpus, self.prepared.pictures["train"].shape[1], quiet, framing)
+            prepared = decode_again(self.corpus, self.prepared.images["train"].shape[1], quiet, framing)
             self._reframed[framing] = replace(self, prepared=prepared, framing=framing)
         return self._reframed[framing]
 
@@ -53,11 +54,11 @@ class Data:
         return [caption for example in self.corpus.splits["train"] for caption in example.captions]
 
     def pairs(self, split: str, vocabulary: Vocabulary, max_words: int, device: torch.device) -> Pairs:
-        return Pairs(self.corpus.splits[split], self.prepared.pictures[split], vocabulary, max_words, device)
+        return Pairs(self.corpus.splits[split], self.prepared.images[split], vocabulary, max_words, device)
 
 
 @contextmanager
-def _counting_pictures(total: int, quiet: bool) -> Iterator[Progress]:
+def _counting_images(total: int, quiet: bool) -> Iterator[Progress]:
     done = 0
     with meter("pictures", quiet) as progress:
 
@@ -70,20 +71,20 @@ def _counting_pictures(total: int, quiet: bool) -> Iterator[Progress]:
 
 
 def decode(corpus: Corpus, size: int, quiet: bool, framing: Framing = "centre") -> Prepared:
-    with _counting_pictures(sum(map(len, corpus.splits.values())), quiet) as advance:
+    with _counting_images(sum(map(len, corpus.splits.values())), quiet) as advance:
         return prepare(corpus, size, advance, framing)
 
 
 def decode_again(corpus: Corpus, size: int, quiet: bool, framing: Framing = "centre") -> Prepared:
-    """Of pictures that were all readable before."""
+    """Of images that were all readable before."""
     prepared = decode(replace(corpus, problems=()), size, quiet, framing)
     if prepared.corpus.problems:
-        raise InputError(f"A picture changed during the run: {prepared.corpus.problems[0]}")
+        raise InputError(f"An image changed during the run: {prepared.corpus.problems[0]}")
     return prepared
 
 
 def decode_for_crops(examples: Sequence[Example], shorter_side: int, size: int, quiet: bool) -> RandomCrops:
-    with _counting_pictures(len(examples), quiet) as advance:
+    with _counting_images(len(examples), quiet) as advance:
         return prepare_crops(examples, shorter_side, size, advance)
 
 
@@ -109,9 +110,9 @@ def _completed(corpus: Corpus, path: Path | None, settings: RunSettings) -> Corp
     if path is not None and settings.needs == "story":
         complete = with_whole_stories(complete)
     if carved := [split for split in ("val", "test") if not corpus.splits.get(split)]:
-        log.info("The data has no %s split, so some training pictures are set aside.", " or ".join(carved))
+        log.info("The data has no %s split, so some training images are set aside.", " or ".join(carved))
     if corpus.unlisted:
-        log.warning("%d pictures are in none of the data's split lists, and are not used.", len(corpus.unlisted))
+        log.warning("%d images are in none of the data's split lists, and are not used.", len(corpus.unlisted))
     return complete
 
 
@@ -129,7 +130,18 @@ def load_data(path: Path | None, settings: RunSettings, quiet: bool) -> Data:
     carved = frozenset(
         split
         for split in ("val", "test")
-        if prepared.corpus.splits[split][0].picture not in (one.picture for one in declared.splits.get(split, ()))
+        if prepared.corpus.splits[split][0].image not in (one.image for one in declared.splits.get(split, ()))
     )
     first = next(split for split in SPLITS if declared.splits.get(split))
     return Data(prepared, settings.framing, carved, None if first == "train" else first)
+
+
+def data_of(run: Run, given: Path | None) -> Path | None:
+    """The data given, or else where the run last found its own."""
+    if given is None and run.index.imported and not run.index.data.fingerprint:
+        raise InputError(f"{run.path} was imported, and has no data of its own. Name the data's folder.")
+    if given is not None or run.index.data.path is None:
+        return given
+    if not Path(run.index.data.path).exists():
+        raise InputError(f"{run.path} was trained on {run.index.data.path}, which is not there. Name its new place.")
+    return Path(run.index.data.path)

@@ -67,7 +67,7 @@ class Index(BaseModel):
     pretrained: dict[str, str] = {}  # name to SHA-256 of the weights
     encoders_from: str | None = None
     started_from: str | None = None
-    unpaired: str | None = None  # fingerprint of the unpaired pictures and captions that it learns from
+    unpaired: str | None = None  # fingerprint of the unpaired images and captions that it learns from
     stages: list[StageRecord] = []
     job: list[str] = []  # the stages last asked for ...
     seconds: float = 0.0  # ... and the time spent on them, over all restarts
@@ -117,7 +117,7 @@ class Run:
         return bool(self.index.imported) and all(record.done and not record.step for record in self.index.stages)
 
     def save(self) -> None:
-        if distributed.leads():
+        if distributed.is_main_process():
             write_json(self.path / INDEX, self.index.model_dump(mode="json"))
 
     def stage(self, name: str) -> StageRecord | None:

@@ -18,35 +18,35 @@ PARTS = ("text_encoder", "trunk", "captioner", SCST_CAPTIONER, JOINT_CAPTIONER)
 
 
 def refuse_as_reader(settings: RunSettings, who: str) -> None:
-    """Of a captioner that is to score captions of generated pictures."""
+    """Of a captioner that is to score captions of generated images."""
     if reason := why_not_redescriber(settings.caption, settings.trunk):
-        raise InputError(f"{who} cannot score generated pictures: {reason}.")
+        raise InputError(f"{who} cannot score generated images: {reason}.")
 
 
 class Borrowed:
-    """It sees the pictures through its own trunk, and reads the captions in its own vocabulary."""
+    """It sees the images through its own backbone, and reads the captions in its own vocabulary."""
 
     def __init__(self, components: Components) -> None:
         self.run, self.device = components.run, components.device
         refuse_as_reader(self.run.settings, f"The captioner of {self.run.path}")
-        self.captioner, self.trunk = components.trained("captioner"), components.trained("trunk")
+        self.captioner, self.backbone = components.trained("captioner"), components.trained("trunk")
 
     def nll(self, image: ImageFeatures, text: Text) -> Tensor:
         captions = [detokenize(words) for words in text.words]
         own = Text.encode(captions, self.run.vocabulary, self.run.settings.text.max_words, self.device)
-        return self.captioner.nll(self.trunk(image.pictures), Text(own.ids, own.words, own.whole & text.whole))
+        return self.captioner.nll(self.backbone(image.images), Text(own.ids, own.words, own.whole & text.whole))
 
 
-def lender_of(run: Run) -> Run | None:
+def source_run_of(run: Run) -> Run | None:
     """The run's own copy, once it has one."""
     if run.settings.redescriber is None:
         return None
     return Run.open(run.path / FOLDER if (run.path / FOLDER / INDEX).is_file() else Path(run.settings.redescriber))
 
 
-def keep_copy(run: Run, lender: Run) -> None:
+def keep_copy(run: Run, source_run: Run) -> None:
     """The index comes last, so that half a copy is never taken for a whole one."""
     if not (run.path / FOLDER / INDEX).is_file():
-        weights = filter(Path.is_file, map(lender.weights_path, PARTS))
-        for path in (*weights, *lender.path.glob(VECTORS), lender.path / INDEX):
-            copy_file(path, run.path / FOLDER / path.relative_to(lender.path))
+        weights = filter(Path.is_file, map(source_run.weights_path, PARTS))
+        for path in (*weights, *source_run.path.glob(VECTORS), source_run.path / INDEX):
+            copy_file(path, run.path / FOLDER / path.relative_to(source_run.path))

@@ -14,7 +14,7 @@ from mirrorlab.corpus.io.files import key_of
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, decode_for_crops
 from mirrorlab.settings import RunSettings
-from mirrorlab.shared_encoders.image.backbones import Trunk
+from mirrorlab.shared_encoders.image.backbones import Backbone
 from mirrorlab.shared_encoders.image.cache import Features, Rows, cached_features, live_features
 from mirrorlab.shared_encoders.pretrained import pretrained_in
 from mirrorlab.training import distributed
@@ -22,12 +22,12 @@ from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.progress import meter
 from mirrorlab.training.randomness import numpy_rng, rows_at
 
-VALIDATION_PICTURES = 256
+VALIDATION_IMAGES = 256
 CHUNK = 64
 
 
 @dataclass(frozen=True)
-class Bench:
+class StageContext:
     components: Components
     data: Data
     quiet: bool
@@ -38,7 +38,7 @@ class Bench:
 
     @cached_property
     def paired_rows(self) -> Rows:
-        """Of the training split: the pictures that keep their captions."""
+        """Of the training split: the images that keep their captions."""
         count = len(self.data.corpus.splits["train"])
         kept = max(round(self.settings.unpaired.kept * count), 2)
         return np.sort(numpy_rng(self.settings.seed, "paired").permutation(count)[:kept])
@@ -56,31 +56,31 @@ class Bench:
         return replace(pairs, examples=[pairs.examples[row] for row in rows], pixels=pairs.pixels[rows])
 
     def with_random_crops(self, pairs: Pairs, crop: float) -> Pairs:
-        """Its batches hold squares of the run's size from anywhere in pictures that are `crop` times as large."""
+        """Its batches hold squares of the run's size from anywhere in images that are `crop` times as large."""
         size = self.settings.size
         return replace(pairs, crops=decode_for_crops(pairs.examples, round(size * crop), size, self.quiet))
 
-    def for_captioner(self) -> "Bench":
-        """With the pictures framed as the captioner sees them."""
+    def for_captioner(self) -> "StageContext":
+        """With the images framed as the captioner sees them."""
         return replace(self, data=self.data.framed(self.settings.caption_framing, self.quiet))
 
     def rows_at(self, stage: str, pairs: Pairs, size: int, step: int, copies: int = 1) -> Rows:
-        """The step's pictures, of all processes."""
+        """The step's images, of all processes."""
         rows = np.tile(rows_at(step, len(pairs), size // copies, self.settings.seed_for(stage), stage), copies)
-        if len(rows) < size:  # fewer pictures than a batch: take as many as the processes can share
-            rows = rows[: len(rows) - len(rows) % distributed.count() or None]
+        if len(rows) < size:  # fewer images than a batch: take as many as the processes can share
+            rows = rows[: len(rows) - len(rows) % distributed.world_size() or None]
         return rows
 
     def batch_at(self, stage: str, pairs: Pairs, size: int, step: int, copies: int = 1) -> Batch:
-        """This process's part of the step's batch. With `copies`, its pictures repeat, under captions drawn anew."""
+        """This process's part of the step's batch. With `copies`, its images repeat, under captions drawn anew."""
         rows = self.rows_at(stage, pairs, size, step, copies)
         rng = numpy_rng(self.settings.seed_for(stage), stage, "captions", step)
-        return pairs.batch(rows, rng, distributed.own(len(rows)))
+        return pairs.batch(rows, rng, distributed.local_slice(len(rows)))
 
     def validation_batches(self, pairs: Pairs | None = None) -> Iterator[Batch]:
-        """The same pictures and captions every time."""
+        """The same images and captions every time."""
         pairs, rng = pairs or self.pairs("val"), numpy_rng("validation")
-        rows = rng.permutation(pairs.spread(VALIDATION_PICTURES))
+        rows = rng.permutation(pairs.spread(VALIDATION_IMAGES))
         for start in range(0, len(rows), CHUNK):
             yield pairs.batch(rows[start : start + CHUNK], rng)
 
@@ -94,25 +94,30 @@ class Bench:
             )
         return index.names
 
-    def features(self, trunk: Trunk, split: str, only: Rows | None = None, after: bool = False) -> Features:
-        """Of a frozen trunk, from the cache: of all the split's pictures, or `only` of some; or of those `after`."""
+    def features(self, backbone: Backbone, split: str, only: Rows | None = None, after: bool = False) -> Features:
+        """Of a frozen backbone, from the cache: of all the split's images, or `only` of some; or of those `after`."""
         pairs = replace(self.pairs(split), pixels=self.data.prepared.after[split]) if after else self.pairs(split)
         only = None if only is None or len(only) == len(pairs) else only
-        network = digest(trunk.state_dict()), pretrained_in(trunk), self.settings.trunk.model_dump(), trunk.stamp()
+        network = (
+            digest(backbone.state_dict()),
+            pretrained_in(backbone),
+            self.settings.trunk.model_dump(),
+            backbone.stamp(),
+        )
         part = key_of(split, self.paired_rows.tolist()) if self._hides(split) else split
-        pictures = self.settings.size, self.data.prepared.fingerprint, part, None if only is None else only.tolist()
-        key, total = key_of(network, *pictures, after, self.data.framing), len(pairs if only is None else only)
-        with distributed.leader_first(), meter("features", self.quiet) as progress:
-            return cached_features(trunk, pairs, key, lambda done: progress.show(done, total), only)
+        images = self.settings.size, self.data.prepared.fingerprint, part, None if only is None else only.tolist()
+        key, total = key_of(network, *images, after, self.data.framing), len(pairs if only is None else only)
+        with distributed.main_process_first(), meter("features", self.quiet) as progress:
+            return cached_features(backbone, pairs, key, lambda done: progress.show(done, total), only)
 
-    def features_for_captioner(self, trunk: Trunk, split: str, only: Rows | None = None) -> Features:
-        """With whatever else it is told. The cache holds no pictures, so one that reads those goes without it."""
+    def features_for_captioner(self, backbone: Backbone, split: str, only: Rows | None = None) -> Features:
+        """With whatever else it is told. The cache holds no images, so one that reads those goes without it."""
         framed = self.for_captioner()
-        if CAPTIONERS[self.settings.caption.model].reads_pictures:
-            return live_features(trunk, framed.pairs(split))
-        plain, examples = framed.features(trunk, split, only), self.data.corpus.splits[split]
+        if CAPTIONERS[self.settings.caption.model].reads_images:
+            return live_features(backbone, framed.pairs(split))
+        plain, examples = framed.features(backbone, split, only), self.data.corpus.splits[split]
         if self.settings.needs == "change":
-            after = framed.features(trunk, split, only, after=True)
+            after = framed.features(backbone, split, only, after=True)
             return Features(lambda rows: with_after(plain.at(rows), after.at(rows)))
         if self.settings.needs == "style":
             styles = (style for example in self.data.corpus.splits["train"] for style in example.extras.styles)

@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
 from mirrorlab.t2i.conditional.planner import Plan, in_caption_order
 from mirrorlab.training.job import Components, Job, Phase
 from mirrorlab.training.randomness import steps_per_epoch
 
 
-def layout_job(bench: Bench) -> Job:
-    settings, most, train = bench.settings.t2i.layout, bench.settings.t2i.generator.objects, bench.pairs("train")
-    encoder, planner = bench.components.trained("text_encoder"), bench.components.to_train("planner")
+def layout_job(context: StageContext) -> Job:
+    settings, most, train = context.settings.t2i.layout, context.settings.t2i.generator.objects, context.pairs("train")
+    encoder, planner = context.components.trained("text_encoder"), context.components.to_train("planner")
 
     def losses(planner: Any, batch: Batch, split: str) -> dict[str, Tensor]:
-        examples = bench.data.corpus.splits[split]
+        examples = context.data.corpus.splits[split]
         objects = (examples[row].extras.largest(most).objects for row in batch.rows)
         listed = [in_caption_order(*pair) for pair in zip(objects, batch.text.words, strict=True)]
         with torch.no_grad():
@@ -26,16 +26,16 @@ def layout_job(bench: Bench) -> Job:
         return planner(text, Plan.of(listed, train.vocabulary, train.device))
 
     def validate(networks: Components) -> dict[str, float]:
-        found = [losses(networks["planner"], batch, "val") for batch in bench.validation_batches()]
+        found = [losses(networks["planner"], batch, "val") for batch in context.validation_batches()]
         return {f"{name}_log_likelihood": -fmean(one[name].item() for one in found) for name in found[0]}
 
     terms: Any = {"labels": (1.0, lambda step: step["labels"]), "boxes": (0.2, lambda step: step["boxes"])}
     return Job(
         {"planner": planner},
         [Phase("planner", ["planner"], terms, settings.optimiser)],
-        lambda step: losses(planner, bench.batch_at("layout", train, settings.batch, step), "train"),
+        lambda step: losses(planner, context.batch_at("layout", train, settings.batch, step), "train"),
         steps_per_epoch(len(train), settings.batch),
-        averaged=["planner"],
+        ema=["planner"],
         validate=validate,
         keep_highest="labels_log_likelihood",
     )

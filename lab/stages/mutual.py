@@ -1,4 +1,4 @@
-"""The two branches teach each other: the captioner names uncaptioned pictures, and learns beside the generator."""
+"""The two branches teach each other: the captioner names uncaptioned images, and learns beside the generator."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from mirrorlab.corpus.vocabulary import SPECIALS, UNKNOWN, has_words
 from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.stages.caption import caption_validation
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training import distributed
 from mirrorlab.training.job import Components, Job, Phase, Term
@@ -43,19 +43,23 @@ class Steady:
             return self.captioner.nll(image, text)
 
 
-def joint_captioner(bench: Bench) -> Captioner:
+def joint_captioner(context: StageContext) -> Captioner:
     """It starts from the earlier stages' result, which stays in the run."""
-    parts, earlier = bench.components, SCST_CAPTIONER if bench.settings.scst.enabled else "captioner"
+    parts, earlier = context.components, SCST_CAPTIONER if context.settings.scst.enabled else "captioner"
     captioner = parts.built(JOINT_CAPTIONER)
     captioner.load_state_dict(parts.run.load_weights(earlier))
     return captioner
 
 
 def mixed_batches(
-    bench: Bench, stage: str, size: int, paired: Pairs, bare: Pairs, captioner: Captioner
+    context: StageContext, stage: str, size: int, paired: Pairs, bare: Pairs, captioner: Captioner
 ) -> Callable[[int], Batch]:
-    """Batches in which a share of the pictures are `bare` ones, under the captions that the captioner gives them."""
-    settings, trunk, seed = bench.settings.mutual, bench.components.trained("trunk"), bench.settings.seed_for(stage)
+    """Batches in which a share of the images are `bare` ones, under the captions that the captioner gives them."""
+    settings, backbone, seed = (
+        context.settings.mutual,
+        context.components.trained("trunk"),
+        context.settings.seed_for(stage),
+    )
     decoding = Decoding(1, paired.max_words, temperature=settings.temperature or None)
     borrowed = min(max(round(settings.pictures * size), 1), size - 1)
 
@@ -67,7 +71,7 @@ def mixed_batches(
         )
         uncaptioned = bare.pixels_at(others, rng)
         with torch.no_grad(), _without_dropout(captioner):
-            said = captioner.describe(trunk(to_tensor(uncaptioned, bare.device)), decoding)
+            said = captioner.describe(backbone(to_tensor(uncaptioned, bare.device)), decoding)
         texts = [caption.text if has_words(caption.text) else SPECIALS[UNKNOWN] for caption in said]
         named = [replace(bare.examples[row], captions=(text,)) for row, text in zip(others, texts, strict=True)]
         both = replace(
@@ -76,7 +80,7 @@ def mixed_batches(
             pixels=np.concatenate([paired.pixels_at(rows, rng), uncaptioned]),
             crops=None,
         )
-        return both.batch(np.arange(size), rng, distributed.own(size))
+        return both.batch(np.arange(size), rng, distributed.local_slice(size))
 
     return batch_at
 
@@ -84,14 +88,14 @@ def mixed_batches(
 class Lessons:
     """The captioner's loss terms in the GAN's stage. No gradient of theirs reaches the generator."""
 
-    def __init__(self, bench: Bench, captioner: Captioner, loose: Sequence[str]) -> None:
-        self.bench, self.captioner, self.loose = bench, captioner, loose
-        self.settings, self.train = bench.settings.mutual, bench.pairs("train")
-        self.features = bench.features_for_captioner(bench.components.trained("trunk"), "train")
+    def __init__(self, context: StageContext, captioner: Captioner, loose: Sequence[str]) -> None:
+        self.context, self.captioner, self.loose = context, captioner, loose
+        self.settings, self.train = context.settings.mutual, context.pairs("train")
+        self.features = context.features_for_captioner(context.components.trained("trunk"), "train")
         self.number = 0  # of the batch that the loop is at
 
     def real(self, step: GanStep) -> Tensor:
-        batch = self.bench.batch_at(JOINT_CAPTIONER, self.train, self.settings.batch, self.number)
+        batch = self.context.batch_at(JOINT_CAPTIONER, self.train, self.settings.batch, self.number)
         return mean_loss(self.captioner(self.features(batch), batch.text))
 
     def generated(self, step: GanStep) -> Tensor:
@@ -99,17 +103,19 @@ class Lessons:
         return mean_loss(self.captioner(step.fake.features.detach(), step.batch.text))
 
     def captions(self, step: GanStep) -> Tensor:
-        rng = numpy_rng(self.bench.settings.seed_for(JOINT_CAPTIONER), "loose captions", self.number)
+        rng = numpy_rng(self.context.settings.seed_for(JOINT_CAPTIONER), "loose captions", self.number)
         chosen = [self.loose[row] for row in rng.integers(len(self.loose), size=self.settings.batch)]
         train, networks = self.train, step.networks
-        text = Text.encode(chosen, train.vocabulary, train.max_words, train.device)[distributed.own(len(chosen))]
+        text = Text.encode(chosen, train.vocabulary, train.max_words, train.device)[
+            distributed.local_slice(len(chosen))
+        ]
         with torch.no_grad():
-            image = networks.trunk(networks.generator.sample(networks.text_encoder(text)).pictures[-1].float())
+            image = networks.backbone(networks.generator.sample(networks.text_encoder(text)).images[-1].float())
         return mean_loss(self.captioner(image, text))
 
     def _delayed(self, term: Term) -> Term:
-        first = self.settings.after * self.bench.settings.t2i.accumulate
-        return lambda step: term(step) if self.number >= first else step.batch.pictures.new_zeros(())
+        first = self.settings.after * self.context.settings.t2i.accumulate
+        return lambda step: term(step) if self.number >= first else step.batch.images.new_zeros(())
 
     def phase(self) -> Phase:
         terms: dict[str, tuple[float, Term]] = {"real": (1.0, self.real)}
@@ -119,24 +125,24 @@ class Lessons:
         return Phase("captioner", [JOINT_CAPTIONER], terms, self.settings.optimiser)
 
 
-def with_captioner(job: Job, bench: Bench, captioner: Captioner, loose: Sequence[str]) -> Job:
-    """The GAN's job with a third phase. `loose` are the captions that have no picture."""
-    lessons, own = Lessons(bench, captioner, loose), {JOINT_CAPTIONER: captioner}
-    validate_captioner = caption_validation(bench, own)
+def with_captioner(job: Job, context: StageContext, captioner: Captioner, loose: Sequence[str]) -> Job:
+    """The GAN's job with a third phase. `loose` are the captions that have no image."""
+    lessons, own = Lessons(context, captioner, loose), {JOINT_CAPTIONER: captioner}
+    validate_captioner = caption_validation(context, own)
 
     def context_at(number: int) -> GanStep:
         lessons.number = number
         return job.context_at(number)
 
-    def validate(averaged: Components) -> dict[str, float]:
-        figures = job.validate(averaged)
-        return figures | {f"captioner_{name}": value for name, value in validate_captioner(averaged).items()}
+    def validate(ema: Components) -> dict[str, float]:
+        figures = job.validate(ema)
+        return figures | {f"captioner_{name}": value for name, value in validate_captioner(ema).items()}
 
     return replace(
         job,
         components={**job.components, **own},
         phases=[*job.phases, lessons.phase()],
         context_at=context_at,
-        averaged=[*job.averaged, JOINT_CAPTIONER],
+        ema=[*job.ema, JOINT_CAPTIONER],
         validate=validate,
     )

@@ -12,31 +12,31 @@ from mirrorlab.corpus.batches import Batch, Pairs, Text, to_pixels
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
 from mirrorlab.training import distributed
 from mirrorlab.training.randomness import numpy_rng, rows_at
 
 
 @torch.no_grad()
-def prompted(bench: Bench, generator: Any, pairs: Pairs, batch: Batch) -> tuple[Batch, TextFeatures]:
-    """The batch with the captions that are asked for, which differ from the picture's own in an edit."""
+def prompted(context: StageContext, generator: Any, pairs: Pairs, batch: Batch) -> tuple[Batch, TextFeatures]:
+    """The batch with the captions that are asked for, which differ from the image's own in an edit."""
     with torch.autocast(pairs.device.type, enabled=False):
         if generator.needs is None:
-            return batch, bench.components.trained("text_encoder")(batch.text)
-        rng, run = numpy_rng("asked", int(torch.randint(1 << 31, ()))), bench.components.run
+            return batch, context.components.trained("text_encoder")(batch.text)
+        rng, run = numpy_rng("asked", int(torch.randint(1 << 31, ()))), context.components.run
         asked = [
             asked_of(run, pairs.examples[row], detokenize(words), rng)
             for row, words in zip(batch.rows, batch.text.words, strict=True)
         ]
         captions = [caption for caption, _ in asked]
-        told = [Told(extras, pixels) for (_, extras), pixels in zip(asked, to_pixels(batch.pictures), strict=True)]
+        told = [Told(extras, pixels) for (_, extras), pixels in zip(asked, to_pixels(batch.images), strict=True)]
         text = Text.encode(captions, pairs.vocabulary, pairs.max_words, pairs.device)
-        return replace(batch, text=text), prompt_for(bench.components, generator, captions, told, pairs.max_words)
+        return replace(batch, text=text), prompt_for(context.components, generator, captions, told, pairs.max_words)
 
 
-def story_batches(bench: Bench, stage: str, pairs: Pairs, size: int) -> Callable[[int], Batch]:
+def story_batches(context: StageContext, stage: str, pairs: Pairs, size: int) -> Callable[[int], Batch]:
     """Each holds the first frames of several stories, one story after another."""
-    frames, seed = bench.settings.t2i.generator.frames, bench.settings.seed_for(stage)
+    frames, seed = context.settings.t2i.generator.frames, context.settings.seed_for(stage)
     listed = [(example.extras.story, example.extras.frame) for example in pairs.examples]
     starts = [n for n, (story, _) in enumerate(listed) if listed[n : n + frames] == [(story, f) for f in range(frames)]]
     if len(starts) < size // frames:
@@ -44,12 +44,14 @@ def story_batches(bench: Bench, stage: str, pairs: Pairs, size: int) -> Callable
             f"A batch takes {size // frames} stories of {frames} frames, and the training data has {len(starts)}. "
             "Lower t2i.generator.frames or t2i.batch."
         )
-    if size // frames % distributed.count():
-        raise InputError(f"{distributed.count()} processes cannot share {size // frames} stories. Change t2i.batch.")
+    if size // frames % distributed.world_size():
+        raise InputError(
+            f"{distributed.world_size()} processes cannot share {size // frames} stories. Change t2i.batch."
+        )
 
     def batch_at(step: int) -> Batch:
         first = np.array(starts)[rows_at(step, len(starts), size // frames, seed, stage)]
         rows = (first[:, None] + np.arange(frames)).ravel()
-        return pairs.batch(rows, numpy_rng(seed, stage, "captions", step), distributed.own(size))
+        return pairs.batch(rows, numpy_rng(seed, stage, "captions", step), distributed.local_slice(size))
 
     return batch_at

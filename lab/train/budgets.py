@@ -1,6 +1,6 @@
 """How long a run trains, where several layers of settings say so."""
 
-from mirrorlab.recipes import Values, merged, nested
+from mirrorlab.recipes.load import Values, merged, nested
 from mirrorlab.settings import RunSettings, flattened
 
 SECTIONS = ("encoders", "caption", "scst", "t2i.layout", "t2i.sketch", "t2i")

@@ -3,7 +3,7 @@
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.runs.folder import Run, StageRecord
 from mirrorlab.settings import RunSettings
-from mirrorlab.stages import Stage, stage_graph
+from mirrorlab.stages.graph import Stage, stage_graph
 from mirrorlab.train.request import differences
 
 
@@ -12,7 +12,7 @@ def _has_learned(run: Run, record: StageRecord) -> bool:
 
 
 def _may_change_batch(record: StageRecord | None, before: Stage, after: Stage) -> bool:
-    """An unfinished stage may split its steps' pictures otherwise; one that ran out of memory may also take fewer."""
+    """An unfinished stage may split its steps' images otherwise; one that ran out of memory may also take fewer."""
     if record is None or record.out_of_memory:
         return True
     old, new = before.settings, after.settings

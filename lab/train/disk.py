@@ -7,16 +7,16 @@ from pathlib import Path
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.loading.cache import UNCROPPED, is_cached, picture_bytes, require_room
+from mirrorlab.corpus.loading.cache import UNCROPPED, image_bytes, is_cached, require_room
 from mirrorlab.runs.components import Components
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.image.cache import feature_bytes
-from mirrorlab.stages import Stage
-from mirrorlab.stages.context import VALIDATION_PICTURES, Bench
+from mirrorlab.stages.context import VALIDATION_IMAGES, StageContext
+from mirrorlab.stages.graph import Stage
 from mirrorlab.training.checkpoints import KEPT
 
 Copy = tuple[Sequence[Example], int, str]
-"""Pictures as they lie in the cache: which, at what size, and how framed."""
+"""Images as they lie in the cache: which, at what size, and how framed."""
 
 COPIES_IN_A_CHECKPOINT = 5  # of a weight: itself, its average, its best, and Adam's two moments
 
@@ -29,7 +29,7 @@ def _captioner_framing(settings: RunSettings, scenes: bool) -> str:
     return settings.framing if scenes else settings.caption_framing
 
 
-def picture_copies(settings: RunSettings, stages: Sequence[Stage], corpus: Corpus, scenes: bool) -> Iterator[Copy]:
+def image_copies(settings: RunSettings, stages: Sequence[Stage], corpus: Corpus, scenes: bool) -> Iterator[Copy]:
     names, augment = {stage.name for stage in stages}, settings.t2i.augment
     framings: set[str] = {settings.framing}
     if names & {"caption", "scst"}:
@@ -46,16 +46,16 @@ def picture_copies(settings: RunSettings, stages: Sequence[Stage], corpus: Corpu
 
 
 def features_bytes(components: Components, stages: Sequence[Stage], corpus: Corpus, scenes: bool) -> int:
-    """Of the training pictures, and of those that are validated."""
-    settings, names, trunk = components.run.settings, {stage.name for stage in stages}, components.built("trunk")
-    train, val, pictures = len(corpus.splits["train"]), len(corpus.splits["val"]), 0
-    encoders_cache = "encoders" in names and trunk.frozen and not settings.encoders.augments
-    if "encoders" in names and trunk.frozen:
-        pictures += min(val, VALIDATION_PICTURES) + train * encoders_cache
-    if "caption" in names and not settings.trunk.tune and not CAPTIONERS[settings.caption.model].reads_pictures:
+    """Of the training images, and of those that are validated."""
+    settings, names, backbone = components.run.settings, {stage.name for stage in stages}, components.built("trunk")
+    train, val, images = len(corpus.splits["train"]), len(corpus.splits["val"]), 0
+    encoders_cache = "encoders" in names and backbone.frozen and not settings.encoders.augments
+    if "encoders" in names and backbone.frozen:
+        images += min(val, VALIDATION_IMAGES) + train * encoders_cache
+    if "caption" in names and not settings.trunk.tune and not CAPTIONERS[settings.caption.model].reads_images:
         shares = encoders_cache and _captioner_framing(settings, scenes) == settings.framing
-        pictures += min(val, settings.caption.validation_pictures) + train * (not shares)
-    return pictures * feature_bytes(trunk)
+        images += min(val, settings.caption.validation_pictures) + train * (not shares)
+    return images * feature_bytes(backbone)
 
 
 def run_bytes(components: Components, stages: Sequence[Stage]) -> int:
@@ -64,14 +64,14 @@ def run_bytes(components: Components, stages: Sequence[Stage]) -> int:
     return sum(tensor.nbytes for tensor in tensors) * (1 + (KEPT + 1) * COPIES_IN_A_CHECKPOINT)
 
 
-def check_room(bench: Bench, stages: Sequence[Stage]) -> None:
-    """Pictures must fit, and are decoded before any features take their room. Features can also be left uncached."""
-    copies = picture_copies(bench.settings, stages, bench.data.corpus, bench.data.is_scenes)
-    hides_pairs = bench.settings.unpaired.kept < 1  # then the cache holds the training pictures in two parts
-    require_room(sum(picture_bytes(*copy) for copy in copies if not (hides_pairs or is_cached(*copy))))
-    run = bench.components.run
+def check_room(context: StageContext, stages: Sequence[Stage]) -> None:
+    """Images must fit, and are decoded before any features take their room. Features can also be left uncached."""
+    copies = image_copies(context.settings, stages, context.data.corpus, context.data.is_scenes)
+    hides_pairs = context.settings.unpaired.kept < 1  # then the cache holds the training images in two parts
+    require_room(sum(image_bytes(*copy) for copy in copies if not (hides_pairs or is_cached(*copy))))
+    run = context.components.run
     fresh = [stage for stage in stages if not run.checkpoints(stage.name).paths()]
-    _require_room_in(run.path, run_bytes(bench.components, fresh))
+    _require_room_in(run.path, run_bytes(context.components, fresh))
 
 
 def _require_room_in(folder: Path, needed: int) -> None:

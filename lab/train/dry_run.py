@@ -14,20 +14,20 @@ import torch
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.io.files import cache_dir
-from mirrorlab.corpus.loading.cache import picture_bytes
+from mirrorlab.corpus.loading.cache import image_bytes
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs.components import Components
-from mirrorlab.runs.data import Data, decode, read_splits, training_texts
+from mirrorlab.runs.data import Data, data_of, decode, read_splits, training_texts
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
 from mirrorlab.shared_encoders.image.cache import live_features
 from mirrorlab.shared_encoders.pretrained import Pretrained
-from mirrorlab.stages import Stage, stages_for
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import Stage, stages_for
 from mirrorlab.train import disk
 from mirrorlab.train.conflicts import refuse_conflicts
 from mirrorlab.train.preflight import check_batch, device_and_precision, explaining_memory
 from mirrorlab.train.request import Request
-from mirrorlab.train.resume import data_of, learn_words
+from mirrorlab.train.resume import learn_words
 from mirrorlab.training.progress import clock_time
 from mirrorlab.training.randomness import steps_per_epoch
 from mirrorlab.training.trainer import Trainer, under
@@ -36,7 +36,7 @@ UNTIMED, TIMED = 2, 3
 JUDGES = "Inception-v3, DINOv2-small and MiniLM, about 280 MB in all"
 
 
-def rehearse(request: Request, out: Path, stage: str | None, device: torch.device) -> Iterator[str]:
+def dry_run_report(request: Request, out: Path, stage: str | None, device: torch.device) -> Iterator[str]:
     """Lines for the user. Nothing is written to `out`; pretrained networks that training needs are fetched."""
     earlier = Run.open(out) if (out / INDEX).is_file() else None
     recipe, preset, settings = request.resolve(earlier)
@@ -45,7 +45,7 @@ def rehearse(request: Request, out: Path, stage: str | None, device: torch.devic
     corpus = read_splits(data_of(earlier, request.data) if earlier else request.data, settings)
     stages, count = stages_for(settings, None if stage is None else [stage]), len(corpus.splits["train"])
     words = learn_words(Vocabulary(()), training_texts(corpus), settings.text).words
-    yield f"{recipe}, {preset}, {settings.size} px, on {device}: {count:,} training pictures, {len(words):,} words"
+    yield f"{recipe}, {preset}, {settings.size} px, on {device}: {count:,} training images, {len(words):,} words"
     yield device_and_precision(device, stages)
     few = 2 * max(one.settings.batch for one in stages)
     sample = replace(corpus, splits={name: examples[:few] for name, examples in corpus.splits.items()})
@@ -53,12 +53,12 @@ def rehearse(request: Request, out: Path, stage: str | None, device: torch.devic
     record = DataRecord(path=None, format=corpus.format, fingerprint="", pictures={})
     index = Index(recipe=recipe, preset=preset, settings=settings, data=record, vocabulary=list(words))
     with tempfile.TemporaryDirectory() as folder:
-        bench, total = Bench(Components(Run(Path(folder), index), device), data, True), 0.0
+        context, total = StageContext(Components(Run(Path(folder), index), device), data, True), 0.0
         for one in stages:
-            check_batch(bench, one, count)
+            check_batch(context, one, count)
         for one in stages:
             with explaining_memory(one, device):
-                seconds, idle = _try_stage(bench, one)
+                seconds, idle = _try_stage(context, one)
             if not seconds:
                 yield f"{one.name}: nothing to train"
                 continue
@@ -75,17 +75,17 @@ def rehearse(request: Request, out: Path, stage: str | None, device: torch.devic
             if idle:
                 yield f"  {len(idle)} weight tensors got no gradient, such as {idle[0]}"
         if settings.task == "caption" and settings.trunk.fixed:
-            total_pictures = sum(map(len, corpus.splits.values()))
-            yield f"Features, unless cached: about {clock_time(total_pictures * _seconds_a_picture(bench))}"
+            total_images = sum(map(len, corpus.splits.values()))
+            yield f"Features, unless cached: about {clock_time(total_images * _seconds_an_image(context))}"
         yield f"Time: about {clock_time(total)} of training"
         yield f"Memory: {_peak_memory(device)}"
-        yield from _disk(bench, stages, corpus)
-        yield f"Downloads, unless cached: {', '.join(_downloads(bench, stages)) or 'none'}"
+        yield from _disk(context, stages, corpus)
+        yield f"Downloads, unless cached: {', '.join(_downloads(context, stages)) or 'none'}"
 
 
-def _try_stage(bench: Bench, stage: Stage) -> tuple[float, list[str]]:
+def _try_stage(context: StageContext, stage: Stage) -> tuple[float, list[str]]:
     """Seconds a step, and the names of the trained weights that no gradient reached."""
-    trainer = Trainer(stage.job(bench), stage.settings, bench.components.device, (stage.name,))
+    trainer = Trainer(stage.job(context), stage.settings, context.components.device, (stage.name,))
     steps = range(UNTIMED + TIMED if trainer.job.phases else 0)
     for step in steps[:UNTIMED]:
         trainer.step(step)
@@ -100,27 +100,27 @@ def _try_stage(bench: Bench, stage: Stage) -> tuple[float, list[str]]:
         own = [got for weight, got in learned.items() if weight.startswith(f"{name}.")]
         if own and not any(own):
             raise InputError(f"No loss of the {stage.name} stage gives the {name} a gradient.")
-        bench.components.run.save_weights(name, under(f"{name}.", trainer.live.state_dict()))
+        context.components.run.save_weights(name, under(f"{name}.", trainer.live.state_dict()))
     return seconds, [name for name, got in learned.items() if not got]
 
 
-def _seconds_a_picture(bench: Bench) -> float:
-    pairs, started = bench.pairs("train"), time.perf_counter()
+def _seconds_an_image(context: StageContext) -> float:
+    pairs, started = context.pairs("train"), time.perf_counter()
     rows = pairs.spread(8)
-    live_features(bench.components.built("trunk"), pairs).at(rows).pooled.cpu()
+    live_features(context.components.built("trunk"), pairs).at(rows).pooled.cpu()
     return (time.perf_counter() - started) / len(rows)
 
 
-def _disk(bench: Bench, stages: list[Stage], corpus: Corpus) -> Iterator[str]:
+def _disk(context: StageContext, stages: list[Stage], corpus: Corpus) -> Iterator[str]:
     """Of the whole `corpus`, with nothing cached yet."""
-    scenes, folder = bench.data.is_scenes, cache_dir("pictures").parent
-    pictures = sum(picture_bytes(*copy) for copy in disk.picture_copies(bench.settings, stages, corpus, scenes))
-    features = disk.features_bytes(bench.components, stages, corpus, scenes)
-    total, of_pictures, of_features, free = map(
-        disk.size_in_words, (pictures + features, pictures, features, shutil.disk_usage(folder).free)
+    scenes, folder = context.data.is_scenes, cache_dir("pictures").parent
+    images = sum(image_bytes(*copy) for copy in disk.image_copies(context.settings, stages, corpus, scenes))
+    features = disk.features_bytes(context.components, stages, corpus, scenes)
+    total, of_images, of_features, free = map(
+        disk.size_in_words, (images + features, images, features, shutil.disk_usage(folder).free)
     )
-    yield f"Disk: {total} of caches ({of_pictures} of pictures, {of_features} of features); {folder} has {free} free"
-    yield f"  and up to {disk.size_in_words(disk.run_bytes(bench.components, stages))} in the run's folder"
+    yield f"Disk: {total} of caches ({of_images} of images, {of_features} of features); {folder} has {free} free"
+    yield f"  and up to {disk.size_in_words(disk.run_bytes(context.components, stages))} in the run's folder"
 
 
 def _peak_memory(device: torch.device) -> str:
@@ -133,10 +133,10 @@ def _peak_memory(device: torch.device) -> str:
     return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == 'darwin' else 1e6):.1f} GB"
 
 
-def _downloads(bench: Bench, stages: list[Stage]) -> Iterator[str]:
+def _downloads(context: StageContext, stages: list[Stage]) -> Iterator[str]:
     made = [name for stage in stages for name in stage.makes]
-    for part in (part for name in made for part in bench.components.built(name).modules()):
+    for part in (part for name in made for part in context.components.built(name).modules()):
         if isinstance(part, Pretrained):
             yield f"{part.name} (at least {sum(p.numel() for p in part.network.parameters()) * 4 / 1e6:.0f} MB)"
-    if "generator" in made and bench.settings.report.write and bench.settings.report.judges == "pretrained":
+    if "generator" in made and context.settings.report.write and context.settings.report.judges == "pretrained":
         yield f"the judges {JUDGES}"

@@ -1,37 +1,19 @@
 """Keeps a run's folder and the terminal up to date while a stage trains."""
 
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from torch import Tensor
 
 from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.io.files import write_json
 from mirrorlab.runs.folder import Run, StageRecord
-from mirrorlab.stages import Stage
+from mirrorlab.stages.graph import Stage
 from mirrorlab.training.loop import History
-from mirrorlab.training.progress import Meter, clock_time
+from mirrorlab.training.progress import Clock, Meter, clock_time
 from mirrorlab.training.trainer import under
 
 
-@dataclass(frozen=True)
-class Clock:
-    """Seconds spent on a job, in this process and those before it."""
-
-    zero: float
-    budget: float | None
-
-    @property
-    def spent(self) -> float:
-        return time.monotonic() - self.zero
-
-    @property
-    def left(self) -> float | None:
-        return None if self.budget is None else self.budget - self.spent
-
-
-class Keeper:
+class RunLogger:
     def __init__(self, run: Run, stage: Stage, record: StageRecord, clock: Clock, meter: Meter) -> None:
         self.run, self.stage, self.record, self.clock, self.meter = run, stage, record, clock, meter
         self.stage_zero = clock.spent - record.seconds

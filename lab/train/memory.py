@@ -14,7 +14,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.runs.components import Components
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.image.backbones import SMALL
-from mirrorlab.stages import Stage
+from mirrorlab.stages.graph import Stage
 from mirrorlab.training.hardware import is_out_of_memory
 
 COPIES = 4  # of a weight in training: itself, its gradient and Adam's two moments
@@ -66,7 +66,7 @@ def _is_pretrained(name: str, settings: RunSettings) -> bool:
         return settings.trunk.kind != SMALL
     if name == "text_encoder":
         return settings.text.encoder == "bert"
-    return name.endswith("captioner") and CAPTIONERS[settings.caption.model].reads_pictures
+    return name.endswith("captioner") and CAPTIONERS[settings.caption.model].reads_images
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mirrorlab.corpus.errors import log
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings, flattened
-from mirrorlab.stages import stages_for
+from mirrorlab.stages.graph import stages_for
 from mirrorlab.train.request import LENT, Request
 from mirrorlab.train.unread import unread
 from mirrorlab.training.settings import FREE_FIELDS

@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.stages import Stage
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import Stage
 from mirrorlab.train.disk import check_room
 from mirrorlab.training import distributed, hardware
 from mirrorlab.training.devices import precision_on, torch_is_at_least
@@ -29,39 +29,39 @@ def announce(device: torch.device, stages: Sequence[Stage]) -> None:
         log.warning("Before torch 2.14, MPS lacks operators that most recipes need. Upgrade it, or use --device cpu.")
 
 
-def check_stages(bench: Bench, stages: Sequence[Stage]) -> None:
+def check_stages(context: StageContext, stages: Sequence[Stage]) -> None:
     """Whatever cannot be downloaded or does not fit fails now."""
     for stage in stages:
         for name in stage.makes:
-            bench.components.to_train(name)
-        check_batch(bench, stage, len(bench.paired_rows))
-    check_room(bench, stages)
+            context.components.to_train(name)
+        check_batch(context, stage, len(context.paired_rows))
+    check_room(context, stages)
     for stage in stages:
         if stage.check:
-            stage.check(bench)
+            stage.check(context)
 
 
-def check_batch(bench: Bench, stage: Stage, pictures: int) -> None:
-    """The launcher's processes must get equal parts of it, and batch normalisation needs two pictures in a part."""
+def check_batch(context: StageContext, stage: Stage, images: int) -> None:
+    """The launcher's processes must get equal parts of it, and batch normalisation needs two images in a part."""
     count = distributed.launched()
-    networks = [bench.components.built(name) for name in stage.makes]
+    networks = [context.components.built(name) for name in stage.makes]
     if count == 1 or not any(True for network in networks for _ in network.parameters()):
         return
     normalises = any(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for one in networks for layer in one.modules())
     least = 2 * count if normalises else count
     batches = {f"{stage.section}.batch": (stage.settings.batch, least)}
-    if stage.name == "t2i" and bench.settings.mutual.joint:
-        batches["mutual.batch"] = bench.settings.mutual.batch, count
+    if stage.name == "t2i" and context.settings.mutual.joint:
+        batches["mutual.batch"] = context.settings.mutual.batch, count
     for key, (batch, fewest) in batches.items():
         if batch % count or batch < fewest:
-            need = "a multiple of that" + (", with two pictures for each" if fewest > count else "")
+            need = "a multiple of that" + (", with two images for each" if fewest > count else "")
             fitting = max(fewest, batch + -batch % count)
             raise InputError(
                 f"{key} is {batch}, and {count} processes need {need}. Add --set {key}={fitting}, "
                 "or start another number of processes."
             )
-    if pictures < least:
-        raise InputError(f"{pictures} training pictures are too few for {count} processes. Start fewer.")
+    if images < least:
+        raise InputError(f"{images} training images are too few for {count} processes. Start fewer.")
 
 
 class OutOfMemory(InputError):
@@ -79,7 +79,7 @@ def explaining_memory(stage: Stage, device: torch.device) -> Iterator[None]:
         parts = next((n for n in range(2, batch // 2 + 1) if batch % (n * distributed.launched()) == 0), 2)
         raise OutOfMemory(
             f"The {stage.name} stage ran out of memory on {device}, with {section}.batch at {batch}. Lower that, and "
-            f"raise {section}.accumulate to keep the pictures of a step: repeat the command with "
+            f"raise {section}.accumulate to keep the images of a step: repeat the command with "
             f"--set {section}.batch={max(batch // parts, 2)} "
             f"--set {section}.accumulate={stage.settings.accumulate * parts}."
         ) from None

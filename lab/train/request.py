@@ -10,10 +10,10 @@ from pydantic_core import to_jsonable_python
 
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.recipes import DEFAULT_RECIPE, Recipe, Values, built_in, load_recipe, merged, nested
+from mirrorlab.recipes.load import DEFAULT_RECIPE, Recipe, Values, built_in, load_recipe, merged, nested
 from mirrorlab.runs.folder import Origin, Run
 from mirrorlab.settings import RunSettings, check_combination, check_limits, flattened, parse_settings
-from mirrorlab.stages import Stage, stage_graph
+from mirrorlab.stages.graph import Stage, stage_graph
 from mirrorlab.train.budgets import with_budget
 
 LENT = {"size", "text", "trunk", "encoders"}
@@ -112,7 +112,7 @@ class Request:
         check_combination(settings)
         if self.encoders and earlier is None and "encoders" not in stage_graph(settings):
             raise InputError(
-                f"At {preset} size {recipe} reads its trunk alone, and no shared encoders. Drop --encoders."
+                f"At {preset} size {recipe} reads its backbone alone, and no shared encoders. Drop --encoders."
             )
         return recipe, preset, settings
 

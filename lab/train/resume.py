@@ -7,32 +7,32 @@ from typing import cast
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
-from mirrorlab.recipes import merged
+from mirrorlab.recipes.load import merged
+from mirrorlab.runs.caption_length import say_what_is_cut, with_caption_length, words_past_the_cut
 from mirrorlab.runs.components import BUILDERS, INITIAL
-from mirrorlab.runs.data import Data, load_data, training_texts
+from mirrorlab.runs.data import Data, data_of, load_data, training_texts
 from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
-from mirrorlab.runs.redescriber import keep_copy, lender_of
+from mirrorlab.runs.redescriber import keep_copy, source_run_of
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image.backbones import IMPORTED
 from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.shared_encoders.text.vectors import SentenceVectors, read_vectors
-from mirrorlab.stages import stage_graph
-from mirrorlab.train.caption_length import say_what_is_cut, with_caption_length, words_past_the_cut
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.train.conflicts import accept_changes, refuse_conflicts
 from mirrorlab.train.notices import warn_of_no_effect
 from mirrorlab.train.request import LENT, Request
 from mirrorlab.training import distributed
 
 
-def open_together(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
+def open_run(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
     """The leading process opens the run, and the others take its word for what it holds."""
-    if distributed.leads():
+    if distributed.is_main_process():
         run, data = open_or_create(path, request, quiet)
         run.overwrite = request.overwrite
         say_what_is_cut(data.corpus, run.settings)
-        distributed.from_leader(run.index)
+        distributed.broadcast(run.index)
         return run, data
-    run = Run(path, cast(Index, distributed.from_leader(None)))
+    run = Run(path, cast(Index, distributed.broadcast(None)))
     run.overwrite = request.overwrite
     data = load_data(data_of(run, request.data), run.settings, quiet)
     if data.prepared.fingerprint != run.index.data.fingerprint:
@@ -51,17 +51,6 @@ def open_or_create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data
     return _create(path, request, quiet)
 
 
-def data_of(run: Run, given: Path | None) -> Path | None:
-    """The data given, or else where the run last found its own."""
-    if given is None and run.index.imported and not run.index.data.fingerprint:
-        raise InputError(f"{run.path} was imported, and has no data of its own. Name the data's folder.")
-    if given is not None or run.index.data.path is None:
-        return given
-    if not Path(run.index.data.path).exists():
-        raise InputError(f"{run.path} was trained on {run.index.data.path}, which is not there. Name its new place.")
-    return Path(run.index.data.path)
-
-
 def learn_words(known: Vocabulary, captions: Sequence[str], text: TextSettings) -> Vocabulary:
     vocabulary = known.extended(captions, text.min_count)
     if len(vocabulary) < text.min_vocabulary:
@@ -72,10 +61,10 @@ def learn_words(known: Vocabulary, captions: Sequence[str], text: TextSettings) 
 
 
 def data_record(path: Path | None, data: Data) -> DataRecord:
-    pictures = {split: len(examples) for split, examples in data.corpus.splits.items()}
-    log.info("Data: %s; %s.", data.corpus.format, ", ".join(f"{count:,} {split}" for split, count in pictures.items()))
+    images = {split: len(examples) for split, examples in data.corpus.splits.items()}
+    log.info("Data: %s; %s.", data.corpus.format, ", ".join(f"{count:,} {split}" for split, count in images.items()))
     place = None if path is None else str(path.resolve())
-    return DataRecord(path=place, format=data.corpus.format, fingerprint=data.prepared.fingerprint, pictures=pictures)
+    return DataRecord(path=place, format=data.corpus.format, fingerprint=data.prepared.fingerprint, pictures=images)
 
 
 def _vectors_for(data: Data, settings: RunSettings, earlier: Run | None) -> SentenceVectors | None:
@@ -137,7 +126,7 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
         _adopt(run, data)
     if data.prepared.fingerprint != run.index.data.fingerprint:
         raise InputError(
-            f"{run.path} was trained on other data: a picture, a caption or the split differs from what "
+            f"{run.path} was trained on other data: an image, a caption or the split differs from what "
             f"{run.index.data.path or 'the built-in scenes'} held then. To fine-tune it on this data, name a new "
             f"folder with --out and add --start-from {run.path}."
         )
@@ -150,16 +139,18 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
     return data
 
 
-def _borrow_encoders(path: Path, request: Request, lender: Run, quiet: bool) -> tuple[Run, Data]:
+def _borrow_encoders(path: Path, request: Request, source_run: Run, quiet: bool) -> tuple[Run, Data]:
     recipe, preset, settings = request.resolve(None)
-    record = lender.stage("encoders")
+    record = source_run.stage("encoders")
     if record is None or not record.done:
-        raise InputError(f"{lender.path} has not finished training its encoders.")
-    if settings.model_dump(include=LENT) != lender.settings.model_dump(include=LENT):
-        raise InputError(f"The settings {', '.join(sorted(LENT))} come with the encoders of {lender.path}; leave them.")
-    hidden = [(one.unpaired.kept, one.seed) for one in (settings, lender.settings)]
+        raise InputError(f"{source_run.path} has not finished training its encoders.")
+    if settings.model_dump(include=LENT) != source_run.settings.model_dump(include=LENT):
+        raise InputError(
+            f"The settings {', '.join(sorted(LENT))} come with the encoders of {source_run.path}; leave them."
+        )
+    hidden = [(one.unpaired.kept, one.seed) for one in (settings, source_run.settings)]
     if settings.unpaired.kept < 1 and hidden[0] != hidden[1]:
-        log.warning("The encoders of %s may have learned from the pairs that unpaired.kept hides.", lender.path)
+        log.warning("The encoders of %s may have learned from the pairs that unpaired.kept hides.", source_run.path)
     data = load_data(request.data, settings, quiet)
     warn_of_no_effect(request, settings, None)
     index = Index(
@@ -168,16 +159,16 @@ def _borrow_encoders(path: Path, request: Request, lender: Run, quiet: bool) -> 
         settings=settings,
         origin=request.origin(None),
         data=data_record(request.data, data),
-        vocabulary=lender.index.vocabulary,
-        tokenizer=lender.index.tokenizer,
-        pretrained=lender.index.pretrained,
-        encoders_from=lender.path.resolve().name,
+        vocabulary=source_run.index.vocabulary,
+        tokenizer=source_run.index.tokenizer,
+        pretrained=source_run.index.pretrained,
+        encoders_from=source_run.path.resolve().name,
     )
     run = Run(path, index)
-    _keep(run, _vectors_for(data, settings, lender))
+    _keep(run, _vectors_for(data, settings, source_run))
     run.save()  # first without the stage, so that a folder with half the weights is still known as a run
     for name in stage_graph(settings)["encoders"].makes:
-        run.save_weights(name, lender.load_weights(name))
+        run.save_weights(name, source_run.load_weights(name))
     index.stages.append(record)
     return run, data
 
@@ -187,7 +178,7 @@ def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
         return _borrow_encoders(path, request, Run.open(request.encoders), quiet)
     source = None if request.start_from is None else Run.open(request.start_from)
     recipe, preset, settings = request.resolve(None)
-    _check_imported_trunk(settings, source)
+    _check_imported_backbone(settings, source)
     data = load_data(request.data, settings, quiet)
     settings = fitted_to_data(request, preset, settings, data.corpus)
     warn_of_no_effect(request, settings, None)
@@ -202,10 +193,10 @@ def fitted_to_data(request: Request, preset: str, settings: RunSettings, corpus:
     return with_caption_length(settings, preset, corpus, flattened(merged(request.own_values(None), request.options)))
 
 
-def _check_imported_trunk(settings: RunSettings, source: Run | None) -> None:
+def _check_imported_backbone(settings: RunSettings, source: Run | None) -> None:
     if settings.trunk.name == IMPORTED and not (source and source.settings.trunk.name == IMPORTED):
         raise InputError(
-            f"The trunk {IMPORTED!r} gets its weights from `mirrorlab import`. Name that run with --encoders."
+            f"The backbone {IMPORTED!r} gets its weights from `mirrorlab import`. Name that run with --encoders."
         )
 
 
@@ -225,7 +216,7 @@ def new_run(
     With `only_words_read`, it does not learn the words that stand only past the cut. Runs that share stages with older
     ones need their whole vocabulary.
     """
-    _check_imported_trunk(settings, source)
+    _check_imported_backbone(settings, source)
     known = source.vocabulary if source else Vocabulary(SPECIALS)
     vocabulary = learn_words(known, training_texts(data.corpus), settings.text)
     if only_words_read:
@@ -248,7 +239,7 @@ def new_run(
         run.save()
         for name in filter(source.holds, BUILDERS):
             run.save_weights(name, source.load_weights(name), INITIAL)
-        if settings.redescriber == source.settings.redescriber and (lender := lender_of(source)):
-            keep_copy(run, lender)
+        if settings.redescriber == source.settings.redescriber and (source_run := source_run_of(source)):
+            keep_copy(run, source_run)
         log.info("Starting from the weights of %s, with %d new words.", source.path, len(vocabulary) - len(known))
     return run

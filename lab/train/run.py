@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.report import Reporter
+from mirrorlab.report.write import Reporter
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import Run, StageRecord, sole_writer
-from mirrorlab.stages import Stage, stage_graph, stages_for
-from mirrorlab.stages.context import Bench
-from mirrorlab.train.logger import Clock, Keeper
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import Stage, stage_graph, stages_for
+from mirrorlab.train.logger import RunLogger
 from mirrorlab.train.preflight import OutOfMemory, announce, check_stages, explaining_memory
 from mirrorlab.train.request import Request
-from mirrorlab.train.resume import open_together
+from mirrorlab.train.resume import open_run
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import keeping_freed_memory, own_device
 from mirrorlab.training.loop import Length, fit
-from mirrorlab.training.progress import clock_time, meter
+from mirrorlab.training.progress import Clock, clock_time, meter
 from mirrorlab.training.trainer import Diverged, Trainer
 
 
@@ -49,21 +49,21 @@ def run(
     `encoders` one whose encoders are taken as they are. `overwrite` replaces a report that was edited.
     """
     started = time.monotonic()
-    source, parent, lender = (None if place is None else Path(place) for place in (data, start_from, encoders))
+    source, parent, source_run = (None if place is None else Path(place) for place in (data, start_from, encoders))
     name = None if recipe is None else str(recipe)
-    request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, lender, stage, overwrite)
+    request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, source_run, stage, overwrite)
     path, chosen = Path(out) if out else request.default_folder(), own_device(device)
-    with sole_writer(path) if distributed.leads() else nullcontext(), keeping_freed_memory():
-        folder, loaded = open_together(path, request, quiet)
+    with sole_writer(path) if distributed.is_main_process() else nullcontext(), keeping_freed_memory():
+        folder, loaded = open_run(path, request, quiet)
         stages = stages_for(folder.settings, None if stage is None else [stage])
         announce(chosen, stages)
-        work(Bench(Components(folder, chosen), loaded, quiet), stages, started)
+        work(StageContext(Components(folder, chosen), loaded, quiet), stages, started)
     return path
 
 
-def work(bench: Bench, stages: Sequence[Stage], started: float, report: bool = True) -> None:
+def work(context: StageContext, stages: Sequence[Stage], started: float, report: bool = True) -> None:
     """Train those of `stages` that need it. The caller holds the run's lock."""
-    folder, settings = bench.components.run, bench.settings
+    folder, settings = context.components.run, context.settings
     report = report and settings.report.write
     names = [stage.name for stage in stages]
     continued = names == folder.index.job and bool(folder.index.stages)
@@ -74,9 +74,9 @@ def work(bench: Bench, stages: Sequence[Stage], started: float, report: bool = T
     if not pending and (not report or (folder.index.reported and Reporter.written(folder))):
         log.info("%s is finished. A larger --minutes or --steps trains it longer.", folder.path)
         return
-    check_stages(bench, pending)
+    check_stages(context, pending)
     made = {name for stage in stages for name in stage.makes}
-    reporter = Reporter(bench, made, clock.budget) if report else None
+    reporter = Reporter(context, made, clock.budget) if report else None
     if continued and pending and not folder.checkpoints(pending[0].name).paths():
         folder.index.resumed_at.append({"stage": pending[0].name, "step": 0})  # stopped before its first checkpoint
     folder.index.reported = False
@@ -84,8 +84,8 @@ def work(bench: Bench, stages: Sequence[Stage], started: float, report: bool = T
     for number, stage in enumerate(pending):
         share = stage.settings.share / sum(later.settings.share for later in pending[number:])
         try:
-            with explaining_memory(stage, bench.components.device):
-                _train(bench, stage, clock, share, reserve=reporter.seconds if reporter else 0.0)
+            with explaining_memory(stage, context.components.device):
+                _train(context, stage, clock, share, reserve=reporter.seconds if reporter else 0.0)
         except OutOfMemory:
             if record := folder.stage(stage.name):
                 record.out_of_memory = True
@@ -132,17 +132,17 @@ def _plan(record: StageRecord, steps: int | None, most: int, seconds: float | No
     return Length(record.steps or most, min(record.allowance - record.seconds, left), exact=record.steps is not None)
 
 
-def _train(bench: Bench, stage: Stage, clock: Clock, share: float, reserve: float) -> None:
-    folder, settings = bench.components.run, bench.settings
+def _train(context: StageContext, stage: Stage, clock: Clock, share: float, reserve: float) -> None:
+    folder, settings = context.components.run, context.settings
     trainer = Trainer(
-        stage.job(bench), stage.settings, bench.components.device, (settings.seed_for(stage.name), stage.name)
+        stage.job(context), stage.settings, context.components.device, (settings.seed_for(stage.name), stage.name)
     )
     record = folder.stage(stage.name)
     if record is None:
         record = StageRecord(name=stage.name, key=stage.key(folder.index.data.fingerprint))
         folder.index.stages.append(record)
     if not trainer.job.phases:
-        _keep_as_made(bench, stage, record, trainer, clock)
+        _keep_as_made(context, stage, record, trainer, clock)
         return
     if record.done and not folder.checkpoints(stage.name).paths():
         raise InputError(
@@ -161,10 +161,10 @@ def _train(bench: Bench, stage: Stage, clock: Clock, share: float, reserve: floa
         most = math.ceil(stage.settings.epochs * trainer.steps_per_epoch)
         length = _plan(record, stage.settings.steps or settings.steps, most, clock.budget and share * left, left)
     folder.save()
-    with meter(stage.name, bench.quiet) as progress:
-        keeper = Keeper(folder, stage, record, clock, progress)
+    with meter(stage.name, context.quiet) as progress:
+        logger = RunLogger(folder, stage, record, clock, progress)
         try:
-            history = fit(trainer, length, folder.checkpoints(stage.name), keeper)
+            history = fit(trainer, length, folder.checkpoints(stage.name), logger)
         except Diverged as error:
             raise Diverged(
                 f"{error} {folder.path} keeps the last good state of its {stage.name} stage (step {record.step}). "
@@ -174,19 +174,19 @@ def _train(bench: Bench, stage: Stage, clock: Clock, share: float, reserve: floa
             log.info("Stopped %s; step %d is saved. The same command continues it.", stage.name, record.step)
             raise
     record.done, record.out_of_memory = True, False
-    if distributed.leads():
-        keeper.saved(history)
+    if distributed.is_main_process():
+        logger.saved(history)
     _announce(record)
 
 
-def _keep_as_made(bench: Bench, stage: Stage, record: StageRecord, trainer: Trainer, clock: Clock) -> None:
+def _keep_as_made(context: StageContext, stage: Stage, record: StageRecord, trainer: Trainer, clock: Clock) -> None:
     """A stage with nothing to learn by descent is validated once, and stored."""
-    folder = bench.components.run
-    with distributed.leader_first(), meter(stage.name, quiet=True) as progress:
-        if distributed.leads():
+    folder = context.components.run
+    with distributed.main_process_first(), meter(stage.name, quiet=True) as progress:
+        if distributed.is_main_process():
             weights, figures = trainer.assess()
             row = {"step": 0.0} | {f"validation/{name}": value for name, value in figures.items()}
-            Keeper(folder, stage, record, clock, progress).improved(weights, row)
+            RunLogger(folder, stage, record, clock, progress).improved(weights, row)
     record.done, record.budget = True, _budget(folder, stage)
     folder.save()
     _announce(record)

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.settings import RunSettings, flattened
-from mirrorlab.shared_encoders.image.backbones import TRUNK_READS
+from mirrorlab.shared_encoders.image.backbones import BACKBONE_READS
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
-from mirrorlab.stages import stage_graph, stages_for
+from mirrorlab.stages.graph import stage_graph, stages_for
 from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
 from mirrorlab.t2i.generators.stacked import StackedGenerator
 from mirrorlab.t2i.kinds import GENERATORS
@@ -78,7 +78,7 @@ def part_options(settings: RunSettings) -> Iterator[tuple[str, str, str, Mapping
     generators = {name: kind.main.reads for name, kind in GENERATORS.items()}
     discriminators = {name: {*kind.reads} for name, kind in DISCRIMINATORS.items()}
     yield "text", "text encoder", settings.text.encoder, {name: one.reads for name, one in TEXT_ENCODERS.items()}
-    yield "trunk", "trunk", settings.trunk.kind, TRUNK_READS
+    yield "trunk", "trunk", settings.trunk.kind, BACKBONE_READS
     yield "caption", "captioner", settings.caption.model, {name: one.reads for name, one in CAPTIONERS.items()}
     if settings.task == "t2i":
         yield "t2i.generator", "generator", settings.t2i.generator.kind, generators

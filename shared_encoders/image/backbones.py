@@ -1,4 +1,4 @@
-"""Image trunks. One pass serves DAMSM, the captioner and the feature discriminator."""
+"""Image backbones. One pass serves DAMSM, the captioner and the feature discriminator."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
@@ -22,16 +22,16 @@ SMALL, SMALL_LEVELS = "small", 3
 IMPORTED = "imported-inception"  # the one inside an official DAMSM checkpoint
 FILES, PIXELS = "files", "pixels"
 DETECTORS = ("detr", "yolo", "shapes")
-CPU_PIXELS, MOST_PICTURES = 16 * 224**2, 64
+CPU_PIXELS, MOST_IMAGES = 16 * 224**2, 64
 _ELSEWHERE = {
-    IMPORTED: ("inception", "ImportedTrunk"),
-    "transformers": ("transformers", "TransformersTrunk"),
+    IMPORTED: ("inception", "ImportedBackbone"),
+    "transformers": ("transformers", "TransformersBackbone"),
     "detr": ("detectors", "Detr"),
     "yolo": ("detectors", "Yolo"),
     "shapes": ("detectors", "Shapes"),
     FILES: ("bottom_up", "BottomUp"),
 }
-TRUNK_READS = {
+BACKBONE_READS = {
     SMALL: {"size", "width", "regions", "grid"},
     "timm": {"size", "levels", "regions", "grid"},
     "transformers": {"size", "grid"},
@@ -42,23 +42,23 @@ TRUNK_READS = {
     "shapes": {"size", "count", "places"},
     FILES: {"count"},
 }
-"""For each kind, which of the options that not all trunks have. Most kinds' classes are imported only when used."""
+"""For each kind, which of the options that not all backbones have. Most kinds' classes are imported only when used."""
 
 Side = Annotated[int, Field(gt=0, le=4096)]
 Level = Annotated[int, Field(ge=-256, le=256)]
 Names = Iterable[Sequence[str]]
-"""For each picture of a batch, what it is known by: its id in the data, its file."""
+"""For each image of a batch, what it is known by: its id in the data, its file."""
 
 
-class TrunkSettings(Settings):
+class BackboneSettings(Settings):
     name: str = SMALL  # a timm model, or KIND:SOURCE, as in "transformers:facebook/dinov2-small"
-    size: Side | None = None  # pictures are resized to this; by default they go in as they are
+    size: Side | None = None  # images are resized to this; by default they go in as they are
     levels: tuple[Depth, ...] = Field((1, 2, 3), min_length=1)  # of a timm model: the feature maps to take
     regions: tuple[Level, ...] = Field((-1,), min_length=1)  # which of those maps, joined, describe a region
-    width: Width = 32  # of the small trunk's first layer
+    width: Width = 32  # of the small backbone's first layer
     grid: Few | None = None  # a finer grid of regions is averaged down to this side
     count: Annotated[int, Field(gt=0), Limit(10_000)] = (
-        36  # the most regions that a detector or a file gives for a picture
+        36  # the most regions that a detector or a file gives for an image
     )
     places: bool = True  # the features of a region from "yolo" or "shapes" end in its box
     tune: bool = False  # train it with the captioner
@@ -86,10 +86,10 @@ class ImageFeatures:
     regions: Tensor  # [B, R, C]; without `boxes`, a square grid, row by row
     pooled: Tensor  # [B, C]
     mask: Tensor | None = None  # [B, R]; False at padding, which never comes first
-    boxes: Tensor | None = None  # [B, R, 4]; left, top, right and bottom, as shares of the picture's sides
+    boxes: Tensor | None = None  # [B, R, 4]; left, top, right and bottom, as shares of the image's sides
     kinds: Tensor | None = None  # [B, R]; positions in a detector's `kinds`
     scores: Tensor | None = None  # [B, R]; its confidence, highest first
-    pictures: Tensor | None = None  # [B, 3, H, W], as the trunk got them; never cached
+    images: Tensor | None = None  # [B, 3, H, W], as the backbone got them; never cached
     style: Tensor | None = None  # [B]; in which of its styles a captioner is asked to write
 
     def tensors(self) -> dict[str, Tensor]:
@@ -107,28 +107,28 @@ class ImageFeatures:
 
     def rounded(self) -> "ImageFeatures":
         """As the half-precision cache returns them."""
-        plain = replace(self, maps=[], pictures=None).each(lambda t: t.half().float() if t.is_floating_point() else t)
-        return replace(plain, pictures=self.pictures)
+        plain = replace(self, maps=[], images=None).each(lambda t: t.half().float() if t.is_floating_point() else t)
+        return replace(plain, images=self.images)
 
 
-class Trunk(nn.Module):
-    """Takes pictures [B, 3, H, W] in [-1, 1], and owns its resize and normalisation."""
+class Backbone(nn.Module):
+    """Takes images [B, 3, H, W] in [-1, 1], and owns its resize and normalisation."""
 
     kinds: Sequence[str] = ()  # of object, that a detector tells apart
     anchor: Tensor
 
-    def __init__(self, settings: TrunkSettings, picture_size: int) -> None:
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         super().__init__()
-        self.size, self.region_levels = settings.size or picture_size, settings.regions
+        self.size, self.region_levels = settings.size or image_size, settings.regions
         self.grid, self.places, self.precision = settings.grid, settings.places, settings.precision
         self.register_buffer("anchor", torch.zeros(()), persistent=False)  # tells the device
 
-    def feature_maps(self, pictures: Tensor) -> list[Tensor]:
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
         raise NotImplementedError
 
-    def features(self, pictures: Tensor) -> ImageFeatures:
-        """Of pictures that have the trunk's size."""
-        maps = self.feature_maps(pictures)
+    def features(self, images: Tensor) -> ImageFeatures:
+        """Of images that have the backbone's size."""
+        maps = self.feature_maps(images)
         chosen = [maps[level] for level in self.region_levels]
         grid = max(level.shape[-1] for level in chosen)
         chosen = [level if level.shape[-1] == grid else F.interpolate(level, grid, mode="bilinear") for level in chosen]
@@ -142,19 +142,19 @@ class Trunk(nn.Module):
             level = adaptive_average(level, self.grid)
         return standardise(rearrange(level, "b c h w -> b (h w) c"))
 
-    def forward(self, pictures: Tensor) -> ImageFeatures:
-        sized = pictures
-        if pictures.shape[-1] != self.size:
-            sized = F.interpolate(pictures, self.size, mode="bilinear", antialias=pictures.shape[-1] > self.size)
-        with in_precision(pictures.device, self.precision):
+    def forward(self, images: Tensor) -> ImageFeatures:
+        sized = images
+        if images.shape[-1] != self.size:
+            sized = F.interpolate(images, self.size, mode="bilinear", antialias=images.shape[-1] > self.size)
+        with in_precision(images.device, self.precision):
             found = self.features(laid_out(sized))
-        if self.precision != "fp32" and not (found.maps and torch.is_autocast_enabled(pictures.device.type)):
+        if self.precision != "fp32" and not (found.maps and torch.is_autocast_enabled(images.device.type)):
             found = found.each(lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
-        return replace(found, pictures=pictures)
+        return replace(found, images=images)
 
-    def look(self, pictures: Tensor, names: Names) -> ImageFeatures:
-        """Of real pictures. Only precomputed features need their `names`."""
-        return self(pictures)
+    def look(self, images: Tensor, names: Names) -> ImageFeatures:
+        """Of real images. Only precomputed features need their `names`."""
+        return self(images)
 
     def stamp(self) -> str:
         """Changes with whatever, beside its weights and settings, decides its features."""
@@ -162,8 +162,8 @@ class Trunk(nn.Module):
 
     @property
     def batch_size(self) -> int:
-        """Pictures in one pass. On a CPU, more would only outgrow its caches."""
-        return min(max(CPU_PIXELS // self.size**2, 1), MOST_PICTURES) if self.anchor.is_cpu else MOST_PICTURES
+        """Images in one pass. On a CPU, more would only outgrow its caches."""
+        return min(max(CPU_PIXELS // self.size**2, 1), MOST_IMAGES) if self.anchor.is_cpu else MOST_IMAGES
 
     @property
     def frozen(self) -> bool:
@@ -171,7 +171,7 @@ class Trunk(nn.Module):
 
     @torch.no_grad()
     def probe(self) -> ImageFeatures:
-        """Features of a blank picture, from which the heads take their sizes."""
+        """Features of a blank image, from which the heads take their sizes."""
         return (self if self.frozen else copy.deepcopy(self).eval())(self.anchor.new_zeros(1, 3, self.size, self.size))
 
 
@@ -179,14 +179,14 @@ def standardise(features: Tensor) -> Tensor:
     return F.layer_norm(features, features.shape[-1:])
 
 
-class SmallTrunk(Trunk):
+class SmallBackbone(Backbone):
     """Three halvings, learned together with the text encoder.
 
     Beside its colour, it is told each pixel's place and brightness; from that it learns shapes apart from colours.
     """
 
-    def __init__(self, settings: TrunkSettings, picture_size: int) -> None:
-        super().__init__(settings, picture_size)
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        super().__init__(settings, image_size)
         width = settings.width
 
         def layer(inputs: int, outputs: int, stride: int) -> nn.Sequential:
@@ -196,46 +196,48 @@ class SmallTrunk(Trunk):
         last = nn.Sequential(layer(2 * width, 3 * width, 2), layer(3 * width, 3 * width, 1))
         self.levels = nn.ModuleList([layer(6, width, 2), layer(width, 2 * width, 2), last])
 
-    def feature_maps(self, pictures: Tensor) -> list[Tensor]:
-        line = torch.linspace(-1, 1, self.size, device=pictures.device)
-        places = torch.stack(torch.meshgrid(line, line, indexing="ij")).expand(len(pictures), -1, -1, -1)
-        brightness = pictures.amax(dim=1, keepdim=True)
-        maps = [laid_out(torch.cat([pictures, brightness, places], dim=1))]
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        line = torch.linspace(-1, 1, self.size, device=images.device)
+        places = torch.stack(torch.meshgrid(line, line, indexing="ij")).expand(len(images), -1, -1, -1)
+        brightness = images.amax(dim=1, keepdim=True)
+        maps = [laid_out(torch.cat([images, brightness, places], dim=1))]
         for level in self.levels:
             maps.append(level(maps[-1]))
         return maps[1:]
 
 
-class PixelTrunk(Trunk):
+class PixelBackbone(Backbone):
     """For a captioner that brings its own eyes: its features are a few mean colours."""
 
-    def features(self, pictures: Tensor) -> ImageFeatures:
-        colours = adaptive_average(pictures, 2)
-        return ImageFeatures([pictures], colours.flatten(2).mT, colours.flatten(1))
+    def features(self, images: Tensor) -> ImageFeatures:
+        colours = adaptive_average(images, 2)
+        return ImageFeatures([images], colours.flatten(2).mT, colours.flatten(1))
 
 
-class HubTrunk(Trunk):
+class HubBackbone(Backbone):
     """Around a pretrained network, which the run stores only if it is tuned."""
 
     mean: Tensor
     std: Tensor
 
-    def adopt(self, settings: TrunkSettings, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+    def adopt(
+        self, settings: BackboneSettings, network: nn.Module, mean: Sequence[float], std: Sequence[float]
+    ) -> None:
         for name, values in (("mean", mean), ("std", std)):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
         self.network = Tuned(network) if settings.tune else Pretrained(settings.name, network)
 
-    def normalised(self, pictures: Tensor) -> Tensor:
-        return ((pictures + 1) / 2 - self.mean) / self.std
+    def normalised(self, images: Tensor) -> Tensor:
+        return ((images + 1) / 2 - self.mean) / self.std
 
 
-class PretrainedTrunk(HubTrunk):
+class PretrainedBackbone(HubBackbone):
     """Any timm model that gives feature maps."""
 
-    def __init__(self, settings: TrunkSettings, picture_size: int) -> None:
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         import timm
 
-        super().__init__(settings, picture_size)
+        super().__init__(settings, image_size)
         way_out = "Check trunk.name, trunk.levels, trunk.size and the connection, or set trunk.name=small."
         with fetching(settings.name, way_out):
             network = timm.create_model(settings.name, pretrained=True, features_only=True, out_indices=settings.levels)
@@ -243,13 +245,15 @@ class PretrainedTrunk(HubTrunk):
             fold_normalisation(network, torch.randn(1, 3, self.size, self.size))
         self.channels_last = getattr(network, "output_fmt", None) == "NHWC"  # Swin and its kin
 
-    def feature_maps(self, pictures: Tensor) -> list[Tensor]:
-        maps = self.network(self.normalised(pictures))
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        maps = self.network(self.normalised(images))
         return [level.permute(0, 3, 1, 2) for level in maps] if self.channels_last else maps
 
 
-def build_trunk(settings: TrunkSettings, picture_size: int) -> Trunk:
+def build_backbone(settings: BackboneSettings, image_size: int) -> Backbone:
     if settings.kind in _ELSEWHERE:
         module, name = _ELSEWHERE[settings.kind]
-        return getattr(import_module(f"mirrorlab.shared_encoders.image.{module}"), name)(settings, picture_size)
-    return {SMALL: SmallTrunk, PIXELS: PixelTrunk, "timm": PretrainedTrunk}[settings.kind](settings, picture_size)
+        return getattr(import_module(f"mirrorlab.shared_encoders.image.{module}"), name)(settings, image_size)
+    return {SMALL: SmallBackbone, PIXELS: PixelBackbone, "timm": PretrainedBackbone}[settings.kind](
+        settings, image_size
+    )

@@ -1,4 +1,4 @@
-"""A trunk that looks up precomputed region features by the picture's name."""
+"""A backbone that looks up precomputed region features by the image's name."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,15 +9,15 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.formats.region_files import RegionFiles
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures, Names, Trunk, TrunkSettings, standardise
+from mirrorlab.shared_encoders.image.backbones import Backbone, BackboneSettings, ImageFeatures, Names, standardise
 from mirrorlab.shared_encoders.pretrained import Pretrained
 
 
-class BottomUp(Trunk):
-    """The network behind the files is unknown, so the first picture's features stand for its weights."""
+class BottomUp(Backbone):
+    """The network behind the files is unknown, so the first image's features stand for its weights."""
 
-    def __init__(self, settings: TrunkSettings, picture_size: int) -> None:
-        super().__init__(settings, picture_size)
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        super().__init__(settings, image_size)
         self.files, self.count = RegionFiles(Path(settings.source)), settings.count
         self.first = self.files.keys()[0]
         witness = nn.Module()
@@ -28,18 +28,18 @@ class BottomUp(Trunk):
         return self.files.stamp()
 
     def switch(self, path: Path) -> None:
-        """To the features of other pictures. Those that both sets of files hold must be the same in both."""
+        """To the features of other images. Those that both sets of files hold must be the same in both."""
         files = RegionFiles(path)
         for key in sorted({*files.keys()} & {*self.files.keys()})[:1]:
             old, new = self.files.read(key).features, files.read(key).features
             if old.shape != new.shape or not np.allclose(old, new, rtol=1e-2, atol=1e-2):
-                raise InputError(f"{path} and {self.files.path} differ on picture {key}: another network made them.")
+                raise InputError(f"{path} and {self.files.path} differ on image {key}: another network made them.")
         self.files = files
 
     def key(self, names: Sequence[str]) -> str:
         if (key := self.files.key(names)) is None:
             raise InputError(
-                f"{self.files.path} has no features of {names[-1] if names else 'a picture without a file name'}. "
+                f"{self.files.path} has no features of {names[-1] if names else 'an image without a file name'}. "
                 "This model reads precomputed features; `mirrorlab caption --features FILE` gives it others."
             )
         return key
@@ -60,7 +60,7 @@ class BottomUp(Trunk):
                 boxes[row, :count] = torch.tensor(found.boxes[:count]).clamp(0, 1)
         return ImageFeatures([], regions, regions.sum(dim=1) / mask.sum(dim=1, keepdim=True), mask, boxes)
 
-    def look(self, pictures: Tensor, names: Names) -> ImageFeatures:
+    def look(self, images: Tensor, names: Names) -> ImageFeatures:
         return self._batch([self.key(known) for known in names])
 
     def probe(self) -> ImageFeatures:

@@ -1,4 +1,4 @@
-"""A frozen trunk's features of real pictures, computed once and memory-mapped."""
+"""A frozen backbone's features of real images, computed once and memory-mapped."""
 
 import shutil
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from mirrorlab.corpus.batches import Batch, Pairs, to_tensor
 from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.io.files import atomic, cache_dir, read_rows
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures, Trunk
+from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
 
 Rows = NDArray[np.int64]
 
@@ -25,45 +25,45 @@ class Features:
         return self.at(batch.rows)
 
 
-def live_features(trunk: Trunk, pairs: Pairs) -> Features:
+def live_features(backbone: Backbone, pairs: Pairs) -> Features:
     def at(rows: Rows) -> ImageFeatures:
-        names = ((pairs.examples[row].id, pairs.examples[row].picture.name) for row in rows)
-        return trunk.look(to_tensor(read_rows(pairs.pixels, rows), pairs.device), names).rounded()
+        names = ((pairs.examples[row].id, pairs.examples[row].image.name) for row in rows)
+        return backbone.look(to_tensor(read_rows(pairs.pixels, rows), pairs.device), names).rounded()
 
     return Features(at)
 
 
 def _columns(features: ImageFeatures) -> dict[str, NDArray[Any]]:
-    tensors = replace(features, pictures=None).tensors()
+    tensors = replace(features, images=None).tensors()
     return {name: (t.half() if t.is_floating_point() else t).cpu().numpy() for name, t in tensors.items()}
 
 
-def _record_layout(trunk: Trunk) -> np.dtype[Any]:
-    return np.dtype([(name, column.dtype, column.shape[1:]) for name, column in _columns(trunk.probe()).items()])
+def _record_layout(backbone: Backbone) -> np.dtype[Any]:
+    return np.dtype([(name, column.dtype, column.shape[1:]) for name, column in _columns(backbone.probe()).items()])
 
 
-def feature_bytes(trunk: Trunk) -> int:
-    """What one picture's features take in the cache."""
-    return _record_layout(trunk).itemsize
+def feature_bytes(backbone: Backbone) -> int:
+    """What one image's features take in the cache."""
+    return _record_layout(backbone).itemsize
 
 
 def cached_features(
-    trunk: Trunk, pairs: Pairs, key: str, progress: Callable[[int], None], only: Rows | None = None
+    backbone: Backbone, pairs: Pairs, key: str, progress: Callable[[int], None], only: Rows | None = None
 ) -> Features:
-    """Of all the pictures, or `only` of these rows, in rising order.
+    """Of all the images, or `only` of these rows, in rising order.
 
-    `key` must change with the trunk's weights and settings, with the pictures, and with `only`.
+    `key` must change with the backbone's weights and settings, with the images, and with `only`.
     """
-    live, kept = live_features(trunk, pairs), np.arange(len(pairs)) if only is None else only
-    layout = _record_layout(trunk)
+    live, kept = live_features(backbone, pairs), np.arange(len(pairs)) if only is None else only
+    layout = _record_layout(backbone)
     path, size = cache_dir("trunk-features") / f"{key}.bin", layout.itemsize * len(kept)
     if not path.exists() or path.stat().st_size != size:
         if 2 * size > shutil.disk_usage(path.parent).free:
             log.warning("%s lacks room for %.1f GB of features, so every step computes them.", path.parent, size / 1e9)
             return live
         with atomic(path) as scratch, scratch.open("wb") as file, torch.no_grad():
-            for start in range(0, len(kept), trunk.batch_size):
-                rows = kept[start : start + trunk.batch_size]
+            for start in range(0, len(kept), backbone.batch_size):
+                rows = kept[start : start + backbone.batch_size]
                 chunk = np.empty(len(rows), layout)
                 for name, column in _columns(live.at(rows)).items():
                     chunk[name] = column

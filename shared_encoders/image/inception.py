@@ -11,7 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torchvision.models.inception import BasicConv2d, Inception3
 
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures, Trunk, TrunkSettings
+from mirrorlab.shared_encoders.image.backbones import Backbone, BackboneSettings, ImageFeatures
 
 SIZE = 299
 
@@ -32,20 +32,20 @@ class FrozenConvolution(nn.Module):
         return F.conv2d(features, self.weight, self.bias, self.stride, self.padding).relu_()
 
 
-class ImportedTrunk(Trunk):
-    """As in the official code, pictures go in at [-1, 1] and features come out unstandardised.
+class ImportedBackbone(Backbone):
+    """As in the official code, images go in at [-1, 1] and features come out unstandardised.
 
     Its maps are Mixed_6e [B, 768, 17, 17], which gives the regions, and Mixed_7c [B, 2048, 8, 8], which is pooled.
     """
 
     align_corners: Tensor  # of the resize; the official repositories differ
 
-    def __init__(self, settings: TrunkSettings, picture_size: int) -> None:
-        super().__init__(settings, picture_size)
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        super().__init__(settings, image_size)
         self.size = SIZE
         self.register_buffer("align_corners", torch.tensor(False))
         self._aligned = False  # the same, to be read without waiting for the device
-        self.register_load_state_dict_post_hook(ImportedTrunk._loaded)
+        self.register_load_state_dict_post_hook(ImportedBackbone._loaded)
         network = Inception3(num_classes=1, aux_logits=False, init_weights=False)
         for name, layer in list(network.named_modules()):
             if isinstance(layer, BasicConv2d):
@@ -56,18 +56,18 @@ class ImportedTrunk(Trunk):
     def _loaded(self, incompatible_keys: object) -> None:
         self._aligned = bool(self.align_corners)
 
-    def feature_maps(self, pictures: Tensor) -> list[Tensor]:
-        maps, features = [], pictures
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        maps, features = [], images
         for name, layer in self.layers.items():
             features = layer(features)
             if name in ("Mixed_6e", "Mixed_7c"):
                 maps.append(features)
         return maps
 
-    def features(self, pictures: Tensor) -> ImageFeatures:
-        maps = self.feature_maps(pictures)
+    def features(self, images: Tensor) -> ImageFeatures:
+        maps = self.feature_maps(images)
         return ImageFeatures(maps, rearrange(maps[0], "b c h w -> b (h w) c"), maps[1].mean(dim=(2, 3)))
 
-    def forward(self, pictures: Tensor) -> ImageFeatures:
-        resized = F.interpolate(pictures, self.size, mode="bilinear", align_corners=self._aligned)
-        return replace(super().forward(resized), pictures=pictures)
+    def forward(self, images: Tensor) -> ImageFeatures:
+        resized = F.interpolate(images, self.size, mode="bilinear", align_corners=self._aligned)
+        return replace(super().forward(resized), images=images)

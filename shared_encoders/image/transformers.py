@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.shared_encoders.image.backbones import HubTrunk, ImageFeatures, TrunkSettings, standardise
+from mirrorlab.shared_encoders.image.backbones import BackboneSettings, HubBackbone, ImageFeatures, standardise
 from mirrorlab.shared_encoders.pretrained import fetching, from_transformers
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -16,26 +16,26 @@ WAY_OUT = "Check trunk.name, trunk.size and the connection."
 
 
 def pixel_statistics(processor: Any) -> tuple[Any, Any]:
-    """The mean and deviation that a model's picture processor normalises by."""
+    """The mean and deviation that a model's image processor normalises by."""
     if not getattr(processor, "do_normalize", True):
         return (0.0,) * 3, (1.0,) * 3
     return getattr(processor, "image_mean", None) or IMAGENET[0], getattr(processor, "image_std", None) or IMAGENET[1]
 
 
-class TransformersTrunk(HubTrunk):
+class TransformersBackbone(HubBackbone):
     """Its last layer. A class token, where there is one, joins the mean of the grid in `pooled`."""
 
-    def __init__(self, settings: TrunkSettings, picture_size: int) -> None:
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         from transformers import AutoImageProcessor, AutoModel
 
-        super().__init__(settings, picture_size)
+        super().__init__(settings, image_size)
         network = from_transformers(AutoModel, settings.source, WAY_OUT).float()
         network = getattr(network, "vision_model", network)  # of CLIP and its kin
         if getattr(network, "pooler", None) is not None and hasattr(network.pooler, "dense"):
             network.pooler = None  # a classifier's checkpoint leaves it random, and nothing here reads it
         arguments = inspect.signature(network.forward).parameters
         if "pixel_values" not in arguments:
-            raise InputError(f"{settings.source} is a {type(network).__name__}, which does not read pictures.")
+            raise InputError(f"{settings.source} is a {type(network).__name__}, which does not read images.")
         self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in arguments else {}
         self.patch = getattr(network.config, "patch_size", None)
         self.adopt(
@@ -44,8 +44,8 @@ class TransformersTrunk(HubTrunk):
         with fetching(settings.source, WAY_OUT):
             self.probe()
 
-    def features(self, pictures: Tensor) -> ImageFeatures:
-        level = self.network(pixel_values=self.normalised(pictures), **self.options).last_hidden_state
+    def features(self, images: Tensor) -> ImageFeatures:
+        level = self.network(pixel_values=self.normalised(images), **self.options).last_hidden_state
         leading = []
         if level.ndim == 3:  # [B, class and register tokens + patches, C]
             side = math.isqrt(level.shape[1])

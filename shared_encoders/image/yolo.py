@@ -56,7 +56,7 @@ def import_ultralytics(module: str) -> ModuleType:
 
 @contextmanager
 def _process_restored() -> Iterator[None]:
-    """Undo what ultralytics changes. Its `Image.open`, for one, installs a package when a picture is damaged."""
+    """Undo what ultralytics changes. Its `Image.open`, for one, installs a package when an image is damaged."""
     with ExitStack() as undo:
         undo.callback(_set_environment, dict(os.environ))
         import cv2  # this import sets variables too

@@ -111,7 +111,7 @@ def _text(item: object) -> str:
 
 
 def _from_stackgan(path: Path) -> tuple[list[str], Array]:
-    """DATA/SPLIT/NAME.pickle holds [pictures, captions, D], in the order of filenames.pickle. All splits are read."""
+    """DATA/SPLIT/NAME.pickle holds [images, captions, D], in the order of filenames.pickle. All splits are read."""
     root = path.absolute().parent.parent
     texts = {file.stem: file for folder in TEXT_FOLDERS for file in (root / folder).rglob("*.txt")}
     if not texts or not path.with_name("filenames.pickle").is_file():
@@ -124,7 +124,7 @@ def _from_stackgan(path: Path) -> tuple[list[str], Array]:
     for file in (path, *filter(Path.is_file, others)):
         keys, arrays = read_pickle(file.with_name("filenames.pickle")), read_pickled_arrays(file)
         if not isinstance(keys, list | tuple) or len(keys) != len(arrays):
-            raise InputError(f"{file} has vectors for {len(arrays):,} pictures, unlike filenames.pickle beside it.")
+            raise InputError(f"{file} has vectors for {len(arrays):,} images, unlike filenames.pickle beside it.")
         for key, array in zip(map(_text, keys), arrays, strict=True):
             if (stem := key.rpartition("/")[2]) not in texts:
                 uncaptioned += 1
@@ -137,7 +137,7 @@ def _from_stackgan(path: Path) -> tuple[list[str], Array]:
                 raise InputError(f"{file} has {len(array)} vectors for {key}, which has {len(lines)} captions.")
             captions += lines[: len(array)]
     if not tables:
-        raise InputError(f"None of the pictures that {path} has vectors for has a caption file in {root}.")
+        raise InputError(f"None of the images that {path} has vectors for has a caption file in {root}.")
     if uncaptioned:
-        log.warning("%s has no caption files for %d pictures, so their vectors are left out.", root, uncaptioned)
+        log.warning("%s has no caption files for %d images, so their vectors are left out.", root, uncaptioned)
     return captions, np.concatenate(tables)

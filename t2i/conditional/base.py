@@ -16,7 +16,7 @@ from mirrorlab.t2i.generators.base import Generator
 
 @dataclass(frozen=True)
 class Prompt(TextFeatures):
-    """Its text features are those that discriminators and DAMSM hold the picture against."""
+    """Its text features are those that discriminators and DAMSM hold the image against."""
 
     given: Any
 
@@ -29,7 +29,7 @@ class Brief:
     extras: Sequence[Extras]
     read: Callable[[Sequence[str]], TextFeatures]
     names: Sequence[str]  # of the keypoints that the run knows
-    seen: ImageFeatures | None = None  # of the pictures to edit
+    seen: ImageFeatures | None = None  # of the images to edit
 
     def prompt(self, given: object, text: TextFeatures | None = None) -> Prompt:
         text = text or self.read(self.captions)

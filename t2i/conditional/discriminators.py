@@ -1,4 +1,4 @@
-"""Discriminator parts that hold a picture against the extra input, and their losses."""
+"""Discriminator parts that hold an image against the extra input, and their losses."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -36,8 +36,8 @@ class Judge(nn.Module):
     def __init__(self, settings: GanSettings, size: int, text: int) -> None:
         super().__init__()
 
-    def forward(self, pictures: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
-        """With `mismatched`, each picture is held against its neighbour's input."""
+    def forward(self, images: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
+        """With `mismatched`, each image is held against its neighbour's input."""
         raise NotImplementedError
 
 
@@ -51,13 +51,13 @@ class ObjectJudge(Judge):
         self.head = PatchHead(self.channels, max(CROP, size // 4), 2 * settings.discriminator.width, text, whole=True)
         self.side = max(CROP, size // 4)
 
-    def shown(self, pictures: Tensor, layout: Layout) -> Tensor:
-        return crop(pictures, layout, self.side, MARGIN)
+    def shown(self, images: Tensor, layout: Layout) -> Tensor:
+        return crop(images, layout, self.side, MARGIN)
 
-    def forward(self, pictures: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
+    def forward(self, images: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
         layout: Any = getattr(prompt.given, "layout", prompt.given)
         layout = layout.rolled() if mismatched else layout
-        code, labels = self.head(self.shown(pictures, layout)), layout.labels[layout.present]
+        code, labels = self.head(self.shown(images, layout)), layout.labels[layout.present]
         logits = self.head.unconditional(code) + self.head.conditional(code, labels)[:, None]
         return Verdict(logits, self.head.embed(code), labels)
 
@@ -67,10 +67,10 @@ class ShapeJudge(ObjectJudge):
 
     channels = 4
 
-    def shown(self, pictures: Tensor, layout: Layout) -> Tensor:
+    def shown(self, images: Tensor, layout: Layout) -> Tensor:
         masks = F.pad(layout.masks[layout.present][:, None], [round(MARGIN * MASK)] * 4)
         masks = F.interpolate(masks, self.side, mode="bilinear")
-        return torch.cat([super().shown(pictures, layout), 2 * masks - 1], dim=1)
+        return torch.cat([super().shown(images, layout), 2 * masks - 1], dim=1)
 
 
 class StoryJudge(Judge):
@@ -83,8 +83,8 @@ class StoryJudge(Judge):
         self.to_code = nn.Sequential(nn.Flatten(), nn.Linear(16 * self.head.to_sentence.in_features, text))
         self.verdict = nn.Linear(self.frames * text, 1)
 
-    def forward(self, pictures: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
-        stories = len(pictures) // self.frames
-        seen = self.to_code(self.head(pictures).whole).reshape(stories, -1)
+    def forward(self, images: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
+        stories = len(images) // self.frames
+        seen = self.to_code(self.head(images).whole).reshape(stories, -1)
         told = unit(prompt.sentence).reshape(stories, -1).roll(int(mismatched), 0)
         return Verdict(self.verdict(seen * told), seen, told)

@@ -22,7 +22,7 @@ WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 @dataclass(frozen=True)
 class Layout:
-    """K places for the objects of each of B pictures."""
+    """K places for the objects of each of B images."""
 
     labels: Tensor  # [B, K, D]
     boxes: Tensor  # [B, K, 4]; left, top, right and bottom
@@ -36,7 +36,7 @@ class Layout:
         return rows.new_zeros(*self.present.shape, *rows.shape[1:]).index_put((self.present,), rows)
 
     def rolled(self) -> "Layout":
-        """Each picture gets its neighbour's."""
+        """Each image gets its neighbour's."""
         return Layout(*(tensor.roll(1, 0) for tensor in vars(self).values()))
 
     def with_masks(self, guessed: Tensor) -> "Layout":
@@ -54,7 +54,7 @@ def _mask_of(region: Region) -> np.ndarray:
 
 
 def layout_of(brief: Brief, most: int, needs_boxes: bool = True, with_masks: bool = False) -> Layout:
-    """Of each picture's `most` largest objects."""
+    """Of each image's `most` largest objects."""
     listed = [extras.largest(most).objects for extras in brief.extras]
     if not all(listed) or (needs_boxes and not all(region.box for objects in listed for region in objects)):
         box = ', "box": [0.1, 0.1, 0.5, 0.5]' * needs_boxes

@@ -11,18 +11,18 @@ from mirrorlab.training.job import Term
 
 
 def tell_followed_apart(step: GanStep) -> Tensor:
-    """Real pictures with their input, against generated ones and against real ones with another's."""
+    """Real images with their input, against generated ones and against real ones with another's."""
     real, fake, wrong = step.settings.discriminator.balance
     judge = step.networks.discriminator.judge
     loss = real * penalty(step, step.real_verdict.logits, True).mean()
-    loss = loss + fake * penalty(step, judge(step.generated.pictures[-1].detach(), step.text).logits, False).mean()
+    loss = loss + fake * penalty(step, judge(step.generated.images[-1].detach(), step.text).logits, False).mean()
     if wrong:
-        loss = loss + wrong * penalty(step, judge(step.batch.pictures, step.text, mismatched=True).logits, False).mean()
+        loss = loss + wrong * penalty(step, judge(step.batch.images, step.text, mismatched=True).logits, False).mean()
     return loss
 
 
 def pixels(step: GanStep) -> Tensor:
-    return F.l1_loss(step.generated.pictures[-1].float(), step.batch.pictures)
+    return F.l1_loss(step.generated.images[-1].float(), step.batch.images)
 
 
 def _own(name: str, step: GanStep) -> Tensor:

@@ -1,4 +1,4 @@
-"""ManiGAN (Li et al. 2020): the text's hidden picture is scaled and shifted by the picture that is to be edited."""
+"""ManiGAN (Li et al. 2020): the text's hidden image is scaled and shifted by the image that is to be edited."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from mirrorlab.training.devices import laid_out
 
 
 class AffineCombination(nn.Module):
-    """Equation 1, h ⊙ W(v) + b(v), where v holds the trunk's regions and the picture's own fine features."""
+    """Equation 1, h ⊙ W(v) + b(v), where v holds the backbone's regions and the image's own fine features."""
 
     def __init__(self, width: int, regions: int) -> None:
         super().__init__()
@@ -75,11 +75,11 @@ class Editor(Directed, StackedGenerator):
 
     def prompt(self, brief: Brief) -> Prompt:
         if brief.seen is None:
-            raise InputError("This generator edits pictures. Use `mirrorlab edit PICTURE TEXT`.")
+            raise InputError("This generator edits images. Use `mirrorlab edit PICTURE TEXT`.")
         return brief.prompt(brief.seen)
 
     def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        source, style = text.given.pictures, self.style(text, latent)
+        source, style = text.given.images, self.style(text, latent)
         condition = self.conditioning(text.sentence, noises[0])
         regions = laid_out(
             rearrange(text.given.regions, "b (h w) c -> b c h w", h=math.isqrt(text.given.regions.shape[1]))

@@ -1,4 +1,4 @@
-"""Obj-GAN's mask and picture generators. Where no boxes are given, they come from the planner."""
+"""Obj-GAN's mask and image generators. Where no boxes are given, they come from the planner."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -49,4 +49,4 @@ class ObjectDriven(Directed, StackedGenerator):
             overall, looked = stage(hidden[-1], text, condition.drawn, style)
             hidden.append(merged(number, overall))
             attention += [] if looked is None else [looked]
-        return Generated(self.pictures(hidden), attention, condition, {"masks": loss}, layout)
+        return Generated(self.images(hidden), attention, condition, {"masks": loss}, layout)

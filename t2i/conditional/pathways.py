@@ -1,4 +1,4 @@
-"""Generators with a global pathway for the whole picture and a local one for each box: GAWWN and OP-GAN."""
+"""Generators with a global pathway for the whole image and a local one for each box: GAWWN and OP-GAN."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -55,7 +55,7 @@ def _around(points: Sequence[tuple[str, float, float]]) -> Region:
 
 
 class WhatWhere(Directed):
-    """Reed et al. 2016. In training a third of the pictures hide their box, and a third their keypoints."""
+    """Reed et al. 2016. In training a third of the images hide their box, and a third their keypoints."""
 
     needs, judge = "place", ObjectJudge
     reads = Directed.reads | CONDITIONING | {"keypoints", "max_width", "gated", "modulated", "seed_text"}
@@ -143,4 +143,4 @@ class ObjectPathways(Directed, StackedGenerator):
             objects = joined(crop(hidden[-1], layout, self.patch << number), labels[layout.present])
             hidden.append(merged(number + 1, overall, pathway(objects, own_style, text)))
             attention += [] if looked is None else [looked]
-        return Generated(self.pictures(hidden), attention, condition)
+        return Generated(self.images(hidden), attention, condition)

@@ -58,7 +58,7 @@ class EmbeddingMixture(nn.Module):
 
 
 class RichFeatures(Directed, StackedGenerator):
-    """Cheng et al. 2020: every caption draws its own hidden picture at every stage, and these are mixed."""
+    """Cheng et al. 2020: every caption draws its own hidden image at every stage, and these are mixed."""
 
     needs = "captions"
     reads = StackedGenerator.reads | {"captions"}
@@ -84,4 +84,4 @@ class RichFeatures(Directed, StackedGenerator):
         for stage, mixture in zip(stages, self.mixtures[1:], strict=True):
             refined, _ = stage.refiner(for_each(hidden[-1]), each, condition.drawn)
             hidden.append(stage.up(stage.residual(mixture(refined)), style, text))
-        return Generated(self.pictures(hidden), condition=condition)
+        return Generated(self.images(hidden), condition=condition)

@@ -1,4 +1,4 @@
-"""The heads that discriminators are made of. Each encodes a picture or a feature map once, and gives verdicts on it."""
+"""The heads that discriminators are made of. Each encodes an image or a feature map once, and gives verdicts on it."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -37,7 +37,7 @@ class Head(nn.Module):
         return Code(self.body(inputs))
 
     def unconditional(self, code: Code) -> Tensor:
-        """Logits [B, ...] that the picture is real."""
+        """Logits [B, ...] that the image is real."""
         raise NotImplementedError
 
     def conditional(self, code: Code, sentence: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ def _layer(inputs: int, outputs: int, stride: int, spectral: bool, first: bool =
 
 
 class StackHead(Head):
-    """StackGAN++'s discriminator for one picture size: halve to 4x4, then narrow back to eight times the width."""
+    """StackGAN++'s discriminator for one image size: halve to 4x4, then narrow back to eight times the width."""
 
     body: nn.Sequential
     serves = frozenset({"unconditional", "conditional", "interpolation", "class", "siamese"})
@@ -101,7 +101,7 @@ class LocalHead(StackHead):
 
 
 class WordHead(Head):
-    """ControlGAN's word-level discriminator (section 3.3), on the trunk's regions, with learned projections."""
+    """ControlGAN's word-level discriminator (section 3.3), on the backbone's regions, with learned projections."""
 
     serves = frozenset({"words"})
 
@@ -113,7 +113,7 @@ class WordHead(Head):
         return Code(self.to_regions(inputs).mT[..., None])
 
     def by_word(self, code: Code, text: TextFeatures) -> Tensor:
-        """Logits [B] that the picture shows the words, each weighted by its likeness to the caption's mean word."""
+        """Logits [B] that the image shows the words, each weighted by its likeness to the caption's mean word."""
         regions, words = code.whole[..., 0], self.to_words(text.words)  # [B, C, R], [B, T, C]
         correlation = words @ regions / words.shape[-1] ** 0.5  # [B, T, R]
         shown = (correlation.softmax(dim=2) * correlation).sum(dim=2)  # each word with the regions it attends to
@@ -135,9 +135,9 @@ class _HalvingBlock(nn.Module):
 
 
 class OneWayHead(Head):
-    """DF-GAN's discriminator: residual blocks, and a single verdict on the picture and the sentence together.
+    """DF-GAN's discriminator: residual blocks, and a single verdict on the image and the sentence together.
 
-    While the blocks' gains are 0, as they are at first in the paper, it sees only the picture averaged to 4x4.
+    While the blocks' gains are 0, as they are at first in the paper, it sees only the image averaged to 4x4.
     """
 
     serves = frozenset({"conditional", "interpolation", "siamese"})
@@ -172,7 +172,7 @@ class _ResidualBlock(nn.Module):
 
 
 class ContrastiveHead(Head):
-    """XMC-GAN's discriminator: a projection verdict, and the picture and region features of its contrastive losses."""
+    """XMC-GAN's discriminator: a projection verdict, and the image and region features of its contrastive losses."""
 
     serves = frozenset({"conditional", "interpolation", "siamese", "contrastive", "word_contrast", "picture_contrast"})
 
@@ -182,7 +182,7 @@ class ContrastiveHead(Head):
         factors = [1, 2, 4, *[8] * (times - 4), 16][:times]
         widths = [3, *(width * factor for factor in factors), width * factors[-1]]
         blocks = [_ResidualBlock(*pair, halves=n < times) for n, pair in enumerate(pairwise(widths))]
-        early = max(times - 2, min(2, times - 1))  # to 16x16 regions, or 8x8 in a picture of 32 px or less
+        early = max(times - 2, min(2, times - 1))  # to 16x16 regions, or 8x8 in an image of 32 px or less
         self.body, self.rest = nn.Sequential(*blocks[:early]), nn.Sequential(*blocks[early:], nn.ReLU())
         self.to_regions = spectral_norm(nn.Conv2d(widths[early], text, 1))
         self.verdict, self.to_sentence = (spectral_norm(nn.Linear(widths[-1], outputs)) for outputs in (1, text))

@@ -1,4 +1,4 @@
-"""The discriminators by name. Each is a list of heads: one for each picture size, then any that read the trunk."""
+"""The discriminators by name. Each is a list of heads: one for each image size, then any that read the backbone."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.t2i.discriminators.heads import Code, ContrastiveHead, Head, LocalHead, OneWayHead, StackHead, WordHead
-from mirrorlab.t2i.discriminators.projected import PatchHead, TrunkHead
+from mirrorlab.t2i.discriminators.projected import BackboneHead, PatchHead
 from mirrorlab.t2i.settings import DiscriminatorSettings
 
 
@@ -51,21 +51,21 @@ def contrastive(
 
 
 def feature(settings: DiscriminatorSettings, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Discriminator:
-    """Heads on a frozen trunk learn in minutes what heads on pixels alone learn in hours (Sauer et al. 2021)."""
+    """Heads on a frozen backbone learn in minutes what heads on pixels alone learn in hours (Sauer et al. 2021)."""
     shared = settings.width, text, settings.whole
     on_pixels = [PatchHead(3, size, *shared) for size in sizes]
-    on_trunk = [
-        TrunkHead(level.shape[1], level.shape[2], *shared, settings.gain, settings.dense) for level in probe.maps
+    on_backbone = [
+        BackboneHead(level.shape[1], level.shape[2], *shared, settings.gain, settings.dense) for level in probe.maps
     ]
-    return Discriminator([*on_pixels, *on_trunk])
+    return Discriminator([*on_pixels, *on_backbone])
 
 
 @dataclass(frozen=True)
 class Kind:
     build: Callable[[DiscriminatorSettings, Sequence[int], int, ImageFeatures], Discriminator]
     serves: frozenset[str]
-    from_trunk: Callable[[ImageFeatures], Sequence[Tensor]] | None = None  # what its further heads read
-    batch_free: bool = False  # no batch normalisation, so real and generated pictures can share one pass
+    from_backbone: Callable[[ImageFeatures], Sequence[Tensor]] | None = None  # what its further heads read
+    batch_free: bool = False  # no batch normalisation, so real and generated images can share one pass
     reads: tuple[str, ...] = ()  # which of the options that not all discriminators have
 
 

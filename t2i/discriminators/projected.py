@@ -1,4 +1,4 @@
-"""The feature discriminator's small heads, on pixels and on the trunk's maps."""
+"""The feature discriminator's small heads, on pixels and on the backbone's maps."""
 
 from itertools import pairwise
 
@@ -44,8 +44,8 @@ class PatchHead(Head):
         return (self.embed(code) * F.normalize(sentence, dim=-1)).sum(dim=-1)
 
 
-class TrunkHead(PatchHead):
-    """On a map of the trunk. A `dense` one also scores each feature vector by itself."""
+class BackboneHead(PatchHead):
+    """On a map of the backbone. A `dense` one also scores each feature vector by itself."""
 
     def __init__(self, channels: int, size: int, width: int, text: int, whole: bool, gain: float, dense: bool) -> None:
         super().__init__(channels, size, width, text, whole)

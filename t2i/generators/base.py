@@ -24,11 +24,16 @@ class Condition:
 
 @dataclass(frozen=True)
 class Generated:
-    pictures: Sequence[Tensor]  # those to be judged, each [B, 3, H, W] in [-1, 1], small to large
+    images: Sequence[Tensor]  # those to be judged, each [B, 3, H, W] in [-1, 1], small to large
     attention: Sequence[Tensor] = ()  # [B, T, H, W] for each stage that attends to words
     condition: Condition | None = None
     losses: Mapping[str, Tensor] = field(default_factory=dict)  # one for each of the generator's `own_losses`
     layout: Any = None  # where it decided on boxes or masks itself
+
+    @property
+    def pictures(self) -> Sequence[Tensor]:
+        """The name by which released plugins know `images`."""
+        return self.images
 
 
 class ConditioningAugmentation(nn.Module):
@@ -71,7 +76,7 @@ class Generator(nn.Module):
 
     conditions = 1  # how often it makes a condition of the sentence
     needs: str | None = None  # beside the caption, of `corpus.extras.NEEDS`
-    judge: Any = None  # the discriminator's part that holds a picture against that
+    judge: Any = None  # the discriminator's part that holds an image against that
     own_losses: tuple[str, ...] = ()
     reads = frozenset({"noise", "categorical", "unit_text", "widths"})  # which of the generators' options
 
@@ -83,7 +88,7 @@ class Generator(nn.Module):
 
     @staticmethod
     def sizes(settings: GeneratorSettings, size: int) -> list[int]:
-        """Of the pictures that it returns."""
+        """Of the images that it returns."""
         return [size]
 
     @staticmethod

@@ -28,7 +28,7 @@ class Bottleneck(nn.Module):
 
 
 class TransposedGenerator(Generator):
-    """At most four doublings, so larger pictures start from a larger map. The first maps get residual blocks."""
+    """At most four doublings, so larger images start from a larger map. The first maps get residual blocks."""
 
     kernel, biased = 4, False
     reads = Generator.reads | CONDITIONING | {"residual_blocks"}
@@ -39,14 +39,14 @@ class TransposedGenerator(Generator):
         self.side, widths = size >> times, [*(settings.widths[0] << n for n in reversed(range(times))), 3]
         self.conditioning = conditioning(settings, text)
         self.linear = nn.Linear(settings.noise + settings.condition, widths[0] * self.side**2, bias=self.biased)
-        self.paint = nn.Sequential()
+        self.generate = nn.Sequential()
         for n, width in enumerate(widths[:-1]):
             norm, odd = BatchNorm(width), self.kernel % 2
             if self.biased:
                 norm.register_parameter("weight", None)
             residual = [Bottleneck(width)] if n < settings.residual_blocks else []
             double = nn.ConvTranspose2d(width, widths[n + 1], self.kernel, 2, 1 + odd, odd, bias=self.biased)
-            self.paint.extend(nn.Sequential(norm, *residual, nn.ReLU(), double))
+            self.generate.extend(nn.Sequential(norm, *residual, nn.ReLU(), double))
         for weight in self.parameters():
             if weight.ndim > 1:
                 nn.init.normal_(weight, 0, 0.02)
@@ -54,7 +54,7 @@ class TransposedGenerator(Generator):
     def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
         hidden = seed_map(self.linear(torch.cat([latent, condition.drawn], dim=1)), self.side)
-        return Generated([self.paint(hidden).tanh()], condition=condition)
+        return Generated([self.generate(hidden).tanh()], condition=condition)
 
 
 class WideTransposedGenerator(TransposedGenerator):

@@ -1,4 +1,4 @@
-"""HDGAN's generator (Zhang et al. 2018): one stream of residual blocks, with a picture at each of its last sizes."""
+"""HDGAN's generator (Zhang et al. 2018): one stream of residual blocks, with an image at each of its last sizes."""
 
 from collections.abc import Sequence
 

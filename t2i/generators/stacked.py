@@ -1,4 +1,4 @@
-"""The tree of StackGAN++ and its descendants: a first picture, then stages that refine and double it, all at once."""
+"""The tree of StackGAN++ and its descendants: a first image, then stages that refine and double it, all at once."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -92,7 +92,7 @@ class StackedGenerator(Generator):
             return latent
         return torch.cat([latent, self.settings.style_text * F.rms_norm(text.sentence, text.sentence.shape[1:])], dim=1)
 
-    def pictures(self, hidden: Sequence[Tensor]) -> list[Tensor]:
+    def images(self, hidden: Sequence[Tensor]) -> list[Tensor]:
         return [to_rgb(last).tanh() for to_rgb, last in zip(self.to_rgb, hidden[-len(self.to_rgb) :], strict=True)]
 
     def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
@@ -102,4 +102,4 @@ class StackedGenerator(Generator):
             refined, looked = stage(hidden[-1], text, condition.drawn, style)
             hidden.append(refined)
             attention += [] if looked is None else [looked]
-        return Generated(self.pictures(hidden), attention, condition)
+        return Generated(self.images(hidden), attention, condition)

@@ -14,7 +14,7 @@ from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.settings import GeneratorSettings
 
 
-def _to_picture(width: int, times: int) -> nn.Sequential:
+def _to_image(width: int, times: int) -> nn.Sequential:
     """Double the side and halve the channels `times` over, then colour the result."""
     widths = [max(width >> n, 1) for n in range(times + 1)]
     blocks = (rectified(UpConvolution(inputs, outputs), outputs) for inputs, outputs in pairwise(widths))
@@ -33,7 +33,7 @@ class Sketcher(Generator):
             nn.BatchNorm1d(16 * width),
             nn.ReLU(),
         )
-        self.paint = _to_picture(width, doublings(self.sizes(settings, size)[0]))
+        self.generate = _to_image(width, doublings(self.sizes(settings, size)[0]))
         if settings.orthogonal:
             initialise_orthogonally(self)
 
@@ -44,7 +44,7 @@ class Sketcher(Generator):
     def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
         hidden = seed_map(self.seed(torch.cat([latent, condition.drawn], dim=1)))
-        return Generated([self.paint(hidden)], condition=condition)
+        return Generated([self.generate(hidden)], condition=condition)
 
 
 class Redrawer(Generator):
@@ -67,15 +67,15 @@ class Redrawer(Generator):
         wide = 4 * width
         self.join = rectified(conv3x3(wide + settings.condition, wide), wide)
         self.residuals = nn.ModuleList(RectifiedResidual(wide) for _ in range(settings.residual_blocks))
-        self.paint = _to_picture(wide, doublings(4 * settings.enlarge, start=1))
+        self.generate = _to_image(wide, doublings(4 * settings.enlarge, start=1))
         if settings.orthogonal:
             initialise_orthogonally(self)
 
     def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         with torch.no_grad():
-            (sketch,) = self.sketcher.network.draw(text, latent, noises).pictures
+            (sketch,) = self.sketcher.network.draw(text, latent, noises).images
         condition = self.conditioning(text.sentence, noises[1])
         hidden = self.join(joined(self.encode(sketch), condition.drawn))
         for residual in self.residuals:
             hidden = residual(hidden).relu()
-        return Generated([self.paint(hidden)], condition=condition)
+        return Generated([self.generate(hidden)], condition=condition)

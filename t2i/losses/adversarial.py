@@ -34,7 +34,7 @@ def fooling(step: GanStep, logits: Tensor) -> Tensor:
 def _following(rows: Tensor) -> Tensor:
     """Each example's successor in the joined batch. The very last has none, so the last process gets a row less."""
     every = distributed.gathered(rows)
-    return every[1:][distributed.own(len(every))]
+    return every[1:][distributed.local_slice(len(every))]
 
 
 def tell_real_from_fake(step: GanStep) -> Tensor:
@@ -47,13 +47,13 @@ def tell_real_from_fake(step: GanStep) -> Tensor:
 
 
 def _tell_pairs(step: GanStep, term: str, verdict: Callable[[Any, Code, Callable[[Tensor], Tensor]], Tensor]) -> Tensor:
-    """Real pictures with their captions, against generated ones and against real ones with the next caption.
+    """Real images with their captions, against generated ones and against real ones with the next caption.
 
     `verdict` gets a head, a code, and a function that picks the rows of text to go with that code.
     """
     real, fake, wrong = step.settings.discriminator.balance
     alike, losses = step.batch.alike, []
-    differs = ~alike.diagonal(offset=distributed.own(alike.shape[1]).start + 1)
+    differs = ~alike.diagonal(offset=distributed.local_slice(alike.shape[1]).start + 1)
     for head, real_code, fake_code in step.codes(term):
         losses.append(real * penalty(step, verdict(head, real_code, lambda rows: rows), True).mean())
         losses.append(fake * penalty(step, verdict(head, fake_code, lambda rows: rows), False).mean())
@@ -74,7 +74,7 @@ def tell_words_apart(step: GanStep) -> Tensor:
 
 
 def gradient_penalty(step: GanStep) -> Tensor:
-    """DF-GAN's matching-aware penalty: the verdict should be flat, in picture and sentence, at real pairs."""
+    """DF-GAN's matching-aware penalty: the verdict should be flat, in image and sentence, at real pairs."""
     sentence = step.meaning.detach().requires_grad_()
     verdict = total(head.conditional(real, sentence).sum() for head, real, _ in step.codes("conditional"))
     slopes = torch.autograd.grad(verdict, [*step.real_inputs, sentence], create_graph=True, materialize_grads=True)
@@ -95,8 +95,8 @@ def show_the_words(step: GanStep) -> Tensor:
 
 
 def interpolation(step: GanStep) -> Tensor:
-    """GAN-INT: pictures drawn from halfway between two captions should pass too. They get the words of both."""
-    text, part = step.text, distributed.own(step.batch.alike.shape[1])
+    """GAN-INT: images drawn from halfway between two captions should pass too. They get the words of both."""
+    text, part = step.text, distributed.local_slice(step.batch.alike.shape[1])
     sentence, words, mask = (distributed.gathered(rows).roll(1, 0)[part] for rows in vars(text).values())
     between = TextFeatures(
         (text.sentence + sentence) / 2, torch.cat([text.words, words], dim=1), torch.cat([text.mask, mask], dim=1)

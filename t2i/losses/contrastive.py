@@ -1,4 +1,4 @@
-"""The losses that draw a picture toward its caption, its class or its real twin, with the others as negatives."""
+"""The losses that draw an image toward its caption, its class or its real twin, with the others as negatives."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -47,15 +47,15 @@ def word_contrast(step: GanStep, codes: Codes) -> Tensor:
     return total(losses)
 
 
-def picture_contrast(step: GanStep) -> Tensor:
-    """XMC-GAN: a generated picture should be nearest to the real one of its caption, for discriminator and trunk."""
+def image_contrast(step: GanStep) -> Tensor:
+    """XMC-GAN: a generated image should be nearest to the real one of its caption, for discriminator and backbone."""
     pairs = zip(step.live_codes("picture_contrast"), of_real(step, "picture_contrast"), strict=True)
     losses = [_contrast(step, fake.pooled, real.pooled.detach()) for (_, fake), (_, real) in pairs]
     return total([*losses, _contrast(step, step.fake.features.pooled, step.real.features.pooled)])
 
 
 def siamese(step: GanStep, codes: Codes) -> Tensor:
-    """SD-GAN, equation 2. The two halves of the batch hold the same pictures under different captions."""
+    """SD-GAN, equation 2. The two halves of the batch hold the same images under different captions."""
     alike, losses = gathered(step.batch.alike), []
     half = len(alike) // 2
     differs = ~alike[:half, half:].roll(-1, 1).diagonal()

@@ -25,8 +25,8 @@ def kl(step: GanStep) -> Tensor:
 def colour_consistency(step: GanStep) -> Tensor:
     """StackGAN++: each stage's pixels should have the mean and covariance of the stage before."""
     moments = []
-    for pictures in step.generated.pictures:
-        pixels = pictures.flatten(2)  # [B, 3, H W]
+    for images in step.generated.images:
+        pixels = images.flatten(2)  # [B, 3, H W]
         mean = pixels.mean(dim=2, keepdim=True)
         moments.append((mean, (pixels - mean) @ (pixels - mean).mT / pixels.shape[2]))
     return total(
@@ -36,12 +36,12 @@ def colour_consistency(step: GanStep) -> Tensor:
 
 
 def perceptual(step: GanStep) -> Tensor:
-    """ControlGAN: the trunk's finest map should be that of the real picture."""
+    """ControlGAN: the backbone's finest map should be that of the real image."""
     return F.mse_loss(step.fake.features.maps[0], step.real.features.maps[0])
 
 
 def redescription(step: GanStep) -> Tensor:
-    """MirrorGAN's STREAM loss: the frozen captioner should find the caption again in the generated picture."""
+    """MirrorGAN's STREAM loss: the frozen captioner should find the caption again in the generated image."""
     assert step.networks.redescriber is not None
     return step.networks.redescriber.nll(step.fake.features, step.batch.text).mean()
 
@@ -64,7 +64,7 @@ GENERATOR_TERMS: dict[str, Term] = {
     "interpolation": adversarial.interpolation,
     "contrastive": lambda step: contrastive.sentence_contrast(step, step.live_codes("contrastive")),
     "word_contrast": lambda step: contrastive.word_contrast(step, step.live_codes("word_contrast")),
-    "picture_contrast": contrastive.picture_contrast,
+    "picture_contrast": contrastive.image_contrast,
     "class": lambda step: contrastive.classification(step, step.live_codes("class")),
     "siamese": lambda step: contrastive.siamese(step, step.live_codes("siamese")),
     "damsm": contrastive.damsm,

@@ -27,10 +27,10 @@ def _patches(features: Tensor, side: int, stride: int) -> Tensor:
 
 
 def _pieces(maps: Tensor, pixels: int) -> Iterator[Tensor]:
-    """[B, H, W, ...] as matrices of about so many pixels: several pictures, or some rows of one."""
+    """[B, H, W, ...] as matrices of about so many pixels: several images, or some rows of one."""
     height, width = maps.shape[1:3]
-    for pictures in maps.split(max(pixels // (height * width), 1)):
-        for rows in pictures.split(max(pixels // width, 1), dim=1):
+    for images in maps.split(max(pixels // (height * width), 1)):
+        for rows in images.split(max(pixels // width, 1), dim=1):
             yield rows.flatten(3).flatten(0, 2)
 
 

@@ -38,7 +38,7 @@ def text():
 
 @pytest.fixture
 def image():
-    """Five pictures of four detections, the last of them padding in every other picture."""
+    """Five images of four detections, the last of them padding in every other image."""
     regions, mask = 3 * torch.randn(5, 4, 6), torch.tensor([[True] * 3 + [row % 2 == 0] for row in range(5)])
     return ImageFeatures([], regions, regions[:, 0], mask, torch.rand(5, 4, 4), torch.randint(2, (5, 4)), mask * 0.9)
 
@@ -68,10 +68,10 @@ def train():
 
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
-    """A folder of 24 scenes, numbered as COCO's pictures are, with their captions beside them."""
+    """A folder of 24 scenes, numbered as COCO's images are, with their captions beside them."""
     root = tmp_path_factory.mktemp("data")
     for number, example in enumerate(scenes(32, 24).splits["train"], 1):
-        example.picture.open().save(root / f"{number:012d}.png")
+        example.image.open().save(root / f"{number:012d}.png")
         (root / f"{number:012d}.txt").write_text("\n".join(example.captions), encoding="utf-8")
     return root
 

@@ -14,7 +14,7 @@ from mirrorlab.cli.caption_results import Results
 
 @pytest.fixture
 def pictures(data, tmp_path, monkeypatch):
-    """Five readable pictures with awkward names and modes, and a truncated one; as seen from their parent folder."""
+    """Five readable images with awkward names and modes, and a truncated one; as seen from their parent folder."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "=in" / "deeper").mkdir(parents=True)
     names = {"a,b.jpg": "CMYK", "deeper/猫.png": "RGBA", "grey.png": "L", "it's &.png": "P", "z.jpg": "RGB"}
@@ -100,7 +100,7 @@ def test_a_submission_has_the_lists_ids_and_nothing_else(trained, data, cli, tmp
     for name in ("0bf", "0af", "stray"):
         shutil.copy(data / "000000000001.png", tmp_path / f"{name}.png")
     command = "caption", tmp_path, "--model", trained, "--ids", tmp_path / "info.json", "--out", tmp_path / "up.json"
-    assert "1 of the 3 listed pictures are not here" in cli(*command).err
+    assert "1 of the 3 listed images are not here" in cli(*command).err
     shutil.copy(data / "000000000001.png", tmp_path / "0cf.png")
     cli(*command)
     said = mirrorlab.load(trained).caption(data / "000000000001.png")

@@ -1,4 +1,4 @@
-"""Trunks, detectors, precomputed features and pretrained captioners; small networks with seeded weights stand in."""
+"""Backbones, detectors, precomputed features and pretrained captioners; small networks with seeded weights stand in."""
 
 import base64
 import json
@@ -11,9 +11,9 @@ import torch
 
 import mirrorlab
 from mirrorlab.corpus.formats.region_files import RegionFiles
-from mirrorlab.model import open_engine
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.folder import Run
-from mirrorlab.shared_encoders.image.backbones import TrunkSettings, build_trunk
+from mirrorlab.shared_encoders.image.backbones import BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.image.yolo import import_ultralytics
 
 LAYER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
@@ -72,7 +72,7 @@ def test_precomputed_features_are_checked_first_and_tied_to_the_run(train, data,
     file = tmp_path / "features.tsv"
     options = {"alone": True, "settings": {"trunk.name": f"files:{file}", "caption.region_dropout": 0.4}}
     write_tsv(file, range(2, 25))
-    with pytest.raises(mirrorlab.InputError, match=r"no features of 1 of the 24 pictures: '0+1"):
+    with pytest.raises(mirrorlab.InputError, match=r"no features of 1 of the 24 images: '0+1"):
         train(tmp_path / "run", "aoa", data, **options)
     write_tsv(file, range(1, 25))
     run, new = (
@@ -98,26 +98,26 @@ def test_a_transformers_model_gives_a_grid_and_a_gradient(kind, tmp_path):
         "clip": lambda: library.CLIPModel(library.CLIPConfig(vision_config=VISION, text_config=LAYER)),
         "resnet": lambda: library.ResNetModel(library.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])),
     }[kind]()
-    settings = TrunkSettings(name=f"transformers:{saved(model, tmp_path)}", grid=3)
-    trunk, pictures = build_trunk(settings, 48), torch.rand(2, 3, 48, 48, requires_grad=True)
-    assert trunk(pictures).regions.shape == (2, 9, 8)
-    assert torch.autograd.grad(trunk(pictures).regions[0, 0, 0], pictures)[0].any()
-    assert trunk.network.sha256 == build_trunk(settings, 48).network.sha256
+    settings = BackboneSettings(name=f"transformers:{saved(model, tmp_path)}", grid=3)
+    backbone, pictures = build_backbone(settings, 48), torch.rand(2, 3, 48, 48, requires_grad=True)
+    assert backbone(pictures).regions.shape == (2, 9, 8)
+    assert torch.autograd.grad(backbone(pictures).regions[0, 0, 0], pictures)[0].any()
+    assert backbone.network.sha256 == build_backbone(settings, 48).network.sha256
 
 
-def test_a_tuned_trunk_moves_and_is_stored(train, data, tmp_path):
+def test_a_tuned_backbone_moves_and_is_stored(train, data, tmp_path):
     from transformers import ViTConfig, ViTModel
 
     name = f"transformers:{saved(ViTModel(ViTConfig(**VISION)), tmp_path / 'vit')}"
     pictures, features = torch.rand(1, 3, 32, 32), []
     for tune in (False, True):
         run = train(tmp_path / str(tune), "sat", data, alone=True, settings={"trunk.name": name, "trunk.tune": tune})
-        features.append(open_engine(run, "cpu").components.trained("trunk")(pictures).regions)
+        features.append(open_pipeline(run, "cpu").components.trained("trunk")(pictures).regions)
         assert bool(Run.open(run).load_weights("trunk")) == tune
     assert 0 < (features[0] - features[1]).abs().max() < 0.5
 
 
-def test_a_model_on_detr_regions_captions_a_new_picture_in_one_command(train, data, cli, tmp_path):
+def test_a_model_on_detr_regions_captions_a_new_image_in_one_command(train, data, cli, tmp_path):
     from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
     backbone = ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], out_features=["stage1"])
@@ -129,7 +129,7 @@ def test_a_model_on_detr_regions_captions_a_new_picture_in_one_command(train, da
     run = train(tmp_path / "run", "nbt", data, settings={"trunk.name": name})
     done = cli("caption", data / "000000000001.png", "--model", run, "--attention", tmp_path / "page.html")
     assert (done.code, "figcaption>" in (tmp_path / "page.html").read_text(encoding="utf-8")) == (0, True)
-    found = open_engine(run, "cpu").components.trained("trunk")(torch.rand(2, 3, 32, 32))
+    found = open_pipeline(run, "cpu").components.trained("trunk")(torch.rand(2, 3, 32, 32))
     assert found.boxes.shape == (2, 4, 4)
     assert torch.equal(found.scores, found.scores.sort(descending=True).values)
 
@@ -143,7 +143,7 @@ def test_yolo_gives_regions(tmp_path):
     for head in model.model[-1].cv3:
         head[-1].bias.data[1] = 3
     torch.save({"model": model}, tmp_path / "yolo.pt")
-    found = build_trunk(TrunkSettings(name=f"yolo:{tmp_path / 'yolo.pt'}", count=3), 64)(torch.rand(2, 3, 64, 64))
+    found = build_backbone(BackboneSettings(name=f"yolo:{tmp_path / 'yolo.pt'}", count=3), 64)(torch.rand(2, 3, 64, 64))
     assert (found.regions.shape, found.kinds.tolist(), found.mask.all()) == ((2, 3, 64 + 4), [[1] * 3] * 2, True)
 
 
@@ -174,9 +174,9 @@ def test_a_pretrained_captioner_is_used_tuned_and_redescribes(kind, train, data,
         settings |= {"caption.optimiser.rate": 0.02, "caption.optimiser.warm_up": 0}
         run = train(tmp_path / str(tune), "pretrained", data, steps=6, settings=settings)
         assert isinstance(mirrorlab.load(run).caption(data / "000000000001.png"), str)
-        engine = open_engine(run, "cpu")
-        image = engine.components.trained("trunk")(pictures)
-        losses.append(engine.components.trained("captioner").nll(image, engine.text(["a zebra and a"])))
+        pipeline = open_pipeline(run, "cpu")
+        image = pipeline.components.trained("trunk")(pictures)
+        losses.append(pipeline.components.trained("captioner").nll(image, pipeline.text(["a zebra and a"])))
         assert torch.autograd.grad(losses[-1], pictures)[0].any()
         assert (str(folder) in json.loads((run / "run.json").read_bytes())["pretrained"]) != tune
     assert losses[1] < losses[0]

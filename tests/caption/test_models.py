@@ -17,7 +17,7 @@ STEPWISE = [name for name, model in CAPTIONERS.items() if issubclass(model, Step
 
 @pytest.mark.parametrize("model", STEPWISE)
 def test_teacher_forcing_equals_stepping_so_no_word_is_seen_ahead(model, build, image, text):
-    captioner, captions = build(model), text(*["a red cat a cat red", "cat"] * 5)  # two for each picture
+    captioner, captions = build(model), text(*["a red cat a cat red", "cat"] * 5)  # two for each image
     state, stepped = captioner.start(image).repeated(2), []
     for token, target in zip(*(tensor.T for tensor in shifted(captions)), strict=True):
         log_probs, state, _ = captioner.step(state, token)
@@ -55,7 +55,7 @@ def test_the_losses_reach_every_weight(model, build, image, text):
     ("model", "settings"),
     [(model, {}) for model in STEPWISE if model != "nbt"] + [("lstm-a", {"injection": way}) for way in (1, 2, 3, 4)],
 )
-def test_redescription_passes_gradient_to_its_own_picture_and_ignores_padding(model, settings, build, image, text):
+def test_redescription_passes_gradient_to_its_own_image_and_ignores_padding(model, settings, build, image, text):
     captioner, regions = build(model, 1, **settings).requires_grad_(False), image.regions[:2].requires_grad_()
     image = replace(image[:2], regions=regions, pooled=regions.mean(dim=1))
     nll = captioner.nll(image, text("a", "a red cat a"))

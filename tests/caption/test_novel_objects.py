@@ -8,7 +8,7 @@ import torch
 import mirrorlab
 from mirrorlab.caption.decoding.objects import BLACKLIST, ObjectFilter
 from mirrorlab.corpus.formats.object_files import Detection, read_detections, read_hierarchy, read_word_forms
-from mirrorlab.model import open_engine
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.shared_encoders.text.glove import Glove
 
 BOX, NEARLY, ELSEWHERE = (0, 0, 100, 100), (0, 0, 100, 90), (0, 0, 100, 80)
@@ -112,7 +112,7 @@ def test_a_word_never_seen_is_said_where_its_neighbour_would_be(train, data, tmp
     )
     said = mirrorlab.load(run).caption(files, include="disc")
     assert all(re.search("(red|green|blue|yellow|purple|white) disc", caption) for caption in said), said
-    captioner = open_engine(run, "cpu").components.trained("captioner")
+    captioner = open_pipeline(run, "cpu").components.trained("captioner")
     table = [captioner.table[captioner.vocabulary.words.index("circle")], captioner._widened(["disc"]).novel[0]]
     torch.testing.assert_close(*table)  # training has not moved it
     write(1)

@@ -12,12 +12,12 @@ from mirrorlab.caption.scst import attempts, self_critical
 from mirrorlab.caption.settings import SelfCriticalSettings
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.eval.captions.reward import CiderReward
-from mirrorlab.recipes import PRESETS, built_in, load_recipe
+from mirrorlab.recipes.load import PRESETS, built_in, load_recipe
 from mirrorlab.runs.data import read_splits
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import check_combination, parse_settings
 
-PICTURES = [example.picture.open() for example in scenes(32, 16).splits["test"]]
+IMAGES = [example.image.open() for example in scenes(32, 16).splits["test"]]
 
 
 def weights(run, name):
@@ -33,12 +33,12 @@ def test_every_recipe_fits_together_at_every_size(preset):
 @pytest.mark.parametrize("recipe", sorted({*built_in("caption")} - {"pretrained"}))
 def test_every_recipe_trains_and_captions_from_its_folder_alone(recipe, train, tmp_path):
     run = train(tmp_path / "run", recipe, settings={"report.write": recipe in ("retrieval", "template", "nic")})
-    PICTURES[0].save(later := tmp_path / "later.png")
+    IMAGES[0].save(later := tmp_path / "later.png")
     given = {"after": str(later)} if recipe == "change" else None
-    assert all(mirrorlab.load(run.rename(tmp_path / "moved")).caption(PICTURES, given=given))
+    assert all(mirrorlab.load(run.rename(tmp_path / "moved")).caption(IMAGES, given=given))
 
 
-def test_retrieval_says_what_the_nearest_pictures_agree_on(build, image):
+def test_retrieval_says_what_the_nearest_images_agree_on(build, image):
     from mirrorlab.corpus.examples import Example
 
     said = [("A dog runs.", "the dog runs fast"), ("a dog runs fast", "sunny day"), *[("snow", "a skier")] * 3]
@@ -55,7 +55,7 @@ def test_the_template_learns_colours_and_reads_the_layout(train, tmp_path):
     model = mirrorlab.load(train(tmp_path / "run", "template", steps=60, settings=settings))
     things = Thing("red", "square", 0.25, 0.25, 0.2), Thing("blue", "cross", 0.25, 0.75, 0.2)
     assert model.caption(Scene("", things, 32).open()) == "a red square above a blue cross"
-    assert model.caption(Scene("", (), 32).open()) == "a picture"
+    assert model.caption(Scene("", (), 32).open()) == "an image"
 
 
 def test_the_reward_counts_the_end_so_a_complete_caption_beats_a_dangling_one():
@@ -100,13 +100,13 @@ def test_scst_is_added_to_a_finished_run_is_served_and_resumes_exactly(train, tm
     def go(out, **settings):
         return train(tmp_path / out, "nic", alone=True, stage="caption", settings=settings)
 
-    before = mirrorlab.load(go("a")).caption(PICTURES)
+    before = mirrorlab.load(go("a")).caption(IMAGES)
     start, scst = weights(tmp_path / "a", "captioner"), {"scst.enabled": True, "scst.optimiser.rate": 0.3}
     go("a", **scst)
     run = go("a", **scst, **{"scst.steps": 4})
     assert weights(run, "captioner") == start
     assert weights(run, "scst_captioner") == weights(go("b", **scst, **{"scst.steps": 4}), "scst_captioner")
-    assert mirrorlab.load(run).caption(PICTURES) != before
+    assert mirrorlab.load(run).caption(IMAGES) != before
     assert "validation/dangling" in Run.open(run).stage("scst").result
 
 
@@ -119,7 +119,7 @@ def test_training_stops_when_decoded_captions_stop_improving(train, tmp_path):
 def test_the_logged_score_is_that_of_captioning_the_files_and_scoring(trained, data):
     run = Run.open(trained)
     examples = read_splits(data, run.settings).splits["val"]
-    said = mirrorlab.load(trained).caption(example.picture.path for example in examples)
+    said = mirrorlab.load(trained).caption(example.image.path for example in examples)
     scores = mirrorlab.score_captions(dict(enumerate(said)), dict(enumerate(e.captions for e in examples)), ["cider_d"])
     assert run.stage("caption").result["validation/cider_d"] == scores["cider_d"].value > 0
 
@@ -132,7 +132,7 @@ def test_another_process_with_another_hash_seed_and_no_gpu_says_the_same(trained
     assert [row["caption"] for row in printed] == mirrorlab.load(trained).caption(files, include="cross|zebra")
 
 
-def test_a_missing_validation_picture_is_reported_before_the_first_step(train, data, tmp_path, caplog):
+def test_a_missing_validation_image_is_reported_before_the_first_step(train, data, tmp_path, caplog):
     names = [file.name for file in sorted(data.glob("*.png"))]
     images = [{"filename": str(data / n), "split": "train", "sentences": [{"raw": "a shape"}]} for n in names]
     images.append({"filename": "absent.png", "split": "val", "sentences": [{"raw": "a shape"}]})

@@ -7,7 +7,7 @@ from PIL import Image
 
 @pytest.fixture
 def png():
-    """A picture whose red value tells which one it is."""
+    """An image whose red value tells which one it is."""
 
     def encode(shade):
         file = io.BytesIO()
@@ -19,7 +19,7 @@ def png():
 
 @pytest.fixture
 def data(tmp_path, png):
-    """Fills a folder. A number stands for a picture of that shade; lists and dictionaries become JSON."""
+    """Fills a folder. A number stands for an image of that shade; lists and dictionaries become JSON."""
 
     def fill(files):
         folder = tmp_path / "data"
@@ -39,11 +39,11 @@ def data(tmp_path, png):
 
 @pytest.fixture
 def pairs():
-    """Reads a data set, and gives its captions by the shade of the picture that they were joined with."""
+    """Reads a data set, and gives its captions by the shade of the image that they were joined with."""
     from mirrorlab.corpus.loading.read import ReadOptions, read_corpus
 
     def read(path, **options):
         splits = read_corpus(path, ReadOptions(**options)).splits
-        return {e.picture.open().getpixel((0, 0))[0]: list(e.captions) for part in splits.values() for e in part}
+        return {e.image.open().getpixel((0, 0))[0]: list(e.captions) for part in splits.values() for e in part}
 
     return read

@@ -16,9 +16,9 @@ from mirrorlab.corpus.loading.read import read_corpus
 SIX = {f"{shade}.png": shade for shade in range(6)}
 PARAGRAPHS = [
     "Here is a description of the image:\n\n**Subject:**\nIt shows shape {}.\n\n**Lighting:**\nFlat and even.\n",
-    "The picture shows shape {}. It is red.\n\nThe ground is dark.\n",
-    "# Picture\nIt shows shape {} alone\n",
-    "The picture shows shape {} on\na dark ground.\n",
+    "The image shows shape {}. It is red.\n\nThe ground is dark.\n",
+    "# Image\nIt shows shape {} alone\n",
+    "The image shows shape {} on\na dark ground.\n",
     "shape {}\nred\ndark ground\n",
 ]
 
@@ -39,18 +39,18 @@ def table(header, row):
 
 def test_the_file_and_the_columns_are_named(data, check):
     _, said = check(data(SIX | table("Photo,Caption,remark", "shape {0},seen on day {0}")))
-    assert "c.csv (table): captions from 'Caption', pictures from 'Photo'" in said
+    assert "c.csv (table): captions from 'Caption', images from 'Photo'" in said
     assert "also text in 'remark'" in said
 
 
-def test_one_sentence_for_every_picture_is_refused_if_another_column_varies(data, pairs):
+def test_one_sentence_for_every_image_is_refused_if_another_column_varies(data, pairs):
     folder = data(SIX | table("image,text,blip", "ein Bild hier,shape number {}"))
     with pytest.raises(InputError, match=r"'text', 'blip'.*data\.caption_column"):
         pairs(folder)
     assert pairs(folder, caption_column="blip")[3] == ["shape number 3"]
 
 
-def test_one_sentence_for_every_picture_is_a_problem(data, check):
+def test_one_sentence_for_every_image_is_a_problem(data, check):
     report, _ = check(data(SIX | table("image,prompt", "Describe this image.")))
     assert "same caption, 'Describe this image.'" in report["problems"][0]
 
@@ -137,10 +137,10 @@ def test_an_older_encoding_is_named_until_it_is_given(data, check):
     assert "Warning" not in check(folder, "data.encoding=cp1251")[1]
 
 
-def test_a_caption_file_that_fits_two_pictures(data, cli, pairs):
+def test_a_caption_file_that_fits_two_images(data, cli, pairs):
     folder = data({"a.png": 1, "a.jpg": 2, "a.txt": "a dog"})
     outcome = cli("data", "check", folder)
-    assert outcome.code == 2 and "a.txt fits two pictures, a.jpg and a.png; rename one" in outcome.err
+    assert outcome.code == 2 and "a.txt fits two images, a.jpg and a.png; rename one" in outcome.err
     (folder / "a.txt").unlink()
     assert pairs(data({"a.png.txt": "a dog", "a.jpg.txt": "a cat"})) == {1: ["a dog"], 2: ["a cat"]}
 
@@ -160,7 +160,7 @@ def test_twelve_bits_in_colour_are_a_problem_and_a_dark_photograph_is_none(data,
     header, pixel = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">BHHH", 0, 4095, 100, 0)
     deep = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(pixel)) + chunk(b"IEND", b"")
     report, _ = check(data({"0.png": deep, "0.txt": "a dot", "1.png": 3, "1.txt": "night"}))
-    assert report["problems"][0].startswith("1 16-bit pictures")
+    assert report["problems"][0].startswith("1 16-bit images")
 
 
 def test_long_captions_are_named_with_the_length_that_a_run_takes(data, check):
@@ -190,7 +190,7 @@ def test_a_copy_of_the_annotations_doubles_no_caption(data):
     assert list(read_captions(folder).values()) == [["A dog."]]
 
 
-def test_extras_come_from_the_pictures_own_split(data):
+def test_extras_come_from_the_images_own_split(data):
     files = {}
     for shade, split in enumerate(("train", "val")):
         files |= {f"{split}/1.png": shade, f"{split}/c.csv": "image,caption\n1.png,a shape\n"}

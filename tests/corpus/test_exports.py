@@ -12,7 +12,7 @@ import pytest
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.loading.read import read_corpus
 
-PICTURES = {"a.png": 1, "b.png": 2}
+IMAGES = {"a.png": 1, "b.png": 2}
 SAID = {"a.png": "a red square", "b.png": "a green circle"}
 PAIRS = {1: ["a red square"], 2: ["a green circle"]}
 
@@ -29,12 +29,12 @@ def messages(question, answer):
 ROWS = {
     "llava": lambda name, text: {"id": len(text), "image": name, "conversations": llava(text)},
     "later turns": lambda name, text: {"image": name, "conversations": llava(text) + llava("It is small.")},
-    "list of pictures": lambda name, text: {"messages": messages("<image>Describe it", text), "images": [name]},
+    "list of images": lambda name, text: {"messages": messages("<image>Describe it", text), "images": [name]},
     "parts": lambda name, text: {
         "messages": messages([{"type": "image", "image": name}], [{"type": "text", "text": text}])
     },
     "address": lambda name, text: {"messages": messages([{"type": "image_url", "image_url": {"url": name}}], text)},
-    "inline": lambda name, text: {"id": "x", "conversations": messages(f"Picture 1: <img>{name}</img>", text)},
+    "inline": lambda name, text: {"id": "x", "conversations": messages(f"Image 1: <img>{name}</img>", text)},
     "written out": lambda name, text: {"image": name, "conversations": json.dumps(llava(text))},
     "record of lists": lambda name, text: {
         "image": name,
@@ -54,7 +54,7 @@ ROWS = {
 @pytest.mark.parametrize("kind", ROWS)
 @pytest.mark.parametrize("file", ["metadata.jsonl", "export.json", "part.parquet"])
 def test_the_answer_is_the_caption(data, pairs, kind, file):
-    rows, folder = [ROWS[kind](name, text) for name, text in SAID.items()], data(PICTURES)
+    rows, folder = [ROWS[kind](name, text) for name, text in SAID.items()], data(IMAGES)
     if not file.endswith(".parquet"):
         data({file: rows})
     elif kind in ("parts", "address", "inline"):
@@ -64,18 +64,18 @@ def test_the_answer_is_the_caption(data, pairs, kind, file):
     assert pairs(folder) == pairs(folder / file) == PAIRS
 
 
-def test_later_answers_and_chats_about_two_pictures_are_named(data, cli):
+def test_later_answers_and_chats_about_two_images_are_named(data, cli):
     rows = [
         {"images": ["a.png"], "conversations": llava("a red square") + llava("It is small.")},
         {"images": ["a.png", "b.png"], "conversations": llava("two shapes")},
     ]
-    outcome = cli("data", "check", data(PICTURES | {"chat.json": rows}))
+    outcome = cli("data", "check", data(IMAGES | {"chat.json": rows}))
     assert "1 later answers are not used" in outcome.err
-    assert "item 2: a caption names 2 pictures" in outcome.out
+    assert "item 2: a caption names 2 images" in outcome.out
 
 
-def test_parquet_chats_hold_their_pictures_in_lists(data, pairs, png):
-    rows = [{"images": [{"bytes": png(PICTURES[n]), "path": n}], "messages": llava(text)} for n, text in SAID.items()]
+def test_parquet_chats_hold_their_images_in_lists(data, pairs, png):
+    rows = [{"images": [{"bytes": png(IMAGES[n]), "path": n}], "messages": llava(text)} for n, text in SAID.items()]
     folder = data({"notes.md": "none"})
     pq.write_table(pa.Table.from_pylist(rows), folder / "train.parquet")
     assert pairs(folder) == PAIRS
@@ -105,7 +105,7 @@ def test_label_studio(data, pairs, address):
     ]
     short = [{"id": 1, "captioning": address.format(name), "caption": text} for name, text in SAID.items()]
     table = "captioning,id,caption\n" + "".join(f"{row['captioning']},1,{row['caption']}\n" for row in short)
-    folder = data(PICTURES | {"full.json": tasks})
+    folder = data(IMAGES | {"full.json": tasks})
     assert pairs(folder) == PAIRS
     data({"short.json": short, "short.csv": table})
     assert pairs(folder / "short.json") == pairs(folder / "short.csv") == PAIRS
@@ -118,10 +118,10 @@ def test_label_studio_takes_what_people_wrote_over_what_was_imported(data, pairs
     assert pairs(data({"a.png": 1, "export.json": [*waiting, done]})) == {1: ["a red square"]}
 
 
-def test_uploads_find_names_with_spaces_but_never_share_a_picture(data, pairs):
+def test_uploads_find_names_with_spaces_but_never_share_an_image(data, pairs):
     names = ["0a1b2c30-my_cat.png", "0a1b2c31-b.png", "0a1b2c32-b.png"]
-    rows = [{"image": f"/data/upload/1/{name}", "caption": f"picture {n}"} for n, name in enumerate(names)]
-    assert pairs(data({"my cat.png": 1, "b.png": 2, "export.json": rows})) == {1: ["picture 0"]}
+    rows = [{"image": f"/data/upload/1/{name}", "caption": f"image {n}"} for n, name in enumerate(names)]
+    assert pairs(data({"my cat.png": 1, "b.png": 2, "export.json": rows})) == {1: ["image 0"]}
 
 
 def test_textcaps_counts_each_caption_once_and_keeps_its_split(data):
@@ -178,15 +178,15 @@ def packed(kind, members):
 @pytest.mark.parametrize("kind", ["zip", "tar"])
 @pytest.mark.parametrize("inside", ["", "images/", "export/2024/"])
 @pytest.mark.parametrize("named", ["", "images/"])
-def test_pictures_packed_beside_their_table(data, pairs, png, kind, inside, named):
+def test_images_packed_beside_their_table(data, pairs, png, kind, inside, named):
     table = "image,caption\n" + "".join(f"{named}{name},{text}\n" for name, text in SAID.items())
-    archive = packed(kind, {inside + name: png(shade) for name, shade in PICTURES.items()})
+    archive = packed(kind, {inside + name: png(shade) for name, shade in IMAGES.items()})
     folder = data({"c.csv": table, f"images.{kind}": archive, "preview.png": 9})
-    assert pairs(folder) == pairs(folder / "c.csv") == pairs(folder, pictures=f"images.{kind}") == PAIRS
+    assert pairs(folder) == pairs(folder / "c.csv") == pairs(folder, images=f"images.{kind}") == PAIRS
     assert sorted(path.name for path in folder.iterdir()) == ["c.csv", f"images.{kind}", "preview.png"]
 
 
-def test_each_split_takes_the_pictures_of_its_own_archive(data, pairs, png):
+def test_each_split_takes_the_images_of_its_own_archive(data, pairs, png):
     files = {}
     for shade, split in enumerate(("train", "valid"), 1):
         files[f"{split}_captions.csv"] = f"ID,Caption\n1,scan {shade}\n"
@@ -196,7 +196,7 @@ def test_each_split_takes_the_pictures_of_its_own_archive(data, pairs, png):
     assert read_corpus(data({})).problems == ()
 
 
-def test_an_archive_is_left_packed_when_the_pictures_are_here(data, pairs, png):
+def test_an_archive_is_left_packed_when_the_images_are_here(data, pairs, png):
     files = {"c.csv": "image,caption\na.png,a dog\nb.png,a cat\n", "a.png": 1}
     assert pairs(data(files | {"old.zip": packed("zip", {"a.png": png(7), "b.png": png(8)})})) == {1: ["a dog"]}
 

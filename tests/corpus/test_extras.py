@@ -19,7 +19,7 @@ def attached(place, need):
 
 @pytest.fixture
 def folder(tmp_path):
-    """Two captioned pictures of 40 × 20, and the given JSON files."""
+    """Two captioned images of 40 × 20, and the given JSON files."""
 
     def make(**files):
         for number in (1, 2):
@@ -42,10 +42,10 @@ def test_coco_boxes_are_scaled_to_the_file_and_cut_to_its_central_square(folder,
     (example,) = attached(folder(instances_train=instances), "masks")
     (region,) = example.extras.objects
     assert (region.box, region.outline) == ((0.5, 0.25, 1, 0.75), (((0.5, 0.25), (1, 0.25), (1, 0.75)),))
-    assert "1 pictures lack labelled masks" in caplog.text
+    assert "1 images lack labelled masks" in caplog.text
 
 
-def test_own_extras_are_shares_of_the_whole_picture(folder):
+def test_own_extras_are_shares_of_the_whole_image(folder):
     (example,) = attached(folder(extras={"2": {"objects": [{"label": "cat", "box": [0.25, 0, 0.5, 1]}]}}), "layout")
     assert example.extras.objects[0].box == (0, 0, 0.5, 1)
 
@@ -55,7 +55,7 @@ def test_own_extras_are_shares_of_the_whole_picture(folder):
     [
         ({}, "It looks for extras.json and for COCO's instances"),
         ({"instances": {"images": []}}, "does not hold COCO's instances: it lacks 'categories'"),
-        ({"extras": []}, "must map each picture's name"),
+        ({"extras": []}, "must map each image's name"),
         ({"extras": {"1": {"objects": [{"label": "cat", "box": [0, 0, 20, 20]}]}}}, "not pixels"),
     ],
 )
@@ -98,12 +98,12 @@ def test_the_real_coco_and_cub_samples(real_data):
         (annotated.read_vqa, "vqa/questions.json", "dialog", 1),
     ],
 )
-def test_the_real_samples_without_pictures(read, file, field, pictures, real_data):
+def test_the_real_samples_without_images(read, file, field, pictures, real_data):
     notes = read(real_data / "formats" / file)
     assert sum(bool(getattr(noted.extras, field)) for noted in notes.values()) == pictures
 
 
-def test_the_real_spot_the_diff_sample_finds_its_later_pictures(real_data, tmp_path):
+def test_the_real_spot_the_diff_sample_finds_its_later_images(real_data, tmp_path):
     listed = json.loads((real_data / "formats" / "spot_the_diff" / "test.json").read_text(encoding="utf-8"))
     (tmp_path / "test.json").write_text(json.dumps(listed), encoding="utf-8")
     for number, name in enumerate(("256", "256_2", "256_diff", "294")):

@@ -13,7 +13,7 @@ from PIL import Image
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.archives import unpack
-from mirrorlab.corpus.io.images import open_picture
+from mirrorlab.corpus.io.images import open_image
 from mirrorlab.corpus.io.pickles import read_pickle
 from mirrorlab.corpus.io.text import read_json
 from mirrorlab.corpus.loading import download
@@ -157,7 +157,7 @@ def test_deep_json_is_refused(tmp_path, depth):
         read_json(tmp_path / "a.json")
 
 
-def test_large_archives_and_pictures_are_refused(tmp_path, monkeypatch):
+def test_large_archives_and_images_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "ARCHIVE_BYTES", 99)
     monkeypatch.setattr(limits, "JPEG_PIXELS", 99)
     (tmp_path / "a.zip").write_bytes(zipped({"a": "x" * 100}))
@@ -165,4 +165,4 @@ def test_large_archives_and_pictures_are_refused(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="more than 99 bytes"):
         unpack(tmp_path / "a.zip", tmp_path / "inside")
     with pytest.raises(InputError, match="too large"):
-        open_picture(tmp_path / "a.jpg")
+        open_image(tmp_path / "a.jpg")

@@ -58,10 +58,10 @@ FLOWERS = {f"jpg/image_0000{n}.jpg": jpeg() for n in (1, 2, 3)}
 def test_birds_are_cropped_around_their_boxes(tmp_path):
     def sizes(**options):
         splits = read_corpus(tmp_path, ReadOptions(**options)).splits
-        return [splits[split][0].picture.open().size for split in ("train", "test")]
+        return [splits[split][0].image.open().size for split in ("train", "test")]
 
     lay_out(tmp_path, BIRD_LISTS | BIRD_TEXT | BIRDS)
-    assert sizes() == [(30, 30), (50, 50)]  # 1.5 times the longer side; the second is cut by the picture's edge
+    assert sizes() == [(30, 30), (50, 50)]  # 1.5 times the longer side; the second is cut by the image's edge
     assert sizes(crop=False) == [(100, 80)] * 2
 
 
@@ -110,7 +110,7 @@ def test_a_compressed_shard(tmp_path):
         for path in sorted(members.iterdir()):
             shard.add(path, path.name)
     (example,) = read_corpus(tmp_path / "data").splits["train"]
-    assert (example.captions, example.picture.open().size) == (("a dog",), (8, 8))
+    assert (example.captions, example.image.open().size) == (("a dog",), (8, 8))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.images import as_seen, open_picture
+from mirrorlab.corpus.io.images import as_seen, open_image
 from mirrorlab.corpus.io.text import read_text
 from mirrorlab.corpus.loading.cache import prepare
 from mirrorlab.corpus.loading.read import read_corpus
@@ -20,7 +20,7 @@ from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary, detokenize, tokeniz
 
 @pytest.fixture
 def own(tmp_path):
-    """Twenty pictures whose captions give their shade; 3 is corrupt and 7 has no caption file."""
+    """Twenty images whose captions give their shade; 3 is corrupt and 7 has no caption file."""
     folder = tmp_path / "own"
     folder.mkdir()
     for shade in range(20):
@@ -34,9 +34,9 @@ def own(tmp_path):
 def test_bad_files_are_named_and_pairs_stay_aligned(own):
     for _ in ("decoded", "cached"):
         prepared = prepare(complete_splits(read_corpus(own)), 4)
-        assert sum(map(len, prepared.pictures.values())) == 18
+        assert sum(map(len, prepared.images.values())) == 18
         for split, examples in pickle.loads(pickle.dumps(prepared.corpus)).splits.items():  # as spawned workers get it
-            assert [int(e.captions[0].split()[1]) for e in examples] == list(prepared.pictures[split][:, 0, 0, 0])
+            assert [int(e.captions[0].split()[1]) for e in examples] == list(prepared.images[split][:, 0, 0, 0])
         missing, corrupt = prepared.corpus.problems
         assert "7.png" in missing and "3.png" in corrupt
 
@@ -48,13 +48,13 @@ def test_the_fingerprint_follows_contents_not_place(own, tmp_path):
     seen = {fingerprint(own), fingerprint(shutil.copytree(own, tmp_path / "copy"))}
     assert len(seen) == 1
     Image.new("L", (9, 7), 200).save(own / "0.png")
-    assert prepare(read_corpus(own), 4).pictures["train"][0, 0, 0, 0] == 200
+    assert prepare(read_corpus(own), 4).images["train"][0, 0, 0, 0] == 200
     seen.add(fingerprint(own))
     (own / "0.txt").write_text("another", "utf-8")
     assert len(seen | {fingerprint(own)}) == 3
 
 
-def test_splits_ignore_order_and_need_six_pictures(own):
+def test_splits_ignore_order_and_need_six_images(own):
     corpus = read_corpus(own)
     train = corpus.splits["train"]
     backwards = complete_splits(replace(corpus, splits={"train": train[::-1]}))
@@ -86,9 +86,9 @@ def test_data_check(own, cli, tmp_path):
         ("web.webp", Image.new("RGB", (8, 8), (0, 128, 0)), (0, 128, 0)),
     ],
 )
-def test_pictures_come_out_as_seen(tmp_path, name, picture, colour):
+def test_images_come_out_as_seen(tmp_path, name, picture, colour):
     picture.save(tmp_path / name)
-    assert open_picture(tmp_path / name).getpixel((4, 4)) == pytest.approx(colour, abs=3)
+    assert open_image(tmp_path / name).getpixel((4, 4)) == pytest.approx(colour, abs=3)
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
@@ -96,11 +96,11 @@ def test_exif_rotation_is_applied_once_and_truncation_is_named(tmp_path, name):
     exif, path = Image.Exif(), tmp_path / name
     exif[0x0112] = 6
     Image.linear_gradient("L").resize((64, 32)).convert("RGB").save(path, exif=exif)
-    seen = as_seen(open_picture(path))
+    seen = as_seen(open_image(path))
     assert seen.size == (32, 64) and seen.getpixel((0, 9))[0] > 200
     path.write_bytes(path.read_bytes()[:-50])
     with pytest.raises(InputError, match=name):
-        open_picture(path)
+        open_image(path)
 
 
 @pytest.mark.parametrize(

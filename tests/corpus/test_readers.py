@@ -34,8 +34,8 @@ def pictures(folder, shades):
 
 
 def by_shade(corpus):
-    """Captions by the pixels of the picture that they were joined with."""
-    return {e.picture.open().getpixel((0, 0))[0]: list(e.captions) for part in corpus.splits.values() for e in part}
+    """Captions by the pixels of the image that they were joined with."""
+    return {e.image.open().getpixel((0, 0))[0]: list(e.captions) for part in corpus.splits.values() for e in part}
 
 
 def write(kind, folder, data):
@@ -62,7 +62,7 @@ def write(kind, folder, data):
         put(folder / "dataset.json", json.dumps({"images": images}))
     elif kind == "xlsx":
         book = openpyxl.Workbook()
-        for row in [("My pictures",), (), ("file name", "description"), *rows]:
+        for row in [("My images",), (), ("file name", "description"), *rows]:
             book.active.append(row)
         book.save(folder / "captions.xlsx")
     elif kind == "parquet":
@@ -124,7 +124,7 @@ def test_stray_quotation_marks_swallow_no_rows(tmp_path):
     assert by_shade(read_corpus(tmp_path)) == {1: ['"a cat'], 2: ["a dog"], 3: ['a nail of 3"']}
 
 
-def test_a_missing_picture_does_not_borrow_its_namesake(tmp_path):
+def test_a_missing_image_does_not_borrow_its_namesake(tmp_path):
     put(tmp_path / "dogs" / "1.png", png(1))
     put(tmp_path / "c.csv", "image,caption\ncats/1.png,a cat\ndogs/1.png,a dog\n")
     corpus = read_corpus(tmp_path)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import ImageFilter
 
-from mirrorlab.corpus.scenes.faithfulness import judge_captions, judge_pictures, things_of
+from mirrorlab.corpus.scenes.faithfulness import judge_captions, judge_images, things_of
 from mirrorlab.corpus.scenes.generate import HELD_OUT, scenes
 from mirrorlab.corpus.scenes.oracle import UNCLEAR, hear, see
 from mirrorlab.corpus.scenes.shapes import BACKGROUND, COLOURS, SHAPES, Scene, Thing
@@ -16,7 +16,7 @@ CAPTIONS = [example.captions[number % 5] for number, example in enumerate(TEST)]
 
 
 def pictures(change=lambda picture: picture):
-    return [np.array(change(example.picture.open())) for example in TEST]
+    return [np.array(change(example.image.open())) for example in TEST]
 
 
 def test_scenes_are_seeded_and_hold_pairs_out():
@@ -36,7 +36,7 @@ def test_every_caption_is_true_of_its_scene():
 @pytest.mark.parametrize("size", [32, 64])
 def test_the_oracle_reads_real_scenes_exactly(size):
     for example in TEST[:60]:
-        found = see(np.array(replace(example.picture, size=size).open()))
+        found = see(np.array(replace(example.image, size=size).open()))
         assert sorted((t.name, t.place) for t in found) == sorted((t.name, t.place) for t in things_of(example))
 
 
@@ -52,16 +52,16 @@ def test_boxes_hold_their_masks():
 def test_a_slight_blur_is_read_and_a_heavy_one_is_not():
     def share(radius):
         return np.mean(
-            judge_pictures(pictures(lambda p: p.filter(ImageFilter.GaussianBlur(radius))), CAPTIONS)["objects"]
+            judge_images(pictures(lambda p: p.filter(ImageFilter.GaussianBlur(radius))), CAPTIONS)["objects"]
         )
 
     assert share(0.5) > 0.95
     assert share(3) < 0.05
 
 
-def test_wrong_pictures_fail():
-    assert np.mean(judge_pictures(np.roll(pictures(), 1, axis=0), CAPTIONS)["objects"]) < 0.05
-    mirrored = judge_pictures(np.flip(pictures(), axis=2), [example.captions[1] for example in TEST])
+def test_wrong_images_fail():
+    assert np.mean(judge_images(np.roll(pictures(), 1, axis=0), CAPTIONS)["objects"]) < 0.05
+    mirrored = judge_images(np.flip(pictures(), axis=2), [example.captions[1] for example in TEST])
     assert all(mirrored["objects"])
     assert np.mean(mirrored["position"]) < 0.15  # two things of a kind can change places
     for colour, shape in product(COLOURS, SHAPES):
@@ -78,7 +78,7 @@ def test_an_extra_object_is_wrong():
     ]
 
 
-def test_empty_flat_and_noisy_pictures_show_no_thing():
+def test_empty_flat_and_noisy_images_show_no_thing():
     assert see(np.full((32, 32, 3), BACKGROUND, dtype=np.uint8)) == []
     flat = np.full((32, 32, 3), COLOURS["red"], dtype=np.uint8)
     noise = np.random.default_rng(0).integers(256, size=(32, 32, 3), dtype=np.uint8)

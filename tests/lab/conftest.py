@@ -11,7 +11,7 @@ from PIL import Image
 
 import mirrorlab
 from mirrorlab.corpus.scenes.generate import scenes
-from mirrorlab.pipeline import open_engine
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.playground.app import create_app
 from mirrorlab.playground.network import Hosts, address_of, listen, server_on
 from mirrorlab.playground.studies import Studies
@@ -63,13 +63,13 @@ def index():
 
 @pytest.fixture
 def folder(tmp_path):
-    """Make a data set of pictures with same-name text files."""
+    """Make a data set of images with same-name text files."""
 
     def make(name="data", count=24, caption=lambda example: example.captions[0]):
         root = tmp_path / name
         root.mkdir()
         for example in scenes(32, count).splits["train"]:
-            example.picture.open().save(root / f"{example.id}.png")
+            example.image.open().save(root / f"{example.id}.png")
             (root / f"{example.id}.txt").write_text(caption(example), encoding="utf-8")
         return root
 
@@ -112,7 +112,7 @@ def app_of():
     """The web application of one or two runs. Ratings go into the first."""
 
     def make(*runs, questions=4, data=None, rate_only=False):
-        subjects = subjects_of([open_engine(run, "cpu") for run in runs])
+        subjects = subjects_of([open_pipeline(run, "cpu") for run in runs])
         return create_app(subjects, Studies(subjects, runs[0] / "ratings.jsonl", data, questions), Hosts(), rate_only)
 
     return make
@@ -135,7 +135,7 @@ def serve(app_of):
 
 @pytest.fixture(scope="session")
 def wide_folder(tmp_path_factory):
-    """A data set of pictures twice as wide as high, in which red rises from left to right."""
+    """A data set of images twice as wide as high, in which red rises from left to right."""
     root = tmp_path_factory.mktemp("wide")
     for number in range(24):
         pixels = np.full((64, 128, 3), number, np.uint8)

@@ -12,10 +12,10 @@ import torch
 
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.doctor.gradients import untrained_job
-from mirrorlab.recipes import built_in, load_recipe, merged, nested
+from mirrorlab.recipes.load import built_in, load_recipe, merged, nested
 from mirrorlab.runs.data import load_data
 from mirrorlab.settings import parse_settings
-from mirrorlab.stages import stage_graph
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.training.trainer import Trainer
 
 GOLDEN = Path(__file__).with_name("golden")

@@ -10,7 +10,7 @@ from PIL import Image
 import mirrorlab
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.loading.splits import complete_splits
-from mirrorlab.pipeline import Engine
+from mirrorlab.pipeline import Pipeline
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 
@@ -32,7 +32,7 @@ def test_a_moved_run_gives_the_same_output_in_a_new_process(trained, copied, tmp
     assert opened(tmp_path / "cycle" / "round-1.png") == trip.picture.tobytes()
 
 
-def test_a_picture_depends_on_its_text_its_line_and_the_seed(trained, cli, tmp_path):
+def test_an_image_depends_on_its_text_its_line_and_the_seed(trained, cli, tmp_path):
     def draw(name, content, *options):
         (tmp_path / "prompts.txt").write_bytes(content)
         done = cli(
@@ -76,7 +76,7 @@ def test_generate_spares_someone_elses_captions(trained, cli, tmp_path):
     assert (tmp_path / "captions.txt").read_text(encoding="utf-8") == "mine"
 
 
-def test_caption_takes_any_picture_and_names_the_unreadable(trained, cli, tmp_path):
+def test_caption_takes_any_image_and_names_the_unreadable(trained, cli, tmp_path):
     picture = Image.new("RGB", (40, 30), "red")
     for name, mode in {"a.png": "L", "b.png": "RGBA", "d.JPG": "CMYK"}.items():
         picture.convert(mode).save(tmp_path / name)
@@ -94,8 +94,8 @@ def test_a_cycle_feeds_each_caption_to_the_next_round(trained, cli, tmp_path):
     model = mirrorlab.load(trained)
     first, second = model.cycle("a red circle", rounds=2)
     assert (first.text, second.text) == ("a red circle", first.caption)
-    assert second.picture == model.generate(first.caption)
-    first.picture.save(tmp_path / "start.png")
+    assert second.image == model.generate(first.caption)
+    first.image.save(tmp_path / "start.png")
     done = cli("cycle", tmp_path / "start.png", "--model", trained, "--out", tmp_path)
     assert done.out.splitlines()[0] == first.caption
 
@@ -137,28 +137,28 @@ def test_the_logged_validation_score_is_that_of_really_decoded_captions(train, f
     data = folder(count=120)
     run = train(tmp_path / "run", data, steps=40, stage="caption")
     examples = complete_splits(read_corpus(data)).splits["val"]
-    said = mirrorlab.load(run).caption(example.picture.open() for example in examples)
+    said = mirrorlab.load(run).caption(example.image.open() for example in examples)
     references = {number: example.captions for number, example in enumerate(examples)}
     score = mirrorlab.score_captions(dict(enumerate(said)), references, ["cider_d"])["cider_d"].value
     assert score > 0
     assert index(run)["stages"][1]["result"]["validation/cider_d"] == pytest.approx(score)
 
 
-def test_a_wide_picture_reaches_the_captioner_as_in_training(trained, cli, folder, monkeypatch):
-    data, seen, describe = folder(), [], Engine.describe
+def test_a_wide_image_reaches_the_captioner_as_in_training(trained, cli, folder, monkeypatch):
+    data, seen, describe = folder(), [], Pipeline.describe
     for file in data.glob("*.png"):
         wide = Image.new("RGB", (96, 32), "white")
         with Image.open(file) as picture:
             wide.paste(picture)
         wide.save(file)
     loaded = load_data(data, Run.open(trained).settings, quiet=True).framed("whole", quiet=True)
-    file = data / loaded.corpus.splits["test"][0].picture.name
+    file = data / loaded.corpus.splits["test"][0].image.name
 
-    def noting(engine, pictures, *rest):
+    def noting(pipeline, pictures, *rest):
         seen.extend(pictures := list(pictures))
-        return describe(engine, pictures, *rest)
+        return describe(pipeline, pictures, *rest)
 
-    monkeypatch.setattr(Engine, "describe", noting)
+    monkeypatch.setattr(Pipeline, "describe", noting)
     cli("caption", file, "--model", trained)
     mirrorlab.load(trained).caption(file)
-    assert [(one.pixels == loaded.prepared.pictures["test"][0]).all() for one in seen] == [True, True]
+    assert [(one.pixels == loaded.prepared.images["test"][0]).all() for one in seen] == [True, True]

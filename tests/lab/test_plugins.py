@@ -61,7 +61,7 @@ def test_a_dry_run_names_a_block_of_the_wrong_shape(cli, tmp_path):
 
 
 def test_a_loss_must_be_one_number(cli, tmp_path):
-    mirrorlab.register_loss("many")(lambda step: step.generated.pictures[-1].mean(dim=(1, 2, 3)))
+    mirrorlab.register_loss("many")(lambda step: step.generated.images[-1].mean(dim=(1, 2, 3)))
     done = cli("run", "--out", tmp_path / "run", *OPTIONS, *PLUGIN, "--set=t2i.generator.losses.many=1", "--dry-run")
     assert (done.code, "'many' must be a tensor of one number" in done.err) == (2, True)
 

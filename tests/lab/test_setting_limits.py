@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import mirrorlab
-from mirrorlab.recipes import merged, nested
+from mirrorlab.recipes.load import merged, nested
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings, check_limits, parse_settings
 from mirrorlab.train.request import Request

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import mirrorlab
-from mirrorlab.recipes import load_recipe, parse_assignments
+from mirrorlab.recipes.load import load_recipe, parse_assignments
 from mirrorlab.settings import RunSettings, flattened
 
 
@@ -68,8 +68,8 @@ def test_a_recipe_cannot_extend_itself(tmp_path):
 
 
 def test_assignments_take_toml_or_plain_text():
-    parsed = parse_assignments(["a.b=1e-3", "c=[1, 2]", r"d=C:\my pictures", "e=none", "f=a=b"])
-    assert parsed == {"a.b": 0.001, "c": [1, 2], "d": r"C:\my pictures", "e": None, "f": "a=b"}
+    parsed = parse_assignments(["a.b=1e-3", "c=[1, 2]", r"d=C:\my images", "e=none", "f=a=b"])
+    assert parsed == {"a.b": 0.001, "c": [1, 2], "d": r"C:\my images", "e": None, "f": "a=b"}
 
 
 def test_recipes_are_listed_with_their_papers(cli):

@@ -15,7 +15,7 @@ def test_the_built_in_model_is_small():
 
 
 def test_it_generates_without_a_pretrained_network_and_says_what_it_knows(cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("timm.create_model", lambda *_, **__: pytest.fail("generating asked for the trunk"))
+    monkeypatch.setattr("timm.create_model", lambda *_, **__: pytest.fail("generating asked for the backbone"))
     done = cli("generate", "this flower has yellow petals", "--out", tmp_path)
     assert (done.code, "knows only flowers" in done.err) == (0, True)
     assert Image.open(tmp_path / "00000.png").size == (64, 64)

@@ -8,7 +8,7 @@ from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.examples import Example
 from mirrorlab.shared_encoders.damsm import Damsm, contrast
 from mirrorlab.shared_encoders.folding import fold_normalisation
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures, SmallTrunk, TrunkSettings
+from mirrorlab.shared_encoders.image.backbones import BackboneSettings, ImageFeatures, SmallBackbone
 from mirrorlab.shared_encoders.image.cache import cached_features
 from mirrorlab.shared_encoders.text import BiLSTM, TextSettings
 from mirrorlab.training.randomness import rows_at
@@ -59,12 +59,12 @@ def test_the_same_class_or_caption_is_no_negative(pairs):
     assert contrast(logits + 9 * alike, torch.zeros_like(alike)) > contrast(logits, alike) + 5
 
 
-def test_cached_features_are_those_of_the_trunk(pairs):
-    trunk, passes = SmallTrunk(TrunkSettings(width=4), 16).eval(), []
+def test_cached_features_are_those_of_the_backbone(pairs):
+    backbone, passes = SmallBackbone(BackboneSettings(width=4), 16).eval(), []
     batch = pairs.batch(np.array([3, 1]), np.random.default_rng(0))
     for _ in range(2):
-        cached = cached_features(trunk, pairs, "test", passes.append)(batch)
-        torch.testing.assert_close(cached.regions, trunk(batch.pictures).regions, atol=2e-3, rtol=2e-3)
+        cached = cached_features(backbone, pairs, "test", passes.append)(batch)
+        torch.testing.assert_close(cached.regions, backbone(batch.images).regions, atol=2e-3, rtol=2e-3)
     assert passes == [5]
 
 

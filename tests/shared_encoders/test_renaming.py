@@ -65,16 +65,16 @@ def library(monkeypatch):
 
 
 def trained_on_backbone(out, tune):
-    trunk = {"name": "backbone", "levels": [0], "regions": [0], "tune": tune}
+    backbone = {"name": "backbone", "levels": [0], "regions": [0], "tune": tune}
     caption = {"embedding": "own", "losses": {"sentence": 0.0}, "batch": 4}
-    settings = {"scenes": 16, "report.write": False, "trunk": trunk, "caption": caption}
+    settings = {"scenes": 16, "report.write": False, "trunk": backbone, "caption": caption}
     return mirrorlab.run(out=out, recipe="sat", steps=2, settings=settings, device="cpu", quiet=True)
 
 
 def features_of(run):
-    from mirrorlab.pipeline import open_engine
+    from mirrorlab.pipeline import open_pipeline
 
-    return open_engine(run, "cpu").components.trained("trunk")(torch.ones(1, 3, 32, 32)).regions
+    return open_pipeline(run, "cpu").components.trained("trunk")(torch.ones(1, 3, 32, 32)).regions
 
 
 @pytest.mark.parametrize("tune", [False, True])

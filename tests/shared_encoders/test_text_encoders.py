@@ -15,7 +15,7 @@ from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.scenes.shapes import COLOURS, SHAPES, Scene, Thing
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.damsm import Damsm, cosines
-from mirrorlab.shared_encoders.image.backbones import SmallTrunk, TrunkSettings
+from mirrorlab.shared_encoders.image.backbones import BackboneSettings, SmallBackbone
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextFeatures, TextSettings
 from mirrorlab.shared_encoders.text.vectors import read_vectors
 
@@ -42,16 +42,16 @@ def train(out, **options):
 
 
 def matcher(sentences, learned, steps):
-    """Fits a trunk and `learned` to one picture of each kind. Gives the share of vectors that then find their own."""
+    """Fits a backbone and `learned` to one image of each kind. Gives the share of vectors that then find their own."""
     shown = [Scene("", (Thing(*kind, 0.5, 0.5, 0.4),), 16).open() for kind in KINDS]
-    pictures, trunk = to_tensor(np.stack(shown), CPU), SmallTrunk(TrunkSettings(width=8), 16)
-    damsm, alike = Damsm(trunk.probe(), 24, (4.0, 5.0, 10.0)), torch.zeros(len(KINDS), len(KINDS), dtype=torch.bool)
-    optimiser = torch.optim.Adam([*trunk.parameters(), *damsm.parameters(), *learned], 5e-3)
+    pictures, backbone = to_tensor(np.stack(shown), CPU), SmallBackbone(BackboneSettings(width=8), 16)
+    damsm, alike = Damsm(backbone.probe(), 24, (4.0, 5.0, 10.0)), torch.zeros(len(KINDS), len(KINDS), dtype=torch.bool)
+    optimiser = torch.optim.Adam([*backbone.parameters(), *damsm.parameters(), *learned], 5e-3)
     for _ in range(steps):
         optimiser.zero_grad()
-        damsm.sentence_loss(trunk(pictures), TextFeatures(sentences(), None, None), alike).backward()
+        damsm.sentence_loss(backbone(pictures), TextFeatures(sentences(), None, None), alike).backward()
         optimiser.step()
-    whole = damsm.to_whole(trunk(pictures).pooled)
+    whole = damsm.to_whole(backbone(pictures).pooled)
     return lambda vectors: (cosines(vectors, whole).argmax(dim=1) == torch.arange(len(KINDS))).float().mean()
 
 

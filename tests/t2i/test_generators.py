@@ -23,9 +23,9 @@ def test_no_pixel_attends_to_padding_or_to_another_caption(refiner):
     sentence, words, noise = torch.randn(3, 6), torch.randn(3, 9, 6), torch.randn(3, generator.noise_width)
     together = generator(TextFeatures(sentence, words, mask), noise)
     alone = generator(TextFeatures(sentence[1:2], words[1:2, :2], mask[1:2, :2]), noise[1:2])
-    assert [pictures.shape[-1] for pictures in together.pictures] == [8, 16, 32]
+    assert [pictures.shape[-1] for pictures in together.images] == [8, 16, 32]
     assert all(not attention[~mask].any() and attention[mask].any() for attention in together.attention)
-    torch.testing.assert_close(together.pictures[-1][1:2], alone.pictures[-1])
+    torch.testing.assert_close(together.images[-1][1:2], alone.images[-1])
 
 
 @pytest.mark.parametrize("refiner", ["word-attention", "global-local-attention"])
@@ -35,7 +35,7 @@ def test_the_default_sizes_are_the_published_ones(refiner):
         assert round(millions(*(StackHead(size, 64, 256) for size in (64, 128, 256)))) == 98
 
 
-def test_a_picture_is_never_mirrored_if_its_caption_names_a_side(text):
+def test_an_image_is_never_mirrored_if_its_caption_names_a_side(text):
     pictures = torch.randn(40, 3, 4, 4)
     mirrored = (augment.flip(pictures, text(*["a left"] * 20, *["a c"] * 20)) != pictures).flatten(1).any(dim=1)
     assert not mirrored[:20].any()
@@ -66,9 +66,9 @@ def test_every_generator_draws_a_caption_alone_as_in_a_batch_and_reads_words_onl
     settings = GeneratorSettings(kind=kind, widths=(4, 4), noise=5, word_cues=kind == "stacked")
     generator, mask = GENERATORS[kind].main(settings, 32, 6).eval(), torch.arange(9) < torch.tensor([[9], [2]])
     sentence, words, noise = torch.randn(2, 6), torch.randn(2, 9, 6), torch.randn(2, generator.noise_width)
-    together = generator(TextFeatures(sentence, words, mask), noise).pictures
-    alone = generator(TextFeatures(sentence[1:], words[1:, :2], mask[1:, :2]), noise[1:]).pictures
+    together = generator(TextFeatures(sentence, words, mask), noise).images
+    alone = generator(TextFeatures(sentence[1:], words[1:, :2], mask[1:, :2]), noise[1:]).images
     assert [pictures.shape[-1] for pictures in together] == generator.sizes(settings, 32)
     torch.testing.assert_close(together[-1][1:], alone[-1], atol=1e-4, rtol=1e-3)
-    reworded = generator(TextFeatures(sentence, -words, mask), noise).pictures
+    reworded = generator(TextFeatures(sentence, -words, mask), noise).images
     assert torch.equal(reworded[-1], together[-1]) != generator.reads_words(settings)

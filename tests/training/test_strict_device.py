@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mirrorlab.recipes import built_in
+from mirrorlab.recipes.load import built_in
 
 STRICT = Path(__file__).parents[1] / "strict_device.py"
 DRIVER = Path(__file__).with_name("recipe_driver.py")
@@ -43,7 +43,7 @@ def test_every_recipe_takes_a_step(like, tmp_path):
 
 
 def test_mps_pools_unequal_cells(tmp_path, request):
-    """At 12 px the trunk's maps are 6x6 and 3x3, which the discriminator pools to 4x4, and its regions to 2x2."""
+    """At 12 px the backbone's maps are 6x6 and 3x3, which the discriminator pools to 4x4, and its regions to 2x2."""
     micro = request.config.rootpath / "tests" / "lab" / "micro.toml"
     uneven = ["--set", "trunk.size=12", "--set", "trunk.regions=[1]", "--set", "trunk.grid=2"]
     done = on_strict("mps", STRICT, "run", "--out", tmp_path, "--recipe", micro, "--steps", 1, *uneven)

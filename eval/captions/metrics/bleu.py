@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mirrorlab.eval.captions.metrics.ngrams import NGrams
+from mirrorlab.eval.captions.ngrams import NGrams
 from mirrorlab.eval.captions.statistics import Statistics
 
 _TINY, _SMALL = 1e-15, 1e-9
@@ -27,7 +27,7 @@ def bleu(grams: NGrams, n: int) -> Statistics:
     for extra, order in enumerate(grams.orders[:n]):
         most = np.zeros_like(order.candidate_count)
         np.maximum.at(most, order.partner, order.reference_count[order.shared])
-        columns.append(np.bincount(order.candidate, np.minimum(order.candidate_count, most), grams.pictures))
+        columns.append(np.bincount(order.candidate, np.minimum(order.candidate_count, most), grams.images))
         columns.append(np.maximum(grams.candidate_length - extra, 0))
     protocol = {"variant": f"corpus BLEU-{n}, closest reference length, no smoothing"}
     return Statistics(np.column_stack(columns).astype(np.float64), _formula, protocol)

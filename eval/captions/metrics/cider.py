@@ -11,7 +11,7 @@ import numpy as np
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.outputs import Outputs
-from mirrorlab.eval.captions.metrics.ngrams import ORDERS, NGrams
+from mirrorlab.eval.captions.ngrams import ORDERS, NGrams
 from mirrorlab.eval.captions.statistics import Statistics, divide, mean_of
 
 _SIGMA = 6.0
@@ -20,7 +20,7 @@ _FORMAT = "mirrorlab-document-frequencies"
 
 @dataclass(frozen=True)
 class DocumentFrequencies:
-    """In how many of `pictures` pictures' references each n-gram occurs.
+    """In how many of `pictures` images' references each n-gram occurs.
 
     N-grams seen once are left out: they weigh the same as unseen ones.
     """
@@ -51,7 +51,7 @@ class DocumentFrequencies:
             if version == 1:
                 counts = {gram: int(count) for gram, count in saved["counts"].items()}
                 if saved["pictures"] < max(counts.values(), default=1):
-                    raise ValueError("more occurrences than pictures")
+                    raise ValueError("more occurrences than images")
                 return cls(counts, int(saved["pictures"]), str(saved["tokenizer"]))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is not a file of document frequencies; --save-frequencies writes one.") from error
@@ -61,15 +61,15 @@ class DocumentFrequencies:
 def frequencies_of(grams: NGrams, tokenizer: str) -> DocumentFrequencies:
     counts: dict[str, int] = {}
     for n in range(1, ORDERS + 1):
-        pairs = zip(grams.spelled(n), grams.pictures_with(n).tolist(), strict=True)
+        pairs = zip(grams.spelled(n), grams.images_with(n).tolist(), strict=True)
         counts.update((gram, count) for gram, count in pairs if count > 1)
-    return DocumentFrequencies(counts, grams.pictures, tokenizer)
+    return DocumentFrequencies(counts, grams.images, tokenizer)
 
 
 def _rarity(grams: NGrams, n: int, saved: DocumentFrequencies | None) -> np.ndarray:
     """[G] the inverse document frequency of each n-gram."""
     if saved is None:
-        return np.log(grams.pictures / np.maximum(grams.pictures_with(n), 1))
+        return np.log(grams.images / np.maximum(grams.images_with(n), 1))
     return np.log(saved.pictures / np.array([max(saved.counts.get(gram, 1), 1) for gram in grams.spelled(n)]))
 
 
@@ -81,7 +81,7 @@ def cider(grams: NGrams, defended: bool, saved: DocumentFrequencies | None) -> S
         rarity = _rarity(grams, n, saved)
         ours = order.candidate_count * rarity[order.candidate_gram]  # [C]
         theirs = order.reference_count * rarity[order.reference_gram]  # [E]
-        our_norm = np.sqrt(np.bincount(order.candidate, ours**2, grams.pictures))
+        our_norm = np.sqrt(np.bincount(order.candidate, ours**2, grams.images))
         their_norm = np.sqrt(np.bincount(order.reference, theirs**2, references))
         ours, theirs = ours[order.partner], theirs[order.shared]  # [S]
         products = (np.minimum(ours, theirs) if defended else ours) * theirs
@@ -90,7 +90,7 @@ def cider(grams: NGrams, defended: bool, saved: DocumentFrequencies | None) -> S
     if defended:  # the toolkit counts length in bigrams
         gap = np.maximum(grams.candidate_length, 1)[grams.owner] - np.maximum(grams.reference_length, 1)
         similarity *= np.exp(-(gap**2) / (2 * _SIGMA**2))
-    values = 10 / ORDERS * np.bincount(grams.owner, similarity, grams.pictures) / grams.references_each
+    values = 10 / ORDERS * np.bincount(grams.owner, similarity, grams.images) / grams.references_each
     protocol = {
         "variant": "CIDEr-D, sigma 6" if defended else "CIDEr, no clipping, length penalty or stemming",
         "frequencies": "the scored references" if saved is None else f"saved, {saved.pictures} pictures, {saved.key}",

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from mirrorlab.eval.captions.metrics.ngrams import Tokens
+from mirrorlab.eval.captions.ngrams import Tokens
 from mirrorlab.eval.captions.statistics import Statistics, mean_of
 
 _DANGLING = frozenset(
@@ -13,7 +13,7 @@ _DANGLING = frozenset(
 
 
 def _first_seen(groups: Iterable[Iterable[Hashable]]) -> np.ndarray:
-    """[N] how many items each picture adds to those of the pictures before it."""
+    """[N] how many items each image adds to those of the images before it."""
     seen: set[Hashable] = set()
     sizes = [0]
     for group in groups:

@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from mirrorlab.eval.captions.metrics.ngrams import NGrams, Tokens
+from mirrorlab.eval.captions.ngrams import NGrams, Tokens
 from mirrorlab.eval.captions.statistics import Statistics, divide, mean_of
 
 _BETA = 1.2

@@ -1,4 +1,4 @@
-"""Which caption each picture was drawn from. Pictures pair by name or id, never by their order in a folder."""
+"""Which caption each image was drawn from. Images pair by name or id, never by their order in a folder."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.io.folders import split_of_path
-from mirrorlab.corpus.io.images import PICTURE_SUFFIXES, is_picture_name
+from mirrorlab.corpus.io.images import IMAGE_SUFFIXES, is_image_name
 from mirrorlab.corpus.io.text import read_json, read_text
 from mirrorlab.corpus.loading.annotations import read_captions
 from mirrorlab.corpus.options import ReadOptions
@@ -20,9 +20,9 @@ _SAMPLE = re.compile(r"(_s-?\d+(_\d+)?|-\d+)$")
 """What follows the key: AttnGAN's _s-1, DM-GAN's _s-1_0, our -0."""
 _NUMBERED = re.compile(r"(\d{1,9})(?:-\d+)?")
 _NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
-_SUFFIXES = "|".join(map(re.escape, PICTURE_SUFFIXES))
+_SUFFIXES = "|".join(map(re.escape, IMAGE_SUFFIXES))
 _KEYED_LINE = re.compile(rf'"?\d+"?\s*[,;|]|\S+\t|.*?({_SUFFIXES})\b', re.IGNORECASE)
-"""A row of a table, by its id or its picture's name."""
+"""A row of a table, by its id or its image's name."""
 BY_LINE = "line number"
 
 
@@ -36,9 +36,9 @@ class Reading:
 
 @dataclass(frozen=True)
 class Pair:
-    """`key` is the caption's place in its file; `source` names the real picture that it describes, if known."""
+    """`key` is the caption's place in its file; `source` names the real image that it describes, if known."""
 
-    picture: int
+    image: int
     caption: str
     key: str
     source: str | None = None
@@ -49,14 +49,14 @@ class Pairing:
     by: str
     pairs: Sequence[Pair]
     keys: Sequence[str]
-    """Every caption that could have had a picture."""
+    """Every caption that could have had an image."""
     notes: Sequence[str] = field(default_factory=tuple)
 
 
 def plain_name(name: str) -> str:
-    """A path with forward slashes, composed accents and no picture suffix."""
+    """A path with forward slashes, composed accents and no image suffix."""
     name = unicodedata.normalize("NFC", name.strip().replace("\\", "/"))
-    return name.rsplit(".", 1)[0] if is_picture_name(name) else name
+    return name.rsplit(".", 1)[0] if is_image_name(name) else name
 
 
 class NameIndex:
@@ -91,7 +91,7 @@ class NameIndex:
 
 
 def sample_group(name: str) -> str:
-    """Equal for pictures that their names show to be of one caption, such as 00003-0.png and 00003-1.png."""
+    """Equal for images that their names show to be of one caption, such as 00003-0.png and 00003-1.png."""
     return re.sub(r"(?<=\d)-\d+$", "", plain_name(name))
 
 
@@ -100,33 +100,33 @@ def pair_captions(
 ) -> tuple[Pairing, list[str]]:
     """The pairs, and messages about missing and doubled ids. `captions` is a file, a folder or a mapping."""
     if isinstance(captions, Mapping):
-        origin, pairing = "the captions", _by_picture(names, {str(key): value for key, value in captions.items()})
+        origin, pairing = "the captions", _by_image(names, {str(key): value for key, value in captions.items()})
     elif isinstance(captions, str | os.PathLike):
         origin, pairing = str(captions), _from_file(names, Path(captions).expanduser(), reading or Reading())
     else:
-        raise InputError("Pictures in a folder pair with captions by name: give a caption file or a mapping of names.")
-    paired = {pair.picture for pair in pairing.pairs}
+        raise InputError("Images in a folder pair with captions by name: give a caption file or a mapping of names.")
+    paired = {pair.image for pair in pairing.pairs}
     strays = [name for index, name in enumerate(names) if index not in paired]
     if len(strays) >= len(paired):
         raise InputError(
-            f"{len(strays):,} of {len(names):,} pictures have no caption in {origin}: {some(strays)}. "
+            f"{len(strays):,} of {len(names):,} images have no caption in {origin}: {some(strays)}. "
             f"Its ids look like {some(pairing.keys)}. "
-            "Name each picture <id>.png or <id>_s-1.png; order is never guessed."
+            "Name each image <id>.png or <id>_s-1.png; order is never guessed."
         )
     messages = list(pairing.notes)
     if strays:
-        messages.append(f"{len(strays):,} pictures have no caption and are left out of text scores: {some(strays)}.")
+        messages.append(f"{len(strays):,} images have no caption and are left out of text scores: {some(strays)}.")
     used = {pair.key for pair in pairing.pairs}
     if missing := [key for key in pairing.keys if key not in used]:
-        messages.append(f"{len(missing):,} of {len(pairing.keys):,} ids in {origin} have no picture: {some(missing)}.")
+        messages.append(f"{len(missing):,} of {len(pairing.keys):,} ids in {origin} have no image: {some(missing)}.")
     return pairing, messages + _doubled(names, pairing.pairs)
 
 
 def _doubled(names: Sequence[str], pairs: Sequence[Pair]) -> list[str]:
     claims = defaultdict(list)
     for pair in pairs:
-        sample = _SAMPLE.search(plain_name(names[pair.picture]))
-        claims[pair.key, sample and sample[0]].append(names[pair.picture])
+        sample = _SAMPLE.search(plain_name(names[pair.image]))
+        claims[pair.key, sample and sample[0]].append(names[pair.image])
     doubled = [" and ".join(files[:2]) for files in claims.values() if len(files) > 1]
     return [f"{len(doubled):,} ids are doubled, and every copy is scored: {some(doubled)}."] if doubled else []
 
@@ -136,7 +136,7 @@ def _from_file(names: Sequence[str], path: Path, reading: Reading) -> Pairing:
     found = _without_columns(names, path, options.encoding) if path.is_file() else None
     names_columns = options.caption_column or options.picture_column
     if found is None or (names_columns and not (found.by == BY_LINE and found.pairs)):
-        return _by_picture(names, read_captions(path, reading.split, options))
+        return _by_image(names, read_captions(path, reading.split, options))
     unused = [f"data.{key}" for key in sorted(options.model_fields_set - {"encoding"})]
     for option in [*unused, "--split"] if reading.split else unused:
         log.warning("%s has no effect on %s, which pairs by %s.", option, path, found.by)
@@ -155,7 +155,7 @@ def _without_columns(names: Sequence[str], path: Path, encoding: str | None) -> 
 
 
 def _by_line(names: Sequence[str], lines: Sequence[str], path: Path) -> Pairing:
-    """A picture that points past the end, or at an empty line, shows that the numbering is not this file's."""
+    """An image that points past the end, or at an empty line, shows that the numbering is not this file's."""
     pairs = []
     for index, name in enumerate(names):
         if number := _NUMBERED.fullmatch(PurePosixPath(plain_name(name)).name):
@@ -164,13 +164,13 @@ def _by_line(names: Sequence[str], lines: Sequence[str], path: Path) -> Pairing:
                 state = "missing" if line >= len(lines) else "empty"
                 raise InputError(
                     f"{name} belongs to line {line + 1} of {path}, which is {state}. "
-                    "With one caption a line, the first line's picture is 00000.png."
+                    "With one caption a line, the first line's image is 00000.png."
                 )
             pairs.append(Pair(index, lines[line], f"{line:05}"))
     return Pairing(BY_LINE, pairs, [f"{number:05}" for number, line in enumerate(lines) if line])
 
 
-def _by_picture(names: Sequence[str], captions: Mapping[str, str | Sequence[str]]) -> Pairing:
+def _by_image(names: Sequence[str], captions: Mapping[str, str | Sequence[str]]) -> Pairing:
     texts = {key: [value] if isinstance(value, str) else list(value) for key, value in captions.items() if value}
     index = NameIndex(texts)
     pairs = []
@@ -186,14 +186,14 @@ def _by_picture(names: Sequence[str], captions: Mapping[str, str | Sequence[str]
     if all(len(texts[pair.key]) == 1 for pair in pairs):
         return Pairing("picture name", pairs, list(texts))
     note = (
-        "These names say which picture was described, not by which of its captions; the first is used. "
-        "If another was the prompt, text scores are too low: name pictures by caption id, or list the prompts."
+        "These names say which image was described, not by which of its captions; the first is used. "
+        "If another was the prompt, text scores are too low: name images by caption id, or list the prompts."
     )
     return Pairing("picture name, first caption", pairs, list(texts), [note])
 
 
 def _by_coco_ids(names: Sequence[str], path: Path, encoding: str | None) -> Pairing | None:
-    """Numbers may be ids of captions or of pictures; the kind that explains more names is taken."""
+    """Numbers may be ids of captions or of images; the kind that explains more names is taken."""
     data = read_json(path, encoding)
     entries = _entries_with_ids(data.get("annotations") if isinstance(data, dict) else data)
     if not entries:
@@ -202,7 +202,7 @@ def _by_coco_ids(names: Sequence[str], path: Path, encoding: str | None) -> Pair
     captions = defaultdict(list)
     for entry in entries:
         captions[entry["image_id"]].append(entry["caption"])
-    by_picture = _by_picture(names, captions)
+    by_image = _by_image(names, captions)
     images = data.get("images") if isinstance(data, dict) else None
     files = {
         str(image["file_name"]): captions.get(_id(image.get("id")), [])
@@ -211,19 +211,19 @@ def _by_coco_ids(names: Sequence[str], path: Path, encoding: str | None) -> Pair
     }
     stems = {PurePosixPath(plain_name(file)).name for file in files}
     exact = sum(_SAMPLE.sub("", PurePosixPath(plain_name(name)).name) in stems for name in names)
-    if exact and exact >= max(len(by_caption.pairs), len(by_picture.pairs)):
-        return _by_picture(names, files)
-    ours, theirs = ([pair.caption for pair in pairing.pairs] for pairing in (by_caption, by_picture))
+    if exact and exact >= max(len(by_caption.pairs), len(by_image.pairs)):
+        return _by_image(names, files)
+    ours, theirs = ([pair.caption for pair in pairing.pairs] for pairing in (by_caption, by_image))
     if len(ours) == len(theirs) and ours != theirs:
         raise InputError(
-            f"The pictures' numbers are both caption ids and picture ids of {path}. Name the pictures as its "
+            f"The images' numbers are both caption ids and image ids of {path}. Name the images as its "
             'file_name entries do, or give a JSON object of {"name": "caption"}.'
         )
-    return by_caption if len(ours) >= len(theirs) else by_picture
+    return by_caption if len(ours) >= len(theirs) else by_image
 
 
 def _entries_with_ids(annotations: object) -> list[dict[str, str]]:
-    """The entries that have both ids and a caption. A picture of any other is then reported as having none."""
+    """The entries that have both ids and a caption. An image of any other is then reported as having none."""
     entries = [
         {key: _id(entry[key]) for key in ("id", "image_id")} | {"caption": _tidy(entry["caption"])}
         for entry in (annotations if isinstance(annotations, list) else [])

@@ -16,11 +16,11 @@ from mirrorlab.eval.images.inputs.checks import check_against_real, check_genera
 from mirrorlab.eval.images.inputs.overlap import separated, without_generated
 from mirrorlab.eval.images.inputs.pairing import Captions, NameIndex, Pair, Pairing, Reading, pair_captions
 from mirrorlab.eval.images.inputs.reference import held_out, whole_folder
-from mirrorlab.eval.images.inputs.sets import PictureSet, framed, gather, inspected
+from mirrorlab.eval.images.inputs.sets import ImageSet, framed, gather, inspected
 from mirrorlab.eval.images.metrics.fid import Statistics
 from mirrorlab.eval.images.protocols import Protocol
 
-Side = PictureSet | Statistics
+Side = ImageSet | Statistics
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,8 @@ class Inputs:
     pairing: Pairing | None = None
 
     def twins(self) -> list[int] | None:
-        """For each pair, the real picture that its caption describes; None unless every pair has one."""
-        if self.pairing is None or not isinstance(self.real, PictureSet):
+        """For each pair, the real image that its caption describes; None unless every pair has one."""
+        if self.pairing is None or not isinstance(self.real, ImageSet):
             return None
         index, places = NameIndex(self.real.names), {name: place for place, name in enumerate(self.real.names)}
         found = [index.find(pair.source) if pair.source else None for pair in self.pairing.pairs]
@@ -51,7 +51,7 @@ class Inputs:
             return None, "other captions"
         if self.protocol is None or self.protocol.negatives_from != "other pictures":
             classes: Sequence[str | None] = [PurePosixPath(source).parent.name for source in sources]
-            if isinstance(self.real, PictureSet) and (twins := self.twins()):
+            if isinstance(self.real, ImageSet) and (twins := self.twins()):
                 classes = [self.real.labels[twin] or own for twin, own in zip(twins, classes, strict=True)]
             if len(set(classes)) > 1 and all(name and not split_named(name) for name in classes):
                 return [str(name) for name in classes], "other classes"
@@ -67,7 +67,7 @@ def locate(
     reading: Reading,
     scratch: Path,
 ) -> Inputs:
-    """List the pictures without opening any."""
+    """List the images without opening any."""
     ours = _side(generated, scratch / "generated")
     theirs, training = _reference(real, protocol, reading.options, scratch / "real")
     if fit_on is not None:
@@ -75,15 +75,15 @@ def locate(
         training = corpus.splits.get("train", ())
         if not training:
             raise InputError(f"A judge is fitted on the training split, and {fit_on} has none.")
-    if isinstance(ours, PictureSet):
-        if isinstance(theirs, PictureSet):
+    if isinstance(ours, ImageSet):
+        if isinstance(theirs, ImageSet):
             ours, theirs = separated(ours, theirs)
         training = without_generated(training, ours)
         if captions is None and _is_path(generated):
             captions = _captions_beside(Path(generated).expanduser(), ours, reading)
     for title, side in (("Generated", ours), ("Real", theirs)):
-        if isinstance(side, PictureSet):
-            log.info("%s: %s pictures from %s.", title, f"{len(side):,}", side.origin)
+        if isinstance(side, ImageSet):
+            log.info("%s: %s images from %s.", title, f"{len(side):,}", side.origin)
     title = Path(real).resolve().name if _is_path(real) else "in memory"
     return Inputs(ours, theirs, title, captions, training, protocol, reading)
 
@@ -100,11 +100,11 @@ def _reference(
     return held_out(path, protocol, options) if protocol else (whole_folder(path), ())
 
 
-def _captions_beside(folder: Path, pictures: PictureSet, reading: Reading) -> Path | None:
+def _captions_beside(folder: Path, images: ImageSet, reading: Reading) -> Path | None:
     """Nobody asked for this file, so one that does not fit stops no other score."""
     path = folder / "captions.txt"
     try:
-        return path if path.is_file() and pair_captions(pictures.names, path, reading) else None
+        return path if path.is_file() and pair_captions(images.names, path, reading) else None
     except InputError as error:
         log.warning("%s is not used. %s", path, error)
         return None
@@ -125,9 +125,9 @@ def _side(source: Any, scratch: Path) -> Side:
 
 
 def checked(inputs: Inputs, with_captions: bool) -> Inputs:
-    """Open every picture, pair the captions, and warn of all that could mislead."""
+    """Open every image, pair the captions, and warn of all that could mislead."""
     ours, theirs, pairing, messages = inputs.generated, inputs.real, None, list[str]()
-    if isinstance(ours, PictureSet):
+    if isinstance(ours, ImageSet):
         count, ours = len(ours), inspected(ours)
         messages += check_generated(ours)
         if with_captions and inputs.captions is not None:
@@ -135,23 +135,23 @@ def checked(inputs: Inputs, with_captions: bool) -> Inputs:
             origin = inputs.captions if _is_path(inputs.captions) else "memory"
             log.info("Captions: %s from %s, paired by %s.", f"{len(pairing.pairs):,}", origin, pairing.by)
             messages += notes
-    if isinstance(theirs, PictureSet):
+    if isinstance(theirs, ImageSet):
         files = theirs = inspected(theirs)
-        if inputs.protocol is not None and isinstance(ours, PictureSet):
+        if inputs.protocol is not None and isinstance(ours, ImageSet):
             theirs = inspected(framed(files, partial(inputs.protocol.frame, generated_size=min(ours.usual_size()))))
             theirs.looks["jpeg"] = files.looks["jpeg"]
-        if isinstance(ours, PictureSet):
+        if isinstance(ours, ImageSet):
             messages += check_against_real(ours, theirs, framed=inputs.protocol is not None)
     for message in messages:
         log.warning("%s", message)
     return replace(inputs, generated=ours, real=theirs, pairing=pairing)
 
 
-def _pair(pictures: PictureSet, captions: Captions, reading: Reading, complete: bool) -> tuple[Pairing, list[str]]:
-    if isinstance(captions, str | os.PathLike | Mapping) or not pictures.in_order:
-        return pair_captions(pictures.names, captions, reading)
-    if len(captions) != len(pictures) or not complete or not all(isinstance(text, str) for text in captions):
+def _pair(images: ImageSet, captions: Captions, reading: Reading, complete: bool) -> tuple[Pairing, list[str]]:
+    if isinstance(captions, str | os.PathLike | Mapping) or not images.in_order:
+        return pair_captions(images.names, captions, reading)
+    if len(captions) != len(images) or not complete or not all(isinstance(text, str) for text in captions):
         raise InputError(
-            f"A list of captions needs one text for each readable picture: {len(captions)} for {len(pictures)}."
+            f"A list of captions needs one text for each readable image: {len(captions)} for {len(images)}."
         )
     return Pairing("position", [Pair(index, text, text) for index, text in enumerate(captions)], captions), []

@@ -1,4 +1,4 @@
-"""Which of the pictures in REAL are the reference."""
+"""Which of the images in REAL are the reference."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,15 +9,15 @@ from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.eval.images.inputs.sets import PictureSet, from_folder, of_examples
+from mirrorlab.eval.images.inputs.sets import ImageSet, from_folder, of_examples
 from mirrorlab.eval.images.protocols import Protocol
 
 
-def whole_folder(path: Path) -> PictureSet:
-    """Without a protocol, every picture below the folder."""
+def whole_folder(path: Path) -> ImageSet:
+    """Without a protocol, every image below the folder."""
     if path.is_file():
         raise InputError(
-            f"{path} is not a folder or an .npz file. To take the held-out pictures of a data set, "
+            f"{path} is not a folder or an .npz file. To take the held-out images of a data set, "
             "add --protocol mirrorlab."
         )
     found = from_folder(path)
@@ -30,21 +30,21 @@ def whole_folder(path: Path) -> PictureSet:
     return found
 
 
-def held_out(path: Path, protocol: Protocol, options: ReadOptions) -> tuple[PictureSet, Sequence[Example]]:
-    """The protocol's real pictures, and the data set's training pairs. A folder needs no captions."""
+def held_out(path: Path, protocol: Protocol, options: ReadOptions) -> tuple[ImageSet, Sequence[Example]]:
+    """The protocol's real images, and the data set's training pairs. A folder needs no captions."""
     try:
         corpus = read_corpus(path, options)
         split = protocol.split_among([name for name, examples in corpus.splits.items() if examples])
     except InputError as error:
         if not path.is_dir() or options.model_fields_set:
             raise
-        log.info("%s is taken as a plain folder of pictures. As a data set: %s", path, error)
+        log.info("%s is taken as a plain folder of images. As a data set: %s", path, error)
         return _held_out_folder(path, protocol), ()
     found = of_examples(path.resolve().name, corpus.splits[split])
     return replace(found, origin=f"the {split} split of {path}"), corpus.splits.get("train", ())
 
 
-def _held_out_folder(path: Path, protocol: Protocol) -> PictureSet:
+def _held_out_folder(path: Path, protocol: Protocol) -> ImageSet:
     found = from_folder(path)
     splits = _rows_by_split(found)
     if not splits:
@@ -53,7 +53,7 @@ def _held_out_folder(path: Path, protocol: Protocol) -> PictureSet:
     return replace(found.at(splits[split]), origin=f"the {split} split of {path}")
 
 
-def _rows_by_split(found: PictureSet) -> dict[str, list[int]]:
+def _rows_by_split(found: ImageSet) -> dict[str, list[int]]:
     """By the names of sub-folders."""
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(found.names):

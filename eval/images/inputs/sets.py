@@ -1,4 +1,4 @@
-"""A set of pictures to score: their names, and what one look at each of them showed."""
+"""A set of images to score: their names, and what one look at each of them showed."""
 
 import hashlib
 import os
@@ -13,48 +13,49 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from mirrorlab.corpus.errors import InputError, log, some
-from mirrorlab.corpus.examples import Example, PictureSource
+from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.files import naming
-from mirrorlab.corpus.io.images import find_pictures
+from mirrorlab.corpus.io.images import find_images
+from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import batches, with_progress
-from mirrorlab.eval.images.inputs.pixels import Picture, as_rgb, content_key, each_picture
+from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb, content_key, each_image
 
 THUMBNAIL = 12
 LOOK = np.dtype([("key", "V16"), ("size", "<u4", 2), ("jpeg", "?"), ("thumbnails", "u1", (2, THUMBNAIL, THUMBNAIL, 3))])
-"""Per picture: its content key, its width and height, and thumbnails of the whole and of the middle square."""
+"""Per image: its content key, its width and height, and thumbnails of the whole and of the middle square."""
 Frame = Callable[[Image.Image], Image.Image]
 
 
 @dataclass(frozen=True)
-class PictureSet:
+class ImageSet:
     """`names` are paths within the folder, or ids. `looks` is empty until `inspected`."""
 
     title: str
-    pictures: Sequence[Picture]
+    images: Sequence[ImageInput]
     names: Sequence[str]
     labels: Sequence[str | None]
     looks: np.ndarray
     in_order: bool = False
-    """Whether the caller gave the pictures one by one, so that captions may be given in the same order."""
+    """Whether the caller gave the images one by one, so that captions may be given in the same order."""
     origin: str = "memory"
     """Where they were found, for a notice."""
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def at(self, rows: Sequence[int]) -> "PictureSet":
-        """Some of the pictures of a set that is not yet inspected."""
+    def at(self, rows: Sequence[int]) -> "ImageSet":
+        """Some of the images of a set that is not yet inspected."""
         return replace(
             self,
-            pictures=[self.pictures[row] for row in rows],
+            images=[self.images[row] for row in rows],
             names=[self.names[row] for row in rows],
             labels=[self.labels[row] for row in rows],
         )
 
     def digest(self) -> str:
-        """Equal for the same pictures under any names and in any order."""
+        """Equal for the same images under any names and in any order."""
         return hashlib.sha256(b"".join(sorted(self.looks["key"].tolist()))).hexdigest()[:16]
 
     def usual_size(self) -> tuple[int, int]:
@@ -63,7 +64,7 @@ class PictureSet:
 
 @dataclass(frozen=True)
 class _Framed:
-    source: Picture
+    source: ImageInput
     frame: Frame
     name: str
 
@@ -74,80 +75,80 @@ class _Framed:
         return content_key(self.open()).hex()
 
 
-def gather(source: Any, scratch: Path) -> PictureSet:
-    """From a folder, or from pictures in memory. A stream that can be read only once is saved under `scratch`."""
+def gather(source: Any, scratch: Path) -> ImageSet:
+    """From a folder, or from images in memory. A stream that can be read only once is saved under `scratch`."""
     if isinstance(source, str | os.PathLike):
         return from_folder(Path(source).expanduser())
     if getattr(source, "ndim", None) == 4:
-        pictures = source
+        images = source
     elif isinstance(source, Sequence) and not any(getattr(item, "ndim", None) == 4 for item in source):
-        pictures = [Path(item) if isinstance(item, str | os.PathLike) else item for item in source]
+        images = [Path(item) if isinstance(item, str | os.PathLike) else item for item in source]
     else:
-        stream = islice(each_picture(source), limits.PICTURES + 1)
-        pictures = [_saved(picture, scratch, index) for index, picture in enumerate(stream)]
-    if not len(pictures):
-        raise InputError("There are no pictures to score.")
-    limits.check_range("The number of pictures", len(pictures), 1, limits.PICTURES)
-    names = [item.name if isinstance(item, Path) else f"{index:05}" for index, item in enumerate(pictures)]
-    return PictureSet("pictures in memory", pictures, names, [None] * len(names), np.empty(0, LOOK), in_order=True)
+        stream = islice(each_image(source), limits.IMAGES + 1)
+        images = [_saved(image, scratch, index) for index, image in enumerate(stream)]
+    if not len(images):
+        raise InputError("There are no images to score.")
+    limits.check_range("The number of images", len(images), 1, limits.IMAGES)
+    names = [item.name if isinstance(item, Path) else f"{index:05}" for index, item in enumerate(images)]
+    return ImageSet("images in memory", images, names, [None] * len(names), np.empty(0, LOOK), in_order=True)
 
 
-def _saved(picture: Path | Image.Image, folder: Path, index: int) -> Path:
-    if isinstance(picture, Path):
-        return picture
+def _saved(image: Path | Image.Image, folder: Path, index: int) -> Path:
+    if isinstance(image, Path):
+        return image
     path = folder / f"{index:05}.png"
     with naming(path):
         folder.mkdir(exist_ok=True)
-        picture.save(path, compress_level=1)
+        image.save(path, compress_level=1)
     return path
 
 
-def from_folder(folder: Path) -> PictureSet:
-    paths = find_pictures(folder)
+def from_folder(folder: Path) -> ImageSet:
+    paths = find_images(folder)
     if not paths:
-        raise InputError(f"There are no pictures in {folder}.")
-    limits.check_range(f"The number of pictures in {folder}", len(paths), 1, limits.PICTURES)
+        raise InputError(f"There are no images in {folder}.")
+    limits.check_range(f"The number of images in {folder}", len(paths), 1, limits.IMAGES)
     names = [path.relative_to(folder).as_posix() for path in paths]
     labels = [PurePosixPath(name).parent.name or None for name in names]
-    return PictureSet(folder.resolve().name, paths, names, labels, np.empty(0, LOOK), origin=str(folder))
+    return ImageSet(folder.resolve().name, paths, names, labels, np.empty(0, LOOK), origin=str(folder))
 
 
-def of_examples(title: str, examples: Sequence[Example]) -> PictureSet:
-    pictures: list[PictureSource] = [example.picture for example in examples]
-    return PictureSet(title, pictures, [e.id for e in examples], [e.label for e in examples], np.empty(0, LOOK))
+def of_examples(title: str, examples: Sequence[Example]) -> ImageSet:
+    images: list[ImageSource] = [example.image for example in examples]
+    return ImageSet(title, images, [e.id for e in examples], [e.label for e in examples], np.empty(0, LOOK))
 
 
-def framed(found: PictureSet, frame: Frame) -> PictureSet:
-    """The same pictures, each passed through `frame` when it is opened."""
-    return replace(found, pictures=[_Framed(p, frame, n) for p, n in zip(found.pictures, found.names, strict=True)])
+def framed(found: ImageSet, frame: Frame) -> ImageSet:
+    """The same images, each passed through `frame` when it is opened."""
+    return replace(found, images=[_Framed(p, frame, n) for p, n in zip(found.images, found.names, strict=True)])
 
 
-def inspected(found: PictureSet) -> PictureSet:
-    """Open every picture once. Files that cannot be read are named and left out."""
+def inspected(found: ImageSet) -> ImageSet:
+    """Open every image once. Files that cannot be read are named and left out."""
     looks, kept, problems = bytearray(), [], []
     with Store(["looks", str(LOOK)]) as store:
         for batch in batches(with_progress(range(len(found)), f"Checking {found.title}"), 64):
             fresh: dict[bytes, bytes] = {}
             for index in batch:
-                picture = found.pictures[index]
+                image = found.images[index]
                 try:
-                    looks += _look(picture, store, fresh)
+                    looks += _look(image, store, fresh)
                     kept.append(index)
                 except InputError as error:
-                    if not (isinstance(picture, Path) or hasattr(picture, "stamp")):
+                    if not (isinstance(image, Path) or hasattr(image, "stamp")):
                         raise
                     problems.append(str(error))
             store.keep(fresh)
     if not kept:
-        raise InputError(f"None of the pictures of {found.title} can be read. {problems[0]}")
+        raise InputError(f"None of the images of {found.title} can be read. {problems[0]}")
     if problems:
-        log.warning("%d unreadable pictures of %s are left out: %s", len(problems), found.title, some(problems, 10))
+        log.warning("%d unreadable images of %s are left out: %s", len(problems), found.title, some(problems, 10))
         found = found.at(kept)
     return replace(found, looks=np.frombuffer(looks, LOOK))
 
 
-def _look(picture: Picture, store: Store, fresh: dict[bytes, bytes]) -> bytes:
-    item = picture if isinstance(picture, Path) else as_rgb(picture)
+def _look(image: ImageInput, store: Store, fresh: dict[bytes, bytes]) -> bytes:
+    item = image if isinstance(image, Path) else as_rgb(image)
     key = content_key(item)
     if known := store.find([key]):
         return known[key]
@@ -157,8 +158,8 @@ def _look(picture: Picture, store: Store, fresh: dict[bytes, bytes]) -> bytes:
     return fresh[key]
 
 
-def _is_jpeg(picture: Path | Image.Image) -> bool:
-    if not isinstance(picture, Path):
+def _is_jpeg(image: Path | Image.Image) -> bool:
+    if not isinstance(image, Path):
         return False
-    with picture.open("rb") as file:
+    with image.open("rb") as file:
         return file.read(3) == b"\xff\xd8\xff"

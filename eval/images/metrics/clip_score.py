@@ -8,7 +8,7 @@ import numpy as np
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import mean_interval, unit
 from mirrorlab.eval.images.features import embed_texts, extract
-from mirrorlab.eval.images.inputs.pixels import Picture
+from mirrorlab.eval.images.inputs.pixels import ImageInput
 from mirrorlab.eval.images.metrics.r_precision import paired_units
 from mirrorlab.eval.images.networks.backbones import Network, load_network
 from mirrorlab.eval.score import Score
@@ -18,7 +18,7 @@ WEIGHT = 2.5
 
 
 def clip_scores(
-    pictures: Sequence[Picture],
+    images: Sequence[ImageInput],
     captions: Sequence[str],
     references: Sequence[Sequence[str]] | None = None,
     *,
@@ -26,10 +26,10 @@ def clip_scores(
     device: str | None = None,
 ) -> dict[str, Score]:
     """The scores "clip_score" and, given references, "ref_clip_score". `weights` is a hub name or a folder."""
-    if len(pictures) != len(captions):
-        raise InputError(f"CLIPScore needs one caption per picture, and has {len(captions)} for {len(pictures)}.")
+    if len(images) != len(captions):
+        raise InputError(f"CLIPScore needs one caption per image, and has {len(captions)} for {len(images)}.")
     network = load_network("clip", weights=weights, device=device)
-    return clip_scores_of(network, extract(network, pictures, cache=True).vectors, captions, references)
+    return clip_scores_of(network, extract(network, images, cache=True).vectors, captions, references)
 
 
 def clip_texts(network: Network, captions: Sequence[str], prompt: str = "") -> np.ndarray:
@@ -41,9 +41,9 @@ def clip_texts(network: Network, captions: Sequence[str], prompt: str = "") -> n
 def clip_scores_of(
     network: Network, vectors: np.ndarray, captions: Sequence[str], references: Sequence[Sequence[str]] | None = None
 ) -> dict[str, Score]:
-    """The same from picture vectors [N, D] that are already extracted."""
-    pictures, texts = paired_units(vectors, clip_texts(network, captions, PROMPT), "CLIPScore")
-    values = {"clip_score": WEIGHT * (pictures * texts).sum(axis=1).clip(min=0)}
+    """The same from image vectors [N, D] that are already extracted."""
+    images, texts = paired_units(vectors, clip_texts(network, captions, PROMPT), "CLIPScore")
+    values = {"clip_score": WEIGHT * (images * texts).sum(axis=1).clip(min=0)}
     if references is not None:
         nearest = _nearest_reference(network, texts, references)
         total = np.maximum(values["clip_score"] + nearest, np.finfo(float).tiny)
@@ -56,7 +56,7 @@ def _nearest_reference(network: Network, texts: np.ndarray, references: Sequence
     """[N]: each caption's greatest cosine with one of its references, at least 0."""
     counts = np.array([len(group) for group in references])
     if len(counts) != len(texts) or not counts.all() or any(isinstance(group, str) for group in references):
-        raise InputError("RefCLIPScore needs a list of at least one reference for every picture.")
+        raise InputError("RefCLIPScore needs a list of at least one reference for every image.")
     others = unit(clip_texts(network, [text for group in references for text in group], PROMPT))
     cosines = (others * np.repeat(texts, counts, axis=0)).sum(axis=1)
     return np.maximum.reduceat(cosines, np.cumsum(counts) - counts).clip(min=0)

@@ -129,10 +129,10 @@ def frechet_distance(generated: Any, real: Any, *, protocol: Stated = None) -> S
     """Each side is vectors [N, D] or Statistics.
 
     The trace of the matrix square root is taken as a sum of singular values, which is real at any sample count.
-    The interval is the spread to expect from other pictures at these counts. It does not cover the bias, which
+    The interval is the spread to expect from other images at these counts. It does not cover the bias, which
     grows as the counts fall.
     """
-    ours, theirs = _gaussian(generated, "generated pictures"), _gaussian(real, "real pictures")
+    ours, theirs = _gaussian(generated, "generated images"), _gaussian(real, "real images")
     check_widths(len(ours.mean), len(theirs.mean))
     left, singular, right = np.linalg.svd(ours.factor @ theirs.factor.T, full_matrices=False)
     spreads = [np.einsum("ij,ij->", side.factor, side.factor) for side in (ours, theirs)]
@@ -140,7 +140,7 @@ def frechet_distance(generated: Any, real: Any, *, protocol: Stated = None) -> S
     value = 0.0 if value < 1e-11 * sum(spreads) else value
     for side, spread, what in zip((ours, theirs), spreads, ("generated", "real"), strict=True):
         if spread <= 1e-10 * np.square(side.mean).sum():
-            log.warning("The %s pictures are all alike, so the Fréchet distance says little.", what)
+            log.warning("The %s images are all alike, so the Fréchet distance says little.", what)
     _warn_of_few(ours, theirs)
     interval = None
     if ours.rows is not None:
@@ -154,7 +154,7 @@ def _warn_of_few(*sides: _Gaussian) -> None:
     fewest = min((side.count for side in sides if side.count is not None), default=None)
     if fewest is not None and fewest <= len(sides[0].mean):
         log.warning(
-            "A Fréchet distance from %d pictures in %d dimensions is biased upward: compare it only at equal counts.",
+            "A Fréchet distance from %d images in %d dimensions is biased upward: compare it only at equal counts.",
             fewest,
             len(sides[0].mean),
         )

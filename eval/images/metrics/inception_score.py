@@ -17,7 +17,7 @@ RIDGE = 0.1
 
 
 def inception_score(logits: Any, *, splits: int = 10, seed: int = 2020, protocol: Stated = None) -> Score:
-    """The mean over shuffled splits (torch-fidelity's), so pictures sorted by class score like any others."""
+    """The mean over shuffled splits (torch-fidelity's), so images sorted by class score like any others."""
     limits.check_range("splits", splits, 1, limits.IS_SPLITS)
     limits.check_range("seed", seed, 0, limits.SEED)
     rows = as_rows(logits, "pictures", f"The Inception Score in {splits} splits", least=splits)
@@ -28,7 +28,7 @@ def inception_score(logits: Any, *, splits: int = 10, seed: int = 2020, protocol
         chances = softmax(rows[order[split * count // splits : (split + 1) * count // splits]].astype(float), axis=1)
         values[split] = np.exp(entr(chances.mean(axis=0)).sum() - entr(chances).sum(axis=1).mean())
     if values.mean() > 0.25 * count / splits:
-        log.warning("The Inception Score cannot exceed the %d pictures in a split: use more.", -(-count // splits))
+        log.warning("The Inception Score cannot exceed the %d images in a split: use more.", -(-count // splits))
     stated = {"generated": count, "splits": splits, "classes": classes, **(protocol or {})}
     return Score(float(values.mean()), stated, mean_interval(values, low=1.0))
 
@@ -38,20 +38,20 @@ def classifier_scores(
 ) -> dict[str, Score]:
     """Accuracies in percent (Shmelkov et al. 2018), of a linear classifier on a frozen network's vectors.
 
-    gan_base: fitted on real pictures, tested on other real ones. gan_train: fitted on generated, tested on real;
+    gan_base: fitted on real images, tested on other real ones. gan_train: fitted on generated, tested on real;
     it falls with lost variety. gan_test: fitted on real, tested on generated; it falls with lost quality.
     """
     sets = {"generated": generated, "real_train": real_train, "real_test": real_test}
-    rows = {name: as_rows(pair[0], f"{name} pictures", "GAN-train", least=2) for name, pair in sets.items()}
+    rows = {name: as_rows(pair[0], f"{name} images", "GAN-train", least=2) for name, pair in sets.items()}
     for name, (_, names) in sets.items():
         check_widths(rows[name].shape[1], rows["generated"].shape[1])
         if len(names) != len(rows[name]):
-            raise InputError(f"There are {len(rows[name])} {name} pictures but {len(names)} labels.")
+            raise InputError(f"There are {len(rows[name])} {name} images but {len(names)} labels.")
     known = set(real_train[1])
     if len(known) < 2 or None in known:
-        raise InputError("GAN-train and GAN-test need real pictures labelled with at least two classes.")
+        raise InputError("GAN-train and GAN-test need real images labelled with at least two classes.")
     if strange := {*generated[1], *real_test[1]} - known:
-        raise InputError(f"The class {min(strange, key=str)!r} has no real pictures to fit a classifier on.")
+        raise InputError(f"The class {min(strange, key=str)!r} has no real images to fit a classifier on.")
     ends = np.cumsum([len(part) for part in rows.values()])[:-1]
     labels = dict(zip(sets, np.split(numbered([n for _, names in sets.values() for n in names]), ends), strict=True))
     stated = {name: len(part) for name, part in rows.items()} | {"classes": len(known), "classifier": "linear"}

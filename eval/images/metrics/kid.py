@@ -16,8 +16,8 @@ def kernel_distance(
 
     Subsets shrink to the smaller set. The value is not multiplied by 100 or 1,000, and may fall just below zero.
     """
-    ours = as_rows(generated, "generated pictures", "The kernel distance", least=2)
-    theirs = as_rows(real, "real pictures", "The kernel distance", least=2)
+    ours = as_rows(generated, "generated images", "The kernel distance", least=2)
+    theirs = as_rows(real, "real images", "The kernel distance", least=2)
     check_widths(ours.shape[1], theirs.shape[1])
     limits.check_range("subsets", subsets, 1, limits.KID_SUBSETS)
     limits.check_range("subset_size", subset_size, 2, limits.KID_SUBSET_SIZE)
@@ -39,7 +39,7 @@ def kernel_distance(
 
 
 def _membership(draws: list[np.ndarray], count: int) -> np.ndarray:
-    """[N, subsets]: 1 where a picture is in a subset."""
+    """[N, subsets]: 1 where an image is in a subset."""
     members = np.zeros((count, len(draws)))
     members[np.stack(draws, axis=1), np.arange(len(draws))] = 1
     return members

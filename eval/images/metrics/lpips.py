@@ -1,4 +1,4 @@
-"""How much pictures differ from each other, by LPIPS: Zhang et al. 2018."""
+"""How much images differ from each other, by LPIPS: Zhang et al. 2018."""
 
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
@@ -14,12 +14,12 @@ from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, mean_interval, numbered
 from mirrorlab.eval.images.features import batches, full_precision
-from mirrorlab.eval.images.inputs.pixels import Picture, as_rgb, to_tensor
+from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb, to_tensor
 from mirrorlab.eval.images.networks.backbones import resolve_device
 from mirrorlab.eval.images.networks.weights import describe_file, load_state, read_state, weights_file
 from mirrorlab.eval.score import Score
 
-TRUNKS = {
+BACKBONES = {
     "alex": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
     "vgg": "https://download.pytorch.org/models/vgg16-397923af.pth",
 }
@@ -34,11 +34,11 @@ class Lpips:
     model: torch.nn.Module
     device: torch.device
 
-    def distances(self, pairs: Sequence[tuple[Picture, Picture]], size: tuple[int, int]) -> np.ndarray:
-        """[N]. Pictures that are not `size` (width, height) are resized to it."""
+    def distances(self, pairs: Sequence[tuple[ImageInput, ImageInput]], size: tuple[int, int]) -> np.ndarray:
+        """[N]. Images that are not `size` (width, height) are resized to it."""
 
-        def stack(pictures: Sequence[Picture]) -> torch.Tensor:
-            pixels = [to_tensor(as_rgb(picture).resize(size, Image.Resampling.BICUBIC)) for picture in pictures]
+        def stack(images: Sequence[ImageInput]) -> torch.Tensor:
+            pixels = [to_tensor(as_rgb(image).resize(size, Image.Resampling.BICUBIC)) for image in images]
             return (torch.stack(pixels) / 127.5 - 1).to(self.device)
 
         count = min(BATCH, max(1, BATCH_PIXELS // (size[0] * size[1])))
@@ -49,13 +49,13 @@ class Lpips:
 
 def load_lpips(name: str = "alex", *, weights: str | Path | None = None, device: Any = None) -> Lpips:
     """`weights` is a state dict of torchvision's AlexNet or VGG-16, or of a whole lpips.LPIPS."""
-    if name not in TRUNKS:
-        raise unknown("LPIPS network", name, TRUNKS)
-    path, where = weights_file(TRUNKS[name], weights), resolve_device(device)
+    if name not in BACKBONES:
+        raise unknown("LPIPS network", name, BACKBONES)
+    path, where = weights_file(BACKBONES[name], weights), resolve_device(device)
     state = read_state(path)
     import lpips
 
-    # The package builds a random trunk with arguments that torchvision has retired.
+    # The package builds a random backbone with arguments that torchvision has retired.
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         model = lpips.LPIPS(net=name, pnet_rand=True, verbose=False)
     if any(key.startswith("net.") for key in state):
@@ -70,38 +70,38 @@ def load_lpips(name: str = "alex", *, weights: str | Path | None = None, device:
 
 def lpips_diversity(
     network: Lpips,
-    pictures: Sequence[Picture],
+    images: Sequence[ImageInput],
     groups: Sequence[Hashable] | None = None,
     *,
     pairs: int = 2000,
     seed: int = 0,
     protocol: Stated = None,
 ) -> Score:
-    """The mean distance between pictures of one group, such as one caption's; without groups, between any two.
+    """The mean distance between images of one group, such as one caption's; without groups, between any two.
 
     Every pair is used if there are at most `pairs`; else a seeded sample of them.
     """
     limits.check_range("pairs", pairs, 1, limits.LPIPS_PAIRS)
-    if groups is not None and len(groups) != len(pictures):
-        raise InputError(f"LPIPS diversity has {len(pictures)} pictures but {len(groups)} groups.")
-    numbers = np.zeros(len(pictures), int) if groups is None else numbered(groups)
+    if groups is not None and len(groups) != len(images):
+        raise InputError(f"LPIPS diversity has {len(images)} images but {len(groups)} groups.")
+    numbers = np.zeros(len(images), int) if groups is None else numbered(groups)
     first, second = _choose_pairs(numbers, pairs, seed)
-    size = as_rgb(pictures[first[0]]).size
+    size = as_rgb(images[first[0]]).size
     if min(size) < SMALLEST:
-        raise InputError(f"LPIPS needs pictures of at least {SMALLEST} px, not {min(size)}.")
+        raise InputError(f"LPIPS needs images of at least {SMALLEST} px, not {min(size)}.")
     if max(size) > limits.LPIPS_SIZE:
-        raise InputError(f"LPIPS takes pictures of at most {limits.LPIPS_SIZE:,} px, not {max(size):,}.")
-    distances = network.distances([(pictures[a], pictures[b]) for a, b in zip(first, second, strict=True)], size)
+        raise InputError(f"LPIPS takes images of at most {limits.LPIPS_SIZE:,} px, not {max(size):,}.")
+    distances = network.distances([(images[a], images[b]) for a, b in zip(first, second, strict=True)], size)
     between = "any two pictures" if groups is None else "pictures of one caption"
     stated = {
         **network.protocol,
         "size": list(size),
-        "generated": len(pictures),
+        "generated": len(images),
         "pairs": len(first),
         "between": between,
     }
-    # Pairs that share a picture are not independent: count them by group, or give no interval.
-    independent = groups is not None or len(pictures) >= 2 * len(first)
+    # Pairs that share an image are not independent: count them by group, or give no interval.
+    independent = groups is not None or len(images) >= 2 * len(first)
     interval = (
         mean_interval(distances, None if groups is None else numbered(numbers[first]), 0) if independent else None
     )
@@ -114,7 +114,7 @@ def _choose_pairs(groups: np.ndarray, most: int, seed: int) -> tuple[np.ndarray,
     partners = np.cumsum(np.bincount(groups))[groups[order]] - np.arange(len(order)) - 1  # later members of its group
     total = int(partners.sum())
     if not total:
-        raise InputError("LPIPS diversity needs at least two pictures of one caption; generate with --count 2.")
+        raise InputError("LPIPS diversity needs at least two images of one caption; generate with --count 2.")
     drawn = np.sort(np.random.default_rng(seed).choice(total, min(most, total), replace=False))
     ends = np.cumsum(partners)
     first = np.searchsorted(ends, drawn, side="right")

@@ -27,13 +27,13 @@ def squared_radii(rows: np.ndarray, neighbours: int) -> np.ndarray:
 
 
 def precision_recall(generated: Any, real: Any, *, neighbours: int = 3, protocol: Stated = None) -> tuple[Score, Score]:
-    """The share of generated pictures that lie among real ones, and of real ones that lie among generated; 0 to 1.
+    """The share of generated images that lie among real ones, and of real ones that lie among generated; 0 to 1.
 
-    There is no interval: a few large neighbourhoods can decide many pictures at once.
+    There is no interval: a few large neighbourhoods can decide many images at once.
     """
     limits.check_range("neighbours", neighbours, 1, limits.NEIGHBOURS)
-    ours = as_rows(generated, "generated pictures", "Precision and recall", least=neighbours + 1)
-    theirs = as_rows(real, "real pictures", "Precision and recall", least=neighbours + 1)
+    ours = as_rows(generated, "generated images", "Precision and recall", least=neighbours + 1)
+    theirs = as_rows(real, "real images", "Precision and recall", least=neighbours + 1)
     check_widths(ours.shape[1], theirs.shape[1])
     our_radii, their_radii = squared_radii(ours, neighbours), squared_radii(theirs, neighbours)
     precise, recalled = np.zeros(len(ours), bool), np.zeros(len(theirs), bool)

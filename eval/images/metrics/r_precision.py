@@ -1,4 +1,4 @@
-"""How well pictures fit their captions, from vectors of both in one space."""
+"""How well images fit their captions, from vectors of both in one space."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -14,16 +14,16 @@ ROUNDING = 1e-9
 """Cosines closer than this are equal."""
 
 
-def paired_units(picture_vectors: Any, text_vectors: Any, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    pictures, texts = as_rows(picture_vectors, "pictures", metric), as_rows(text_vectors, "captions", metric)
-    if len(pictures) != len(texts):
-        raise InputError(f"{metric} needs one caption per picture, and has {len(texts)} for {len(pictures)}.")
-    check_widths(pictures.shape[1], texts.shape[1])
-    return unit(pictures), unit(texts)
+def paired_units(image_vectors: Any, text_vectors: Any, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    images, texts = as_rows(image_vectors, "pictures", metric), as_rows(text_vectors, "captions", metric)
+    if len(images) != len(texts):
+        raise InputError(f"{metric} needs one caption per image, and has {len(texts)} for {len(images)}.")
+    check_widths(images.shape[1], texts.shape[1])
+    return unit(images), unit(texts)
 
 
 def caption_groups(texts: np.ndarray) -> np.ndarray:
-    """Pictures of one caption are not independent, so intervals count them together."""
+    """Images of one caption are not independent, so intervals count them together."""
     return numbered([row.tobytes() for row in texts])
 
 
@@ -35,15 +35,15 @@ def r_precision(
     negatives: int = 99,
     protocol: Stated = None,
 ) -> Score:
-    """The percentage of pictures whose own caption is nearer, by cosine, than `negatives` captions of other classes.
+    """The percentage of images whose own caption is nearer, by cosine, than `negatives` captions of other classes.
 
     Row i of both arrays is a pair. Without labels, every other caption is a possible negative; a copy of the
-    picture's own never is. The chance of a hit is computed over all draws of the negatives, so there is no seed.
+    image's own never is. The chance of a hit is computed over all draws of the negatives, so there is no seed.
     """
     limits.check_range("negatives", negatives, 1, limits.NEGATIVES)
-    pictures, texts = paired_units(picture_vectors, text_vectors, "R-precision")
+    images, texts = paired_units(picture_vectors, text_vectors, "R-precision")
     if labels is not None and len(labels) != len(texts):
-        raise InputError(f"R-precision has {len(texts)} pictures but {len(labels)} labels.")
+        raise InputError(f"R-precision has {len(texts)} images but {len(labels)} labels.")
     groups = caption_groups(texts)
     classes = groups if labels is None else numbered(labels)
     _, distinct = np.unique(np.stack([groups, classes]), axis=1, return_index=True)
@@ -54,7 +54,7 @@ def r_precision(
         available = allowed.sum(axis=1)
         if available.min() < negatives:
             raise InputError(_too_few(negatives, int(available.min()), labels is not None and not classes.any()))
-        lead = (pictures[block] * texts[block]).sum(axis=1, keepdims=True) - pictures[block] @ pool.T
+        lead = (images[block] * texts[block]).sum(axis=1, keepdims=True) - images[block] @ pool.T
         beaten, tied = (allowed & (lead > ROUNDING)).sum(axis=1), (allowed & (abs(lead) <= ROUNDING)).sum(axis=1)
         hits[block] = 100 * _chance_of_first(beaten, tied, available, negatives)
     origin = "other captions" if labels is None else "other classes"
@@ -77,13 +77,13 @@ def _chance_of_first(beaten: np.ndarray, tied: np.ndarray, available: np.ndarray
 def _too_few(negatives: int, available: int, one_class: bool) -> str:
     wanted = f"R-precision ranks each caption against {negatives} different captions of other classes"
     if one_class:
-        return f"{wanted}, but all these pictures are of one class. Score several classes, or give no labels."
-    return f"{wanted}, but some picture has only {available}. Score at least {negatives - available} more captions."
+        return f"{wanted}, but all these images are of one class. Score several classes, or give no labels."
+    return f"{wanted}, but some image has only {available}. Score at least {negatives - available} more captions."
 
 
 def vs_similarity(picture_vectors: Any, text_vectors: Any, *, protocol: Stated = None) -> Score:
-    """Visual-semantic similarity (Zhang et al. 2018): the mean cosine of a picture and its caption."""
-    pictures, texts = paired_units(picture_vectors, text_vectors, "VS similarity")
-    cosines = (pictures * texts).sum(axis=1)
+    """Visual-semantic similarity (Zhang et al. 2018): the mean cosine of an image and its caption."""
+    images, texts = paired_units(picture_vectors, text_vectors, "VS similarity")
+    cosines = (images * texts).sum(axis=1)
     interval = mean_interval(cosines, caption_groups(texts), -1, 1)
     return Score(float(cosines.mean()), {"generated": len(texts), **(protocol or {})}, interval)

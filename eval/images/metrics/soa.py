@@ -1,4 +1,4 @@
-"""Scores of the objects within pictures: SOA (Hinz et al. 2020), and the crops of SceneFID (Sylvain et al. 2021)."""
+"""Scores of the objects within images: SOA (Hinz et al. 2020), and the crops of SceneFID (Sylvain et al. 2021)."""
 
 import json
 import math
@@ -19,12 +19,12 @@ from mirrorlab.corpus.io.text import read_json
 from mirrorlab.eval.images.arrays import Stated, mean_interval
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import full_precision, with_progress
-from mirrorlab.eval.images.inputs.pixels import Picture, as_rgb, content_key, each_picture
+from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb, content_key, each_image
 from mirrorlab.eval.images.networks.detectors import Detector
 from mirrorlab.eval.score import Score
 
 Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, as shares of the picture's width and height."""
+"""Left, top, right and bottom, as shares of the image's width and height."""
 CROP_SIZE = 224
 RESAMPLES = 1000
 
@@ -57,21 +57,25 @@ def objects_named(caption: str) -> set[str]:
 
 
 def object_of_folder(name: str) -> set[str]:
-    """The object of a picture in the SOA authors' layout, where folder label_05 or label_05_bus holds the buses."""
+    """The object of an image in the SOA authors' layout, where folder label_05 or label_05_bus holds the buses."""
     labels = [label for label in word_lists() if label]
     numbers = [int(number) for number in re.findall(r"(?:^|/)label_(\d\d)(?:_[^/]*)?(?=/)", name)]
     return {labels[number] for number in numbers if number < len(labels)}
 
 
 def object_accuracy(
-    detector: Detector, pictures: Sequence[Picture], wanted: Sequence[str | Collection[str]], *, protocol: Stated = None
+    detector: Detector,
+    images: Sequence[ImageInput],
+    wanted: Sequence[str | Collection[str]],
+    *,
+    protocol: Stated = None,
 ) -> tuple[Score, Score]:
-    """SOA-C and SOA-I: the percentage of wanted objects that are found, averaged over kinds and over pictures.
+    """SOA-C and SOA-I: the percentage of wanted objects that are found, averaged over kinds and over images.
 
-    `wanted` has for each picture its caption, or a collection of COCO's names. Pictures that want none are left out.
+    `wanted` has for each image its caption, or a collection of COCO's names. Images that want none are left out.
     """
-    if len(pictures) != len(wanted):
-        raise InputError(f"SOA needs one caption per picture, and has {len(wanted)} for {len(pictures)}.")
+    if len(images) != len(wanted):
+        raise InputError(f"SOA needs one caption per image, and has {len(wanted)} for {len(images)}.")
     asked = [objects_named(entry) if isinstance(entry, str) else set(entry) for entry in wanted]
     used = [index for index, labels in enumerate(asked) if labels]
     kinds = sorted(set().union(*asked))
@@ -79,7 +83,7 @@ def object_accuracy(
         raise InputError("SOA needs captions that name one of COCO's 80 objects, in English; none of these does.")
     if strange := [kind for kind in kinds if kind not in detector.labels]:
         raise InputError(f"The detector {detector.protocol['network']} has no class {strange[0]!r}; SOA needs COCO's.")
-    found = _detect(detector, (pictures[index] for index in used))
+    found = _detect(detector, (images[index] for index in used))
     tries = np.array([[kind in asked[index] for kind in kinds] for index in used])  # [pictures, kinds]
     hits = tries & np.array([[kind in labels for kind in kinds] for labels in found])
     stated = {**detector.protocol, "generated": len(used), "objects": int(tries.sum()), "classes": len(kinds)}
@@ -90,13 +94,13 @@ def object_accuracy(
     return by_class, Score(float(per_object.mean()), stated, mean_interval(per_object, rows, 0, 100))
 
 
-def _detect(detector: Detector, pictures: Iterable[Picture]) -> list[set[str]]:
+def _detect(detector: Detector, images: Iterable[ImageInput]) -> list[set[str]]:
     found = []
     with Store([detector.name, dict(detector.protocol)]) as store, full_precision(detector.device):
-        for picture in with_progress(each_picture(pictures), detector.name):
-            key = content_key(picture)
+        for image in with_progress(each_image(images), detector.name):
+            key = content_key(image)
             if not (record := store.find([key])):
-                record = {key: json.dumps(sorted(detector.detect(as_rgb(picture)))).encode()}
+                record = {key: json.dumps(sorted(detector.detect(as_rgb(image)))).encode()}
                 store.keep(record)
             found.append(set(json.loads(record[key])))
     return found
@@ -107,21 +111,21 @@ def _class_mean(kinds: np.ndarray, values: np.ndarray, weights: np.ndarray | flo
     return float((totals[counts > 0] / counts[counts > 0]).mean())
 
 
-def _class_interval(pictures: np.ndarray, kinds: np.ndarray, values: np.ndarray) -> tuple[float, float] | None:
-    """A bootstrap over the pictures."""
-    count = int(pictures.max()) + 1
+def _class_interval(images: np.ndarray, kinds: np.ndarray, values: np.ndarray) -> tuple[float, float] | None:
+    """A bootstrap over the images."""
+    count = int(images.max()) + 1
     if count < 2:
         return None
     random = np.random.default_rng(0)
     draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
-    low, high = np.percentile([_class_mean(kinds, values, draw[pictures]) for draw in draws], [2.5, 97.5])
+    low, high = np.percentile([_class_mean(kinds, values, draw[images]) for draw in draws], [2.5, 97.5])
     return float(low), float(high)
 
 
-def object_crops(pictures: Iterable[Picture], boxes: Iterable[Sequence[Box]]) -> Iterator[Image.Image]:
-    """Every box of every picture at 224 px. The Fréchet distance between such crops is SceneFID."""
-    for picture, layout in zip(pictures, boxes, strict=True):
-        whole = as_rgb(picture)
+def object_crops(images: Iterable[ImageInput], boxes: Iterable[Sequence[Box]]) -> Iterator[Image.Image]:
+    """Every box of every image at 224 px. The Fréchet distance between such crops is SceneFID."""
+    for image, layout in zip(images, boxes, strict=True):
+        whole = as_rgb(image)
         for box in layout:
             left, top, right, bottom = (np.clip(box, 0, 1) * (whole.size * 2)).tolist()
             if right > left and bottom > top:
@@ -130,7 +134,7 @@ def object_crops(pictures: Iterable[Picture], boxes: Iterable[Sequence[Box]]) ->
 
 @dataclass(frozen=True)
 class Layouts:
-    """Each picture's boxes by its id, and the ids by file name."""
+    """Each image's boxes by its id, and the ids by file name."""
 
     by_id: Mapping[str, Sequence[Box]] = field(default_factory=dict)
     ids: Mapping[str, str] = field(default_factory=dict)
@@ -148,8 +152,8 @@ def read_boxes(path: Path) -> Layouts:
                 (x, y, w, h), width, height = map(float, entry["bbox"]), images[key]["width"], images[key]["height"]
                 box = x / float(width), y / float(height), (x + w) / float(width), (y + h) / float(height)
                 if not all(map(math.isfinite, box)):
-                    raise ValueError(f"picture {key} has the box {entry['bbox']}")
+                    raise ValueError(f"image {key} has the box {entry['bbox']}")
                 layouts[key].append(box)
         return Layouts(layouts, {image["file_name"]: key for key, image in images.items() if "file_name" in image})
     except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"{path} is not a COCO instances file with picture sizes and boxes ({error!r}).") from error
+        raise InputError(f"{path} is not a COCO instances file with image sizes and boxes ({error!r}).") from error

@@ -9,33 +9,33 @@ from scipy.ndimage import convolve1d
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import Stated
-from mirrorlab.eval.images.inputs.pixels import Picture, as_rgb
+from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb
 from mirrorlab.eval.score import Score
 
 SMALLEST, LARGEST = 16, 256
 PATCH = 7
-PATCHES_PER_PICTURE = 128
+PATCHES_PER_IMAGE = 128
 MOST_PATCHES = 2**17
-"""For each level and set, which bounds the memory: beyond 1,024 pictures each gives fewer patches."""
+"""For each level and set, which bounds the memory: beyond 1,024 images each gives fewer patches."""
 REPEATS, DIRECTIONS = 4, 128
 BLUR = np.array([1, 4, 6, 4, 1], np.float32) / 16
 
 
 def sliced_wasserstein(
-    generated: Sequence[Picture], real: Sequence[Picture], *, seed: int = 0, protocol: Stated = None
+    generated: Sequence[ImageInput], real: Sequence[ImageInput], *, seed: int = 0, protocol: Stated = None
 ) -> dict[str, Score]:
     """The mean over levels as "swd", and each level, as "swd_64"; times 1,000. The larger set is thinned to match.
 
-    Pictures are cut to a square whose side is the largest power of two that the generated ones fill, up to 256.
+    Images are cut to a square whose side is the largest power of two that the generated ones fill, up to 256.
     """
     count = min(len(generated), len(real), MOST_PATCHES)
     if not count:
-        raise InputError("SWD needs both generated and real pictures.")
+        raise InputError("SWD needs both generated and real images.")
     side = min(*as_rgb(generated[0]).size, LARGEST)
     if side < SMALLEST:
-        raise InputError(f"SWD needs pictures of at least {SMALLEST} px, not {side}.")
-    size, each = 2 ** (side.bit_length() - 1), min(PATCHES_PER_PICTURE, MOST_PATCHES // count)
-    ours, theirs = (_patches(pictures, count, size, each, seed) for pictures in (generated, real))
+        raise InputError(f"SWD needs images of at least {SMALLEST} px, not {side}.")
+    size, each = 2 ** (side.bit_length() - 1), min(PATCHES_PER_IMAGE, MOST_PATCHES // count)
+    ours, theirs = (_patches(images, count, size, each, seed) for images in (generated, real))
     random = np.random.default_rng(seed)
     levels = {
         f"swd_{size >> n}": 1000 * _distance(a, b, random) for n, (a, b) in enumerate(zip(ours, theirs, strict=True))
@@ -60,12 +60,12 @@ def laplacian_pyramid(pixels: np.ndarray) -> list[np.ndarray]:
     return [*levels, pixels]
 
 
-def _patches(pictures: Sequence[Picture], count: int, size: int, each: int, seed: int) -> list[np.ndarray]:
+def _patches(images: Sequence[ImageInput], count: int, size: int, each: int, seed: int) -> list[np.ndarray]:
     """For each level [count × each, 147], with every colour channel standardised."""
     random = np.random.default_rng(seed)
     levels = [np.empty((count, each, 3, PATCH, PATCH), np.float32) for _ in range((size // SMALLEST).bit_length())]
-    for row, index in enumerate(np.linspace(0, len(pictures) - 1, count).round().astype(int)):
-        square = ImageOps.fit(as_rgb(pictures[index]), (size, size), Image.Resampling.LANCZOS)
+    for row, index in enumerate(np.linspace(0, len(images) - 1, count).round().astype(int)):
+        square = ImageOps.fit(as_rgb(images[index]), (size, size), Image.Resampling.LANCZOS)
         for patches, level in zip(levels, laplacian_pyramid(np.asarray(square, np.float32)), strict=True):
             tops, lefts = random.integers(len(level) - PATCH + 1, size=(2, each))
             patches[row] = sliding_window_view(level, (PATCH, PATCH), axis=(0, 1))[tops, lefts]

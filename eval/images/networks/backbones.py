@@ -1,4 +1,4 @@
-"""The networks through which pictures are scored. Each owns its resize and its normalisation."""
+"""The networks through which images are scored. Each owns its resize and its normalisation."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ Weights = str | Path | None
 
 @dataclass(frozen=True)
 class Network:
-    """`prepare` turns an RGB picture into [3, S, S]; `forward` turns a batch into vectors and, if any, logits.
+    """`prepare` turns an RGB image into [3, S, S]; `forward` turns a batch into vectors and, if any, logits.
 
     Cached features are keyed by `protocol`, so it must change whenever the function does.
     """
@@ -54,7 +54,7 @@ class Network:
     has_logits: bool = False
     cpu_batch: int = 16
     texts: Callable[[list[str]], Tensor] | None = None
-    """For a network that also reads captions: their vectors, in the space of the pictures'."""
+    """For a network that also reads captions: their vectors, in the space of the images'."""
 
 
 @dataclass(frozen=True)
@@ -140,8 +140,8 @@ def _load_inception(name: str, weights: Weights, size: int, device: torch.device
     return Network(name, protocol, lambda p: variant.prepare(p, size), forward, device, has_logits=True, cpu_batch=4)
 
 
-def _squashed(picture: Image.Image, size: int, mean: Any, std: Any) -> Tensor:
-    return normalised(picture.resize((size, size), Image.Resampling.BICUBIC), mean, std)
+def _squashed(image: Image.Image, size: int, mean: Any, std: Any) -> Tensor:
+    return normalised(image.resize((size, size), Image.Resampling.BICUBIC), mean, std)
 
 
 def _load_dinov2(source: str | Path, size: int, device: torch.device) -> Network:
@@ -164,8 +164,8 @@ def _load_clip(source: str | Path, size: int | None, device: torch.device) -> Ne
     protocol = {**describe_model(source, model), "resize": "bicubic, centre crop", "size": side}
     model.to(device)
 
-    def prepare(picture: Image.Image) -> Tensor:
-        return normalised(centre_square(picture, side, Image.Resampling.BICUBIC), *CLIP_PIXELS)
+    def prepare(image: Image.Image) -> Tensor:
+        return normalised(centre_square(image, side, Image.Resampling.BICUBIC), *CLIP_PIXELS)
 
     def forward(pixels: Tensor) -> tuple[Tensor, None]:
         pooled = model.vision_model(pixel_values=pixels, interpolate_pos_encoding=side != native).pooler_output
@@ -192,7 +192,7 @@ def _load_timm(name: str, weights: Weights, size: int | None, device: torch.devi
         return model.forward_head(maps, pre_logits=True), model.forward_head(maps) if classifies else None
 
     if side != settings["input_size"][-1] and settings.get("fixed_input_size"):
-        raise InputError(f"{name} takes only pictures of {settings['input_size'][-1]} px; leave out --size.")
+        raise InputError(f"{name} takes only images of {settings['input_size'][-1]} px; leave out --size.")
     prepare = partial(_squashed, size=side, mean=settings["mean"], std=settings["std"])
     protocol = {**identity, "resize": "bicubic", "size": side}
     return Network(name, protocol, prepare, forward, device, has_logits=classifies)

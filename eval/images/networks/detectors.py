@@ -32,7 +32,7 @@ DETR_SIZE, DETR_LONGEST = 480, 800
 
 @dataclass(frozen=True)
 class Detector:
-    """`detect` gives the kinds of object, among `labels`, that it finds in an RGB picture."""
+    """`detect` gives the kinds of object, among `labels`, that it finds in an RGB image."""
 
     name: str
     protocol: Mapping[str, Any]
@@ -58,10 +58,10 @@ def _load_detr(source: str | Path, device: torch.device) -> Detector:
     protocol = {**describe_model(source, model), "resize": "bilinear", "size": DETR_SIZE, "confidence": CONFIDENCE}
     model.to(device)
 
-    def detect(picture: Image.Image) -> set[str]:
-        scale = min(DETR_SIZE / min(picture.size), DETR_LONGEST / max(picture.size))
-        width, height = (max(32, round(side * scale)) for side in picture.size)
-        pixels = normalised(picture.resize((width, height), Image.Resampling.BILINEAR), *IMAGENET)[None]
+    def detect(image: Image.Image) -> set[str]:
+        scale = min(DETR_SIZE / min(image.size), DETR_LONGEST / max(image.size))
+        width, height = (max(32, round(side * scale)) for side in image.size)
+        pixels = normalised(image.resize((width, height), Image.Resampling.BILINEAR), *IMAGENET)[None]
         logits = model(laid_out(pixels.to(device))).logits[0]  # [queries, kinds + "nothing"]
         confidence, kinds = logits.softmax(dim=1)[:, :-1].max(dim=1)
         return {names[kind] for kind in kinds[confidence > CONFIDENCE].tolist()}
@@ -78,8 +78,8 @@ def _load_yolo(path: Path, device: torch.device) -> Detector:
     names = dict(model.names)
     protocol = {**describe_file(path), "resize": "bicubic", "size": YOLO_SIZE, "confidence": CONFIDENCE, "nms": OVERLAP}
 
-    def detect(picture: Image.Image) -> set[str]:
-        pixels = to_tensor(picture.resize((YOLO_SIZE, YOLO_SIZE), Image.Resampling.BICUBIC))[None] / 255
+    def detect(image: Image.Image) -> set[str]:
+        pixels = to_tensor(image.resize((YOLO_SIZE, YOLO_SIZE), Image.Resampling.BICUBIC))[None] / 255
         found = model(pixels.to(device))
         boxes = non_max_suppression(found, CONFIDENCE, OVERLAP, end2end=getattr(model, "end2end", False))[0]
         return {names[int(kind)] for kind in boxes[:, 5].tolist()}

@@ -1,4 +1,4 @@
-"""A judge of pictures against captions, fitted on real pairs over two frozen networks."""
+"""A judge of images against captions, fitted on real pairs over two frozen networks."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from mirrorlab.eval.images.networks.weights import describe_model, load_pretrain
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DIMENSIONS = 64
 SHRINKAGE = 0.1
-LEAST_PICTURES = 10
+LEAST_IMAGES = 10
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,20 @@ def load_sentence_encoder(device: Any = None) -> SentenceEncoder:
 
 @dataclass(frozen=True)
 class FittedJudge:
-    """Two linear maps into one space, where cosines say how well a picture fits a caption."""
+    """Two linear maps into one space, where cosines say how well an image fits a caption."""
 
     protocol: Mapping[str, Any]
     encoder: SentenceEncoder
-    picture_mean: np.ndarray
-    picture_map: np.ndarray
+    image_mean: np.ndarray
+    image_map: np.ndarray
     text_mean: np.ndarray
     text_map: np.ndarray
 
-    def pictures(self, vectors: Any) -> np.ndarray:
-        """[N, K], from vectors [N, D] of the picture network that the judge was fitted on."""
+    def images(self, vectors: Any) -> np.ndarray:
+        """[N, K], from vectors [N, D] of the image network that the judge was fitted on."""
         rows = as_rows(vectors, "pictures", "The judge")
-        check_widths(rows.shape[1], len(self.picture_mean))
-        return (rows - self.picture_mean) @ self.picture_map
+        check_widths(rows.shape[1], len(self.image_mean))
+        return (rows - self.image_mean) @ self.image_map
 
     def texts(self, captions: Sequence[str]) -> np.ndarray:
         """[N, K]."""
@@ -71,44 +71,44 @@ class FittedJudge:
 
 
 def fit_judge(
-    picture_vectors: Any,
+    image_vectors: Any,
     captions: Sequence[str] | Sequence[Sequence[str]],
     *,
     device: Any = None,
     encoder: SentenceEncoder | None = None,
 ) -> FittedJudge:
-    """Canonical correlation between real pictures' vectors [N, D] and MiniLM's of their captions.
+    """Canonical correlation between real images' vectors [N, D] and MiniLM's of their captions.
 
-    `captions` has one caption, or several, per picture. Fit on pairs other than those to be scored.
+    `captions` has one caption, or several, per image. Fit on pairs other than those to be scored.
     """
-    rows = as_rows(picture_vectors, "real pictures with captions", "Fitting a judge", least=LEAST_PICTURES)
+    rows = as_rows(image_vectors, "real images with captions", "Fitting a judge", least=LEAST_IMAGES)
     grouped = [[entry] if isinstance(entry, str) else list(entry) for entry in captions]
     if len(grouped) != len(rows) or not all(grouped):
-        raise InputError(f"Fitting a judge needs captions for each of the {len(rows)} pictures.")
+        raise InputError(f"Fitting a judge needs captions for each of the {len(rows)} images.")
     encoder = encoder or load_sentence_encoder(device)
     counts = np.array([len(group) for group in grouped])
     texts = encoder([text for group in grouped for text in group], cache=True).astype(np.float64)
-    picture_mean, text_mean = np.average(rows, axis=0, weights=counts.astype(float)), texts.mean(axis=0)
-    pictures, texts = rows - picture_mean, texts - text_mean
-    picture_root = _shrunk_root((pictures.T * counts) @ pictures)
+    image_mean, text_mean = np.average(rows, axis=0, weights=counts.astype(float)), texts.mean(axis=0)
+    images, texts = rows - image_mean, texts - text_mean
+    image_root = _shrunk_root((images.T * counts) @ images)
     text_root = _shrunk_root(texts.T @ texts)
-    cross = pictures.T @ np.add.reduceat(texts, np.cumsum(counts) - counts)
-    whitened = linalg.solve_triangular(picture_root, linalg.solve_triangular(text_root, cross.T, "T").T, "T")
+    cross = images.T @ np.add.reduceat(texts, np.cumsum(counts) - counts)
+    whitened = linalg.solve_triangular(image_root, linalg.solve_triangular(text_root, cross.T, "T").T, "T")
     left, correlations, right = np.linalg.svd(whitened, full_matrices=False)
     kept = min(DIMENSIONS, len(correlations))
-    picture_map = linalg.solve_triangular(picture_root, left[:, :kept]) * correlations[:kept]
+    image_map = linalg.solve_triangular(image_root, left[:, :kept]) * correlations[:kept]
     text_map = linalg.solve_triangular(text_root, right[:kept].T) * correlations[:kept]
     protocol = {
         "judge": "fitted",
         "text_network": encoder.protocol["network"],
         "fitted_on": {"pictures": len(rows), "captions": len(texts)},
     }
-    return FittedJudge(protocol, encoder, picture_mean, picture_map, text_mean, text_map)
+    return FittedJudge(protocol, encoder, image_mean, image_map, text_mean, text_map)
 
 
 def _shrunk_root(scatter: np.ndarray) -> np.ndarray:
     """The upper Cholesky factor, after adding a share of the mean variance so that few pairs do not overfit."""
     ridge = SHRINKAGE * np.trace(scatter) / len(scatter)
     if ridge <= 0:
-        raise InputError("A judge cannot be fitted on pictures, or captions, that are all alike.")
+        raise InputError("A judge cannot be fitted on images, or captions, that are all alike.")
     return linalg.cholesky(scatter + ridge * np.eye(len(scatter)))

@@ -27,14 +27,14 @@ def build_inception(state: State, tensorflow: bool, device: torch.device) -> Cal
         network = _torch_fidelity_network(tensors) if tensorflow else _torchvision_network(tensors)
         example = torch.rand(1, 3, SMALLEST, SMALLEST)
     *layers, classifier = network.eval().requires_grad_(False).children()
-    trunk = nn.Sequential(*layers, nn.Flatten())
-    fold_normalisation(trunk, example)
-    trunk.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
+    backbone = nn.Sequential(*layers, nn.Flatten())
+    fold_normalisation(backbone, example)
+    backbone.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
     weight = classifier.get_parameter("weight").to(device)
     bias = None if tensorflow else classifier.get_parameter("bias").to(device)
 
     def forward(pixels: Tensor) -> tuple[Tensor, Tensor]:
-        vectors = trunk(laid_out(pixels))
+        vectors = backbone(laid_out(pixels))
         return vectors, F.linear(vectors, weight, bias)
 
     return forward
@@ -58,25 +58,25 @@ def _torchvision_network(tensors: State) -> nn.Module:
     return network
 
 
-def tensorflow_input(picture: Image.Image, size: int) -> Tensor:
+def tensorflow_input(image: Image.Image, size: int) -> Tensor:
     from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d_like_tensorflow1x as resize
 
-    return (resize(to_tensor(picture)[None], (size, size), align_corners=False)[0] - 128) / 128
+    return (resize(to_tensor(image)[None], (size, size), align_corners=False)[0] - 128) / 128
 
 
-def clean_input(picture: Image.Image, size: int) -> Tensor:
+def clean_input(image: Image.Image, size: int) -> Tensor:
     """clean-fid: antialiased bicubic on float channels, so that nothing is rounded."""
-    bands: Sequence[Image.Image] = picture.split()
+    bands: Sequence[Image.Image] = image.split()
     resized = [np.asarray(band.convert("F").resize((size, size), Image.Resampling.BICUBIC)) for band in bands]
     return (torch.from_numpy(np.stack(resized)).clamp(0, 255) - 128) / 128
 
 
-def dmgan_input(picture: Image.Image, size: int) -> Tensor:
+def dmgan_input(image: Image.Image, size: int) -> Tensor:
     """DM-GAN applies to [0, 1] pixels a rescaling meant for standardised ones. Published scores depend on it."""
-    pixels = to_tensor(picture.resize((size, size), Image.Resampling.BILINEAR)) / 255
+    pixels = to_tensor(image.resize((size, size), Image.Resampling.BILINEAR)) / 255
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).view(2, 3, 1, 1)
     return pixels * (std / 0.5) + (mean - 0.5) / 0.5
 
 
-def finetuned_input(picture: Image.Image, size: int) -> Tensor:
-    return to_tensor(picture.resize((size, size), Image.Resampling.BILINEAR)) / 127.5 - 1
+def finetuned_input(image: Image.Image, size: int) -> Tensor:
+    return to_tensor(image.resize((size, size), Image.Resampling.BILINEAR)) / 127.5 - 1

@@ -98,7 +98,7 @@ def coco_sample(real_data):
 
 @pytest.fixture(scope="session")
 def flickr_sample(real_data):
-    """For 1,000 pictures of Flickr8k, the first caption and the other four."""
+    """For 1,000 images of Flickr8k, the first caption and the other four."""
     groups = defaultdict(list)
     for line in (real_data / "flickr8k/Flickr8k_text/Flickr8k.token.txt").read_text("utf-8").splitlines()[:5000]:
         key, caption = line.split("\t")

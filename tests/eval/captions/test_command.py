@@ -31,9 +31,9 @@ def test_results_in_any_shape_give_the_same_scores(scored, save, candidates, ref
         ([{"image_id": 1, "caption": "a"}, {"image_id": "1", "caption": "b"}], "more than one caption for '1'"),
         ([{"image_id": 1, "caption": ""}, {"image_id": 1, "caption": "b"}], "more than one caption for '1'"),
         ('{"1": "a dog", "2": "a cat", "1": "a bird"}', "more than one caption for '1'"),
-        ({"1": "a", "photo-a.jpg": "b"}, "same picture"),
+        ({"1": "a", "photo-a.jpg": "b"}, "same image"),
         ({"1": "a", "77": "b"}, "1 of the 2 results: '77'"),
-        ([{"image_id": 1, "caption": "a dog"}, {"caption": "a cat"}], "names no picture"),
+        ([{"image_id": 1, "caption": "a dog"}, {"caption": "a cat"}], "names no image"),
         ('[{"image_id": 1, "capt', "not valid JSON"),
         ([], "holds no"),
     ],
@@ -47,7 +47,7 @@ def test_results_that_cannot_be_trusted_are_refused(cli, save, references_file, 
 def test_missing_and_empty_results_are_reported(cli, save, references_file):
     outcome = cli("score", "captions", save("some.json", {"1": "a dog", "2": ""}), references_file, *QUICK, "--json")
     assert json.loads(outcome.out)["scores"]["bleu_4"]["protocol"]["pictures"] == 2
-    assert "Only 2 of the references' 3 pictures" in outcome.err
+    assert "Only 2 of the references' 3 images" in outcome.err
     assert "'2' have no words" in outcome.err
 
 
@@ -65,7 +65,7 @@ def test_people_and_a_paired_test(cli, save, results_file, references_file):
     assert output["paired"]["rouge_l"]["p_value"] == pytest.approx(2 / 8, abs=0.02)
     assert "p = 0.2" in cli(*arguments).out
     save("worse.json", {"1": "nothing"})
-    assert "same pictures" in cli(*arguments).err
+    assert "same images" in cli(*arguments).err
 
 
 def test_an_input_is_never_overwritten(cli, results_file, references_file):
@@ -74,7 +74,7 @@ def test_an_input_is_never_overwritten(cli, results_file, references_file):
     assert references_file.read_bytes() == before
 
 
-def test_pictures_reach_clip_by_name(cli, scored, save, references, references_file, tmp_path, monkeypatch):
+def test_images_reach_clip_by_name(cli, scored, save, references, references_file, tmp_path, monkeypatch):
     from mirrorlab.eval import images
 
     calls = []
@@ -86,7 +86,7 @@ def test_pictures_reach_clip_by_name(cli, scored, save, references, references_f
     monkeypatch.setitem(vars(images), "clip_scores", clip_scores)
     arguments = [save("two.json", {"3": "birds", "1": "dog"}), references_file, "--images", tmp_path / "photos"]
     save("photos/photo-a.jpg", "")
-    assert "no single picture for 1 of 2 results: '3'" in cli("score", "captions", *arguments).err
+    assert "no single image for 1 of 2 results: '3'" in cli("score", "captions", *arguments).err
     save("photos/000000000003.png", "")
     assert list(scored(*arguments, "--metrics", "bleu_1,clip_score")) == ["bleu_1", "clip_score"]
     assert calls == [(["000000000003.png", "photo-a.jpg"], ["birds", "dog"], [references[3], references[1]])]

@@ -6,7 +6,7 @@ import pytest
 
 TRUTH = ["a red square on a dark ground", "two dogs run through the snow", "some boats lie at anchor nearby"]
 WRONG = "purple stars shine up here"
-PICTURES = {f"data/{number}.png": "" for number in range(3)}
+IMAGES = {f"data/{number}.png": "" for number in range(3)}
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ SIDE_FILES = {f"data/{number}.txt": text for number, text in enumerate(TRUTH)}
         ("image,answer,prediction", "{truth},purple stars", "prediction", 0),
         ("image,ground_truth,caption", "{truth},stars", "caption", 0),
         ("image,prompt,generated_caption", "Describe this image.,{truth}", "generated_caption", 1),
-        ("image,prompt,output", "a picture of,{truth}", "output", 1),
+        ("image,prompt,output", "an image of,{truth}", "output", 1),
         ("image,text,response", "What is this?,{truth}", "response", 1),
         ("image,caption,generated_at,model", "{truth},2024-01-01T10:00Z,my model", "caption", 1),
     ],
@@ -98,7 +98,7 @@ def test_each_file_has_options_of_its_own(run):
 @pytest.mark.parametrize("references", [SIDE_FILES, {"data/captions.json": coco(TRUTH, first_id=7)}])
 @pytest.mark.parametrize("spelling", ["data/r.csv", "data/../data/r.csv"])
 def test_results_in_the_references_folder_are_not_references(run, references, spelling):
-    files = PICTURES | references | {"data/r.csv": table("file,caption", WRONG, "data/{n}.png")}
+    files = IMAGES | references | {"data/r.csv": table("file,caption", WRONG, "data/{n}.png")}
     assert bleu(run(files, spelling, "data")) == 0
     other = {"data/other.csv": table("file,caption", "nothing at all here")}
     assert bleu(run(other, spelling, "data", "--against", "data/other.csv")) == 0
@@ -106,12 +106,12 @@ def test_results_in_the_references_folder_are_not_references(run, references, sp
 
 
 def test_a_folder_of_results_in_the_references_folder(run):
-    files = PICTURES | SIDE_FILES | {f"data/captions/{number}.txt": WRONG for number in range(3)}
+    files = IMAGES | SIDE_FILES | {f"data/captions/{number}.txt": WRONG for number in range(3)}
     assert bleu(run(files, "data/captions", "data")) == 0
 
 
 def test_results_alone_are_no_references(run):
-    files = PICTURES | {"data/r.csv": table("file,caption", "{truth}")}
+    files = IMAGES | {"data/r.csv": table("file,caption", "{truth}")}
     for arguments in (("data/r.csv", "data"), ("data/r.csv", "data/r.csv"), ("data", "data")):
         assert "against itself" in refusal(run(files, *arguments))
 
@@ -120,7 +120,7 @@ def test_one_table_may_hold_results_and_references(run):
     assert bleu(run({"r.csv": table("image,reference,prediction", "{truth}," + WRONG)}, "r.csv", "r.csv")) == 0
 
 
-@pytest.mark.parametrize("pictures", [PICTURES, {}])
+@pytest.mark.parametrize("pictures", [IMAGES, {}])
 def test_a_folder_pairs_as_its_annotation_file_does(run, pictures):
     """The ids are not the files' numbers: 1.png has the id 2."""
     files = pictures | {"data/c.json": coco(TRUTH, first_id=1), "r.csv": table("file,caption", "{truth}")}
@@ -186,7 +186,7 @@ def test_an_option_without_effect_is_named(run, option):
 
 @pytest.mark.parametrize("option", ["--per-picture", "--save-frequencies"])
 def test_only_our_own_outputs_are_replaced(run, option, tmp_path):
-    files = PICTURES | SIDE_FILES | {"r.csv": table("image,caption", WRONG), "mine.json": "mine"}
+    files = IMAGES | SIDE_FILES | {"r.csv": table("image,caption", WRONG), "mine.json": "mine"}
     assert "--overwrite" in refusal(run(files, "r.csv", "data", option, "mine.json"))
     assert "would be lost" in refusal(run({}, "r.csv", "data", option, "data/0.txt", "--overwrite"))
     assert (tmp_path / "mine.json").read_bytes() == b"mine"

@@ -13,7 +13,7 @@ from mirrorlab.eval.captions import score_captions, score_each
 from mirrorlab.eval.captions.metrics.toolkit import toolkit_folder
 
 
-def test_cider_of_one_picture_is_explained_and_can_be_had(cli, scored, save, references, references_file, tmp_path):
+def test_cider_of_one_image_is_explained_and_can_be_had(cli, scored, save, references, references_file, tmp_path):
     one = save("one.json", [{"image_id": 1, "caption": references[1][0]}])
     arguments = [one, references_file, "--metrics", "cider_d"]
     outcome = cli("score", "captions", *arguments, "--save-frequencies", tmp_path / "df.json")
@@ -24,7 +24,7 @@ def test_cider_of_one_picture_is_explained_and_can_be_had(cli, scored, save, ref
 
 
 @pytest.mark.parametrize("first", ["a dog\rruns", "a dog\nruns", "a dog\u2028runs", "a dog ||| runs", "", "..."])
-def test_every_caption_stays_with_its_picture(scored, save, small_language, tmp_path, first):
+def test_every_caption_stays_with_its_image(scored, save, small_language, tmp_path, first):
     ours, theirs = {"1": first, "2": "a cat", "3": "a bird"}, {"1": ["a dog runs"], "2": ["a cat"], "3": ["a bird"]}
     each = score_each(ours, theirs, ["rouge_l", "meteor"], meteor_data=small_language)
     for values in each.values():

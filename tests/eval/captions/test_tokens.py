@@ -52,7 +52,7 @@ def test_one_chinese_sign_does_not_change_the_tokenizer(candidates, references):
     assert score_captions(candidates, references, ["bleu_1"])["bleu_1"].protocol["tokenizer"] == "ptb"
 
 
-def test_real_chinese_captions_match_their_own_picture_best(real_data):
+def test_real_chinese_captions_match_their_own_image_best(real_data):
     from mirrorlab.corpus.loading.annotations import read_captions
 
     groups = list(read_captions(real_data / "formats/flickr8k_cn/flickr8kzhc.caption.txt").values())[:300]

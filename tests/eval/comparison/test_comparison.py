@@ -52,7 +52,7 @@ def test_runs_and_saved_scores_meet_in_four_formats(report, save):
     texts = report(run, save("other.json", "utf-16", fid=entry(14, interval=[13, 15], real=6), bleu_4=entry(0.2)))
     assert sorted(texts) == ["csv", "html", "md", "tex"]
     assert (
-        "| attngan | 24.12 [23.00, 25.00] |\n| other | **14.00** [13.00, 15.00] |\n| Real pictures | 6.00 |"
+        "| attngan | 24.12 [23.00, 25.00] |\n| other | **14.00** [13.00, 15.00] |\n| Real images | 6.00 |"
         in texts["md"]
     )
     assert re.findall("<strong>(.*?)</strong>", texts["html"]) == ["0.250", "14.00"]
@@ -67,7 +67,7 @@ def test_differing_protocols_are_not_ranked_and_every_format_says_why(report, sa
     for text in texts.values():
         assert "network.resize is bilinear for a but bicubic for b; crop is not stated for a but 256 for b" in text
         assert not re.search(r"<strong>|\*\*|textbf", text)
-    assert [rows(texts)[f"Real pictures, scored as {name}"]["fid"] for name in "ab"] == ["6.0", "3.0"]
+    assert [rows(texts)[f"Real images, scored as {name}"]["fid"] for name in "ab"] == ["6.0", "3.0"]
 
 
 def test_scores_without_a_protocol_are_not_ranked(report, save):
@@ -98,7 +98,7 @@ def test_directions():
     assert {direction(name) for name in ("distinct", "length", "gan_base", "mystery")} == {0}
 
 
-def test_a_caption_metric_of_redescribed_pictures_is_a_score_of_pictures():
+def test_a_caption_metric_of_redescribed_images_is_a_score_of_images():
     assert {family(name) for name in ("cycle_cider_d", "oracle_objects", "lpips")} == {"Pictures"}
     assert {family(name) for name in ("cider_d", "oracle_caption_objects", "scene_graph_size")} == {"Captions"}
 

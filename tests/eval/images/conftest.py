@@ -19,7 +19,7 @@ def empty_torch_home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def draw():
-    """Seeded pictures of coloured blotches; the more `cells`, the finer."""
+    """Seeded images of coloured blotches; the more `cells`, the finer."""
 
     def pictures(count, seed=0, size=64, cells=6):
         grids = np.random.default_rng(seed).integers(256, size=(count, cells, cells, 3), dtype=np.uint8)
@@ -42,7 +42,7 @@ def save(tmp_path):
 
 
 def randomise(model, seed=0):
-    """Weights under which pictures keep their differences to the last layer, and every normalisation matters."""
+    """Weights under which images keep their differences to the last layer, and every normalisation matters."""
     random = torch.Generator().manual_seed(seed)
     for name, tensor in model.state_dict().items():
         if tensor.ndim > 1:

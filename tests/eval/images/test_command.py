@@ -29,7 +29,7 @@ def test_size_jpeg_and_near_copies_are_reported(score, draw, save):
         assert expected in outcome.err
 
 
-def test_a_damaged_picture_is_named_and_not_counted(score, draw, save):
+def test_a_damaged_image_is_named_and_not_counted(score, draw, save):
     generated = save("g", [*draw(10), draw(1, 5)[0].convert("L"), draw(1, 6)[0].convert("RGBA")])
     (generated / "broken.png").write_bytes(b"")
     (generated / "._00000.png").write_bytes(b"litter")
@@ -92,7 +92,7 @@ def test_mistakes_exit_2_with_their_cause(cli, draw, save, arguments, cause):
     assert cause in outcome.err
 
 
-def test_clip_judges_the_captions_beside_the_pictures(cli, clip_folder, draw, save):
+def test_clip_judges_the_captions_beside_the_images(cli, clip_folder, draw, save):
     generated = save("g", draw(100, size=32))
     (generated / "captions.txt").write_text("".join(f"bird {n}\n" for n in range(100)), encoding="utf-8")
     outcome = cli("score", "images", generated, "--network", "clip", "--weights", clip_folder, "--json")
@@ -128,7 +128,7 @@ def test_a_protocol_takes_the_held_out_split_at_the_generated_size(score, draw, 
 def test_departures_from_a_published_protocol_are_stated(cli, draw, save):
     arguments = save("g", draw(3)), save("r", draw(3, seed=1)), "--protocol", "DM-GAN-CUB", "--metrics", "swd", "--json"
     departures = json.loads(cli("score", "images", *arguments).out)["scores"]["swd"]["protocol"]["departures"]
-    assert departures[:2] == ["3 pictures instead of 30,000", "64×64 px instead of 256×256"]
+    assert departures[:2] == ["3 images instead of 30,000", "64×64 px instead of 256×256"]
 
 
 @pytest.mark.parametrize(("name", "count"), [("mirrorlab", 2933), ("dmgan-cub", 30000), ("dfgan-cub", 29330)])

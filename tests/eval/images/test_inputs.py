@@ -18,14 +18,14 @@ def test_a_folder_inside_the_other_is_not_counted_twice(score, draw, save, gener
     outcome = score(save(generated, draw(6)), save(real, draw(8, seed=1)), "--metrics", "fid")
     assert (outcome.scores[FD]["protocol"]["generated"], outcome.scores[FD]["protocol"]["real"]) == (6, 8)
     assert outcome.scores[FD]["value"] == pytest.approx(apart["value"])
-    assert "among both the generated and the real pictures, and are left out" in outcome.err
+    assert "among both the generated and the real images, and are left out" in outcome.err
 
 
 def test_a_folder_against_itself_is_said_to_be_its_own_reference(score, draw, save, tmp_path):
     folder = save("g", draw(6))
     assert "their own reference" in score(folder, tmp_path / "g" / ".." / "g", "--metrics", "fid").err
     assert score(folder, "--save-statistics", tmp_path / "g.npz").code == 0
-    assert "those of the very pictures" in score(folder, tmp_path / "g.npz", "--metrics", "fid").err
+    assert "those of the very images" in score(folder, tmp_path / "g.npz", "--metrics", "fid").err
 
 
 def test_listed_files_are_left_out_of_the_folder_that_holds_them(small, draw, save):
@@ -39,7 +39,7 @@ def test_no_judge_is_fitted_on_the_generated_files(draw, save, tmp_path):
         for path in folder.glob("*.png"):
             path.with_suffix(".txt").write_text("a bird", encoding="utf-8")
     inputs = locate(tmp_path / "data/samples", None, None, tmp_path / "data", None, Reading(), tmp_path)
-    assert [example.picture.path.name for example in inputs.training] == [f"r{n}.png" for n in range(4)]
+    assert [example.image.path.name for example in inputs.training] == [f"r{n}.png" for n in range(4)]
 
 
 def test_splits_in_the_real_folder_are_not_pooled_silently(score, draw, save):
@@ -48,10 +48,10 @@ def test_splits_in_the_real_folder_are_not_pooled_silently(score, draw, save):
     assert "holds the splits test and train" in score(generated, real, "--metrics", "fid").err
     outcome = score(generated, real, "--metrics", "fid", "--protocol", "mirrorlab")
     assert outcome.scores[FD]["protocol"]["real"] == 4
-    assert f"Real: 4 pictures from the test split of {real}" in outcome.err
+    assert f"Real: 4 images from the test split of {real}" in outcome.err
 
 
-def test_a_protocol_never_takes_a_folder_of_training_pictures(score, draw, save):
+def test_a_protocol_never_takes_a_folder_of_training_images(score, draw, save):
     real = save("r", draw(4, seed=1), [f"train/{n}.png" for n in range(4)])
     outcome = score(save("g", draw(4)), real, "--protocol", "mirrorlab")
     assert (outcome.code, "scores the test split" in outcome.err) == (2, True)
@@ -70,7 +70,7 @@ def test_the_data_options_reach_the_real_data_set(score, draw, save):
 
 @pytest.fixture
 def clip_score(cli, clip_folder, draw, save):
-    """The CLIP score of three pictures, by which their captions can be told."""
+    """The CLIP score of three images, by which their captions can be told."""
     generated = save("g", draw(3, size=32))
 
     def run(file, text, *arguments, encoding="utf-8"):
@@ -96,7 +96,7 @@ def test_the_sizes_that_are_said_to_differ_do_differ(cli, draw, save):
     one = save("one", [draw(1, n, size=(width, 16))[0] for n, width in enumerate((16, 16, 17))])
     two = save("two", [draw(1, 5 + n, size=(width, 16))[0] for n, width in enumerate((16, 16, 18, 19, 20))])
     outcome = cli("score", "images", one, two, "--metrics", "swd")
-    assert "16×16 px for generated pictures and 18×16 for real ones" in outcome.err
+    assert "16×16 px for generated images and 18×16 for real ones" in outcome.err
 
 
 def test_data_options_are_checked_in_python(draw):

@@ -71,8 +71,8 @@ def test_lpips_equals_the_lpips_package(name, whole, seeded, draw, tmp_path):
     import lpips
 
     oracle = lpips.LPIPS(net=name, pnet_rand=True, verbose=False)
-    trunk = {f"features.{key.split('.', 1)[1]}": value for key, value in seeded(oracle.net).state_dict().items()}
-    torch.save(oracle.state_dict() if whole else trunk, tmp_path / "w.pth")
+    backbone = {f"features.{key.split('.', 1)[1]}": value for key, value in seeded(oracle.net).state_dict().items()}
+    torch.save(oracle.state_dict() if whole else backbone, tmp_path / "w.pth")
     drawn = draw(4)
     pixels = [lpips.im2tensor(np.asarray(picture)) for picture in drawn]
     expected = np.mean([oracle(pixels[a], pixels[b]).item() for a, b in ((0, 2), (1, 3))])
@@ -131,7 +131,7 @@ def test_a_damaged_cache_is_passed_over(counting, draw, tmp_path, monkeypatch, c
     assert "safe to delete" in caplog.text
 
 
-def test_pictures_are_streamed_even_from_one_reused_buffer(counting):
+def test_images_are_streamed_even_from_one_reused_buffer(counting):
     network, sizes = counting
 
     def stream(buffer):

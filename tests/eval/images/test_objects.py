@@ -27,11 +27,11 @@ def test_the_authors_folders_name_objects():
     assert found == [{"bus"}, {"toothbrush"}, set()]
 
 
-def test_soa_averages_over_classes_and_over_pictures(draw, tmp_path):
+def test_soa_averages_over_classes_and_over_images(draw, tmp_path):
     protocol = {"network": str(tmp_path)}
     dogs = pictures.Detector("dogs", protocol, frozenset({"dog", "cat"}), lambda _: {"dog"}, torch.device("cpu"))
-    by_class, by_picture = pictures.object_accuracy(dogs, draw(4), ["a dog", "dogs", "a dog and a cat", "the sky"])
-    assert (by_class.value, by_picture.value, by_picture.protocol["generated"]) == (50, 75, 3)
+    by_class, by_image = pictures.object_accuracy(dogs, draw(4), ["a dog", "dogs", "a dog and a cat", "the sky"])
+    assert (by_class.value, by_image.value, by_image.protocol["generated"]) == (50, 75, 3)
 
 
 def test_soa_runs_through_ultralytics(cli, draw, save, dog_detector):
@@ -66,5 +66,5 @@ def test_boxes_pair_by_ids_saved_as_floats_and_must_be_finite(tmp_path):
         return read_boxes(tmp_path / "boxes.json").by_id
 
     assert read([0, 0, 50, 50]) == {"9": [(0, 0, 0.5, 1)]}
-    with pytest.raises(InputError, match="picture 9 has the box"):
+    with pytest.raises(InputError, match="image 9 has the box"):
         read([float("nan"), 0, 50, 50])

@@ -82,7 +82,7 @@ def test_a_network_of_one_size_refuses_another(tmp_path):
     import torch
 
     torch.save(timm.create_model("test_vit").state_dict(), tmp_path / "w.pth")
-    with pytest.raises(InputError, match="takes only pictures of 160 px"):
+    with pytest.raises(InputError, match="takes only images of 160 px"):
         images.load_network("timm/test_vit", weights=tmp_path / "w.pth", size=64)
 
 
@@ -105,7 +105,7 @@ def test_the_counts_of_a_metric_have_limits(metric, sets, option, value):
 
 def test_an_endless_stream_is_refused(draw, monkeypatch):
     monkeypatch.setattr(limits, "PICTURES", 5)
-    with pytest.raises(InputError, match="number of pictures"):
+    with pytest.raises(InputError, match="number of images"):
         images.score_images(iter(lambda: draw(1)[0], None), draw(2), "swd")
 
 

@@ -21,13 +21,13 @@ def paired(tmp_path):
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).write_bytes(text.encode(encoding))
         pairing, messages = pair_captions(names, tmp_path / file.split("/")[0])
-        return {names[pair.picture]: pair.caption for pair in pairing.pairs}, " ".join(messages)
+        return {names[pair.image]: pair.caption for pair in pairing.pairs}, " ".join(messages)
 
     return pair
 
 
 @pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")])
-def test_numbered_pictures_take_their_line(paired, encoding, end):
+def test_numbered_images_take_their_line(paired, encoding, end):
     text = end.join(["red, small", "a café", "blue", "", ""])
     pairs, messages = paired(["00002-0.png", "00000-0.png", "00000-1.png"], "captions.txt", text, encoding)
     assert pairs == {"00002-0.png": "blue", "00000-0.png": "red, small", "00000-1.png": "red, small"}
@@ -64,12 +64,12 @@ def test_attngan_and_dmgan_names_pair_by_key(paired, name):
         {"COCO_val2014_000000000009_s-1.png": "a dog"},
     ],
 )
-def test_coco_names_pair_by_caption_or_by_picture(paired, expected):
+def test_coco_names_pair_by_caption_or_by_image(paired, expected):
     assert paired(list(expected), "captions.json", json.dumps(COCO))[0] == expected
 
 
 def test_numbers_that_could_be_either_id_are_refused(paired):
-    with pytest.raises(InputError, match="both caption ids and picture ids"):
+    with pytest.raises(InputError, match="both caption ids and image ids"):
         paired(["25.png"], "captions.json", json.dumps(COCO))
 
 
@@ -95,13 +95,13 @@ def test_ids_before_a_tab_are_no_part_of_the_captions(paired):
 def test_strays_and_doubles_are_reported(paired):
     pairs, messages = paired(["700.jpg", "700.png", "702.png", "sheet.png"], "captions.json", json.dumps(COCO))
     assert len(pairs) == 3
-    for expected in ("left out of text scores: sheet.png", "have no picture: 25", "700.jpg and 700.png"):
+    for expected in ("left out of text scores: sheet.png", "have no image: 25", "700.jpg and 700.png"):
         assert expected in messages
 
 
 def test_a_name_that_two_classes_share_needs_its_folder():
     pairing, _ = pair_captions(["a/x.png", "b/x.png", "x.png"], {"a/x": "red", "b/x": "blue"})
-    assert [(pair.picture, pair.caption) for pair in pairing.pairs] == [(0, "red"), (1, "blue")]
+    assert [(pair.image, pair.caption) for pair in pairing.pairs] == [(0, "red"), (1, "blue")]
 
 
 def test_an_export_with_float_ids_and_a_null_caption_still_pairs_by_caption(paired):
@@ -112,10 +112,10 @@ def test_an_export_with_float_ids_and_a_null_caption_still_pairs_by_caption(pair
     assert "12.png" in messages
 
 
-def test_a_picture_of_one_split_never_takes_a_caption_of_another():
+def test_an_image_of_one_split_never_takes_a_caption_of_another():
     captions = {"train/1.jpg": "red", "val/1.jpg": "blue", "train/2.jpg": "green", "val/3.jpg": "white"}
     pairing, messages = pair_captions(["out/val/x/1.png", "val/2.png", "val/3.png"], captions)
-    assert [(pair.picture, pair.caption) for pair in pairing.pairs] == [(0, "blue"), (2, "white")]
+    assert [(pair.image, pair.caption) for pair in pairing.pairs] == [(0, "blue"), (2, "white")]
     assert "val/2.png" in messages[0]
     with pytest.raises(InputError, match=r"1\.png fits train/1\.jpg, val/1\.jpg.*--split"):
         pair_captions(["1.png", "2.png", "3.png"], captions)

@@ -5,14 +5,14 @@ import json
 import numpy as np
 from PIL import Image, ImageFilter
 
-from mirrorlab.corpus.io.images import open_picture
+from mirrorlab.corpus.io.images import open_image
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.eval import images
 from mirrorlab.eval.images.networks.fitted_judge import load_sentence_encoder
 
 
 def test_fd_dinov2_rises_with_blur_and_with_noise(real_data, dinov2):
-    photographs = [open_picture(path).resize((56, 56)) for path in sorted(real_data.glob("flowers/jpg/*.jpg"))[::400]]
+    photographs = [open_image(path).resize((56, 56)) for path in sorted(real_data.glob("flowers/jpg/*.jpg"))[::400]]
     grain = np.random.default_rng(0).normal(size=(len(photographs), 56, 56, 3))
     real = images.extract(dinov2, photographs).vectors
     blurred = [[p.filter(ImageFilter.GaussianBlur(radius)) for p in photographs] for radius in (0.5, 1.5, 4)]
@@ -25,11 +25,11 @@ def test_fd_dinov2_rises_with_blur_and_with_noise(real_data, dinov2):
 def test_the_fitted_judge_tells_true_captions_from_shuffled_ones(real_data, dinov2, or_skip):
     encoder = or_skip(load_sentence_encoder)
     examples = read_corpus(real_data / "flowers").splits["train"][::20]
-    vectors = images.extract(dinov2, [example.picture for example in examples]).vectors
+    vectors = images.extract(dinov2, [example.image for example in examples]).vectors
     held_out = np.arange(len(examples)) % 3 == 0
     train, test = ([e for e, held in zip(examples, held_out, strict=True) if held == side] for side in (False, True))
     judge = images.fit_judge(vectors[~held_out], [e.captions[:2] for e in train], encoder=encoder)
-    seen, said = judge.pictures(vectors[held_out]), judge.texts([e.captions[0] for e in test])
+    seen, said = judge.images(vectors[held_out]), judge.texts([e.captions[0] for e in test])
     random = np.random.default_rng(0)
     shuffled = np.mean([images.r_precision(seen, random.permutation(said)).value for _ in range(30)])
     assert 0.5 < shuffled < 1.5

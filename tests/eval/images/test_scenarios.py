@@ -60,20 +60,20 @@ def test_every_report_states_count_reference_network_and_resize(score, draw, sav
 def test_a_set_against_itself_scores_zero(score, draw, save):
     outcome = score(save("g", draw(50)), save("r", draw(50)))
     assert outcome.scores[FD]["value"] == 0
-    assert "50 of 50 generated pictures are near-copies" in outcome.err
+    assert "50 of 50 generated images are near-copies" in outcome.err
 
 
-def test_copies_of_one_picture_give_a_finite_value_and_a_warning(score, draw, save):
+def test_copies_of_one_image_give_a_finite_value_and_a_warning(score, draw, save):
     outcome = score(save("g", draw(1) * 50), save("r", draw(50, seed=1)))
     assert 0 < outcome.scores[FD]["value"] < np.inf
     assert "all alike" in outcome.err
-    assert "49 generated pictures are identical" in outcome.err
+    assert "49 generated images are identical" in outcome.err
 
 
-def test_a_single_picture_is_refused(score, draw, save):
+def test_a_single_image_is_refused(score, draw, save):
     outcome = score(save("g", draw(1)), save("r", draw(50, seed=1)))
     assert (outcome.code, outcome.out) == (2, "")
-    assert "needs at least 2 generated pictures, and has 1" in outcome.err
+    assert "needs at least 2 generated images, and has 1" in outcome.err
 
 
 def test_numbers_repeat_from_cold_and_warm_caches(score, draw, save):

@@ -14,7 +14,7 @@ def run():
 
 @pytest.fixture
 def here(tmp_path, monkeypatch):
-    """The current folder, with a red and a blue picture in `pictures`."""
+    """The current folder, with a red and a blue image in `pictures`."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "pictures").mkdir()
     for name, colour in (("a", "red"), ("b", "blue")):

@@ -1,4 +1,4 @@
-"""`mirrorlab caption --out` keeps edits made by hand, and notices a changed picture."""
+"""`mirrorlab caption --out` keeps edits made by hand, and notices a changed image."""
 
 import csv
 import json
@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.pipeline import Engine
+from mirrorlab.pipeline import Pipeline
 
 ENDINGS = [".csv", ".jsonl", ".json"]
 A, B, C = (str(Path("pictures", f"{name}.png")) for name in "abc")
@@ -18,12 +18,12 @@ A, B, C = (str(Path("pictures", f"{name}.png")) for name in "abc")
 
 @pytest.fixture
 def caption(cli, run, here, monkeypatch):
-    """The command, with a captioner that names a picture's strongest channel."""
+    """The command, with a captioner that names an image's strongest channel."""
 
-    def describe(engine, pictures, decoding, seed=0):
+    def describe(pipeline, pictures, decoding, seed=0):
         return (Caption(["very", ["red", "green", "blue"][one.pixels[0, 0].argmax()]], 0.5) for one in pictures)
 
-    monkeypatch.setattr(Engine, "describe", describe)
+    monkeypatch.setattr(Pipeline, "describe", describe)
     return lambda out, *options: cli("caption", "pictures", "--model", run, "--out", out, *options)
 
 
@@ -103,7 +103,7 @@ def test_an_edit_of_the_last_row_stays(ending, first_release, caption):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_a_changed_picture_is_described_again(ending, caption):
+def test_a_changed_image_is_described_again(ending, caption):
     caption(name := f"c{ending}")
     edit(name, b"very blue", b"mine")
     times = Path(A).stat()
@@ -111,11 +111,11 @@ def test_a_changed_picture_is_described_again(ending, caption):
     os.utime(A, ns=(times.st_atime_ns, times.st_mtime_ns))
     assert A in caption(name).err
     assert said(name) == [(A, "very green"), (B, "mine")]
-    assert "0 pictures are left" in caption(name).err
+    assert "0 images are left" in caption(name).err
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-def test_a_changed_picture_with_an_edited_row_is_named_and_the_edit_stays(ending, caption):
+def test_a_changed_image_with_an_edited_row_is_named_and_the_edit_stays(ending, caption):
     caption(name := f"c{ending}")
     edit(name, b"very red", b"mine")
     paint(A, "green")
@@ -124,7 +124,7 @@ def test_a_changed_picture_with_an_edited_row_is_named_and_the_edit_stays(ending
     assert said(name) == [(A, "mine"), (B, "very blue")]
 
 
-def test_a_changed_picture_is_noticed_in_a_file_of_the_first_release(caption):
+def test_a_changed_image_is_noticed_in_a_file_of_the_first_release(caption):
     caption("c.csv")
     as_the_first_release_left_it("c.csv")
     os.utime(A, (later := Path("c.csv").stat().st_mtime + 10, later))
@@ -138,7 +138,7 @@ def test_a_copy_of_the_folder_continues(caption, here, monkeypatch, tmp_path_fac
     caption("c.csv")
     monkeypatch.chdir(shutil.copytree(here, tmp_path_factory.mktemp("other") / "copy", copy_function=shutil.copyfile))
     done = caption("c.csv")
-    assert ("0 pictures are left" in done.err, "Warning" in done.err) == (True, False)
+    assert ("0 images are left" in done.err, "Warning" in done.err) == (True, False)
 
 
 @pytest.mark.parametrize("first_release", [False, True])
@@ -198,7 +198,7 @@ def test_an_edit_that_broke_the_file_is_named_and_kept(name, new, cause, caption
 
 def test_the_list_of_unreadable_files_comes_and_goes_unless_it_is_the_users(caption):
     listing = Path("c.csv.unreadable.txt")
-    Path(C).write_bytes(b"no picture")
+    Path(C).write_bytes(b"no image")
     caption("c.csv")
     assert "c.png" in listing.read_text(encoding="utf-8")
     Path(C).unlink()

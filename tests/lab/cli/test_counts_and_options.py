@@ -11,7 +11,7 @@ import mirrorlab
 from mirrorlab.cli import app
 from mirrorlab.cli.repeats import repeated_options
 from mirrorlab.corpus import counts
-from mirrorlab.pipeline import Engine
+from mirrorlab.pipeline import Pipeline
 
 
 @pytest.mark.parametrize("value", [1_000_000_000, -1])
@@ -20,7 +20,7 @@ from mirrorlab.pipeline import Engine
     [
         "generate a --count",
         "generate a --best-of",
-        "caption pictures --beam",
+        "caption images --beam",
         "cycle a --rounds",
         "interpolate a --frames",
         "probe run --judge run --samples",
@@ -58,10 +58,10 @@ def test_python_has_the_same_limits(ask, run, here):
         ask(mirrorlab.load(run, device="cpu"))
 
 
-def test_a_wide_beam_takes_few_pictures_at_a_time(run, here, monkeypatch):
-    sizes, say = [], Engine.say
+def test_a_wide_beam_takes_few_images_at_a_time(run, here, monkeypatch):
+    sizes, say = [], Pipeline.caption
     monkeypatch.setattr(
-        Engine, "say", lambda self, image, *rest: sizes.append(len(image.regions)) or say(self, image, *rest)
+        Pipeline, "say", lambda self, image, *rest: sizes.append(len(image.regions)) or say(self, image, *rest)
     )
     assert len(mirrorlab.load(run, device="cpu").caption(["pictures/a.png"] * 6, beam=counts.BEAM)) == 6
     assert sizes == [4, 2]

@@ -12,16 +12,16 @@ def generate(cli, run, here):
     return lambda *arguments: cli("generate", *arguments, "--model", run, "--out", "out")
 
 
-def test_own_pictures_are_replaced_and_those_left_over_are_counted(generate):
+def test_own_images_are_replaced_and_those_left_over_are_counted(generate):
     generate("a red circle", "a blue square")
     Path("out/20240131_party.png").write_bytes(b"mine")
     first, done = Path("out/00000.png").read_bytes(), generate("a green cross", "--seed", 1)
-    assert (done.code, "also holds 1 pictures" in done.err) == (0, True)
+    assert (done.code, "also holds 1 images" in done.err) == (0, True)
     assert Path("out/00000.png").read_bytes() != first
     assert Path("out/20240131_party.png").read_bytes() == b"mine"
 
 
-def test_one_retouched_picture_stops_all_writing(generate, here, contents):
+def test_one_retouched_image_stops_all_writing(generate, here, contents):
     generate("a red circle", "a blue square")
     Path("out/00001.png").write_bytes(b"retouched")
     before, done = contents(here), generate("a red circle", "a blue square", "--seed", 1)
@@ -36,7 +36,7 @@ def test_the_edited_list_of_captions_is_drawn_and_left_as_it_is(generate):
     assert Path("out/00001.png").exists()
 
 
-def test_an_output_without_marks_is_taken_over_only_by_the_same_pictures(generate, here, contents):
+def test_an_output_without_marks_is_taken_over_only_by_the_same_images(generate, here, contents):
     generate("a red circle", "a blue square")
     Path("out", MARKS).unlink()
     before = contents(here)

@@ -9,7 +9,7 @@ import torch
 
 from mirrorlab.caption.localisation import box_losses, moved
 from mirrorlab.caption.models import gcn
-from mirrorlab.conditioning.judging import pictures_follow
+from mirrorlab.conditioning.judging import images_follow
 from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.extras.types import Extras, Region, Spot, relation_of
 from mirrorlab.corpus.scenes import following
@@ -80,14 +80,14 @@ def test_a_plan_lists_objects_as_the_caption_names_them():
 @pytest.mark.parametrize("need", following.MEASURES)
 def test_the_oracle_accepts_real_scenes_and_refuses_others_and_empty_ones(need):
     examples = extended_scenes(need, 32, 600).splits["test"]
-    pictures, texts = [np.asarray(one.picture.open()) for one in examples], [one.captions[0] for one in examples]
-    assert all(pictures_follow(need, pictures, examples, texts))
-    assert fmean(pictures_follow(need, pictures[4:] + pictures[:4], examples, texts)) < 0.15
-    empty = [np.asarray(replace(one.picture, things=()).open()) for one in examples]
-    assert not any(pictures_follow(need, empty, examples, texts))
+    pictures, texts = [np.asarray(one.image.open()) for one in examples], [one.captions[0] for one in examples]
+    assert all(images_follow(need, pictures, examples, texts))
+    assert fmean(images_follow(need, pictures[4:] + pictures[:4], examples, texts)) < 0.15
+    empty = [np.asarray(replace(one.image, things=()).open()) for one in examples]
+    assert not any(images_follow(need, empty, examples, texts))
 
 
-def test_pictures_of_one_caption_are_negatives_if_their_dialogs_differ():
+def test_images_of_one_caption_are_negatives_if_their_dialogs_differ():
     first, *others = extended_scenes("dialog", 16, 16).splits["train"]
     examples = [first, first, *(one for one in others if one.extras != first.extras)]
     pairs = Pairs(examples, np.zeros((3, 1, 1, 3), np.uint8), Vocabulary(SPECIALS), 4, torch.device("cpu"))
@@ -96,9 +96,9 @@ def test_pictures_of_one_caption_are_negatives_if_their_dialogs_differ():
 
 def test_an_edit_that_changes_nothing_is_wrong():
     examples = extended_scenes("picture", 32, 100).splits["test"]
-    things = [one.picture.things[0] for one in examples]
+    things = [one.image.things[0] for one in examples]
     texts = [f"a {'green' if thing.colour == 'red' else 'red'} {thing.shape}" for thing in things]
-    assert not any(pictures_follow("picture", [np.asarray(one.picture.open()) for one in examples], examples, texts))
+    assert not any(images_follow("picture", [np.asarray(one.image.open()) for one in examples], examples, texts))
 
 
 def test_the_oracle_judges_styles_relations_and_changes():
@@ -108,10 +108,10 @@ def test_the_oracle_judges_styles_relations_and_changes():
     opposite = {"left": "right", "right": "left", "above": "below", "below": "above"}
     for one in extended_scenes("relations", 32, 100).splits["test"]:
         assert all(following.relations_hold(caption, one) for caption in one.captions)
-        if len({thing.name for thing in one.picture.things}) == len(one.picture.things):
+        if len({thing.name for thing in one.image.things}) == len(one.image.things):
             assert not following.relations_hold(" ".join(opposite.get(w, w) for w in one.captions[0].split()), one)
     for one in extended_scenes("change", 32, 200).splits["test"]:
-        gained = len(one.extras.after.things) - len(one.picture.things)
+        gained = len(one.extras.after.things) - len(one.image.things)
         assert gained == {"appeared": 1, "disappeared": -1}.get(one.captions[0].split()[-1], 0)
 
 

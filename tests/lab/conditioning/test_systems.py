@@ -48,7 +48,7 @@ def run_of(tmp_path_factory):
 @pytest.fixture
 def pictures(tmp_path):
     for number, example in enumerate(scenes(32, 16).splits["train"][:2]):
-        example.picture.open().save(tmp_path / f"{number}.png")
+        example.image.open().save(tmp_path / f"{number}.png")
     return tmp_path / "0.png", tmp_path / "1.png"
 
 
@@ -58,7 +58,7 @@ def written(path, value):
 
 
 @pytest.mark.parametrize("recipe", TWO_INPUTS)
-def test_a_picture_follows_its_own_extra_input_and_no_other(recipe, run_of, cli, tmp_path):
+def test_an_image_follows_its_own_extra_input_and_no_other(recipe, run_of, cli, tmp_path):
     model, (first, second) = mirrorlab.load(run_of(recipe)), TWO_INPUTS[recipe]
     alone = model.generate("a circle", given=first)
     assert alone != model.generate("a circle", given=second)
@@ -80,7 +80,7 @@ def test_a_later_frame_depends_on_the_first_sentence(run_of):
     assert model.generate(red)[1] != model.generate(blue)[1]
 
 
-def test_an_edit_depends_on_picture_and_text_and_never_replaces_its_source(run_of, pictures, cli, tmp_path):
+def test_an_edit_depends_on_image_and_text_and_never_replaces_its_source(run_of, pictures, cli, tmp_path):
     run, (first, second) = run_of("manigan"), pictures
     model, before = mirrorlab.load(run), first.read_bytes()
     edited = model.edit(first, "a red circle")
@@ -103,7 +103,7 @@ def test_a_captioner_learns_to_write_in_the_style_asked_for(pictures, tmp_path):
     data, rows = tmp_path / "data", ["image,caption,style"]
     data.mkdir()
     for number, example in enumerate(scenes(32, 24).splits["train"]):
-        example.picture.open().save(data / f"{number}.png")
+        example.image.open().save(data / f"{number}.png")
         rows += [f"{number}.png,{caption},{style}" for style, caption in said.items()]
     (data / "captions.csv").write_text("\n".join(rows), encoding="utf-8")
     model = mirrorlab.load(train(tmp_path / "run", "stylenet", data, caption__steps=150, caption__optimiser__rate=0.03))
@@ -113,14 +113,14 @@ def test_a_captioner_learns_to_write_in_the_style_asked_for(pictures, tmp_path):
         model.caption(pictures[0], given={"style": "romantik"})
 
 
-def test_a_change_is_read_from_both_pictures(run_of, pictures, cli, tmp_path):
+def test_a_change_is_read_from_both_images(run_of, pictures, cli, tmp_path):
     def confidence(after):
         given, out = written(tmp_path / "given.json", {"after": after.name}), tmp_path / f"{after.stem}.jsonl"
         assert cli("caption", pictures[0], "--given", given, "--model", run_of("change"), "--out", out).code == 0
         return json.loads(out.read_text(encoding="utf-8"))["confidence"]
 
     assert confidence(pictures[0]) != confidence(pictures[1])
-    with pytest.raises(mirrorlab.InputError, match="compares two pictures"):
+    with pytest.raises(mirrorlab.InputError, match="compares two images"):
         mirrorlab.load(run_of("change")).caption(pictures[0])
 
 
@@ -151,7 +151,7 @@ def test_a_wrong_extra_input_gets_one_message(recipe, given, said, run_of, cli, 
         ("opgan", {"t2i__augment__flip": True}, "would contradict labelled boxes"),
         ("attngan", {"t2i__generator__losses__boxes": 1}, "cannot have the boxes loss"),
         ("storygan", {"t2i__generator__frames": 4}, "multiple of 4"),
-        ("mirrorgan", {"caption__model": "change"}, "a later picture"),
+        ("mirrorgan", {"caption__model": "change"}, "a later image"),
         ("gcn-lstm", {"trunk__name": "small"}, "by their boxes"),
     ],
 )
@@ -182,7 +182,7 @@ def test_own_labels_train_and_stay_text_in_the_report(tmp_path):
     (data := tmp_path / "data").mkdir()
     extras = {}
     for example in scenes(32, 40).splits["train"]:
-        example.picture.open().save(data / f"{example.id}.png")
+        example.image.open().save(data / f"{example.id}.png")
         (data / f"{example.id}.txt").write_text(example.captions[0], encoding="utf-8")
         extras[f"{example.id}.png"] = {"objects": [{"label": "<script>cat</script>", "box": LEFT}]}
     written(data / "extras.json", extras)

@@ -6,7 +6,6 @@ import pytest
 from PIL import Image
 
 import mirrorlab
-from mirrorlab import pipeline as engines
 from mirrorlab.corpus.scenes.shapes import Scene, Thing
 from mirrorlab.cycles import swaps
 from mirrorlab.cycles.cheating import cheating
@@ -14,14 +13,14 @@ from mirrorlab.cycles.drift import overlap
 from mirrorlab.cycles.options import MEASURES, CycleOptions
 from mirrorlab.cycles.reading import Reader
 from mirrorlab.cycles.trial import Trial
-from mirrorlab.pipeline import open_engine
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
 
 
 @pytest.fixture
 def trial(trained):
-    engine = open_engine(trained, "cpu")
-    return Trial(engine, engine, load_data(None, engine.settings, True), CycleOptions())
+    pipeline = open_pipeline(trained, "cpu")
+    return Trial(pipeline, pipeline, load_data(None, pipeline.settings, True), CycleOptions())
 
 
 def scene(colour, other_x=0.75):
@@ -94,9 +93,9 @@ def test_probe_takes_every_measure_and_says_when_its_judge_is_not_independent(tr
     assert "Did you mean 'swaps'" in cli("probe", trained, "--judge", trained, "--measures", "swap").err
 
 
-def test_best_of_is_never_worse_than_the_usual_picture(trained, cli, tmp_path):
+def test_best_of_is_never_worse_than_the_usual_image(trained, cli, tmp_path):
     model, texts = mirrorlab.load(trained, device="cpu"), ["a red circle", "two blue squares", "a white cross"]
-    reader = Reader(open_engine(trained, "cpu"))
+    reader = Reader(open_pipeline(trained, "cpu"))
     usual, best = (reader.nll([*map(np.array, model.generate(texts, best_of=n))], texts) for n in (1, 6))
     assert (best <= usual).all() and (best < usual).any()
     cli("generate", texts[0], "--model", trained, "--best-of", 6, "--out", tmp_path, "--device", "cpu")
@@ -105,7 +104,7 @@ def test_best_of_is_never_worse_than_the_usual_picture(trained, cli, tmp_path):
         model.generate(texts, best_of=0)
 
 
-def test_an_interpolation_ends_in_the_usual_pictures(trained, cli, tmp_path):
+def test_an_interpolation_ends_in_the_usual_images(trained, cli, tmp_path):
     model, short, long = mirrorlab.load(trained, device="cpu"), "a red circle", "a blue square and a white cross"
     for ends in ((short, long), (long, short)):
         frames = model.interpolate(*ends, frames=4, seed=3)
@@ -117,7 +116,7 @@ def test_an_interpolation_ends_in_the_usual_pictures(trained, cli, tmp_path):
 
 
 def test_cycle_adds_a_strip_and_drift_and_uses_the_built_in_model(trained, cli, monkeypatch, tmp_path):
-    monkeypatch.setattr(engines, "SHIPPED", trained)
+    monkeypatch.setattr("mirrorlab.pipeline.SHIPPED", trained)
     Image.fromarray(scene("red")).save(tmp_path / "start.png")
     done = cli("cycle", tmp_path / "start.png", "--rounds", 2, "--out", tmp_path)
     drift = json.loads((tmp_path / "cycle.json").read_text(encoding="utf-8"))["drift"]

@@ -1,4 +1,4 @@
-"""Which real pictures `evaluate` takes, and its options. The stored run stands for any model."""
+"""Which real images `evaluate` takes, and its options. The stored run stands for any model."""
 
 import pickle
 import shutil
@@ -14,8 +14,8 @@ import mirrorlab
 from mirrorlab import evaluation
 from mirrorlab.eval.images import Network, Statistics, load_protocol, scoring
 from mirrorlab.evaluation import networks
-from mirrorlab.evaluation.evaluator import Exam
-from mirrorlab.pipeline import open_engine
+from mirrorlab.evaluation.evaluator import Evaluator
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
@@ -23,7 +23,7 @@ STORED = Path(__file__).parents[1] / "stored" / "format-1"
 
 @pytest.fixture
 def seen(monkeypatch):
-    """The pictures shown to the judges, which are all one cheap network here."""
+    """The images shown to the judges, which are all one cheap network here."""
     pictures = []
 
     def prepare(picture):
@@ -46,7 +46,7 @@ def noise(seed, size=(40, 30)):
 
 
 def coco_layout(root, **counts):
-    """As in AttnGAN's archive: a list of names for each split, and a text file for each picture."""
+    """As in AttnGAN's archive: a list of names for each split, and a text file for each image."""
     for folder in ("images", "text"):
         (root / folder).mkdir(parents=True)
     for first, (split, count) in enumerate(counts.items()):
@@ -63,21 +63,21 @@ def test_a_published_protocol_takes_the_declared_split_of_the_official_coco_layo
     data = coco_layout(tmp_path / "coco", train=12, test=7)
     ours = mirrorlab.evaluate(STORED, data, protocol="dfgan-coco")["fid_torchvision"].protocol
     assert (ours["split"], ours["real"], ours["generated"]) == ("test", 7, 7)
-    assert "7 real pictures instead of 40,504" in ours["departures"]
+    assert "7 real images instead of 40,504" in ours["departures"]
     assert "departs from the protocol dfgan-coco" in caplog.text
     theirs = mirrorlab.score_images([noise(n) for n in range(3)], data, protocol="dfgan-coco")["fid_torchvision"]
-    assert "7 real pictures instead of 40,504" in theirs.protocol["departures"]
+    assert "7 real images instead of 40,504" in theirs.protocol["departures"]
 
 
 @pytest.mark.parametrize(
     ("counts", "cause"),
     [
-        ({"train": 12}, "only training pictures"),
+        ({"train": 12}, "only training images"),
         ({"test": 12}, "no training split"),
         ({"val": 12, "test": 4}, "no training split"),
     ],
 )
-def test_a_published_protocol_never_takes_training_pictures(seen, cli, tmp_path, counts, cause):
+def test_a_published_protocol_never_takes_training_images(seen, cli, tmp_path, counts, cause):
     outcome = cli("evaluate", STORED, coco_layout(tmp_path / "coco", **counts), "--protocol", "dmgan-coco")
     assert (outcome.code, cause in outcome.err, seen) == (2, True, [])
 
@@ -89,31 +89,38 @@ def test_the_reference_is_framed_as_in_training(seen, tmp_path, crop, border_see
         picture = Image.new("RGB", (120, 120), "white")
         picture.paste((8 * number, 0, 0), (8, 8, 112, 112))
         picture.save(path, quality=100)
-    engine = open_engine(STORED, "cpu")
-    gan = engine.settings.t2i
+    pipeline = open_pipeline(STORED, "cpu")
+    gan = pipeline.settings.t2i
     gan = gan.model_copy(update={"augment": gan.augment.model_copy(update={"crop": crop})})
-    engine.settings = engine.settings.model_copy(update={"t2i": gan})
-    judges = networks.Panel([networks.load_network("inception")], None, None)
-    exam = Exam(engine, load_data(data, engine.settings, True), load_protocol("mirrorlab"), judges, None, True)
-    size = engine.settings.size
+    pipeline.settings = pipeline.settings.model_copy(update={"t2i": gan})
+    judges = networks.MetricNetworks([networks.load_network("inception")], None, None)
+    evaluator = Evaluator(
+        pipeline, load_data(data, pipeline.settings, True), load_protocol("mirrorlab"), judges, None, True
+    )
+    size = pipeline.settings.size
     assert {picture.size for picture in seen} == {(size, size)}
     assert {np.array(picture)[..., 2].max() > 100 for picture in seen} == {border_seen}
-    stated = exam.sit(False, ()).scores["fid"].protocol
+    stated = evaluator.evaluate(False, ()).scores["fid"].protocol
     assert stated.get("real_framing") == (None if border_seen else "middle 16 of 24 px, as in training")
 
 
-def test_a_captioner_is_given_real_pictures_in_its_own_framing(tmp_path):
+def test_a_captioner_is_given_real_images_in_its_own_framing(tmp_path):
     data = coco_layout(tmp_path / "coco", train=6, test=2)
     for path in (data / "images").iterdir():
         picture = Image.new("RGB", (90, 30), "white")
         picture.paste("black", (24, 0, 66, 30))
         picture.save(path)
-    engine, other = open_engine(STORED, "cpu"), open_engine(STORED, "cpu")
+    pipeline, other = open_pipeline(STORED, "cpu"), open_pipeline(STORED, "cpu")
     whole = other.settings.caption.model_copy(update={"framing": "whole"})
     other.settings = other.settings.model_copy(update={"caption": whole})
-    exam = Exam(engine, load_data(data, engine.settings, True), load_protocol("mirrorlab"), None, None, True)
+    evaluator = Evaluator(
+        pipeline, load_data(data, pipeline.settings, True), load_protocol("mirrorlab"), None, None, True
+    )
     assert (
-        exam.captioned_pixels(exam.examples[0]).max() < 50 < 200 < exam.captioned_pixels(exam.examples[0], other).max()
+        evaluator.captioned_pixels(evaluator.examples[0]).max()
+        < 50
+        < 200
+        < evaluator.captioned_pixels(evaluator.examples[0], other).max()
     )
 
 
@@ -126,7 +133,7 @@ def test_the_data_options_replace_the_runs_own(seen, tmp_path, caplog):
     for column, count in (("first", 3), ("second", 5)):
         scores = mirrorlab.evaluate(STORED, tmp_path, protocol="dfgan-cub", data_options={"split_column": column})
         assert scores["fid_torchvision"].protocol["real"] == count
-        assert f"{count} pictures, the test split of {tmp_path}" in caplog.text
+        assert f"{count} images, the test split of {tmp_path}" in caplog.text
 
 
 def test_options_without_effect_are_named(seen, tmp_path, caplog):
@@ -136,7 +143,7 @@ def test_options_without_effect_are_named(seen, tmp_path, caplog):
         assert f"{option} has no effect" in caplog.text
 
 
-def test_options_for_pictures_are_named_where_there_is_no_generator(seen, tmp_path, caplog):
+def test_options_for_images_are_named_where_there_is_no_generator(seen, tmp_path, caplog):
     run = Path(shutil.copytree(STORED, tmp_path / "run"))
     (run / "components" / "generator.safetensors").unlink()
     Statistics.of(np.eye(3)).save(tmp_path / "real.npz")

@@ -12,8 +12,9 @@ import torch
 from filelock import FileLock
 
 import mirrorlab
-from mirrorlab.experiments import rehearse, workers
+from mirrorlab.experiments import workers
 from mirrorlab.experiments.plan import folder_name, make_plan
+from mirrorlab.experiments.run import dry_run_report
 from mirrorlab.experiments.standing import settled
 from mirrorlab.experiments.summary import compare
 from mirrorlab.experiments.tasks import SCORING, make_tasks
@@ -299,7 +300,7 @@ def test_an_experiment_of_the_first_release_goes_on_with_the_defaults_that_it_be
     ((framing, max_words),) = chosen(tmp_path / "new")
     assert (framing, max_words > 20) == ("whole", True)
     assert chosen(tmp_path / "out") == {("centre", 5)}
-    left = list(rehearse(file, tmp_path / "out", data, None, None, False))
+    left = list(dry_run_report(file, tmp_path / "out", data, None, None, False))
     assert [task for task in left if "seed 0" in task] == [
         "t2i of 'second', seed 0: 2 steps",
         "scoring of 'second', seed 0",

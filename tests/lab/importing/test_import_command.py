@@ -46,7 +46,7 @@ def data(tmp_path):
     for split, examples in scenes(32, 16).splits.items():
         (root / split).mkdir(parents=True)
         for example in examples[:2]:
-            example.picture.open().save(root / split / f"{example.id}.png")
+            example.image.open().save(root / split / f"{example.id}.png")
             (root / split / f"{example.id}.txt").write_text(example.captions[0], encoding="utf-8")
             captions.append(example.captions[0])
     return root, captions
@@ -79,7 +79,7 @@ def test_cocos_vocabulary_brings_cocos_settings(cli, layout, tmp_path):
     assert (settings.text.max_words, settings.t2i.discriminator.width) == (12, 2)
 
 
-def test_a_generator_that_draws_only_its_last_picture(cli, files, tmp_path):
+def test_a_generator_that_draws_only_its_last_image(cli, files, tmp_path):
     def as_dcgan(weights):
         del weights["img_net1.img.0.weight"]
         weights["img_net.img.0.weight"] = weights.pop("img_net2.img.0.weight")

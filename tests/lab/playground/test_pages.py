@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from mirrorlab.ratings.answers import read_answers
 
 STORED = Path(__file__).parents[1] / "stored"
-PICTURE = STORED / "format-1.png"
+IMAGE = STORED / "format-1.png"
 HOSTILE = "=1+1 <script>alert(1)</script><img src=x onerror=alert(2)>"
 NAME = "=1+1 &lt;b&gt; {{7}}"  # what every system allows in a file's name
 SMALL = {"scenes": 32, "report.write": False, "encoders.batch": 4, "caption.batch": 4}
@@ -23,7 +23,7 @@ expect.set_options(timeout=30_000)
 
 
 def assert_sound(page):
-    """Every picture has loaded, no text became markup, and nothing sticks out, wide or narrow."""
+    """Every image has loaded, no text became markup, and nothing sticks out, wide or narrow."""
     assert page.evaluate("Promise.all([...document.images].map(image => image.decode())).then(all => all.length)")
     assert page.locator("body script, img[src=x]").count() == 0
     for width in (340, 1280):
@@ -61,34 +61,34 @@ def test_drawing_by_keyboard_alone(page, serve, trained):
     expect(page.locator(".words figcaption")).to_have_text(["a", "red", "circle"])
     for key in ("Tab",) * 5 + ("Enter",):
         page.keyboard.press(key)
-    second = page.get_by_role("button", name="Picture 2", pressed=True).locator("img").get_attribute("src")
+    second = page.get_by_role("button", name="Image 2", pressed=True).locator("img").get_attribute("src")
     expect(page.get_by_alt_text("Stage 2")).to_have_attribute("src", second)
     assert_sound(page)
     submit(page.get_by_role("textbox"), "")
     expect(page.get_by_role("alert")).to_contain_text("empty")
 
 
-def test_describing_a_dropped_picture_with_a_word_to_include(page, serve):
+def test_describing_a_dropped_image_with_a_word_to_include(page, serve):
     page.goto(serve(STORED / "format-1"))
-    page.evaluate(DROP, list(b"no picture"))
+    page.evaluate(DROP, list(b"no image"))
     expect(page.get_by_role("alert")).to_contain_text("<script>alert(1)</script>.png is damaged")
-    page.evaluate(DROP, list(PICTURE.read_bytes()))
-    expect(page.locator(".said")).to_have_text("picture with a white square")
+    page.evaluate(DROP, list(IMAGE.read_bytes()))
+    expect(page.locator(".said")).to_have_text("image with a white square")
     submit(page.get_by_role("textbox", name="Words to include"), "green")
     expect(page.locator(".said")).to_contain_text("green")
     expect(page.locator(".words figcaption")).to_have_text(page.locator(".said").inner_text().split())
     assert_sound(page)
 
 
-def test_round_trips_from_a_picture_and_from_a_hostile_text(page, serve, trained):
+def test_round_trips_from_an_image_and_from_a_hostile_text(page, serve, trained):
     page.goto(serve(trained))
-    panel = tab(page, "Round trip")
-    panel.get_by_label("Rounds").fill("2")
-    panel.get_by_label("Or from a picture").set_input_files(PICTURE)
-    expect(panel.locator(".trip img")).to_have_count(3)
-    submit(panel.get_by_label("From a caption"), HOSTILE)
-    expect(panel.locator(".start")).to_have_text(HOSTILE)
-    expect(panel.locator(".trip h3")).to_have_text(["Start", "Round 1", "Round 2"])
+    networks = tab(page, "Round trip")
+    networks.get_by_label("Rounds").fill("2")
+    networks.get_by_label("Or from an image").set_input_files(IMAGE)
+    expect(networks.locator(".trip img")).to_have_count(3)
+    submit(networks.get_by_label("From a caption"), HOSTILE)
+    expect(networks.locator(".start")).to_have_text(HOSTILE)
+    expect(networks.locator(".trip h3")).to_have_text(["Start", "Round 1", "Round 2"])
     assert_sound(page)
 
 
@@ -111,12 +111,12 @@ def test_a_captioning_run_opens_on_what_it_can_do(page, serve, trained, train, t
     page.goto(address := serve(train(tmp_path / "nic", recipe="nic", steps=1, settings=SMALL | small), trained))
     expect(page.get_by_role("tab", selected=True)).to_have_text("Describe")
     expect(tab(page, "Draw")).to_contain_text("no generator")
-    tab(page, "Compare").get_by_label("Picture").set_input_files(PICTURE)
+    tab(page, "Compare").get_by_label("Picture").set_input_files(IMAGE)
     expect(page.locator(".side .description")).to_have_count(2)
     expect(page.locator(".side").first).to_contain_text("no attention over places")
     assert_sound(page)
     page.goto(f"{address}rate")
-    expect(page.get_by_text("no pictures to rate")).to_be_visible()
+    expect(page.get_by_text("no images to rate")).to_be_visible()
 
 
 def test_hostile_captions_stay_text_from_the_rating_page_to_the_reports(page, serve, train, folder, cli, tmp_path):
@@ -129,7 +129,7 @@ def test_hostile_captions_stay_text_from_the_rating_page_to_the_reports(page, se
     assert_sound(page)
     page.keyboard.press("ArrowRight")
     expect(page.locator("#count")).to_have_text("2 of 2")
-    page.get_by_alt_text("Left picture").click()
+    page.get_by_alt_text("Left image").click()
     expect(page.get_by_text("All 2 of your answers are saved.")).to_be_visible()
     assert [answer.choice for answer in read_answers(run / "ratings.jsonl")] == ["right", "left"]
 
@@ -163,7 +163,7 @@ def test_a_rater_is_told_of_an_unsaved_answer_and_goes_on_after_a_reload(page, s
 @pytest.mark.parametrize("name", [NAME, "<img src=x onerror=alert(1)>"])
 def test_the_attention_page(page, cli, tmp_path, name):
     try:
-        picture = shutil.copy(PICTURE, tmp_path / f"{name}.png")
+        picture = shutil.copy(IMAGE, tmp_path / f"{name}.png")
     except OSError:
         pytest.skip("this system allows no such file name")
     cli("caption", picture, "--model", STORED / "format-1", "--attention", tmp_path / "attention.html")

@@ -126,7 +126,7 @@ def test_other_sites_are_refused(client, headers, status):
 def test_rate_only_serves_no_playground_and_names_no_run(app_of):
     client = app_of(STORED, rate_only=True).test_client()
     page = client.get("/", follow_redirects=True).text
-    assert "Rate pictures" in page
+    assert "Rate images" in page
     assert "format-1" not in page
     assert client.post("/api/draw", data={"text": "a red circle"}).status_code == 404
 
@@ -140,7 +140,7 @@ def test_rate_only_serves_no_playground_and_names_no_run(app_of):
         ("draw", {"text": "red", "seed": "1.5"}, "seed must be a whole number"),
         ("draw", {"text": "red", "run": str(STORED)}, "run must be a whole number from 0 to 0"),
         ("cycle", {"text": "red", "rounds": 0}, "rounds must be a whole number"),
-        ("describe", {"picture": str(STORED.with_suffix(".png"))}, "Choose a picture"),
+        ("describe", {"picture": str(STORED.with_suffix(".png"))}, "Choose an image"),
         ("describe", {"picture": (io.BytesIO(b"words"), "notes.png")}, "notes.png is damaged"),
         ("describe", {"picture": upload(Image.new("RGB", (4, 4))), "include": "a,b,c,d"}, "3 phrases, not 4"),
     ],
@@ -157,7 +157,7 @@ def test_uploads_are_limited(client):
     assert "32 MB" in reply.json["error"]
 
 
-def test_pictures_are_those_of_the_generate_command(client, cli, tmp_path):
+def test_images_are_those_of_the_generate_command(client, cli, tmp_path):
     fields = {"text": "a red circle", "seed": 5, "count": 2}
     cli("generate", fields["text"], "--model", STORED, "--seed", 5, "--count", 2, "--out", tmp_path, "--device", "cpu")
     first, second = map(pixels, client.post("/api/draw", data=fields).json["pictures"])
@@ -182,4 +182,4 @@ def test_captions_and_round_trips_are_those_of_the_python_interface(client, mode
     trips = client.post("/api/cycle", data={"picture": upload(picture), "rounds": 2, "seed": 3}).json["rounds"]
     for trip, expected in zip(trips, model.cycle(picture, rounds=2, seed=3), strict=True):
         assert trip["caption"] == expected.caption
-        np.testing.assert_array_equal(pixels(trip["picture"]), expected.picture)
+        np.testing.assert_array_equal(pixels(trip["picture"]), expected.image)

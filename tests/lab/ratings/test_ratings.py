@@ -23,7 +23,7 @@ from mirrorlab.runs.folder import Run, sole_writer
 
 STORED = Path(__file__).parents[1] / "stored"
 FIXTURE = STORED / "ratings-format-1.jsonl"
-REAL = {example.picture.open().tobytes() for example in scenes(16, 48).splits["test"]}
+REAL = {example.image.open().tobytes() for example in scenes(16, 48).splits["test"]}
 
 
 def decoded(address):

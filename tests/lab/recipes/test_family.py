@@ -4,13 +4,13 @@ import pytest
 import torch
 
 import mirrorlab
-from mirrorlab.recipes import load_recipe
+from mirrorlab.recipes.load import load_recipe
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import parse_settings
-from mirrorlab.stages import stage_graph
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.t2i.losses import adversarial, terms
 
@@ -62,11 +62,11 @@ def test_stackgan_trains_its_stages_in_turn_and_draws_on_the_frozen_first(train,
 
 def test_the_gradient_penalty_is_the_sixth_power_of_the_joint_slope(train, tmp_path):
     run = Run.open(train(tmp_path / "run", recipe="dfgan", stage="t2i", settings=SMALL))
-    bench = Bench(Components(run, torch.device("cpu")), load_data(None, run.settings, True), True)
-    step = stage_graph(run.settings)["t2i"].job(bench).context_at(0)
+    context = StageContext(Components(run, torch.device("cpu")), load_data(None, run.settings, True), True)
+    step = stage_graph(run.settings)["t2i"].job(context).context_at(0)
     (head,) = step.networks.discriminator.heads
     norms = []
-    for pair in zip(step.real.pictures[0].split(1), step.meaning.split(1), strict=True):
+    for pair in zip(step.real.images[0].split(1), step.meaning.split(1), strict=True):
         slopes = torch.func.grad(lambda picture, text: head.conditional(head(picture), text).sum(), (0, 1))(*pair)
         norms.append(torch.cat([slope.flatten() for slope in slopes]).norm())
     torch.testing.assert_close(adversarial.gradient_penalty(step), torch.stack(norms).pow(6).mean(), atol=0, rtol=1e-3)
@@ -79,10 +79,10 @@ def test_too_many_classes_or_none_are_refused_before_anything_trains(train, fold
         assert not (tmp_path / "run").exists()
 
 
-def test_the_siamese_branches_see_one_picture_under_two_captions(train, tmp_path):
+def test_the_siamese_branches_see_one_image_under_two_captions(train, tmp_path):
     run = Run.open(train(tmp_path / "run", recipe="sdgan", stage="t2i", steps=1, settings=SMALL | {"t2i.batch": 12}))
-    bench = Bench(Components(run, torch.device("cpu")), load_data(None, run.settings, True), True)
-    batch = stage_graph(run.settings)["t2i"].job(bench).context_at(0).batch
+    context = StageContext(Components(run, torch.device("cpu")), load_data(None, run.settings, True), True)
+    batch = stage_graph(run.settings)["t2i"].job(context).context_at(0).batch
     assert batch.rows[:6].tolist() == batch.rows[6:].tolist()
     assert batch.text.words[:6] != batch.text.words[6:]
     assert batch.alike.diagonal(offset=6).all()
@@ -120,6 +120,6 @@ def test_a_dry_run_says_what_is_needed_and_writes_nothing(cli, micro, tmp_path):
 
 def test_a_dry_run_finds_a_loss_that_teaches_nothing(cli, micro, monkeypatch, tmp_path):
     for name in terms.GENERATOR_TERMS:
-        monkeypatch.setitem(terms.GENERATOR_TERMS, name, lambda step: 0 * step.generated.pictures[-1].sum())
+        monkeypatch.setitem(terms.GENERATOR_TERMS, name, lambda step: 0 * step.generated.images[-1].sum())
     done = cli("run", "--out", tmp_path / "run", "--recipe", micro, "--dry-run")
     assert (done.code, "gives the generator a gradient" in done.err) == (2, True)

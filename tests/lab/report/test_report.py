@@ -11,8 +11,8 @@ import torch
 import mirrorlab
 from mirrorlab.eval.images import Network, Statistics, WeightsUnavailable
 from mirrorlab.evaluation import networks
-from mirrorlab.model import open_engine
-from mirrorlab.shared_encoders.image.backbones import TrunkSettings
+from mirrorlab.pipeline import open_pipeline
+from mirrorlab.shared_encoders.image.backbones import BackboneSettings
 
 
 def report_of(run):
@@ -21,12 +21,12 @@ def report_of(run):
 
 @pytest.fixture(autouse=True)
 def without_meteor(monkeypatch):
-    monkeypatch.setattr("mirrorlab.evaluation.CAPTION_METRICS", ("bleu", "cider_d"))
+    monkeypatch.setattr("mirrorlab.evaluation.evaluate.CAPTION_METRICS", ("bleu", "cider_d"))
 
 
 @pytest.fixture(scope="module")
 def scored(train, tmp_path_factory):
-    """With enough test pictures for R-precision."""
+    """With enough test images for R-precision."""
     settings = {"scenes": 1600, "report.write": True, "report.samples": 160}
     return train(tmp_path_factory.mktemp("runs") / "scored", settings=settings)
 
@@ -121,10 +121,10 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
     assert against_file["fid_torchvision"].value != scores["fid_torchvision"].value
 
 
-def test_a_judge_of_the_trunks_own_kind_is_flagged(trained):
-    engine = open_engine(trained, "cpu")
-    engine.settings = engine.settings.model_copy(update={"trunk": TrunkSettings(name="resnet50.tv_in1k")})
-    assert [networks._served_training(engine, name) for name in ("resnet50", "dinov2", "minilm")] == [
+def test_a_judge_of_the_backbones_own_kind_is_flagged(trained):
+    pipeline = open_pipeline(trained, "cpu")
+    pipeline.settings = pipeline.settings.model_copy(update={"trunk": BackboneSettings(name="resnet50.tv_in1k")})
+    assert [networks._served_training(pipeline, name) for name in ("resnet50", "dinov2", "minilm")] == [
         True,
         False,
         False,

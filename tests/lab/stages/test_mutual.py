@@ -12,12 +12,12 @@ from PIL import Image
 
 import mirrorlab
 from mirrorlab.corpus.scenes import generate
-from mirrorlab.pipeline import open_engine
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
-from mirrorlab.stages import stage_graph
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.stages.identity import identity_of
 from mirrorlab.t2i.settings import GanSettings
 
@@ -49,7 +49,7 @@ def test_a_later_setting_counts_only_where_it_is_changed():
 
 
 def test_a_joint_captioner_moves_and_is_the_one_served(semi):
-    parts = open_engine(semi, "cpu").components
+    parts = open_pipeline(semi, "cpu").components
     served, earlier = parts.trained("captioner").state_dict(), parts.run.load_weights("captioner")
     assert torch.equal(served["output.weight"], parts.run.load_weights("joint_captioner")["output.weight"])
     assert not torch.equal(served["output.weight"], earlier["output.weight"])
@@ -64,8 +64,8 @@ def test_a_continued_run_equals_an_unbroken_one(semi, train, weights, tmp_path):
 
 
 def test_the_hidden_pairing_is_never_used(semi, train, weights, monkeypatch, tmp_path):
-    parts = open_engine(semi, "cpu").components
-    kept = Bench(parts, load_data(None, parts.run.settings, True), True).paired_rows
+    parts = open_pipeline(semi, "cpu").components
+    kept = StageContext(parts, load_data(None, parts.run.settings, True), True).paired_rows
     corpus = generate.scenes(16, 48)
     examples = corpus.splits["train"]
     hidden = np.setdiff1d(np.arange(48), kept)
@@ -76,11 +76,11 @@ def test_the_hidden_pairing_is_never_used(semi, train, weights, monkeypatch, tmp
     assert weights(train(tmp_path, settings=SEMI)) == weights(semi)
 
 
-def test_own_pictures_and_captions_teach_and_may_not_change(semi, train, weights, tmp_path):
+def test_own_images_and_captions_teach_and_may_not_change(semi, train, weights, tmp_path):
     (pictures := tmp_path / "pictures").mkdir()
     for number in range(40):
         Image.new("RGB", (20, 30), (6 * number, 0, 0)).save(pictures / f"{number}.png")
-    (pictures / "broken.png").write_bytes(b"no picture")
+    (pictures / "broken.png").write_bytes(b"no image")
     (captions := tmp_path / "captions.txt").write_text("red cross\r\n\r\nzebra\r\n" * 200, encoding="utf-8-sig")
     own = {"unpaired.pictures": str(pictures), "unpaired.captions": str(captions)}
     run = train(tmp_path / "run", settings=SEMI | own)

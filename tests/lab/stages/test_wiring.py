@@ -8,15 +8,15 @@ import mirrorlab
 from mirrorlab.caption.losses import TERMS as CAPTION_TERMS
 from mirrorlab.conditioning.drawing import Told
 from mirrorlab.corpus.scenes.generate import scenes
-from mirrorlab.model import open_engine
-from mirrorlab.recipes import built_in, load_recipe
+from mirrorlab.pipeline import open_pipeline
+from mirrorlab.recipes.load import built_in, load_recipe
 from mirrorlab.runs.components import BUILDERS, Components
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import parse_settings
 from mirrorlab.shared_encoders.damsm import TERMS as ENCODER_TERMS
-from mirrorlab.stages import stage_graph
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.t2i.losses.terms import DISCRIMINATOR_TERMS, GENERATOR_TERMS
 from mirrorlab.training.settings import LoopSettings
 from mirrorlab.training.trainer import Trainer
@@ -25,7 +25,7 @@ CPU = torch.device("cpu")
 
 
 def test_one_text_encoder_feeds_both_branches(copied):
-    pictures = [example.picture.open() for example in scenes(16, 16).splits["test"]]
+    pictures = [example.image.open() for example in scenes(16, 16).splits["test"]]
 
     def outputs():
         model = mirrorlab.load(copied)
@@ -36,8 +36,8 @@ def test_one_text_encoder_feeds_both_branches(copied):
     weights = run.load_weights("text_encoder")
     weights["embedding.weight"] = weights["embedding.weight"].roll(1, dims=0) * 3
     run.save_weights("text_encoder", weights)
-    new_picture, new_captions = outputs()
-    assert (new_picture != picture).any()
+    new_image, new_captions = outputs()
+    assert (new_image != picture).any()
     assert new_captions != captions
 
 
@@ -72,7 +72,7 @@ def moved_by(trained, stage, phase, section, term):
     table["losses"] = {term: 1.0}
     run.index.settings = parse_settings(values)
     components = Components(run, CPU)
-    job = stage_graph(run.settings)[stage].job(Bench(components, load_data(None, run.settings, True), True))
+    job = stage_graph(run.settings)[stage].job(StageContext(components, load_data(None, run.settings, True), True))
     job.phases[:] = [one for one in job.phases if one.name == phase]
 
     def snapshot():
@@ -106,8 +106,8 @@ def test_each_damsm_term_alone_moves_both_encoders(trained, term):
 def test_the_redescriber_is_the_served_captioner(copied):
     def loss():
         run = Run.open(copied)
-        bench = Bench(Components(run, CPU), load_data(None, run.settings, True), True)
-        return Trainer(stage_graph(run.settings)["t2i"].job(bench), LoopSettings(), CPU, (0,)).step(0)[
+        context = StageContext(Components(run, CPU), load_data(None, run.settings, True), True)
+        return Trainer(stage_graph(run.settings)["t2i"].job(context), LoopSettings(), CPU, (0,)).step(0)[
             "generator/redescription"
         ]
 
@@ -117,21 +117,21 @@ def test_the_redescriber_is_the_served_captioner(copied):
     assert loss() != before
 
 
-def test_the_trunk_runs_once_on_real_and_once_on_generated_pictures(trained):
+def test_the_backbone_runs_once_on_real_and_once_on_generated_images(trained):
     run, passes = Run.open(trained), []
     components = Components(run, CPU)
-    job = stage_graph(run.settings)["t2i"].job(Bench(components, load_data(None, run.settings, True), True))
+    job = stage_graph(run.settings)["t2i"].job(StageContext(components, load_data(None, run.settings, True), True))
     components.built("trunk").register_forward_hook(lambda *_: passes.append(1))
     Trainer(job, LoopSettings(), CPU, (0,)).step(0)
     assert len(passes) == 2
 
 
-def test_a_picture_does_not_depend_on_its_batch_mates(trained):
-    engine, short = open_engine(trained, "cpu"), "a red circle"
+def test_an_image_does_not_depend_on_its_batch_mates(trained):
+    pipeline, short = open_pipeline(trained, "cpu"), "a red circle"
     long = "three shapes a blue square left of a green triangle and a white cross top left"
-    alone = engine.paint([short], ["mine"]).pictures[-1][0]
-    first = engine.paint([short, long], ["mine", "other"]).pictures[-1]
-    last = engine.paint([long, short], ["other", "mine"]).pictures[-1]
+    alone = pipeline.generate([short], ["mine"]).images[-1][0]
+    first = pipeline.generate([short, long], ["mine", "other"]).images[-1]
+    last = pipeline.generate([long, short], ["other", "mine"]).images[-1]
     torch.testing.assert_close(first[0], alone)
     torch.testing.assert_close(last[1], alone)
     assert not torch.allclose(first[1], alone, atol=1e-3)
@@ -161,10 +161,10 @@ def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded
         **batches,
         **({"trunk.size": 80} if preset == "paper" else {}),
     }
-    engine = open_engine(train(tmp_path / "run", recipe=recipe, preset=preset, steps=1, settings=settings), "cpu")
-    example = load_data(None, engine.settings, True).corpus.splits["train"][0]
-    told = Told(example.extras, engine.pixels(example.picture.open()))
-    assert len(next(engine.pictures(["a red circle"], [0], told=[told]))) == {"laptop": 64, "paper": 256}[preset]
+    pipeline = open_pipeline(train(tmp_path / "run", recipe=recipe, preset=preset, steps=1, settings=settings), "cpu")
+    example = load_data(None, pipeline.settings, True).corpus.splits["train"][0]
+    told = Told(example.extras, pipeline.pixels(example.image.open()))
+    assert len(next(pipeline.images(["a red circle"], [0], told=[told]))) == {"laptop": 64, "paper": 256}[preset]
 
 
 @pytest.fixture
@@ -183,7 +183,7 @@ def seeded_hub(monkeypatch):
     return seed
 
 
-def test_a_pretrained_trunk_is_named_not_stored_and_must_be_the_same(train, index, tmp_path, seeded_hub):
+def test_a_pretrained_backbone_is_named_not_stored_and_must_be_the_same(train, index, tmp_path, seeded_hub):
     run = train(tmp_path / "run", settings={"trunk.name": "resnet10t", "trunk.levels": [1, 2]})
     picture = mirrorlab.load(run).generate("a red circle")
     assert len(index(run)["pretrained"]["resnet10t"].removeprefix("values:")) == 64
@@ -206,9 +206,9 @@ def test_bert_feeds_both_branches_and_reads_words_that_training_lacked(train, tm
     (tmp_path / "bert" / "vocab.txt").write_text("\n".join(pieces), encoding="utf-8")
     BertTokenizer.from_pretrained(tmp_path / "bert").save_pretrained(tmp_path / "bert")
     run = train(tmp_path / "run", settings={"text.encoder": "bert", "text.model": str(tmp_path / "bert")})
-    model, engine = mirrorlab.load(run), open_engine(run, "cpu")
+    model, pipeline = mirrorlab.load(run), open_pipeline(run, "cpu")
     assert model.generate("a crimson circle") != model.generate("a navy circle")
     assert "dropped" not in caplog.text
     assert model.caption(model.generate("a red circle"))
-    features = engine.components.trained("text_encoder")(engine.text(["a crimson circle", "red"]))
+    features = pipeline.components.trained("text_encoder")(pipeline.text(["a crimson circle", "red"]))
     assert features.words.any(dim=-1).tolist() == [[True] * 3, [True, False, False]]

@@ -12,13 +12,13 @@ import torch
 
 import mirrorlab
 from mirrorlab.corpus.batches import to_tensor
-from mirrorlab.recipes import load_recipe, merged
+from mirrorlab.recipes.load import load_recipe, merged
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import parse_settings
-from mirrorlab.stages import stage_graph
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.training import distributed
 from mirrorlab.training.trainer import Trainer
 
@@ -34,8 +34,8 @@ def gradients(trained, stage, recipe=None, accumulate=1):
         values["t2i"] = merged(load_recipe(recipe).values("tiny")["t2i"], {"batch": 8})
     run.index.settings = parse_settings(merged(values, {stage: {"accumulate": accumulate, "precision": "fp32"}}))
     own = stage_graph(run.settings)[stage]
-    bench = Bench(Components(run, CPU), load_data(None, run.settings, True), True)
-    trainer, found = Trainer(own.job(bench), own.settings, CPU, (0,)), {}
+    context = StageContext(Components(run, CPU), load_data(None, run.settings, True), True)
+    trainer, found = Trainer(own.job(context), own.settings, CPU, (0,)), {}
     trainer.live.eval()
     for name, optimiser in trainer.optimisers.items():
 
@@ -65,9 +65,9 @@ def measure(trained, out):
         found |= gradients(trained, "t2i", accumulate=2)
         for recipe in [None, *OTHERS]:
             found |= gradients(trained, "t2i", recipe)
-    with patch("mirrorlab.model.BATCH", 4):  # several batches, so that each process gets some
+    with patch("mirrorlab.pipeline.BATCH", 4):  # several batches, so that each process gets some
         scores = {name: score.value for name, score in mirrorlab.evaluate(trained, device="cpu", quiet=True).items()}
-    if distributed.leads():
+    if distributed.is_main_process():
         torch.save(found, out / "gradients.pt")
         (out / "scores.json").write_text(json.dumps(scores), encoding="utf-8")
 
@@ -78,7 +78,7 @@ def train(out):
     step = Trainer.step
 
     def interrupted(trainer, number):
-        if "generator" in trainer.live and number == 1 and not distributed.leads():
+        if "generator" in trainer.live and number == 1 and not distributed.is_main_process():
             os.kill(os.getpid(), signal.SIGTERM)
         return step(trainer, number)
 

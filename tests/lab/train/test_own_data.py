@@ -9,9 +9,9 @@ from PIL import Image
 
 import mirrorlab
 from mirrorlab.corpus.loading.read import read_corpus
-from mirrorlab.model import open_engine
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
 from mirrorlab.training.trainer import Trainer
 
 
@@ -23,11 +23,11 @@ def said_before_the_first_step(monkeypatch, caplog):
     return lambda: said[0]
 
 
-def test_bad_pictures_are_named_before_the_first_step(train, folder, index, said_before_the_first_step, tmp_path):
+def test_bad_images_are_named_before_the_first_step(train, folder, index, said_before_the_first_step, tmp_path):
     data = folder(count=20)
     Image.new("L", (50, 20), 128).save(data / "train-00001.png")
     Image.new("RGBA", (20, 50)).save(data / "train-00002.png")
-    (data / "train-00003.png").write_bytes(b"not a picture")
+    (data / "train-00003.png").write_bytes(b"not an image")
     (data / "train-00004.txt").unlink()
     run = train(tmp_path / "run", data)
     assert sum(index(run)["data"]["pictures"].values()) == 18
@@ -44,7 +44,7 @@ def test_a_missing_validation_list_is_reported_before_the_first_step(
     (data / "test.txt").write_text("\n".join(names[12:16]), encoding="utf-8")
     train(tmp_path / "run", data)
     assert "no val split" in said_before_the_first_step()
-    assert "4 pictures are in none of the data's split lists" in said_before_the_first_step()
+    assert "4 images are in none of the data's split lists" in said_before_the_first_step()
 
 
 def test_columns_named_in_the_settings_are_kept_with_the_run(folder, cli, micro, index, tmp_path):
@@ -74,16 +74,16 @@ def test_the_smallest_data_set_gets_a_report(train, folder, tmp_path):
 
 def test_a_file_gives_the_features_that_training_cached(train, folder, tmp_path):
     data = folder()
-    engine = open_engine(train(tmp_path / "run", data, stage="caption"), "cpu")
-    bench = Bench(engine.components, load_data(data, engine.settings, True), True)
-    pairs, trunk = bench.pairs("train"), engine.components.trained("trunk")
-    batch = bench.batch_at("any", pairs, 4, 0)
-    assert all((engine.pixels(pairs.examples[row].picture.path) == pairs.pixels[row]).all() for row in batch.rows)
-    live = trunk(batch.pictures).regions
-    torch.testing.assert_close(bench.features(trunk, "train")(batch).regions, live, atol=3e-3, rtol=3e-3)
-    for weight in trunk.parameters():
+    pipeline = open_pipeline(train(tmp_path / "run", data, stage="caption"), "cpu")
+    context = StageContext(pipeline.components, load_data(data, pipeline.settings, True), True)
+    pairs, backbone = context.pairs("train"), pipeline.components.trained("trunk")
+    batch = context.batch_at("any", pairs, 4, 0)
+    assert all((pipeline.pixels(pairs.examples[row].image.path) == pairs.pixels[row]).all() for row in batch.rows)
+    live = backbone(batch.images).regions
+    torch.testing.assert_close(context.features(backbone, "train")(batch).regions, live, atol=3e-3, rtol=3e-3)
+    for weight in backbone.parameters():
         weight.neg_()
-    assert not torch.allclose(bench.features(trunk, "train")(batch).regions, live, atol=0.1)
+    assert not torch.allclose(context.features(backbone, "train")(batch).regions, live, atol=0.1)
 
 
 def test_spawned_processes_read_and_train(folder, micro, train, weights, tmp_path):
@@ -91,6 +91,6 @@ def test_spawned_processes_read_and_train(folder, micro, train, weights, tmp_pat
     options = {"recipe": micro, "steps": 1, "stage": "encoders", "device": "cpu", "quiet": True}
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         runs = [pool.apply_async(mirrorlab.run, (data, tmp_path / name), options) for name in "ab"]
-        source = read_corpus(data).splits["train"][0].picture
+        source = read_corpus(data).splits["train"][0].image
         assert pool.apply(source.open) == source.open()
         assert weights(runs[0].get(120)) == weights(runs[1].get(120))

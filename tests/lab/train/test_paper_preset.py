@@ -1,4 +1,4 @@
-"""What the papers' training has: crops, flips, whole pictures, schedules and patience."""
+"""What the papers' training has: crops, flips, whole images, schedules and patience."""
 
 from types import SimpleNamespace
 
@@ -7,13 +7,13 @@ import pytest
 import torch
 
 from mirrorlab.corpus.batches import to_pixels
-from mirrorlab.recipes import PRESETS, built_in, load_recipe
+from mirrorlab.recipes.load import PRESETS, built_in, load_recipe
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import parse_settings
-from mirrorlab.stages import stage_graph
-from mirrorlab.stages.context import Bench
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.t2i.discriminators.heads import OneWayHead
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.loop import History, Loop
@@ -29,52 +29,52 @@ def job_of(train, tmp_path):
     def make(stage, data=None, recipe=None, **settings):
         named = {key.replace("__", "."): value for key, value in settings.items()}
         run = Run.open(train(tmp_path / "run", data, steps=1, settings=named, **({"recipe": recipe} if recipe else {})))
-        bench = Bench(Components(run, torch.device("cpu")), load_data(data, run.settings, True), True)
-        return stage_graph(run.settings)[stage].job(bench), bench
+        context = StageContext(Components(run, torch.device("cpu")), load_data(data, run.settings, True), True)
+        return stage_graph(run.settings)[stage].job(context), context
 
     return make
 
 
 def reds(pictures):
-    """[B, W]. In the wide pictures, red rises from 0 at the left edge to 255 at the right."""
+    """[B, W]. In the wide images, red rises from 0 at the left edge to 255 at the right."""
     return to_pixels(pictures)[:, 0, :, 0].astype(int)
 
 
 @pytest.mark.parametrize(("crop_from", "reaches_the_edges"), [("whole", True), ("centre", False)])
 def test_a_gan_crops_along_the_longer_side(job_of, wide_folder, crop_from, reaches_the_edges):
     job, _ = job_of("t2i", wide_folder, t2i__augment={"crop": 1.1875, "crop_from": crop_from})
-    seen = np.concatenate([reds(job.context_at(step).batch.pictures) for step in range(30)])
+    seen = np.concatenate([reds(job.context_at(step).batch.images) for step in range(30)])
     assert (seen.min() < 10 and seen.max() > 245) == reaches_the_edges
     assert np.ptp(seen, axis=1) == pytest.approx(255 * 15 / 38, abs=4)  # 16 of 38 px, never squashed
 
 
 def test_damsm_sees_a_new_crop_and_flip_every_time(job_of, wide_folder):
     job, _ = job_of("encoders", wide_folder, encoders__crop=1.1875, encoders__flip=True)
-    seen = np.concatenate([reds(job.context_at(step).image.pictures) for step in range(20)])
+    seen = np.concatenate([reds(job.context_at(step).image.images) for step in range(20)])
     assert seen.min() < 10 and seen.max() > 245
     assert 0.3 < np.mean(seen[:, 0] > seen[:, -1]) < 0.7
 
 
 def test_a_processs_crops_are_its_part_of_the_joined_batchs(job_of, wide_folder):
-    _, bench = job_of("encoders", wide_folder)
-    pairs, rows = bench.with_random_crops(bench.pairs("train"), 1.5), np.arange(6)
-    joined, part = (pairs.batch(rows, np.random.default_rng(0), own).pictures for own in (slice(None), slice(3, 6)))
+    _, context = job_of("encoders", wide_folder)
+    pairs, rows = context.with_random_crops(context.pairs("train"), 1.5), np.arange(6)
+    joined, part = (pairs.batch(rows, np.random.default_rng(0), own).images for own in (slice(None), slice(3, 6)))
     assert torch.equal(joined[3:], part)
 
 
-def test_a_new_captioner_sees_the_whole_picture_and_its_gan_an_unsquashed_one(job_of, wide_folder):
-    _, bench = job_of("caption", wide_folder)
-    whole, centre = (one.pairs("val").pixels[0, 0, :, 0] for one in (bench.for_captioner(), bench))
+def test_a_new_captioner_sees_the_whole_image_and_its_gan_an_unsquashed_one(job_of, wide_folder):
+    _, context = job_of("caption", wide_folder)
+    whole, centre = (one.pairs("val").pixels[0, 0, :, 0] for one in (context.for_captioner(), context))
     assert whole.min() < 10 and whole.max() > 245
     assert centre.min() > 60 and centre.max() < 195
-    trunk, first = bench.components.trained("trunk"), np.arange(1)
-    learned_from = bench.features_for_captioner(trunk, "val").at(first).regions
-    pictures = bench.for_captioner().pairs("val").batch(first, np.random.default_rng(0)).pictures
-    torch.testing.assert_close(learned_from, trunk(pictures).rounded().regions, atol=1e-2, rtol=0)
+    backbone, first = context.components.trained("trunk"), np.arange(1)
+    learned_from = context.features_for_captioner(backbone, "val").at(first).regions
+    pictures = context.for_captioner().pairs("val").batch(first, np.random.default_rng(0)).images
+    torch.testing.assert_close(learned_from, backbone(pictures).rounded().regions, atol=1e-2, rtol=0)
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_captioner_but_the_dense_ones_sees_the_whole_picture(preset):
+def test_every_captioner_but_the_dense_ones_sees_the_whole_image(preset):
     centred = {name for name in built_in() if settings_of(name, preset).caption_framing == "centre"}
     assert centred == {"densecap", "densecap-context"}
 
@@ -94,7 +94,7 @@ def test_stackgan_has_the_birds_schedule_and_halves_its_first_stages_rate_sooner
     assert [phase.optimiser.decay_epochs for phase in job.phases] == [7, 7]
 
 
-def test_an_sdgan_epoch_shows_every_picture(job_of):
+def test_an_sdgan_epoch_shows_every_image(job_of):
     job, _ = job_of("t2i", t2i__generator__losses__siamese=1.0)
     assert {row for step in range(job.steps_per_epoch) for row in job.context_at(step).batch.rows} == set(range(48))
 
@@ -125,10 +125,10 @@ def test_dfgans_small_discriminators_do_not_start_blind(preset, sees_detail):
 @pytest.mark.parametrize("setting", ["input_dropout", "gate_dropout"])
 def test_aoas_further_dropouts_act_in_training_only(job_of, setting):
     plain = {"dropout": 0.0, "word_dropout": 0.0, setting: 0.5}
-    job, bench = job_of("caption", recipe="aoa", scenes=16, report__write=False, caption=plain)
-    captioner, batch = job.components["captioner"], next(bench.validation_batches())
+    job, context = job_of("caption", recipe="aoa", scenes=16, report__write=False, caption=plain)
+    captioner, batch = job.components["captioner"], next(context.validation_batches())
     captioner.refiners[0].dropout.p = 0.0
-    image = bench.components.trained("trunk")(batch.pictures)
+    image = context.components.trained("trunk")(batch.images)
     for training in (True, False):
         first, second = (captioner.train(training).nll(image, batch.text) for _ in range(2))
         assert torch.equal(first, second) != training

@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import mirrorlab
-from mirrorlab.recipes import FOLDER, PRESETS, built_in, load_recipe
+from mirrorlab.recipes.load import FOLDER, PRESETS, built_in, load_recipe
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings, flattened, parse_settings
-from mirrorlab.stages import stage_graph
+from mirrorlab.stages.graph import stage_graph
 from mirrorlab.train.budgets import SECTIONS
 from mirrorlab.train.conflicts import refuse_conflicts
 from mirrorlab.train.request import Request

@@ -27,7 +27,7 @@ def test_a_run_names_its_device_and_precision_before_it_trains(run):
 @pytest.mark.parametrize(
     ("count", "setting", "advice"),
     [
-        (2, "t2i.batch=2", "t2i.batch=4"),  # one picture a process leaves batch normalisation nothing to do
+        (2, "t2i.batch=2", "t2i.batch=4"),  # one image a process leaves batch normalisation nothing to do
         (2, "t2i.batch=5", "t2i.batch=6"),
         (2, "caption.batch=3", "caption.batch=4"),
         (3, "seed=0", "t2i.batch=6"),
@@ -51,9 +51,9 @@ def test_such_a_batch_is_refused_before_the_first_stage_and_can_then_be_changed(
 
 
 def test_the_documented_commands_for_several_gpus_have_batches_that_fit(request):
-    from mirrorlab.recipes import load_recipe, merged, nested, parse_assignments
+    from mirrorlab.recipes.load import load_recipe, merged, nested, parse_assignments
     from mirrorlab.settings import parse_settings
-    from mirrorlab.stages import stage_graph
+    from mirrorlab.stages.graph import stage_graph
 
     page = (request.config.rootpath / "docs" / "many-gpus.md").read_text(encoding="utf-8").replace("\\\n", " ")
     commands = re.findall(r"^torchrun .*", page, re.MULTILINE)
@@ -70,9 +70,9 @@ def test_the_documented_commands_for_several_gpus_have_batches_that_fit(request)
 CROPS = ("--set", "t2i.augment.crop=2", "--set", "t2i.augment.crop_from=whole")
 
 
-def test_too_little_disk_for_the_gans_pictures_is_found_before_the_first_stage(run, monkeypatch, tmp_path):
+def test_too_little_disk_for_the_gans_images_is_found_before_the_first_stage(run, monkeypatch, tmp_path):
     monkeypatch.setenv("MIRRORLAB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100_000))  # the 16 px pictures fit
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=100_000))  # the 16 px images fit
     done = run("--steps", 1, *CROPS)
     assert done.code == 2 and "MIRRORLAB_CACHE" in done.err
     assert not (tmp_path / "run" / "components").exists()
@@ -89,7 +89,7 @@ def test_a_dry_run_prints_the_disk_that_the_caches_then_take(run, monkeypatch, t
     monkeypatch.setattr("mirrorlab.train.disk.size_in_words", lambda size: f"{size} B")
     options = ("--steps", 1, *CROPS, "--set", "encoders.crop=1.5")
     promised = re.search(
-        r"\((\d+) B of pictures, (\d+) B of features", run("--dry-run", *options, data=[wide_folder]).out
+        r"\((\d+) B of images, (\d+) B of features", run("--dry-run", *options, data=[wide_folder]).out
     )
     monkeypatch.setenv("MIRRORLAB_CACHE", str(tmp_path / "cache"))
     assert run(*options, data=[wide_folder]).code == 0

@@ -16,7 +16,7 @@ from torchvision.transforms.functional import to_tensor
 
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.corpus.scenes.generate import scenes
-from mirrorlab.recipes import built_in, parse_assignments
+from mirrorlab.recipes.load import built_in, parse_assignments
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import backbones
@@ -168,28 +168,37 @@ def test_a_part_declares_what_its_code_reads(section, kind):
     assert declared == (read - READ_IN_VAIN.get(kind, set())) | READ_FOR_IT.get(kind, set())
 
 
-OTHER_TRUNK_OPTIONS = {"size": 64, "width": 8, "levels": (0,), "regions": (0,), "grid": 2, "count": 2, "places": False}
+OTHER_BACKBONE_OPTIONS = {
+    "size": 64,
+    "width": 8,
+    "levels": (0,),
+    "regions": (0,),
+    "grid": 2,
+    "count": 2,
+    "places": False,
+}
 
 
 @pytest.mark.parametrize("kind", ["small", "pixels", "shapes"])
-def test_a_trunk_declares_what_changes_its_features(kind):
+def test_a_backbone_declares_what_changes_its_features(kind):
 
-    pictures = 2 * to_tensor(scenes(32, 16).splits["train"][0].picture.open())[None] - 1
+    pictures = 2 * to_tensor(scenes(32, 16).splits["train"][0].image.open())[None] - 1
 
     def features(**options):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            found = backbones.build_trunk(backbones.TrunkSettings(name=kind, **options), 32).eval()(pictures)
+            found = backbones.build_backbone(backbones.BackboneSettings(name=kind, **options), 32).eval()(pictures)
         return [tensor.tolist() for tensor in (found.regions, *found.maps)]
 
-    changing = {name for name, value in OTHER_TRUNK_OPTIONS.items() if features(**{name: value}) != features()}
-    assert changing == backbones.TRUNK_READS[kind]
+    changing = {name for name, value in OTHER_BACKBONE_OPTIONS.items() if features(**{name: value}) != features()}
+    assert changing == backbones.BACKBONE_READS[kind]
 
 
 @pytest.mark.parametrize("kind", [*backbones._ELSEWHERE, "timm"])
-def test_a_pretrained_trunk_declares_what_it_reads_beyond_its_base(kind):
-    module, name = backbones._ELSEWHERE.get(kind, ("trunks", "PretrainedTrunk"))
+def test_a_pretrained_backbone_declares_what_it_reads_beyond_its_base(kind):
+    module, name = backbones._ELSEWHERE.get(kind, ("backbones", "PretrainedBackbone"))
     read = (
-        read_by(getattr(import_module(f"mirrorlab.shared_encoders.image.{module}"), name)) & OTHER_TRUNK_OPTIONS.keys()
+        read_by(getattr(import_module(f"mirrorlab.shared_encoders.image.{module}"), name))
+        & OTHER_BACKBONE_OPTIONS.keys()
     )
-    assert read - read_by(backbones.Trunk) <= backbones.TRUNK_READS[kind] <= read
+    assert read - read_by(backbones.Backbone) <= backbones.BACKBONE_READS[kind] <= read

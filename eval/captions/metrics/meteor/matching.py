@@ -10,8 +10,8 @@ from mirrorlab.eval.captions.metrics.meteor.arrays import join, spread
 from mirrorlab.eval.captions.metrics.meteor.language import Language
 from mirrorlab.eval.captions.metrics.meteor.paraphrases import Paraphrases
 from mirrorlab.eval.captions.metrics.meteor.stemmer import stem
-from mirrorlab.eval.captions.metrics.ngrams import Tokens
 from mirrorlab.eval.captions.metrics.wordnet import WordNet
+from mirrorlab.eval.captions.ngrams import Tokens
 
 EXACT, STEM, SYNONYM, PARAPHRASE = range(4)
 
@@ -19,17 +19,17 @@ EXACT, STEM, SYNONYM, PARAPHRASE = range(4)
 class Side:
     """The S sentences of one side of a batch as one run of T words."""
 
-    def __init__(self, sentences: Sequence[Tokens], pictures: np.ndarray, numbers: dict[str, int]) -> None:
-        self.owner = pictures  # [S]
+    def __init__(self, sentences: Sequence[Tokens], images: np.ndarray, numbers: dict[str, int]) -> None:
+        self.owner = images  # [S]
         self.lengths = np.array([len(sentence) for sentence in sentences])  # [S]
         self.starts = np.cumsum(self.lengths) - self.lengths  # [S]
         self.words = np.fromiter(map(numbers.__getitem__, chain.from_iterable(sentences)), np.int64)  # [T]
         self.sentence, self.place = spread(np.zeros_like(self.lengths), self.lengths)  # [T]
-        self.picture = pictures[self.sentence]  # [T]
+        self.image = images[self.sentence]  # [T]
 
 
 class Batch:
-    """A pair is a reference with its picture's candidate, and has the reference's number."""
+    """A pair is a reference with its image's candidate, and has the reference's number."""
 
     def __init__(self, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> None:
         flat = list(chain.from_iterable(references))
@@ -59,15 +59,15 @@ def _of_words(ours: np.ndarray, theirs: np.ndarray, stage: int) -> Matches:
     return Matches(ours, one, theirs, one, stage * one)
 
 
-def _keys(pictures: np.ndarray, items: np.ndarray) -> np.ndarray:
-    return pictures.astype(np.int64) << 32 | items
+def _keys(images: np.ndarray, items: np.ndarray) -> np.ndarray:
+    return images.astype(np.int64) << 32 | items
 
 
 def _by_stem(batch: Batch, stemmed: bool) -> list[Matches]:
     ours, theirs = batch.ours, batch.theirs
     numbers: dict[str, int] = {}
     stems = np.array([numbers.setdefault(stem(w) if stemmed else w, len(numbers)) for w in batch.vocabulary], np.int64)
-    i, j = join(_keys(ours.picture, stems[ours.words]), _keys(theirs.picture, stems[theirs.words]))
+    i, j = join(_keys(ours.image, stems[ours.words]), _keys(theirs.image, stems[theirs.words]))
     same = ours.words[i] == theirs.words[j]
     return [_of_words(i[same], j[same], EXACT), _of_words(i[~same], j[~same], STEM)]
 
@@ -80,7 +80,7 @@ def _by_synonym(batch: Batch, wordnet: WordNet) -> Matches:
     left, right = (holder[which] for which in join(synsets, synsets))
     word, synonym = np.divmod(np.unique((left * size + right)[left != right]), size)
     i, link = join(ours.words, word)
-    found, j = join(_keys(ours.picture[i], synonym[link]), _keys(theirs.picture, theirs.words))
+    found, j = join(_keys(ours.image[i], synonym[link]), _keys(theirs.image, theirs.words))
     return _of_words(i[found], j, SYNONYM)
 
 
@@ -101,14 +101,14 @@ def _by_paraphrase(batch: Batch, table: Paraphrases) -> list[Matches]:
     (our_start, our_length, ours), (their_start, their_length, theirs) = (
         table.find(numbers[side.words], side.lengths[side.sentence] - side.place) for side in (batch.ours, batch.theirs)
     )
-    their_keys = _keys(batch.theirs.picture[their_start], theirs)
+    their_keys = _keys(batch.theirs.image[their_start], theirs)
     by_place = np.argsort(our_start, kind="stable")  # keeps the searches below local
     our_start, our_length, ours = our_start[by_place], our_length[by_place], ours[by_place]
     directions = []
     for from_reference in (True, False):
         our_end, their_end = _links(table, theirs, ours)[::-1] if from_reference else _links(table, ours, theirs)
         i, link = join(ours, our_end)
-        found, j = join(_keys(batch.ours.picture[our_start[i]], their_end[link]), their_keys)
+        found, j = join(_keys(batch.ours.image[our_start[i]], their_end[link]), their_keys)
         i, link = i[found], link[found]
         order = np.lexsort((i, link, their_length[j]) if from_reference else (link, i))
         stage = np.full(len(i), PARAPHRASE)

@@ -9,7 +9,7 @@ from mirrorlab.eval.captions.metrics.meteor.arrays import spread
 from mirrorlab.eval.captions.metrics.meteor.language import Language
 from mirrorlab.eval.captions.metrics.meteor.matching import Batch, find_matches
 from mirrorlab.eval.captions.metrics.meteor.normalise import normalise
-from mirrorlab.eval.captions.metrics.ngrams import Tokens
+from mirrorlab.eval.captions.ngrams import Tokens
 from mirrorlab.eval.captions.statistics import Statistics, divide
 
 _ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
@@ -25,7 +25,7 @@ def _formula(sums: np.ndarray) -> np.ndarray:
 
 
 def _best_rows(batch: Batch, language: Language) -> np.ndarray:
-    """[N, 7] the statistics of each picture's best reference."""
+    """[N, 7] the statistics of each image's best reference."""
     chosen, chunks = align(batch, find_matches(batch, language))
     ours, theirs, pairs = batch.ours, batch.theirs, len(chunks)
     weight = np.where([word in language.function_words for word in batch.vocabulary], 1 - _DELTA, _DELTA)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from mirrorlab.eval.captions.metrics.ngrams import Tokens
+from mirrorlab.eval.captions.ngrams import Tokens
 
 _LETTER = "A-Za-zÀ-ÖØ-öø-ž\u0400-\u0527"
 _REWRITES = [

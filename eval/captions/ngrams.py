@@ -1,6 +1,6 @@
 """The n-grams of all captions, counted once with arrays and shared by BLEU, ROUGE-N and CIDEr.
 
-Sentences are numbered: the N candidates first, then the R references, picture by picture.
+Sentences are numbered: the N candidates first, then the R references, image by image.
 """
 
 from collections.abc import Sequence
@@ -18,26 +18,26 @@ class Order:
     """N-grams of one length. C counts distinct (candidate, n-gram) pairs, and E distinct (reference, n-gram) pairs."""
 
     starts: np.ndarray  # [G] where each distinct n-gram occurs in the run of all tokens
-    candidate: np.ndarray  # [C] the picture
+    candidate: np.ndarray  # [C] the image
     candidate_gram: np.ndarray  # [C]
     candidate_count: np.ndarray  # [C]
     reference: np.ndarray  # [E] the reference, from 0 to R
     reference_gram: np.ndarray  # [E]
     reference_count: np.ndarray  # [E]
-    shared: np.ndarray  # [S] the entries of E that the picture's candidate has too
+    shared: np.ndarray  # [S] the entries of E that the image's candidate has too
     partner: np.ndarray  # [S] their entries in C
 
 
 class NGrams:
     def __init__(self, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> None:
         sentences = [*candidates, *chain.from_iterable(references)]
-        self.pictures = len(candidates)
+        self.images = len(candidates)
         self.words = list(chain.from_iterable(sentences))
         self.references_each = np.array([len(group) for group in references])  # [N]
         self.first_reference = np.cumsum(self.references_each) - self.references_each  # [N]
-        self.owner = np.repeat(np.arange(self.pictures), self.references_each)  # [R]
+        self.owner = np.repeat(np.arange(self.images), self.references_each)  # [R]
         lengths = np.array([len(sentence) for sentence in sentences])
-        self.candidate_length, self.reference_length = lengths[: self.pictures], lengths[self.pictures :]
+        self.candidate_length, self.reference_length = lengths[: self.images], lengths[self.images :]
 
         numbers = {word: number for number, word in enumerate(dict.fromkeys(self.words))}
         tokens = np.fromiter(map(numbers.__getitem__, self.words), np.int64, len(self.words))
@@ -56,9 +56,9 @@ class NGrams:
     def _count(self, sentence: np.ndarray, grams: np.ndarray, starts: np.ndarray) -> Order:
         size = max(len(starts), 1)
         keys, counts = np.unique(sentence * size + grams, return_counts=True)
-        cut = np.searchsorted(keys, self.pictures * size)
+        cut = np.searchsorted(keys, self.images * size)
         holder, gram = np.divmod(keys, size)
-        reference = holder[cut:] - self.pictures
+        reference = holder[cut:] - self.images
         wanted = self.owner[reference] * size + gram[cut:]
         partner = np.searchsorted(keys[:cut], wanted)
         shared = np.flatnonzero(np.append(keys[:cut], -1)[partner] == wanted)
@@ -70,8 +70,8 @@ class NGrams:
         """The distinct n-grams of length `n` as text, in the order of their numbers."""
         return [" ".join(self.words[start : start + n]) for start in self.orders[n - 1].starts.tolist()]
 
-    def pictures_with(self, n: int) -> np.ndarray:
-        """[G] how many pictures have each n-gram among their references."""
+    def images_with(self, n: int) -> np.ndarray:
+        """[G] how many images have each n-gram among their references."""
         order = self.orders[n - 1]
         size = max(len(order.starts), 1)
         keys = np.sort(self.owner[order.reference] * size + order.reference_gram)

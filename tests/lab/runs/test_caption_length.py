@@ -5,10 +5,10 @@ import json
 import pytest
 
 from mirrorlab.corpus.vocabulary import tokenize
+from mirrorlab.runs.caption_length import with_caption_length
 from mirrorlab.runs.data import read_splits
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
-from mirrorlab.train.caption_length import with_caption_length
 from mirrorlab.train.request import Request
 from mirrorlab.train.resume import open_or_create
 
@@ -49,8 +49,8 @@ def test_a_named_length_stands_and_its_cut_is_told_everywhere(long, cli, micro, 
 
 
 def test_borrowed_encoders_keep_their_length_and_fine_tuning_fits_it(long, trained, tmp_path):
-    def length(parent, lender):
-        request = Request(long, "attngan", "tiny", None, 1, None, {}, parent, lender)
+    def length(parent, source_run):
+        request = Request(long, "attngan", "tiny", None, 1, None, {}, parent, source_run)
         return open_or_create(tmp_path / f"{parent is None}", request, True)[0].settings.text.max_words
 
     assert length(None, trained) == 16

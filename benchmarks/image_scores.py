@@ -1,7 +1,7 @@
-"""Picture scores: speed and memory beside torch-fidelity, and how the pretrained judges behave.
+"""Image scores: speed and memory beside torch-fidelity, and how the pretrained judges behave.
 
-    python benchmarks/picture_scores.py speed PICTURES     two folders of new pictures, whole processes
-    python benchmarks/picture_scores.py memory PICTURES    peak memory at one and at ten times the pictures
+    python benchmarks/picture_scores.py speed PICTURES     two folders of new images, whole processes
+    python benchmarks/picture_scores.py memory PICTURES    peak memory at one and at ten times the images
     python benchmarks/picture_scores.py damage DATA        FD-DINOv2 under blur and noise
     python benchmarks/picture_scores.py shuffle DATA       R-precision of true and of shuffled captions
     python benchmarks/picture_scores.py objects DATA       SOA by DETR of true and of mismatched captions
@@ -26,7 +26,7 @@ import torch
 from PIL import Image, ImageFilter, ImageOps
 
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.io.images import find_pictures, open_picture
+from mirrorlab.corpus.io.images import find_images, open_image
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.eval import images
 
@@ -78,7 +78,7 @@ def square(picture: Image.Image, size: int) -> Image.Image:
 def save_folder(folder: Path, paths: Sequence[Path]) -> Path:
     folder.mkdir()
     for index, path in enumerate(paths):
-        square(open_picture(path), 256).save(folder / f"{index:05}.png", compress_level=1)
+        square(open_image(path), 256).save(folder / f"{index:05}.png", compress_level=1)
     return folder
 
 
@@ -104,7 +104,7 @@ def measure(program: str, *arguments: object, **variables: str) -> dict[str, flo
 
 
 def speed(source: Path, count: int = 64) -> dict[str, object]:
-    paths = find_pictures(source)
+    paths = find_images(source)
     with tempfile.TemporaryDirectory() as scratch:
         inputs = [save_folder(Path(scratch, "a"), paths[:count]), save_folder(Path(scratch, "b"), paths[-count:])]
         weights = seeded_inception(Path(scratch, "inception.pth"))
@@ -115,7 +115,7 @@ def speed(source: Path, count: int = 64) -> dict[str, object]:
 
 def memory(source: Path, count: int = 100) -> dict[str, object]:
     """The network is fed at 75 px to save time. That shrinks its fixed memory, and nothing that grows."""
-    paths, peaks = find_pictures(source), {}
+    paths, peaks = find_images(source), {}
     with tempfile.TemporaryDirectory() as scratch:
         weights, real = (
             seeded_inception(Path(scratch, "inception.pth")),
@@ -135,7 +135,7 @@ def spread(examples: Sequence[Example], count: int) -> list[Example]:
 
 def damage(data: Path, count: int = 60) -> dict[str, object]:
     network = images.load_network("dinov2", size=112)
-    drawn = [square(example.picture.open(), 112) for example in spread(read_corpus(data).splits["train"], 2 * count)]
+    drawn = [square(example.image.open(), 112) for example in spread(read_corpus(data).splits["train"], 2 * count)]
     real, others = images.extract(network, drawn[::2]).vectors, drawn[1::2]
     grain = np.random.default_rng(0).normal(size=(len(others), 112, 112, 3))
     sets = {
@@ -151,9 +151,9 @@ def damage(data: Path, count: int = 60) -> dict[str, object]:
 def shuffle(data: Path, count: int = 200) -> dict[str, object]:
     network, splits = images.load_network("dinov2", size=112), read_corpus(data).splits
     train, test = spread(splits["train"], 3 * count), spread(splits["test"], count)
-    fitting, scored = (images.extract(network, [e.picture for e in part], cache=True).vectors for part in (train, test))
+    fitting, scored = (images.extract(network, [e.image for e in part], cache=True).vectors for part in (train, test))
     judge = images.fit_judge(fitting, [example.captions[:3] for example in train])
-    seen, said = judge.pictures(scored), judge.texts([example.captions[0] for example in test])
+    seen, said = judge.images(scored), judge.texts([example.captions[0] for example in test])
     labels, random = np.array([example.label for example in test]), np.random.default_rng(0)
     orders = [random.permutation(len(test)) for _ in range(200)]
     return {
@@ -167,7 +167,7 @@ def shuffle(data: Path, count: int = 200) -> dict[str, object]:
 
 def objects(data: Path, count: int = 79) -> dict[str, object]:
     detector, examples = images.load_detector("detr"), spread(read_corpus(data).splits["val"], count)
-    drawn = [example.picture for example in examples for _ in example.captions]
+    drawn = [example.image for example in examples for _ in example.captions]
     captions = [caption for example in examples for caption in example.captions]
     half = len(captions) // 2
     return {
@@ -183,7 +183,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("part", choices=parts)
     parser.add_argument("source", type=Path)
-    parser.add_argument("--count", type=int, help="pictures in a set")
+    parser.add_argument("--count", type=int, help="images in a set")
     arguments = parser.parse_args()
     print(json.dumps(parts[arguments.part](arguments.source, *filter(None, [arguments.count])), indent=1))
 

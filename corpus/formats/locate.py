@@ -1,4 +1,4 @@
-"""Finding the picture that a name, a path or an id means."""
+"""Finding the image that a name, a path or an id means."""
 
 import filecmp
 import os
@@ -13,11 +13,11 @@ from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from mirrorlab.corpus.io.folders import split_of_path
-from mirrorlab.corpus.io.images import is_picture_name
+from mirrorlab.corpus.io.images import is_image_name
 
 Value = TypeVar("Value")
 
-PICTURE_FOLDER = re.compile(
+IMAGE_FOLDER = re.compile(
     r"(?i)(?:.*[\W_])?(?:images?|imgs?|pictures|pics|photos|jpe?g|png)|flicke?r\w*dataset|img_\w+"
 )
 _CAPTION_NUMBER = re.compile(r"(?:#\w{1,8})?#\d+$")
@@ -47,9 +47,9 @@ def without_caption_number(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
-    """A path in the form in which paths are compared: no picture extension, one case, one Unicode form."""
+    """A path in the form in which paths are compared: no image extension, one case, one Unicode form."""
     name = name.replace("\\", "/")
-    name = name.rpartition(".")[0] if is_picture_name(name) else name
+    name = name.rpartition(".")[0] if is_image_name(name) else name
     return name.lower() if name.isascii() else unicodedata.normalize("NFC", name).casefold()
 
 
@@ -58,14 +58,14 @@ def bare_name(name: str) -> str:
 
 
 def before_upload(reference: str) -> str | None:
-    """The name of a picture before Label Studio took it in, if this is an address of that program."""
+    """The name of an image before Label Studio took it in, if this is an address of that program."""
     if upload := _UPLOAD.search(reference):
         return unquote(upload[1])
     return unquote(reference.partition(_LOCAL_FILE)[2]) or None
 
 
 class Names(Generic[Value]):
-    """Values by picture path. A path is also found by its last parts, or its bare name, where that is unambiguous."""
+    """Values by image path. A path is also found by its last parts, or its bare name, where that is unambiguous."""
 
     def __init__(self, pairs: Iterable[tuple[str, Value]]) -> None:
         self._whole = {stem_of(name): value for name, value in pairs}
@@ -95,12 +95,12 @@ class Match(NamedTuple):
     elsewhere: bool = False  # the reference gave another folder
 
 
-class PictureIndex:
-    """The pictures of a tree, by every ending of their paths."""
+class ImageIndex:
+    """The images of a tree, by every ending of their paths."""
 
     def __init__(self, tree: Tree) -> None:
         self.root, self._packed = tree.root, tree.packed
-        self.names = [name for name in tree.files if is_picture_name(name)]
+        self.names = [name for name in tree.files if is_image_name(name)]
         self._whole: dict[str, list[str]] = defaultdict(list)
         self._tails: dict[str, list[str]] = defaultdict(list)
         self._numbers: dict[str, list[str]] = defaultdict(list)
@@ -119,7 +119,7 @@ class PictureIndex:
         return stem_of(name.rpartition("/")[2]) in self._tails
 
     def knows(self, reference: str) -> bool:
-        """Whether a picture of this name or number is here, in any folder."""
+        """Whether an image of this name or number is here, in any folder."""
         names = (bare_name(name) for name in (reference.split("?")[0], before_upload(reference)) if name)
         return any(name in self._tails or name in self._numbers for name in names)
 
@@ -166,13 +166,13 @@ class PictureIndex:
                 return Match(match.names, match.sure and not elsewhere, elsewhere)
         if names := self._numbers.get(stem):  # a spreadsheet or JSON dropped the leading zeros
             return Match(self._choose(names, reference, prefix, split).names, sure=False)
-        if prefix is not None and not leaves and _is_file(folder / reference):  # no picture's extension
+        if prefix is not None and not leaves and _is_file(folder / reference):  # no image's extension
             return Match([prefix + reference])
         return Match([])
 
     def _choose(self, names: list[str], reference: str, prefix: str | None, split: str | None) -> Match:
         written = reference.rpartition("/")[2]
-        extension = written.rpartition(".")[2].lower() if is_picture_name(written) else ""
+        extension = written.rpartition(".")[2].lower() if is_image_name(written) else ""
 
         def fit(name: str) -> tuple[bool, ...]:
             folder, _, own = name.rpartition("/")
@@ -181,7 +181,7 @@ class PictureIndex:
                 written in (own, own.rpartition(".")[0]),
                 name.startswith(prefix or ""),
                 split is not None and split_of_path(name) == split,
-                any(map(PICTURE_FOLDER.fullmatch, folder.split("/"))),
+                any(map(IMAGE_FOLDER.fullmatch, folder.split("/"))),
             )
 
         if 1 < len(names) <= _MOST_NAMESAKES:

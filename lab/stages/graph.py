@@ -1,0 +1,97 @@
+"""The stage graph: what each stage needs and makes, and which settings decide its result."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.corpus.io.files import key_of
+from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER
+from mirrorlab.settings import RunSettings, needs_encoders, refuse_as_redescriber
+from mirrorlab.stages.caption import caption_job, check_sources, scst_job
+from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.encoders import check_crops, encoders_job
+from mirrorlab.stages.identity import identity_of
+from mirrorlab.stages.layout import layout_job
+from mirrorlab.stages.t2i import check_data, gan_job
+from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.training.job import Job
+from mirrorlab.training.settings import LoopSettings
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    needs: tuple["Stage", ...]
+    makes: tuple[str, ...]
+    settings: LoopSettings
+    identity: dict[str, Any]  # the settings that decide what it learns, by dotted name
+    job: Callable[[StageContext], Job]
+    check: Callable[[StageContext], None] | None = (
+        None  # before any stage trains: checks the data, and decodes what it needs
+    )
+
+    @property
+    def section(self) -> str:
+        """Where its `settings` stand among the run's."""
+        return f"t2i.{self.name}" if self.name in ("layout", "sketch") else self.name
+
+    def key(self, data: str) -> str:
+        """Stages with equal keys learn the same weights in the same number of steps."""
+        return key_of(self.name, self.identity, data, [stage.key(data) for stage in self.needs])
+
+
+def stage_graph(settings: RunSettings) -> dict[str, Stage]:
+    """In an order that puts each stage after those it needs."""
+    identity = partial(identity_of, settings)
+    shared = identity("seed", "size", "text", "trunk", "encoders", "unpaired.kept")
+    makes: tuple[str, ...] = ("text_encoder", "trunk", "damsm")
+    encoders = Stage("encoders", (), makes, settings.encoders, shared, encoders_job, check_crops)
+    caption = Stage(
+        "caption", (encoders,), ("captioner",), settings.caption, identity("caption"), caption_job, check_sources
+    )
+    if not needs_encoders(settings):
+        own = identity("seed", "size", "text", "trunk", "caption", "unpaired.kept")
+        caption = replace(caption, needs=(), makes=("trunk", "captioner"), identity=own)
+    captioning = [caption]
+    if settings.scst.enabled:
+        captioning.append(Stage("scst", (caption,), (SCST_CAPTIONER,), settings.scst, identity("scst"), scst_job))
+    if settings.task == "caption":
+        return {stage.name: stage for stage in (*caption.needs, *captioning)}
+    stages = [encoders, *captioning]
+    reads_captioner = settings.mutual.active or (settings.redescribes and settings.redescriber is None)
+    own = identity("t2i", "gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions")
+    needs: tuple[Stage, ...] = tuple(stages) if reads_captioner else (encoders,)
+    gans: list[tuple[str, tuple[str, str], LoopSettings]] = [("t2i", ("generator", "discriminator"), settings.t2i)]
+    if GENERATORS[settings.t2i.generator.kind].sketcher:
+        gans.insert(0, ("sketch", ("sketcher", "sketch_discriminator"), settings.t2i.sketch))
+    if GENERATORS[settings.t2i.generator.kind].planned:
+        stages.append(Stage("layout", (encoders,), ("planner",), settings.t2i.layout, own, layout_job))
+        needs = (*needs, stages[-1])
+    for name, pair, loop in gans:
+        job = partial(gan_job, name, *pair, loop)
+        joint = (JOINT_CAPTIONER,) if settings.mutual.joint and name == "t2i" else ()
+        stages.append(Stage(name, needs, (*pair, *joint), loop, own, job, check_data))
+        needs = (*needs, stages[-1])
+    return {stage.name: stage for stage in stages}
+
+
+def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Stage]:
+    """The named stages and all that they need; without names, every stage."""
+    graph = stage_graph(settings)
+    wanted = set(graph if targets is None else targets)
+    if "t2i" in wanted - graph.keys():
+        refuse_as_redescriber(settings)
+        raise InputError(
+            "A captioning recipe has no generator. To train one with this captioner as its re-describer, use "
+            f"--recipe mirrorgan-fast --set caption.model={settings.caption.model}."
+        )
+    if "caption" in wanted:
+        wanted |= graph.keys() & {"scst"}
+    for name in wanted - graph.keys():
+        raise unknown("stage", name, graph)
+    for stage in reversed(graph.values()):
+        if stage.name in wanted:
+            wanted |= {needed.name for needed in stage.needs}
+    return [stage for stage in graph.values() if stage.name in wanted]
