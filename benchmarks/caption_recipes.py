@@ -54,7 +54,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/caption-recipes"))
     arguments = parser.parse_args()
     keep_freed_memory()
-    columns, encoders = ON_PHOTOGRAPHS if arguments.data else ON_SCENES, arguments.out / "encoders"
+    columns = ON_PHOTOGRAPHS if arguments.data else ON_SCENES
+    encoders = arguments.out / "encoders"
     print(f"| Recipe | Steps | {' | '.join(columns.values())} |\n{'|---' * (len(columns) + 2)}|")
     for recipe in arguments.recipes:
         options: dict[str, Any] = {"recipe": recipe, "minutes": arguments.minutes, "quiet": True}

@@ -57,7 +57,8 @@ def write_inputs(annotations: Path, folder: Path) -> list[str]:
 def measure(command: list[str]) -> tuple[float, float, dict[str, float]]:
     """Seconds, peak megabytes and the scores."""
     with tempfile.TemporaryFile() as output:
-        start, peak = time.perf_counter(), 0
+        start = time.perf_counter()
+        peak = 0
         process = psutil.Popen(command, stdout=output, stderr=subprocess.DEVNULL)
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):

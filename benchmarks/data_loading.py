@@ -29,7 +29,8 @@ BARS = {"loading_share": 0.05, "memory_growth": 0.2}
 
 
 def generate(folder: Path, pictures: int) -> None:
-    rng, words = np.random.default_rng(0), np.array([f"word{number}" for number in range(1500)])
+    rng = np.random.default_rng(0)
+    words = np.array([f"word{number}" for number in range(1500)])
     folder.mkdir()
     for number in range(pictures):
         Image.fromarray(rng.integers(256, size=(8, 8, 3), dtype=np.uint8)).resize((96, 96)).save(
@@ -76,7 +77,8 @@ def main() -> None:
     for pictures in (arguments.images, 10 * arguments.images):
         with tempfile.TemporaryDirectory() as folder:
             generate(Path(folder, "data"), pictures)
-            command, cache = [sys.executable, __file__, *sys.argv[1:], "--only", folder], {"MIRRORLAB_CACHE": folder}
+            command = [sys.executable, __file__, *sys.argv[1:], "--only", folder]
+            cache = {"MIRRORLAB_CACHE": folder}
             found.append(json.loads(subprocess.check_output(command, env=os.environ | cache)))
         share, megabytes = found[-1].values()
         print(f"{pictures:>7,} images: batches take {share:.1%} of a step; peak {megabytes:,.0f} MB", flush=True)

@@ -15,11 +15,13 @@ from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.stages.context import StageContext
 from mirrorlab.training.devices import keep_freed_memory
 
-BEAM, ROUNDS = 5, 2
+BEAM = 5
+ROUNDS = 2
 
 
 def timed(pipeline: Pipeline, image: ImageFeatures, size: int) -> tuple[float, list[str]]:
-    started, decoding = time.perf_counter(), pipeline.decoding(BEAM)
+    started = time.perf_counter()
+    decoding = pipeline.decoding(BEAM)
     batches = (image[start : start + size] for start in range(0, len(image.regions), size))
     said = [caption.text for batch in batches for caption in pipeline.caption(batch, decoding)]
     return time.perf_counter() - started, said
@@ -43,7 +45,8 @@ def main() -> None:
         timed(pipeline, image[:2], 1)
         rounds = [(timed(pipeline, image, BATCH), timed(pipeline, image, 1)) for _ in range(ROUNDS)]
         (batched, together), (single, alone) = map(min, zip(*rounds, strict=True))
-        ratios[str(run)], count = round(single / batched, 2), len(together)
+        ratios[str(run)] = round(single / batched, 2)
+        count = len(together)
         print(
             f"| `{folder.index.recipe}` | {folder.index.preset} | {count / batched:.0f} | {count / single:.0f} "
             f"| {single / batched:.1f} | {sum(map(str.__eq__, together, alone))} of {count} |",

@@ -28,8 +28,11 @@ PROMPTS = [
     "small blue flowers among green leaves",
     "a white flower with pink stripes",
 ]
-ENCODER_STEPS, SAMPLES = 1500, 500
-CELL, MARGIN, HEADER = 128, 110, 44
+ENCODER_STEPS = 1500
+SAMPLES = 500
+CELL = 128
+MARGIN = 110
+HEADER = 44
 
 
 def sheet(runs: list[Path]) -> Image.Image:
@@ -53,11 +56,13 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=7.5, help="for each recipe; scoring takes about one more")
     parser.add_argument("--out", type=Path, default=Path("runs/flower-recipes"))
     arguments = parser.parse_args()
-    unscored, encoders = {"report.write": False}, arguments.out / "encoders"
+    unscored = {"report.write": False}
+    encoders = arguments.out / "encoders"
     mirrorlab.run(arguments.data, encoders, stage="encoders", steps=ENCODER_STEPS, settings=unscored)
     print(f"| Recipe | Steps | {' | '.join(f'`{name}`' for name in SCORES)} |\n|---|---|{'---|' * len(SCORES)}")
     for recipe in arguments.recipes:
-        run, saved = arguments.out / recipe, arguments.out / f"{recipe}.json"
+        run = arguments.out / recipe
+        saved = arguments.out / f"{recipe}.json"
         if not saved.exists():
             options = {"recipe": recipe, "minutes": arguments.minutes, "encoders": encoders, "settings": unscored}
             mirrorlab.run(arguments.data, run, stage="t2i", **options)

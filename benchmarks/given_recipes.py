@@ -24,7 +24,8 @@ def takes_more(recipe: str) -> bool:
 
 def row(run: Path, split: str) -> str:
     pipeline = open_pipeline(run, None)
-    prepared, index = load_data(None, pipeline.settings, quiet=True).prepared, pipeline.components.run.index
+    prepared = load_data(None, pipeline.settings, quiet=True).prepared
+    index = pipeline.components.run.index
     if split == "val":  # as the only held-out split, it is the one that is scored
         kept = {name: examples for name, examples in prepared.corpus.splits.items() if name != "test"}
         prepared = replace(prepared, corpus=replace(prepared.corpus, splits=kept))
@@ -45,7 +46,8 @@ def main() -> None:
     arguments = parser.parse_args()
     print("| Recipe | Time | Steps | Followed, % | Shuffled, % | Also, % |\n|---|---|---|---|---|---|")
     for recipe in arguments.recipes:
-        run, stage = arguments.out / Path(recipe).name, load_recipe(recipe).task
+        run = arguments.out / Path(recipe).name
+        stage = load_recipe(recipe).task
         mirrorlab.run(out=run, recipe=recipe, stage=stage, minutes=arguments.minutes, settings={"report.write": False})
         print(row(run, arguments.split), flush=True)
 

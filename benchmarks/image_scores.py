@@ -86,7 +86,8 @@ def measure(program: str, *arguments: object, **variables: str) -> dict[str, flo
     """Run a program in a new process with an empty cache. Its peak memory counts from when the weights are loaded."""
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as errors:
         command = [sys.executable, "-c", program.format(timer=TIMER), *map(str, arguments)]
-        start, samples = time.perf_counter(), []
+        start = time.perf_counter()
+        samples = []
         process = psutil.Popen(
             command, stdout=subprocess.PIPE, stderr=errors, env=os.environ | {"MIRRORLAB_CACHE": cache, **variables}
         )
@@ -108,19 +109,19 @@ def speed(source: Path, count: int = 64) -> dict[str, object]:
     with tempfile.TemporaryDirectory() as scratch:
         inputs = [save_folder(Path(scratch, "a"), paths[:count]), save_folder(Path(scratch, "b"), paths[-count:])]
         weights = seeded_inception(Path(scratch, "inception.pth"))
-        theirs, ours = measure(THEIRS, *inputs, weights), measure(OURS, *inputs, weights, 299)
+        theirs = measure(THEIRS, *inputs, weights)
+        ours = measure(OURS, *inputs, weights, 299)
     ratios = {key: theirs[key] / ours[key] for key in ("seconds", "cpu_seconds", "network_seconds", "peak_mb")}
     return {"torch-fidelity": theirs, "ours": ours, "ratios": ratios, "fid_gap": abs(ours["fid"] / theirs["fid"] - 1)}
 
 
 def memory(source: Path, count: int = 100) -> dict[str, object]:
     """The network is fed at 75 px to save time. That shrinks its fixed memory, and nothing that grows."""
-    paths, peaks = find_images(source), {}
+    paths = find_images(source)
+    peaks = {}
     with tempfile.TemporaryDirectory() as scratch:
-        weights, real = (
-            seeded_inception(Path(scratch, "inception.pth")),
-            save_folder(Path(scratch, "real"), paths[-count:]),
-        )
+        weights = seeded_inception(Path(scratch, "inception.pth"))
+        real = save_folder(Path(scratch, "real"), paths[-count:])
         for total in (count, 10 * count):
             folder = save_folder(Path(scratch, str(total)), paths[:total])
             # glibc otherwise keeps a varying part of the weights file's freed memory, and growth hides in it.
@@ -136,7 +137,8 @@ def spread(examples: Sequence[Example], count: int) -> list[Example]:
 def damage(data: Path, count: int = 60) -> dict[str, object]:
     network = images.load_network("dinov2", size=112)
     drawn = [square(example.image.open(), 112) for example in spread(read_corpus(data).splits["train"], 2 * count)]
-    real, others = images.extract(network, drawn[::2]).vectors, drawn[1::2]
+    real = images.extract(network, drawn[::2]).vectors
+    others = drawn[1::2]
     grain = np.random.default_rng(0).normal(size=(len(others), 112, 112, 3))
     sets = {
         "untouched": others,
@@ -149,12 +151,16 @@ def damage(data: Path, count: int = 60) -> dict[str, object]:
 
 
 def shuffle(data: Path, count: int = 200) -> dict[str, object]:
-    network, splits = images.load_network("dinov2", size=112), read_corpus(data).splits
-    train, test = spread(splits["train"], 3 * count), spread(splits["test"], count)
+    network = images.load_network("dinov2", size=112)
+    splits = read_corpus(data).splits
+    train = spread(splits["train"], 3 * count)
+    test = spread(splits["test"], count)
     fitting, scored = (images.extract(network, [e.image for e in part], cache=True).vectors for part in (train, test))
     judge = images.fit_judge(fitting, [example.captions[:3] for example in train])
-    seen, said = judge.images(scored), judge.texts([example.captions[0] for example in test])
-    labels, random = np.array([example.label for example in test]), np.random.default_rng(0)
+    seen = judge.images(scored)
+    said = judge.texts([example.captions[0] for example in test])
+    labels = np.array([example.label for example in test])
+    random = np.random.default_rng(0)
     orders = [random.permutation(len(test)) for _ in range(200)]
     return {
         name: {
@@ -166,7 +172,8 @@ def shuffle(data: Path, count: int = 200) -> dict[str, object]:
 
 
 def objects(data: Path, count: int = 79) -> dict[str, object]:
-    detector, examples = images.load_detector("detr"), spread(read_corpus(data).splits["val"], count)
+    detector = images.load_detector("detr")
+    examples = spread(read_corpus(data).splits["val"], count)
     drawn = [example.image for example in examples for _ in example.captions]
     captions = [caption for example in examples for caption in example.captions]
     half = len(captions) // 2

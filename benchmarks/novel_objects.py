@@ -83,17 +83,18 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/novel-objects"))
     arguments = parser.parse_args()
     keep_freed_memory()
-    splits, listing = read_corpus(arguments.data.resolve(), ReadOptions()).splits, arguments.out / "data.json"
+    splits = read_corpus(arguments.data.resolve(), ReadOptions()).splits
+    listing = arguments.out / "data.json"
     write_data(splits, listing)
     settings = {"caption.embedding": "vectors", "report.write": False}
     run = mirrorlab.run(listing, arguments.out / "run", recipe="updown", minutes=arguments.minutes, settings=settings)
-    pipeline, test = open_pipeline(run, None), splits["test"]
+    pipeline = open_pipeline(run, None)
+    test = splits["test"]
     assert not named(pipeline.vocabulary.words), "a held-out word was learned"
-    context, found = (
-        StageContext(pipeline.components, load_data(listing, pipeline.settings, True), False),
-        detect(test, arguments.out / "detections.json"),
-    )
-    features, chooser = context.features(pipeline.components.trained("trunk"), "test"), ObjectFilter(SURE)
+    context = StageContext(pipeline.components, load_data(listing, pipeline.settings, True), False)
+    found = detect(test, arguments.out / "detections.json")
+    features = context.features(pipeline.components.trained("trunk"), "test")
+    chooser = ObjectFilter(SURE)
     systems = {
         "None": [Constraints()] * len(test),
         "All detections": [chooser.constraints(found[one.id]) for one in test],

@@ -12,8 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-NOISE, CONDITION = 100, 100
-GAMMAS, LAMBDA = (4.0, 5.0, 10.0), 5.0
+NOISE = 100
+CONDITION = 100
+GAMMAS = (4.0, 5.0, 10.0)
+LAMBDA = 5.0
 
 
 class Gate(nn.Module):
@@ -91,7 +93,8 @@ class Discriminator(nn.Module):
             *(leaky(conv(*pair)) for pair in pairwise(reversed(widths[3:]))),
         )
         self.joint = leaky(conv(8 * width + text, 8 * width))
-        self.alone, self.paired = nn.Conv2d(8 * width, 1, 4), nn.Conv2d(8 * width, 1, 4)
+        self.alone = nn.Conv2d(8 * width, 1, 4)
+        self.paired = nn.Conv2d(8 * width, 1, 4)
 
     def loss(self, code: Tensor, sentence: Tensor | None, real: bool) -> Tensor:
         if sentence is None:
@@ -107,7 +110,8 @@ class ImageEncoder(nn.Module):
     def __init__(self, inception: nn.Module, text: int) -> None:
         super().__init__()
         self.inception = inception
-        self.to_regions, self.to_whole = nn.Conv2d(768, text, 1, bias=False), nn.Linear(768 + 2048, text)
+        self.to_regions = nn.Conv2d(768, text, 1, bias=False)
+        self.to_whole = nn.Linear(768 + 2048, text)
         self.eval().requires_grad_(False)
 
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
@@ -126,7 +130,8 @@ def both_ways(scores: Tensor) -> Tensor:
 
 def damsm(regions: Tensor, whole: Tensor, sentence: Tensor, words: Tensor, mask: Tensor) -> Tensor:
     """Caption by caption, against every image."""
-    regions, columns = regions.flatten(2), []  # [B, D, R]
+    regions = regions.flatten(2)  # [B, D, R]
+    columns = []
     for caption, length in zip(words, mask.sum(dim=1).tolist(), strict=True):
         caption = caption[None, :, :length].repeat(len(regions), 1, 1)  # [B, D, T]
         over_words = torch.bmm(regions.transpose(1, 2).contiguous(), caption).softmax(dim=2)
@@ -138,7 +143,9 @@ def damsm(regions: Tensor, whole: Tensor, sentence: Tensor, words: Tensor, mask:
 
 class Training:
     def __init__(self, generator: Generator, discriminators: Sequence[Discriminator], encoder: ImageEncoder) -> None:
-        self.generator, self.discriminators, self.encoder = generator, discriminators, encoder
+        self.generator = generator
+        self.discriminators = discriminators
+        self.encoder = encoder
         self.optimisers = [torch.optim.Adam(n.parameters(), 2e-4, (0.5, 0.999)) for n in (*discriminators, generator)]
         self.average = [weight.detach().clone() for weight in generator.parameters()]
 

@@ -22,7 +22,8 @@ REPEATS = 3  # the fastest counts
 
 def generate(folder: Path, captions: int) -> None:
     """The image files are empty: opening a data set finds them, but decodes none."""
-    rng, words = random.Random(0), [f"word{number}" for number in range(9000)]
+    rng = random.Random(0)
+    words = [f"word{number}" for number in range(9000)]
     (folder / "train2017").mkdir()
     images = [{"id": n, "file_name": f"{n:012}.jpg", "width": 640, "height": 480} for n in range(captions // 5)]
     for image in images:

@@ -23,7 +23,8 @@ from mirrorlab.stages.graph import stage_graph
 from mirrorlab.training.trainer import Trainer
 
 CASES = ["mirrorgan-fast:tiny", "mirrorgan-fast:laptop", "attngan:laptop"]
-COMPARED, TIMED = 24, 40  # steps; even one with lazy terms is recorded and replayed within the compared ones
+COMPARED = 24  # steps; even one with lazy terms is recorded and replayed within the compared ones
+TIMED = 40
 SLOW_RATE = 1e-7
 TOLERANCES = {"losses": 0.01, "weights": 0.2}
 DEVICE = torch.device("cuda")
@@ -46,7 +47,8 @@ def train(recipe: str, preset: str, replay: bool) -> Outcome:
     slow = {"optimiser": {"rate": SLOW_RATE}}
     changes = {"scenes": 128, "t2i": {"replay": replay, "generator": slow, "discriminator": slow}}
     settings = parse_settings(merged(load_recipe(recipe).values(preset), changes))
-    stage, data = stage_graph(settings)["t2i"], load_data(None, settings, quiet=True)
+    stage = stage_graph(settings)["t2i"]
+    data = load_data(None, settings, quiet=True)
     with (
         patch("timm.create_model", partial(seeded_model, timm.create_model)),
         untrained_job(settings, stage, data, DEVICE) as job,

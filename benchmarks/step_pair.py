@@ -28,7 +28,9 @@ from mirrorlab.training.devices import laid_out, memory_format
 from mirrorlab.training.job import Job
 from mirrorlab.training.trainer import Trainer
 
-SIZE, TEXT, WORDS = 256, 256, 18
+SIZE = 256
+TEXT = 256
+WORDS = 18
 Outcome = tuple[dict[str, float], dict[str, list[Tensor]]]
 """Each network's loss and gradients."""
 
@@ -69,7 +71,8 @@ class Case:
 class Plain:
     def __init__(self, case: Case) -> None:
         self.networks = [network.to(case.device) for network in case.networks()]
-        self.training, self.inputs = plain.Training(*self.networks), case.inputs()
+        self.training = plain.Training(*self.networks)
+        self.inputs = case.inputs()
 
     def step(self, number: int) -> object:
         return self.training.step(*self.inputs)
@@ -111,7 +114,9 @@ class Tuned:
         generator, judges, encoder = case.networks()
         with patch("timm.create_model", return_value=copy.deepcopy(encoder.inception)):
             backbone = build_backbone(settings.trunk, SIZE)
-        probe, own, device = backbone.probe(), settings.t2i, torch.device(case.device)
+        probe = backbone.probe()
+        own = settings.t2i
+        device = torch.device(case.device)
         with patch("torch.nn.init.orthogonal_", lambda weight: weight):  # slow, and about to be overwritten
             ours: dict[str, Any] = {
                 "generator": StackedGenerator(own.generator, SIZE, TEXT),
@@ -139,7 +144,9 @@ class Tuned:
         self.step = self.trainer.step
 
     def look(self) -> Outcome:
-        context, losses, gradients = self.trainer.job.context_at(0), {}, {}
+        context = self.trainer.job.context_at(0)
+        losses = {}
+        gradients = {}
         for phase in self.trainer.job.phases:
             values = self.trainer.backward(phase, context)
             losses[phase.name] = sum(weight * values[name].item() for name, (weight, _) in phase.terms.items())

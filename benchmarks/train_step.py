@@ -34,7 +34,8 @@ def measure(which: str, case: Case, steps: int, outcome: Path) -> dict[str, floa
         cuda = case.device == "cuda"
         with exact(case):
             torch.save(training.look(), outcome)
-        seconds, warm_up = [], 5 if cuda else 0  # on a CPU, the step above has warmed it
+        seconds = []
+        warm_up = 5 if cuda else 0  # on a CPU, the step above has warmed it
         for step in range(warm_up + steps):
             started = time.perf_counter()
             training.step(step)  # both end by reading their losses, which waits for the device
@@ -70,7 +71,8 @@ def main() -> None:
             print(f"{which:<9}{found[which]['seconds']:8.3f} s a step{found[which]['gb']:7.2f} GB at most", flush=True)
         ours, plain = (torch.load(Path(folder, which), weights_only=True) for which in ("fp32", "baseline"))
     with keeping_freed_memory():
-        apart, rounding = differences(ours, plain), differences(rounded_otherwise(case), plain)
+        apart = differences(ours, plain)
+        rounding = differences(rounded_otherwise(case), plain)
     baseline = found.pop("baseline")
     speedups = {which: baseline["seconds"] / one["seconds"] for which, one in found.items()}
     memory = max(one["gb"] for one in found.values()) / baseline["gb"]

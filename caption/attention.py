@@ -47,7 +47,8 @@ class Additive(nn.Module):
     def __init__(self, width: int, asker: int) -> None:
         super().__init__()
         inner = max(width // 2, 1)
-        self.key, self.query = nn.Linear(width, inner), nn.Linear(asker, inner, bias=False)
+        self.key = nn.Linear(width, inner)
+        self.query = nn.Linear(asker, inner, bias=False)
         self.energy = nn.Linear(inner, 1, bias=False)
 
     def forward(self, keys: Tensor, asker: Tensor, gaps: Tensor) -> Tensor:
@@ -65,7 +66,8 @@ class Sentinel(nn.Module):
 
     def __init__(self, inputs: int, hidden: int, width: int) -> None:
         super().__init__()
-        self.gate, self.to_width = nn.Linear(inputs + hidden, hidden), nn.Linear(hidden, width)
+        self.gate = nn.Linear(inputs + hidden, hidden)
+        self.to_width = nn.Linear(hidden, width)
 
     def forward(self, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Tensor:
         return self.to_width(self.gate(torch.cat([inputs, hidden_before], dim=-1)).sigmoid() * cell.tanh())

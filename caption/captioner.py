@@ -93,7 +93,8 @@ class Captioner(nn.Module):
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         super().__init__()
-        self.settings, self.vocabulary = settings, given.vocabulary
+        self.settings = settings
+        self.vocabulary = given.vocabulary
 
     @staticmethod
     def learns(settings: CaptionSettings) -> bool:

@@ -19,7 +19,8 @@ def reads_text_encoder(settings: CaptionSettings) -> bool:
 def check_captioner(settings: CaptionSettings, scst: SelfCriticalSettings, backbone: BackboneSettings) -> None:
     if settings.model not in CAPTIONERS:
         raise unknown("caption.model", settings.model, CAPTIONERS)
-    model, named = CAPTIONERS[settings.model], f"The {settings.model!r} captioner"
+    model = CAPTIONERS[settings.model]
+    named = f"The {settings.model!r} captioner"
     terms_of(model, settings)
     if model.needs_detector and backbone.kind not in DETECTORS:
         raise InputError(f"{named} names detected objects. Set trunk.name=detr:facebook/detr-resnet-50, or a YOLO.")
@@ -42,7 +43,8 @@ def check_captioner(settings: CaptionSettings, scst: SelfCriticalSettings, backb
 
 
 def _check_needs(settings: CaptionSettings, scst: SelfCriticalSettings, backbone: BackboneSettings, named: str) -> None:
-    model, boxed = CAPTIONERS[settings.model], backbone.kind in (*DETECTORS, FILES)
+    model = CAPTIONERS[settings.model]
+    boxed = backbone.kind in (*DETECTORS, FILES)
     if model.needs_boxes and not boxed:
         raise InputError(f"{named} relates regions by their boxes. Set trunk.name=detr:facebook/detr-resnet-50.")
     if model.needs not in ("regions", "style", "change"):

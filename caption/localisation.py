@@ -7,13 +7,17 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 
-SIDES, RATIOS = (0.15, 0.35, 0.7), (0.5, 1.0, 2.0)
-POSITIVE, NEGATIVE = 0.7, 0.3  # a proposal's intersection over union with a true box
+SIDES = (0.15, 0.35, 0.7)
+RATIOS = (0.5, 1.0, 2.0)
+# A proposal's intersection over union with a true box.
+POSITIVE = 0.7
+NEGATIVE = 0.3
 
 
 def overlaps(first: Tensor, second: Tensor) -> Tensor:
     """Intersection over union [P, A, K] of boxes [P, A, 4] and [P, K, 4]."""
-    first, second = first[:, :, None], second[:, None]
+    first = first[:, :, None]
+    second = second[:, None]
     shared = (first[..., 2:].minimum(second[..., 2:]) - first[..., :2].maximum(second[..., :2])).relu().prod(dim=-1)
     areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(dim=-1) for boxes in (first, second))
     return shared / (areas - shared).clamp(min=1e-9)
@@ -34,8 +38,10 @@ def box_losses(boxes: Tensor, logits: Tensor, offsets: Tensor, true: Tensor) -> 
     fits = overlaps(boxes, true)
     best, which = fits.max(dim=2)
     positive = (best >= POSITIVE).scatter(1, fits.argmax(dim=1), True)
-    negative, logits = (best < NEGATIVE) & ~positive, logits.float()
-    missed, invented = F.softplus(-logits[positive]), F.softplus(logits[negative])
+    negative = (best < NEGATIVE) & ~positive
+    logits = logits.float()
+    missed = F.softplus(-logits[positive])
+    invented = F.softplus(logits[negative])
     confidence = missed.mean() + invented.sum() / max(len(invented), 1)
     own, wanted = (
         box_convert(b[positive], "xyxy", "cxcywh") for b in (boxes, true.take_along_dim(which[..., None], 1))
@@ -48,7 +54,8 @@ class Localisation(nn.Module):
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()
         self.shapes = [(side * ratio**0.5, side / ratio**0.5) for side, ratio in product(SIDES, RATIOS)]
-        self.hidden, self.output = nn.Conv2d(channels, width, 3, padding=1), nn.Linear(width, 5 * len(self.shapes))
+        self.hidden = nn.Conv2d(channels, width, 3, padding=1)
+        self.output = nn.Linear(width, 5 * len(self.shapes))
         nn.init.zeros_(self.output.weight)
 
     def forward(self, grid: Tensor) -> tuple[Tensor, Tensor, Tensor]:

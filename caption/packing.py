@@ -10,7 +10,8 @@ class Places:
     """The positions of an [N, T] batch that are computed: at least those of `needed`, and without it all."""
 
     def __init__(self, shape: torch.Size, needed: Tensor | None = None) -> None:
-        self.shape, self.index = shape, None
+        self.shape = shape
+        self.index = None
         if needed is not None:
             count = -(-int(needed.sum()) // ROUND) * ROUND
             self.index = (~needed).flatten().argsort(stable=True)[:count]

@@ -51,12 +51,14 @@ class Stepwise(Captioner):
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         super().__init__(settings, given)
-        width, count = settings.width, len(given.vocabulary)
+        width = settings.width
+        count = len(given.vocabulary)
         self.novel: Tensor | None = None  # [E, width]: stand-ins for words beyond the vocabulary
         self.to_word: nn.Module = nn.Identity()
         if settings.embedding == "shared":
             assert given.embedding is not None
-            self.embedding, size = Borrowed(given.embedding), given.embedding.embedding_dim
+            self.embedding = Borrowed(given.embedding)
+            size = given.embedding.embedding_dim
             self.to_word = nn.Sequential(nn.LayerNorm(size), nn.Linear(size, width))
         elif settings.embedding == "vectors":
             self.register_buffer("table", torch.randn(count, width))
@@ -143,16 +145,20 @@ class Stepwise(Captioner):
 
     def read(self, image: ImageFeatures, inputs: Tensor, targets: Tensor, as_drawn: bool = False) -> CaptionerOutput:
         """Teacher forcing; both are [N, T]. `as_drawn` gives the likelihood among the tokens that can be drawn."""
-        mask, each, settings = targets != PAD, len(inputs) // len(image.regions), self.settings
+        mask = targets != PAD
+        each = len(inputs) // len(image.regions)
+        settings = self.settings
         learning = any(weight.requires_grad for weight in self.parameters())
         places = Places(mask.shape, mask if learning else None)  # a re-describer's shapes must not depend on the text
         if learning:
             torch.clear_autocast_cache()  # weights that were cast while words were being drawn carry no gradient
-        words, first = self.embed(inputs), self.start(image)
+        words = self.embed(inputs)
+        first = self.start(image)
         if self.training and settings.word_dropout:
             words = words * (torch.rand_like(words[..., :1]) >= settings.word_dropout)
         found, state, attention = self.run(first.repeated(each), words, places)
-        log_probs, wanted = self.predict(found), places.pack(targets)
+        log_probs = self.predict(found)
+        wanted = places.pack(targets)
         if as_drawn:
             log_probs = log_probs - log_probs[:, len(NEVER) :].logsumexp(dim=1, keepdim=True)
         loss = nll = F.nll_loss(log_probs, wanted, ignore_index=PAD, reduction="none")
@@ -176,9 +182,11 @@ class Stepwise(Captioner):
 
     def describe_with(self, image: ImageFeatures, decoding: Decoding, wanted: Sequence[Constraints]) -> list[Caption]:
         novel = sorted({word for constraints in wanted for word in constraints.words} - {*self.vocabulary.words})
-        words, model = [*self.vocabulary.words, *novel], self._widened(novel) if novel else self
+        words = [*self.vocabulary.words, *novel]
+        model = self._widened(novel) if novel else self
         ids = {word: number for number, word in enumerate(words)}
-        machines, captions = [machine_of(constraints, ids) for constraints in wanted], dict[int, Caption]()
+        machines = [machine_of(constraints, ids) for constraints in wanted]
+        captions = dict[int, Caption]()
         for states in {len(machine.met) for machine in machines}:  # alike ones together, so that no beam is padding
             alike = [row for row, machine in enumerate(machines) if len(machine.met) == states]
             size = max(1, HYPOTHESES // (states * decoding.beam))
@@ -196,7 +204,8 @@ class Stepwise(Captioner):
             return wide
         known = self.vocabulary.words[FIRST_WORD : FIRST_WORD + 16]
         vectors = word_vectors(self.settings.vectors, [*known, *novel], self.settings.width).to(self.table)
-        vectors, stored = vectors.where(vectors.any(dim=1, keepdim=True), torch.nan), self.table[FIRST_WORD:]
+        vectors = vectors.where(vectors.any(dim=1, keepdim=True), torch.nan)
+        stored = self.table[FIRST_WORD:]
         if ((vectors[: len(known)] - stored[: len(known)]).abs() > 0.01).any():
             raise InputError(f"The word vectors in {self.settings.vectors} are not those that this run was trained on.")
         wide.novel = torch.where(vectors[len(known) :].isnan(), self.table[UNKNOWN], vectors[len(known) :])

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from mirrorlab.corpus.extras.types import NONE, Extras
 from mirrorlab.corpus.io.sources import ImageSource
 
+SPLITS = ("train", "val", "test")
+
 
 @dataclass(frozen=True, slots=True)
 class Example:

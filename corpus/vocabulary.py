@@ -26,10 +26,12 @@ _LOOSE_ENDING = regex.compile(r"(?<=\w) (?=(?:'s|n't|'re|'ve|'ll)\b(?!'))")  # F
 def tokenize(text: str) -> list[str]:
     """Lower-case words without punctuation; an apostrophe inside a word stays. Chinese and Japanese go by character."""
     if text.isascii():
-        text, word = text.lower(), _ASCII_WORD
+        text = text.lower()
+        word = _ASCII_WORD
     else:
         text = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).replace("İ", "i").replace("’", "'")
-        text, word = unicodedata.normalize("NFKC", text.lower()), _WORD
+        text = unicodedata.normalize("NFKC", text.lower())
+        word = _WORD
     return word.findall(_LOOSE_ENDING.sub("", text) if "'" in text else text)
 
 
@@ -42,7 +44,8 @@ def detokenize(words: Iterable[str]) -> str:
     parts: list[str] = []
     joins = False
     for word in words:
-        joined, joins = joins, bool(_STARTS_UNSPACED.match(word))
+        joined = joins
+        joins = bool(_STARTS_UNSPACED.match(word))
         parts.append(word if not parts or (joined and joins) else " " + word)
     return "".join(parts)
 

@@ -83,7 +83,8 @@ class Model:
         pipeline = self._pipeline
         if pipeline.settings.needs != "picture":
             raise InputError("This model cannot edit. `mirrorlab run DATA --recipe manigan` trains one that can.")
-        prompts, told = pipeline.clean_prompts([text], warn=True), [Told(image=pipeline.pixels(picture))]
+        prompts = pipeline.clean_prompts([text], warn=True)
+        told = [Told(image=pipeline.pixels(picture))]
         return Image.fromarray(next(pipeline.images(prompts, [(int(seed), 0, 0)], told=told)))
 
     def interpolate(self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0) -> list[Image.Image]:
@@ -118,10 +119,8 @@ class Model:
         """Paths and PIL images of any size, framed as in training. `include` takes up to three phrases."""
         if isinstance(picture, str | PathLike | Image.Image):
             return self.caption([picture], given=given, beam=beam, include=include)[0]
-        pipeline, wanted = (
-            self._pipeline,
-            Constraints.every([include] if isinstance(include, str) else list(include), {}),
-        )
+        pipeline = self._pipeline
+        wanted = Constraints.every([include] if isinstance(include, str) else list(include), {})
         pipeline.check_wanted(wanted, decoding := pipeline.decoding(beam))
         listed = given_to_captioner(pipeline, given)
         images = list(picture) if listed else picture

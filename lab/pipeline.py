@@ -46,7 +46,8 @@ SHIPPED = Path(__file__).with_name("shipped")
 """The run that comes with the package."""
 BATCH = 64
 HYPOTHESES = 1024  # of beam search, over all images of a batch
-SHOWN_WARNINGS, SHOWN_WORDS = 5, 8
+SHOWN_WARNINGS = 5
+SHOWN_WORDS = 8
 
 
 class Shown(NamedTuple):
@@ -62,13 +63,17 @@ class Pipeline:
     """Generating and captioning on arrays, with the details that reports need."""
 
     def __init__(self, components: Components) -> None:
-        self.components, self.device = components, components.device
-        self.settings, self.vocabulary = components.run.settings, components.run.vocabulary
+        self.components = components
+        self.device = components.device
+        self.settings = components.run.settings
+        self.vocabulary = components.run.vocabulary
         self.max_words = self.settings.text.max_words  # of a prompt
 
     def clean_prompts(self, texts: Sequence[str], warn: bool) -> list[str]:
         """Each text as the encoder will read it: without words that it does not know, or has no room for."""
-        limit, prompts, remarks = self.max_words, [], []
+        limit = self.max_words
+        prompts = []
+        remarks = []
         too_long = 0
         reads_any = self.components.trained("text_encoder").reads_unknown_words
         for number, text in enumerate(texts, 1):
@@ -124,7 +129,8 @@ class Pipeline:
         width = self.components.trained("generator").noise_width
         noise = np.stack([numpy_rng("noise", key).standard_normal(width) for key in keys])
         if truncation:
-            latent, bound = noise[:, : self.settings.t2i.generator.noise], truncation.bound
+            latent = noise[:, : self.settings.t2i.generator.noise]
+            bound = truncation.bound
             latent[:] = truncation.scale * truncnorm.ppf(norm.cdf(latent), -bound, bound)
         return torch.tensor(noise, dtype=torch.float32, device=self.device)
 
@@ -147,7 +153,8 @@ class Pipeline:
         truncation: Truncation | None = None,
         told: Sequence[Told] = (),
     ) -> Generated:
-        generator, noise = self.components.trained("generator"), self.noise(keys, truncation)
+        generator = self.components.trained("generator")
+        noise = self.noise(keys, truncation)
         if generator.needs is None:
             return generator(self.components.trained("text_encoder")(self.text(prompts)), noise)
         told = self.planned(prompts, keys, told or [Told()] * len(prompts))

@@ -184,7 +184,8 @@ def _limit_in(annotation: Any) -> Limit | None:
 
 def check_limits(settings: RunSettings, stored: RunSettings | None = None) -> None:
     """Of the values that differ from the `stored` ones."""
-    known, before = limits(), flattened(stored.model_dump()) if stored else {}
+    known = limits()
+    before = flattened(stored.model_dump()) if stored else {}
     for name, value in flattened(settings.model_dump()).items():
         most = known.get(name) or known.get(name.rpartition(".")[0])
         if most is None or value is None or value == before.get(name):
@@ -208,7 +209,8 @@ def refuse_as_redescriber(settings: RunSettings) -> None:
 
 
 def _check_backbone(settings: RunSettings) -> None:
-    backbone, shared = settings.trunk, settings.task == "t2i" or needs_encoders(settings)
+    backbone = settings.trunk
+    shared = settings.task == "t2i" or needs_encoders(settings)
     levels = SMALL_LEVELS if backbone.name == SMALL else len(backbone.levels)
     if backbone.kind in (SMALL, "timm", IMPORTED) and not all(-levels <= level < levels for level in backbone.regions):
         raise InputError(f"The backbone gives {levels} maps, so trunk.regions must lie between 0 and {levels - 1}.")
@@ -224,7 +226,8 @@ def _check_backbone(settings: RunSettings) -> None:
 
 
 def _check_mutual(settings: RunSettings) -> None:
-    mutual, unpaired = settings.mutual, settings.unpaired
+    mutual = settings.mutual
+    unpaired = settings.unpaired
     for kind in ("pictures", "captions"):
         if getattr(mutual, kind) and unpaired.kept == 1 and getattr(unpaired, kind) is None:
             raise InputError(f"mutual.{kind} needs unpaired {kind}. Set unpaired.{kind}, or lower unpaired.kept.")

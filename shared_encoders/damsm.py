@@ -59,7 +59,8 @@ class Damsm(nn.Module):
     def word_scores(self, image: ImageFeatures, text: TextFeatures) -> Tensor:
         """[images, captions]. As in the official code, equation 10 is not divided by gamma 2."""
         regions = self.to_regions(image.regions)  # [P, R, D]
-        (captions, length), words = text.mask.shape, text.words.flatten(0, 1)  # [C T, D]
+        captions, length = text.mask.shape
+        words = text.words.flatten(0, 1)  # [C T, D]
         similarity = (words @ regions.mT).unflatten(1, (captions, length))  # [P, C, T, R]; eq. 7
         over_words = similarity.masked_fill(~text.mask[..., None], -torch.inf).softmax(dim=2)  # eq. 8
         attention = (self.gammas[0] * over_words).softmax(dim=3)  # eq. 9

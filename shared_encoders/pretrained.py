@@ -115,7 +115,8 @@ def fetching(name: str, way_out: str) -> Iterator[None]:
 def quiet_transformers() -> Iterator[None]:
     from transformers.utils import logging as chatter
 
-    level, bars = chatter.get_verbosity(), chatter.is_progress_bar_enabled()
+    level = chatter.get_verbosity()
+    bars = chatter.is_progress_bar_enabled()
     chatter.set_verbosity_error()
     chatter.disable_progress_bar()
     try:

@@ -104,18 +104,23 @@ class DynamicMemory(Refiner):
 
     def __init__(self, slot: Slot) -> None:
         super().__init__(slot)
-        hidden, text = slot.hidden, slot.text
+        hidden = slot.hidden
+        text = slot.text
         self.width = 2 * hidden
-        self.word_gate, self.picture_gate = nn.Linear(text, 1, bias=False), nn.Linear(hidden, 1, bias=False)
-        self.from_word, self.from_picture = nn.Linear(text, 2 * hidden), nn.Linear(hidden, 2 * hidden)
-        self.key, self.value = nn.Linear(2 * hidden, hidden), nn.Linear(2 * hidden, hidden)
+        self.word_gate = nn.Linear(text, 1, bias=False)
+        self.picture_gate = nn.Linear(hidden, 1, bias=False)
+        self.from_word = nn.Linear(text, 2 * hidden)
+        self.from_picture = nn.Linear(hidden, 2 * hidden)
+        self.key = nn.Linear(2 * hidden, hidden)
+        self.value = nn.Linear(2 * hidden, hidden)
         self.response_gate = nn.Linear(2 * hidden, 1)
 
     def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor]:
         image = hidden.mean(dim=(2, 3)).detach()[:, None]  # [B, 1, C]
         writing = (self.word_gate(text.words) + self.picture_gate(image)).sigmoid()  # [B, T, 1]
         memory = writing * self.from_word(text.words).relu() + (1 - writing) * self.from_picture(image).relu()
-        keys, values = self.key(memory).relu(), self.value(memory).relu()
+        keys = self.key(memory).relu()
+        values = self.value(memory).relu()
         read, attention = attend(hidden, keys, values, text.mask, self.slot.tiled_mask)
         response = self.response_gate(torch.cat([hidden, read], dim=1).movedim(1, -1)).sigmoid().movedim(-1, 1)
         mixed = response * read + (1 - response) * hidden

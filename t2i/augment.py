@@ -17,7 +17,8 @@ def flip(images: Tensor, text: Text) -> Tensor:
 
 def crop(images: Tensor, size: int) -> Tensor:
     """A random square of each image. Differentiable."""
-    (count, colours, side, _), device = images.shape, images.device
+    (count, colours, side, _) = images.shape
+    device = images.device
     if side == size:
         return images
     corners = drawn(lambda rows: torch.randint(side - size + 1, (rows, 2, 1), device=device), count)

@@ -31,7 +31,8 @@ def _terms(where: str, settings: GeneratorSettings | DiscriminatorSettings, know
 
 
 def check_gan(settings: GanSettings, size: int) -> None:
-    generator, discriminator = settings.generator, settings.discriminator
+    generator = settings.generator
+    discriminator = settings.discriminator
     if generator.kind not in GENERATORS:
         raise unknown("t2i.generator.kind", generator.kind, GENERATORS)
     if discriminator.kind not in DISCRIMINATORS:
@@ -54,7 +55,8 @@ def word_reader(settings: GanSettings) -> str | None:
 
 
 def _check_generator(settings: GanSettings, size: int, pleasing: Set[str]) -> None:
-    generator, kind = settings.generator, GENERATORS[settings.generator.kind]
+    generator = settings.generator
+    kind = GENERATORS[settings.generator.kind]
     sizes = (kind.sketcher or kind.main).sizes(generator, size)
     if sizes[0] < 8 or (generator.kind == "stacked" and stage_sides(generator, size)[0] < 8):
         raise InputError(
@@ -88,7 +90,8 @@ def _check_verdicts(settings: GanSettings, pleasing: Set[str], judging: Set[str]
 
 
 def _check_needs(settings: GanSettings, size: int, terms: Set[str]) -> None:
-    discriminator, kind = settings.discriminator, GENERATORS[settings.generator.kind]
+    discriminator = settings.discriminator
+    kind = GENERATORS[settings.generator.kind]
     if "class" in terms and not discriminator.classes:
         raise InputError("The class loss needs t2i.discriminator.classes: at least as many as the data has.")
     if "siamese" in terms and (
@@ -102,7 +105,8 @@ def _check_needs(settings: GanSettings, size: int, terms: Set[str]) -> None:
 
 
 def _check_given(settings: GanSettings, size: int, pleasing: Set[str], judging: Set[str]) -> None:
-    generator, main = settings.generator, GENERATORS[settings.generator.kind].main
+    generator = settings.generator
+    main = GENERATORS[settings.generator.kind].main
     lacking = {*(() if main.judge else JUDGED), *OWN} - {*main.own_losses}
     lacking |= {"interpolation", "words", "siamese"} if main.needs else set()
     for name in sorted((pleasing | judging) & lacking):

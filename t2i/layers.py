@@ -59,7 +59,8 @@ class WordCues(nn.Module):
 
     def __init__(self, channels: int, text: int) -> None:
         super().__init__()
-        self.to_words, self.to_moves = nn.Linear(text, channels), nn.Linear(channels, 2 * channels)
+        self.to_words = nn.Linear(text, channels)
+        self.to_moves = nn.Linear(channels, 2 * channels)
 
     def forward(self, features: Tensor, text: TextFeatures) -> Tensor:
         words = self.to_words(text.words)
@@ -74,8 +75,10 @@ class UpBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, gated: bool, style: int | None, words: int | None = None) -> None:
         super().__init__()
-        channels, self.gated = outputs * (2 if gated else 1), gated
-        self.conv, self.norm = UpConvolution(inputs, channels), BatchNorm(channels)
+        channels = outputs * (2 if gated else 1)
+        self.gated = gated
+        self.conv = UpConvolution(inputs, channels)
+        self.norm = BatchNorm(channels)
         self.modulation = nn.Linear(style, 2 * channels) if style else None
         self.cues = WordCues(channels, words) if words else None
 

@@ -100,10 +100,13 @@ class GanStep:
 
     @cached_property
     def _codes(self) -> list[tuple[Any, Code, Code]]:
-        discriminator, own = self.networks.discriminator, self.settings.discriminator
-        real, fake = self.real_inputs, [tensor.detach() for tensor in self.inputs(self.fake)]
+        discriminator = self.networks.discriminator
+        own = self.settings.discriminator
+        real = self.real_inputs
+        fake = [tensor.detach() for tensor in self.inputs(self.fake)]
         if (own.spectral or DISCRIMINATORS[own.kind].batch_free) and not real[0].requires_grad:
-            joint, half = discriminator([torch.cat(pair) for pair in zip(real, fake, strict=True)]), len(real[0])
+            joint = discriminator([torch.cat(pair) for pair in zip(real, fake, strict=True)])
+            half = len(real[0])
             return [(head, code[:half], code[half:]) for head, code in joint]
         return [(*first, second[1]) for first, second in zip(discriminator(real), discriminator(fake), strict=True)]
 

@@ -12,7 +12,9 @@ import torch
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.training import distributed, hardware
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_MMAP_MAX = -4
 _MADV_HUGEPAGE = 14
 _kept = ExitStack()
 
@@ -71,7 +73,8 @@ def local_device(name: str | None = None) -> torch.device:
     wants_cuda = torch.cuda.is_available() if name in (None, "auto") else str(name).startswith("cuda")
     if distributed.launched() == 1 or not wants_cuda:
         return choose_device(name)
-    index, present = int(os.environ.get("LOCAL_RANK", "0")), torch.cuda.device_count()
+    index = int(os.environ.get("LOCAL_RANK", "0"))
+    present = torch.cuda.device_count()
     if index >= present:
         raise InputError(f"This machine has {present} GPUs, but more processes. Start one process for each GPU.")
     torch.cuda.set_device(index)

@@ -157,7 +157,8 @@ def distributed_map(work: Callable[[Item], Result], items: Iterable[Item]) -> It
     if world_size() == 1:
         yield from map(work, items)
         return
-    remaining, rank = iter(items), dist.get_rank()
+    remaining = iter(items)
+    rank = dist.get_rank()
     while turn := list(islice(remaining, world_size())):
         with alone():
             result = work(turn[rank]) if rank < len(turn) else None

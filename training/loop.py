@@ -83,11 +83,13 @@ class Pace:
     """Turns seconds into a step count by timing the first steps; after that the clock can only stop a stage early."""
 
     def __init__(self, length: Length) -> None:
-        self.most, self.deadline = length.steps, time.monotonic() + length.seconds
+        self.most = length.steps
+        self.deadline = time.monotonic() + length.seconds
         self.aim = time.monotonic() + (1 - MARGIN) * length.seconds
         self.window = min(max(0.2 * length.seconds, 0.5), 60)
         self.steps = length.steps if length.exact else None
-        self.taken, self.started = 0, time.monotonic()
+        self.taken = 0
+        self.started = time.monotonic()
 
     def calibrate(self, step: int, validating: float) -> int | None:
         """Call after each step. Returns the step count at the moment when it becomes known.
@@ -111,14 +113,18 @@ class Pace:
 
 class Loop:
     def __init__(self, trainer: Trainer, checkpoints: Checkpoints | None, observer: Observer) -> None:
-        self.trainer, self.checkpoints, self.observer = trainer, checkpoints, observer
-        self.history, self.next_save = History(), time.monotonic() + SAVE_SECONDS
+        self.trainer = trainer
+        self.checkpoints = checkpoints
+        self.observer = observer
+        self.history = History()
+        self.next_save = time.monotonic() + SAVE_SECONDS
         self.best: dict[str, Tensor] = {}
         self.validating = 0.0  # seconds, in the last step
         if checkpoints and (stored := checkpoints.newest()):
             tensors, notes = stored
             trainer.restore(tensors)
-            self.history, self.best = History(**notes), under("best.", tensors)
+            self.history = History(**notes)
+            self.best = under("best.", tensors)
             observer.resumed(self.history.step)
 
     def step(self) -> dict[str, float]:
@@ -137,14 +143,17 @@ class Loop:
         return losses
 
     def validate(self) -> None:
-        history, job = self.history, self.trainer.job
+        history = self.history
+        job = self.trainer.job
         self.trainer.check_finite(history.step)
         weights, figures = self.trainer.assess()
-        row, figure = history.rows[-1], f"validation/{job.keep_highest}"
+        row = history.rows[-1]
+        figure = f"validation/{job.keep_highest}"
         row |= {f"validation/{name}": value for name, value in figures.items()}
         highest = max((earlier[figure] for earlier in history.rows if figure in earlier), default=None)
         if highest is None or history.best is None or row[figure] >= highest - job.slack:
-            history.best, self.best = dict(row), weights
+            history.best = dict(row)
+            self.best = weights
             self.observer.improved(weights, row)
         elif job.slack:
             log.warning(
@@ -186,7 +195,9 @@ def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, obser
     """Train from the newest checkpoint to the end. If asked to stop, save and raise KeyboardInterrupt."""
     with distributed.main_process_first():
         loop = Loop(trainer, checkpoints, observer)
-    history, pace, leads = loop.history, Pace(length), distributed.is_main_process()
+    history = loop.history
+    pace = Pace(length)
+    leads = distributed.is_main_process()
     with stop_requests() as asked:
         while True:
             over, stopped = distributed.any_rank(leads and (pace.over(history.step) or loop.stalled()), asked.is_set())

@@ -21,7 +21,9 @@ def clock_time(seconds: float) -> str:
 
 class Meter:
     def __init__(self, title: str, bar: Progress | None, quiet: bool) -> None:
-        self.title, self.bar, self.quiet = title, bar, quiet
+        self.title = title
+        self.bar = bar
+        self.quiet = quiet
         self.task = bar.add_task(title, total=None, status="") if bar is not None else None
         self.first: tuple[float, int] | None = None
         self.printed = time.monotonic()
@@ -42,7 +44,8 @@ class Meter:
 
 @contextmanager
 def meter(title: str, quiet: bool) -> Iterator[Meter]:
-    console, quiet = Console(stderr=True), quiet or not distributed.is_main_process()
+    console = Console(stderr=True)
+    quiet = quiet or not distributed.is_main_process()
     if quiet or not console.is_terminal:
         yield Meter(title, None, quiet)
         return

@@ -21,7 +21,8 @@ def numpy_rng(*key: object) -> np.random.Generator:
 @contextmanager
 def seeded(device: torch.device, *key: object) -> Iterator[None]:
     """Seed torch's own generators (initial weights, dropout, noise) for a block, and restore them after it."""
-    seed, state = seed_of(*key), torch.get_rng_state()
+    seed = seed_of(*key)
+    state = torch.get_rng_state()
     backend = None if device.type == "cpu" else torch.get_device_module(device)
     device_state = backend.get_rng_state(device) if backend else None
     torch.default_generator.manual_seed(seed)

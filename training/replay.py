@@ -27,8 +27,10 @@ class Replay(Generic[Result]):
     """Calls `work`: plainly at first, then once more to see that it never waits for the host, then from a recording."""
 
     def __init__(self, work: Callable[[object], Result], device: torch.device) -> None:
-        self.work, self.stream = work, torch.cuda.Stream(device)
-        self.calls, self.recordable = 0, True
+        self.work = work
+        self.stream = torch.cuda.Stream(device)
+        self.calls = 0
+        self.recordable = True
         self.recording: tuple[torch.cuda.CUDAGraph, list[Tensor], Result] | None = None
 
     def __call__(self, context: object) -> Result:

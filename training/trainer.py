@@ -41,7 +41,10 @@ def _copy_of(networks: nn.ModuleDict) -> nn.ModuleDict:
 
 class Trainer:
     def __init__(self, job: Job, settings: LoopSettings, device: torch.device, key: tuple[object, ...]) -> None:
-        self.job, self.settings, self.device, self.key = job, settings, device, key
+        self.job = job
+        self.settings = settings
+        self.device = device
+        self.key = key
         self.live = nn.ModuleDict(job.components).train()
         self.ema_networks = _copy_of(nn.ModuleDict({name: job.components[name] for name in job.ema}))
         self.ema_networks.eval().requires_grad_(False)
@@ -62,7 +65,8 @@ class Trainer:
     def _optimiser(self, phase: Phase) -> torch.optim.Optimizer:
         parameters = [p for name in phase.trains for p in self.live[name].parameters() if p.requires_grad]
         settings = phase.optimiser
-        fused, recorded = self.device.type in ("cpu", "cuda"), self.replays is not None
+        fused = self.device.type in ("cpu", "cuda")
+        recorded = self.replays is not None
         rate = torch.tensor(settings.rate, device=self.device) if recorded else settings.rate
         return torch.optim.AdamW(
             parameters, rate, settings.betas, weight_decay=settings.weight_decay, fused=fused, capturable=recorded

@@ -33,12 +33,16 @@ class Beams(NamedTuple):
 
 
 def _rules(machines: Sequence[Machine], beam: int, device: torch.device) -> Rules:
-    states, width = max(len(machine.met) for machine in machines), max(len(machine.tokens) for machine in machines)
+    states = max(len(machine.met) for machine in machines)
+    width = max(len(machine.tokens) for machine in machines)
     tokens = torch.full((len(machines), states, width), PAD)
-    moves, met = torch.zeros(len(machines), states, width + 1, dtype=torch.long), torch.full(tokens.shape[:2], -1)
+    moves = torch.zeros(len(machines), states, width + 1, dtype=torch.long)
+    met = torch.full(tokens.shape[:2], -1)
     for row, machine in enumerate(machines):
-        own, count = len(machine.met), len(machine.tokens)
-        tokens[row, :, :count], met[row, :own] = torch.tensor(machine.tokens), torch.tensor(machine.met)
+        own = len(machine.met)
+        count = len(machine.tokens)
+        tokens[row, :, :count] = torch.tensor(machine.tokens)
+        met[row, :own] = torch.tensor(machine.met)
         moves[row, :own, [*range(count), width]] = torch.tensor(machine.moves)
     tables = tokens, moves, met, met == met.amax(dim=1, keepdim=True)
     return Rules(*(table.repeat_interleave(beam, dim=1).to(device) for table in tables))
@@ -55,7 +59,8 @@ def _continuations(
 
     No special token is said and no caption is empty. An ended hypothesis goes on with padding, for free.
     """
-    ended, first = _ended(beams), beams.tokens.shape[-1] == 1
+    ended = _ended(beams)
+    first = beams.tokens.shape[-1] == 1
     ending = log_probs[..., END].clamp(min=FORCED_END if last else -torch.inf)
     if not last:
         ending = ending.masked_fill(~rules.may_end | first, -torch.inf)
@@ -100,7 +105,8 @@ def beam_search(
     Ids from `ordinary` on are said only where a machine names them. An image leaves the batch as soon as no
     unfinished caption can overtake its best finished one.
     """
-    count, device = len(image.regions), image.regions.device
+    count = len(image.regions)
+    device = image.regions.device
     rules = _rules(machines or [FREE] * count, beam, device)
     width = rules.met.shape[1]
     state = model.start(image).repeated(width)
@@ -114,7 +120,8 @@ def beam_search(
         last = position == max_words
         offers = _continuations(log_probs.unflatten(0, (-1, width)), beams, rules, beam, ordinary, last)
         beams, parents = _advanced(beams, *offers, attention, beam)
-        ended, lengths = _ended(beams), (beams.tokens >= FIRST_WORD).sum(dim=-1)
+        ended = _ended(beams)
+        lengths = (beams.tokens >= FIRST_WORD).sum(dim=-1)
         met = rules.met.masked_fill(~ended | beams.totals.isneginf(), -1)
         eligible = ended & (met == met.amax(dim=1, keepdim=True))
         best, winners = torch.where(eligible, beams.totals / (lengths + 1) ** length_penalty, -torch.inf).max(dim=1)
@@ -130,7 +137,9 @@ def beam_search(
             break
         visual = state.image
         if done.any():
-            beams, rules = Beams(*(t[~done] for t in beams)), Rules(*(t[~done] for t in rules))
-            visual, parents = tuple(t[~done] for t in visual), parents[~done]
+            beams = Beams(*(t[~done] for t in beams))
+            rules = Rules(*(t[~done] for t in rules))
+            visual = tuple(t[~done] for t in visual)
+            parents = parents[~done]
         state = State(visual, tuple(t.index_select(0, parents.flatten()) for t in state.memory))
     return [found[number] for number in range(count)]

@@ -7,7 +7,8 @@ from typing import Self
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import tokenize
 
-MOST_PHRASES, MOST_WORDS = 3, 3
+MOST_PHRASES = 3
+MOST_WORDS = 3
 Phrase = tuple[frozenset[str], ...]
 """Its words in order, each as the forms that it may take."""
 
@@ -59,7 +60,8 @@ def machine_of(constraints: Constraints, ids: Mapping[str, int]) -> Machine:
 
     So a broken phrase falls back to its main state, unless the word that broke it begins a phrase itself.
     """
-    phrases, words = constraints.phrases, constraints.words
+    phrases = constraints.phrases
+    words = constraints.words
     Position = tuple[frozenset[int], frozenset[tuple[int, int]]]  # held; (phrase, how many of its words were just said)
 
     def after(position: Position, word: str | None) -> Position:

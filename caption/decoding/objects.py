@@ -9,7 +9,8 @@ from mirrorlab.caption.words import plural
 from mirrorlab.corpus.formats.object_files import Detection
 from mirrorlab.corpus.vocabulary import tokenize
 
-OVERLAP, NEEDED = 0.85, 2
+OVERLAP = 0.85
+NEEDED = 2
 _PARTS_OF_PEOPLE = "arm beard body ear eye face foot hair hand head leg mouth nose"
 _SELDOM_SAID = """auto_part bathroom_accessory bicycle_wheel building clothing door_handle fashion_accessory footwear
     hiking_equipment land_vehicle mammal personal_care plant plumbing_fixture seat_belt skull sports_equipment tire tree

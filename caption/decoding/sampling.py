@@ -34,7 +34,8 @@ def draw_tokens(
     """
     state = model.start(image).repeated(each)
     token = torch.full((each * len(image.regions),), START, device=image.regions.device)
-    ended, drawn = torch.zeros_like(token, dtype=torch.bool), []
+    ended = torch.zeros_like(token, dtype=torch.bool)
+    drawn = []
     for position in range(max_words + 1):
         log_probs, state, attention = model.step(state, token)
         token = _draw(
@@ -60,7 +61,8 @@ def sample(model: Stepper, image: ImageFeatures, max_words: int, temperature: fl
 @torch.no_grad()
 def scheduled_inputs(model: Stepper, image: ImageFeatures, inputs: Tensor, share: float) -> Tensor:
     """`inputs` [N, T], each word replaced with this chance by the model's own draw (Bengio et al. 2015)."""
-    state, mixed = model.start(image).repeated(len(inputs) // len(image.regions)), [inputs[:, 0]]
+    state = model.start(image).repeated(len(inputs) // len(image.regions))
+    mixed = [inputs[:, 0]]
     for true in inputs[:, 1:].unbind(dim=1):
         log_probs, state, _ = model.step(state, mixed[-1])
         own = (torch.rand(len(true), device=true.device) < share) & (true != PAD)

@@ -23,14 +23,20 @@ class Adaptive(Recurrent):
     """A word's attention sums to less than 1, by the share that went to the sentinel."""
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
-        width, hidden = settings.width, settings.hidden
-        self.to_region, self.to_picture = projection(given.probe.regions, width), projection(given.probe.pooled, width)
-        self.cell, self.sentinel = nn.LSTMCell(2 * width, hidden), Sentinel(2 * width, hidden, width)
-        self.attend, self.to_width = Additive(width, hidden), nn.Linear(hidden, width)
+        width = settings.width
+        hidden = settings.hidden
+        self.to_region = projection(given.probe.regions, width)
+        self.to_picture = projection(given.probe.pooled, width)
+        self.cell = nn.LSTMCell(2 * width, hidden)
+        self.sentinel = Sentinel(2 * width, hidden, width)
+        self.attend = Additive(width, hidden)
+        self.to_width = nn.Linear(hidden, width)
         self.deep = nn.Linear(width, width)
 
     def start(self, image: ImageFeatures) -> State:
-        regions, visual = self.to_region(image.regions), self.to_picture(image.pooled)  # eq. 15 and 16
+        # eq. 15 and 16.
+        regions = self.to_region(image.regions)
+        visual = self.to_picture(image.pooled)
         memory = blank_memory(visual, self.settings.hidden)
         return State((regions, self.attend.key(regions), gaps_of(image), visual), memory)
 

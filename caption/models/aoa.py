@@ -32,12 +32,12 @@ class Refiner(nn.Module):
 
     def __init__(self, width: int, heads: int, gate_dropout: float) -> None:
         super().__init__()
-        self.norm, self.query, self.key_value = (
-            nn.LayerNorm(width),
-            nn.Linear(width, width),
-            nn.Linear(width, 2 * width),
-        )
-        self.aoa, self.dropout, self.heads = attention_on_attention(width, width), nn.Dropout(REFINER_DROPOUT), heads
+        self.norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.aoa = attention_on_attention(width, width)
+        self.dropout = nn.Dropout(REFINER_DROPOUT)
+        self.heads = heads
         self.gate_dropout = nn.Dropout(gate_dropout)
 
     def forward(self, regions: Tensor, gaps: Tensor) -> Tensor:
@@ -51,22 +51,27 @@ class AttentionOnAttention(Recurrent):
     reads = Recurrent.reads | {"heads", "encoder_layers", "input_dropout", "gate_dropout"}
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
-        width, hidden = settings.width, settings.hidden
-        self.to_region, self.norm = projection(given.probe.regions, width), nn.LayerNorm(width)
+        width = settings.width
+        hidden = settings.hidden
+        self.to_region = projection(given.probe.regions, width)
+        self.norm = nn.LayerNorm(width)
         self.refiners = nn.ModuleList(
             Refiner(width, settings.heads, settings.gate_dropout) for _ in range(settings.encoder_layers)
         )
         self.input_dropout = nn.Dropout(settings.input_dropout)
-        self.cell, self.aoa = nn.LSTMCell(2 * width, hidden), attention_on_attention(width, hidden)
+        self.cell = nn.LSTMCell(2 * width, hidden)
+        self.aoa = attention_on_attention(width, hidden)
         self.query = nn.Sequential(nn.LayerNorm(hidden), nn.Linear(hidden, width))
         self.key_value = nn.Linear(width, 2 * width)
 
     def start(self, image: ImageFeatures) -> State:
-        regions, gaps = self.input_dropout(self.to_region(image.regions)), gaps_of(image)
+        regions = self.input_dropout(self.to_region(image.regions))
+        gaps = gaps_of(image)
         for refiner in self.refiners:
             regions = refiner(regions, gaps)
         regions = self.norm(regions)
-        mean, keys_values = mean_region(regions, gaps), split_heads(self.key_value(regions), 2, self.settings.heads)
+        mean = mean_region(regions, gaps)
+        keys_values = split_heads(self.key_value(regions), 2, self.settings.heads)
         return State((regions, mean, gaps, *keys_values), (*blank_memory(mean, self.settings.hidden), 0 * mean))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:

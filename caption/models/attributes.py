@@ -81,7 +81,8 @@ class LstmA(Attributed):
         self.to_attributes = nn.Sequential(nn.Linear(settings.attributes, settings.width), nn.LayerNorm(settings.width))
 
     def start(self, image: ImageFeatures) -> State:
-        absent, (first, always) = self.detector(image), self.INJECTIONS[self.settings.injection - 1]
+        absent = self.detector(image)
+        (first, always) = self.INJECTIONS[self.settings.injection - 1]
         inputs = {"attributes": self.to_attributes(-absent.expm1()), "picture": self.to_picture(image.pooled)}
         memory = blank_memory(absent, self.settings.hidden)
         for name in first:
@@ -106,7 +107,8 @@ class SemanticAttention(Attributed):
         self.input_scale, self.output_scale = (nn.Parameter(torch.ones(settings.width)) for _ in range(2))
 
     def start(self, image: ImageFeatures) -> State:
-        absent, visual = self.detector(image), self.to_picture(image.pooled)
+        absent = self.detector(image)
+        visual = self.to_picture(image.pooled)
         least_absent, best = absent.topk(min(ATTENDED, absent.shape[1]), dim=1, largest=False)
         concepts = self.embed(self.detector.ids[best]) * -least_absent.expm1()[..., None]  # [P, K, width]
         keys = self.input_key(concepts), self.output_key(concepts.tanh())

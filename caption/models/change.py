@@ -17,12 +17,15 @@ class DualAttention(Recurrent):
     needs = "change"
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
-        width, hidden = settings.width, settings.hidden
+        width = settings.width
+        hidden = settings.hidden
         self.to_region = nn.Sequential(nn.Linear(given.probe.regions.shape[-1], width), nn.ReLU())
         self.where = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, 1), nn.Sigmoid())
         self.to_latent = nn.Sequential(nn.Linear(3 * width, width), nn.ReLU())
-        self.dynamic, self.to_shares = nn.LSTMCell(width + hidden, hidden), nn.Linear(hidden, 3)
-        self.speaker, self.deep = nn.LSTMCell(2 * width, hidden), nn.Linear(hidden, width)
+        self.dynamic = nn.LSTMCell(width + hidden, hidden)
+        self.to_shares = nn.Linear(hidden, 3)
+        self.speaker = nn.LSTMCell(2 * width, hidden)
+        self.deep = nn.Linear(hidden, width)
 
     def start(self, image: ImageFeatures) -> State:
         both = self.to_region(image.regions).unflatten(1, (2, -1))  # [P, 2, R, width]
@@ -34,7 +37,9 @@ class DualAttention(Recurrent):
         return State(visual, 2 * blank_memory(before, self.settings.hidden))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        (found, latent, looked), asking, speaking = state.image, state.memory[:2], state.memory[2:]
+        (found, latent, looked) = state.image
+        asking = state.memory[:2]
+        speaking = state.memory[2:]
         asking = self.dynamic(torch.cat([for_each(latent, word), speaking[0]], dim=-1), asking)
         chosen = blend(self.to_shares(asking[0]).softmax(dim=-1), found)
         speaking = self.speaker(torch.cat([word, chosen], dim=-1), speaking)

@@ -26,8 +26,11 @@ class GatedLayer(nn.Module):
 
     def __init__(self, width: int, dropout: float) -> None:
         super().__init__()
-        self.norm, self.convolution = nn.LayerNorm(width), nn.Linear(KERNEL * width, 2 * width)
-        self.query, self.out, self.dropout = nn.Linear(width, width), nn.Linear(width, width), nn.Dropout(dropout)
+        self.norm = nn.LayerNorm(width)
+        self.convolution = nn.Linear(KERNEL * width, 2 * width)
+        self.query = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, words: Tensor, earlier: Tensor, regions: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From `words` [N, T, W] and the KERNEL - 1 inputs `earlier`: the output, the latest inputs, and attention."""
@@ -43,8 +46,10 @@ class ConvCap(Stepwise):
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         width = settings.width
-        self.to_region, self.to_picture = projection(given.probe.regions, width), projection(given.probe.pooled, width)
-        self.join, self.norm = nn.Linear(2 * width, width), nn.LayerNorm(width)
+        self.to_region = projection(given.probe.regions, width)
+        self.to_picture = projection(given.probe.pooled, width)
+        self.join = nn.Linear(2 * width, width)
+        self.norm = nn.LayerNorm(width)
         self.stack = nn.ModuleList(GatedLayer(width, settings.dropout) for _ in range(settings.layers))
 
     def start(self, image: ImageFeatures) -> State:
@@ -53,7 +58,8 @@ class ConvCap(Stepwise):
         return State((regions, gaps_of(image), self.to_picture(image.pooled)), (nothing,) * len(self.stack))
 
     def run(self, state: State, words: Tensor, places: Places) -> tuple[Hidden, State, Tensor]:
-        (regions, gaps, image), memory = state.image, []
+        (regions, gaps, image) = state.image
+        memory = []
         words = self.join(torch.cat([words, for_each(image, words)[:, None].expand_as(words)], dim=-1))
         for layer, earlier in zip(self.stack, state.memory, strict=True):
             words, latest, attention = layer(words, earlier, regions, gaps)

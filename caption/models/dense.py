@@ -21,7 +21,9 @@ from mirrorlab.training import distributed
 
 CELLS = 4  # a region is sampled on a grid of this side
 JITTER = 0.08  # of the true boxes that stand for good proposals in training
-PROPOSALS, PROPOSAL_OVERLAP, FINAL_OVERLAP = 16, 0.7, 0.3
+PROPOSALS = 16
+PROPOSAL_OVERLAP = 0.7
+FINAL_OVERLAP = 0.3
 
 
 class Speaker(Recurrent):
@@ -47,7 +49,8 @@ class Speaker(Recurrent):
 class DenseCap(Captioner):
     """In training, `image.boxes` [P, K, 4] are the true regions, and the text holds their K phrases."""
 
-    needs, own_losses = "regions", ("confidence", "boxes")
+    needs = "regions"
+    own_losses = ("confidence", "boxes")
     no_likelihood = "it describes regions, not the whole image"
     reads = Recurrent.reads | {"regions", "context"}
 
@@ -88,7 +91,8 @@ class DenseCap(Captioner):
 
     def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         assert image.boxes is not None
-        grid, true = self._grid(image), image.boxes
+        grid = self._grid(image)
+        true = image.boxes
         anchors, logits, offsets = self.localisation(grid)
         noise = distributed.drawn(lambda rows: torch.randn(rows, *true.shape[1:], device=true.device), len(true))
         boxes = torch.cat([moved(true, JITTER * noise), self._proposals(anchors, logits, offsets, PROPOSALS)], dim=1)
@@ -105,7 +109,8 @@ class DenseCap(Captioner):
         anchors, logits, offsets = self.localisation(grid)
         boxes = self._proposals(anchors, logits, offsets, self.settings.regions)
         again = self.to_box(self._codes(grid, boxes))
-        boxes, scores = _within(moved(boxes, again[..., 1:])), again[..., 0].float().sigmoid()
+        boxes = _within(moved(boxes, again[..., 1:]))
+        scores = again[..., 0].float().sigmoid()
         kept = [nms(*own, FINAL_OVERLAP).tolist() for own in zip(boxes, scores, strict=True)]
         rows = [row * boxes.shape[1] + number for row, numbers in enumerate(kept) for number in numbers]
         said = iter(self.speaker.describe(self._for_speaker(grid, self._codes(grid, boxes))[rows], decoding))

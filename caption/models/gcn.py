@@ -14,13 +14,19 @@ from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
-NONE, INSIDE, COVER, OVERLAP, FIRST_DIRECTION, CLASSES = 0, 1, 2, 3, 4, 12
+NONE = 0
+INSIDE = 1
+COVER = 2
+OVERLAP = 3
+FIRST_DIRECTION = 4
+CLASSES = 12
 FAR = 0.5  # of the image's diagonal
 
 
 def spatial_graph(boxes: Tensor, present: Tensor) -> Tensor:
     """[P, R, R]: the class of the edge from each box to each other (section 3.2)."""
-    first, second = boxes[:, :, None], boxes[:, None]
+    first = boxes[:, :, None]
+    second = boxes[:, None]
     across, down = ((second[..., :2] + second[..., 2:] - first[..., :2] - first[..., 2:]) / 2).unbind(dim=-1)
     classes = FIRST_DIRECTION + (torch.atan2(-down, across) / (math.pi / 4)).floor().long() % 8
     classes = classes.masked_fill(torch.hypot(across, down) > FAR * 2**0.5, NONE)
@@ -45,7 +51,9 @@ class GatedGraphConvolution(nn.Module):
     def forward(self, regions: Tensor, graph: Tensor) -> Tensor:
         heard = self.own(regions)
         for weight, bias, edges in zip(self.directions, self.labels, (graph, graph.mT), strict=True):
-            sent, table = weight(regions), bias.get_parameter("weight")  # the last column of both is the gate's
+            # The last column of both is the gate's.
+            sent = weight(regions)
+            table = bias.get_parameter("weight")
             gates = (sent[:, None, :, -1] + table[edges, -1]).sigmoid() * (edges != NONE)  # [P, R, R]
             by_label = (gates[..., None] * F.one_hot(edges, CLASSES)).sum(dim=2)
             heard = heard + gates @ sent[..., :-1] + by_label @ table[:, :-1]
@@ -53,7 +61,8 @@ class GatedGraphConvolution(nn.Module):
 
 
 class GcnLstm(UpDown):
-    needs, needs_boxes = "relations", True
+    needs = "relations"
+    needs_boxes = True
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         super().layers(settings, given)

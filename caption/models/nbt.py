@@ -42,21 +42,27 @@ class NeuralBabyTalk(UpDown):
         words = [*given.vocabulary.words, *(form for own in names for name in own for form in (name, plural(name)))]
         vocabulary = Vocabulary(dict.fromkeys(words))
         super().__init__(settings, replace(given, vocabulary=vocabulary))
-        ids, most = {word: number for number, word in enumerate(vocabulary.words)}, max(map(len, names))
+        ids = {word: number for number, word in enumerate(vocabulary.words)}
+        most = max(map(len, names))
         forms = [[[ids[name], ids[plural(name)]] for name in own] + [[PAD, PAD]] * (most - len(own)) for own in names]
         self.register_buffer("forms", torch.tensor(forms), persistent=False)
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
         super().layers(settings, given)
-        width, hidden = settings.width, settings.hidden
+        width = settings.width
+        hidden = settings.hidden
         self.to_kind = nn.Linear(width, width)
-        self.point, self.sentinel = Additive(width, hidden), Sentinel(width + hidden, hidden, width)
-        self.slot_region, self.slot_hidden = nn.Linear(width, width), nn.Linear(hidden, width)
-        self.to_number, self.to_name = nn.Linear(width, 2), nn.Linear(width, width)
+        self.point = Additive(width, hidden)
+        self.sentinel = Sentinel(width + hidden, hidden, width)
+        self.slot_region = nn.Linear(width, width)
+        self.slot_hidden = nn.Linear(hidden, width)
+        self.to_number = nn.Linear(width, 2)
+        self.to_name = nn.Linear(width, width)
 
     def start(self, image: ImageFeatures) -> State:
         assert image.kinds is not None and image.scores is not None
-        forms, gaps = self.forms[image.kinds], gaps_of(image)  # [P, R, F, 2]
+        forms = self.forms[image.kinds]  # [P, R, F, 2]
+        gaps = gaps_of(image)
         names = self.embed(forms[..., 0])  # [P, R, F, width]
         regions = self.to_region(image.regions) + self.to_kind(names[:, :, 0])
         visual = regions, self.attend.key(regions), gaps, mean_region(regions, gaps)

@@ -72,7 +72,8 @@ class PretrainedCaptioner(Captioner):
         return ((images + 1) / 2 - self.mean) / self.std
 
     def _read(self, image: ImageFeatures, rows: list[list[int]]) -> CaptionerOutput:
-        length, device = max(map(len, rows)), self.mean.device
+        length = max(map(len, rows))
+        device = self.mean.device
         ids = torch.tensor([[self.first, *row, *[self.last] * (length - len(row))] for row in rows], device=device)
         mask = torch.tensor([[place < len(row) for place in range(length)] for row in rows], device=device)
         inputs = {"pixel_values": for_each(self._pixels(image), ids), self.ids_name: ids[:, :-1]}

@@ -17,7 +17,8 @@ from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
-CHUNK, ORDERS = 256, 3
+CHUNK = 256
+ORDERS = 3
 Gram = tuple[str, ...]
 
 
@@ -66,7 +67,8 @@ class Retrieval(Captioner):
         return captions, Counter(gram for own in captions for gram in {g for words in own for g in _grams(words)})
 
     def _consensus(self, candidates: Sequence[Sequence[str]], votes: Sequence[float]) -> int:
-        (captions, images_with), columns = self.memory, dict[Gram, int]()
+        (captions, images_with) = self.memory
+        columns = dict[Gram, int]()
         rows, places = np.array(
             [(row, columns.setdefault(g, len(columns))) for row, words in enumerate(candidates) for g in _grams(words)]
         ).T

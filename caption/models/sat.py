@@ -19,18 +19,22 @@ from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 class ShowAttendTell(Recurrent):
     def layers(self, settings: CaptionSettings, given: Given) -> None:
-        width, hidden = settings.width, settings.hidden
+        width = settings.width
+        hidden = settings.hidden
         self.to_region = projection(given.probe.regions, width)
         self.to_memory = nn.Linear(width, 2 * hidden)
         if given.sentence:
             self.to_sentence = nn.Linear(hidden, given.sentence)
-        self.key, self.query = nn.Linear(width, width // 2), nn.Linear(hidden, width // 2, bias=False)
-        self.energy, self.gate = nn.Linear(width // 2, 1, bias=False), nn.Linear(hidden, 1)
+        self.key = nn.Linear(width, width // 2)
+        self.query = nn.Linear(hidden, width // 2, bias=False)
+        self.energy = nn.Linear(width // 2, 1, bias=False)
+        self.gate = nn.Linear(hidden, 1)
         self.cell = nn.LSTMCell(2 * width, hidden)
         self.deep = nn.Linear(hidden + width, width)
 
     def start(self, image: ImageFeatures) -> State:
-        regions, gaps = self.to_region(image.regions), gaps_of(image)  # [P, R, width]
+        regions = self.to_region(image.regions)  # [P, R, width]
+        gaps = gaps_of(image)
         memory = self.to_memory(mean_region(regions, gaps)).tanh().chunk(2, dim=-1)
         return State((regions, self.key(regions), gaps), memory)
 
@@ -63,14 +67,16 @@ class HardAttention(ShowAttendTell):
         chances = scores.softmax(dim=1)
         if not self.training:
             return torch.zeros_like(chances).scatter(1, chances.argmax(dim=1, keepdim=True), 1.0), ()
-        drawn, soft = torch.multinomial(chances.detach(), 1), torch.rand_like(chances[:, :1]) < self.EXPECTED
+        drawn = torch.multinomial(chances.detach(), 1)
+        soft = torch.rand_like(chances[:, :1]) < self.EXPECTED
         log_chances = chances.clamp(min=1e-12).log()
         attention = torch.where(soft, chances, torch.zeros_like(chances).scatter(1, drawn, 1.0))
         return attention, ((log_chances.gather(1, drawn) * ~soft)[:, 0], -(chances * log_chances).sum(dim=1))
 
     def losses(self, taught: LossInputs) -> dict[str, Tensor]:
         log_chance, entropy = taught.found[3:]
-        nll, drawn = taught.nll.detach(), (log_chance != 0).float()
+        nll = taught.nll.detach()
+        drawn = (log_chance != 0).float()
         # The baseline is the mean cost of the same word after the batch's other drawn glimpses.
         sums, counts = (
             nll.new_zeros(len(self.vocabulary)).index_add(0, taught.targets, v) for v in (nll * drawn, drawn)

@@ -23,15 +23,20 @@ CHANNEL_KEY = 16
 
 class ScaCnn(Recurrent):
     def layers(self, settings: CaptionSettings, given: Given) -> None:
-        width, hidden = settings.width, settings.hidden
+        width = settings.width
+        hidden = settings.hidden
         self.to_region = projection(given.probe.regions, width)
-        self.channel_key, self.channel_query = nn.Linear(1, CHANNEL_KEY), nn.Linear(hidden, CHANNEL_KEY)
-        self.channel_energy, self.spatial = nn.Linear(CHANNEL_KEY, 1, bias=False), Additive(width, hidden)
-        self.to_memory, self.cell = nn.Linear(width, 2 * hidden), nn.LSTMCell(2 * width, hidden)
+        self.channel_key = nn.Linear(1, CHANNEL_KEY)
+        self.channel_query = nn.Linear(hidden, CHANNEL_KEY)
+        self.channel_energy = nn.Linear(CHANNEL_KEY, 1, bias=False)
+        self.spatial = Additive(width, hidden)
+        self.to_memory = nn.Linear(width, 2 * hidden)
+        self.cell = nn.LSTMCell(2 * width, hidden)
         self.deep = nn.Linear(hidden + width, width)
 
     def start(self, image: ImageFeatures) -> State:
-        regions, gaps = self.to_region(image.regions), gaps_of(image)
+        regions = self.to_region(image.regions)
+        gaps = gaps_of(image)
         means = mean_region(regions, gaps)  # [P, C]: one number for each channel
         return State((regions, self.channel_key(means[..., None]), gaps), self.to_memory(means).tanh().chunk(2, dim=-1))
 

@@ -20,10 +20,13 @@ class StyleNet(Recurrent):
     reads = Recurrent.reads | {"styles"}
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
-        width, hidden, factors = settings.width, settings.hidden, settings.width // 2
+        width = settings.width
+        hidden = settings.hidden
+        factors = settings.width // 2
         self.to_picture = nn.Linear(given.probe.regions[0].numel(), width)
         self.to_first = nn.Linear(width, 2 * hidden)
-        self.v, self.recurrent = nn.Linear(width, GATES * factors), nn.Linear(hidden, GATES * hidden)
+        self.v = nn.Linear(width, GATES * factors)
+        self.recurrent = nn.Linear(hidden, GATES * hidden)
         self.s = nn.Parameter(torch.eye(factors) + 0.1 * torch.randn(settings.styles, GATES, factors, factors))
         self.u = nn.Parameter(torch.randn(GATES, factors, hidden) * factors**-0.5)
         self.deep = nn.Linear(hidden, width)
@@ -34,7 +37,8 @@ class StyleNet(Recurrent):
         return State((visual[:, None], style), self.to_first(visual).chunk(2, dim=1))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        (hidden, cell), styles = state.memory, for_each(state.image[1], word)
+        (hidden, cell) = state.memory
+        styles = for_each(state.image[1], word)
         styled = torch.einsum("ngf,sgfe->nsge", self.v(word).unflatten(1, (GATES, -1)), self.s)  # eq. 7
         inputs = torch.einsum("nge,geh->ngh", styled[torch.arange(len(word)), styles], self.u)
         admit, forget, show, new = (inputs + self.recurrent(hidden).view(inputs.shape)).unbind(dim=1)

@@ -16,7 +16,8 @@ from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import PAD
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
-CONFIDENCE, MOST_OBJECTS = 0.7, 3
+CONFIDENCE = 0.7
+MOST_OBJECTS = 3
 NONE = PAD  # the attribute of an object that is named without one
 
 
@@ -43,18 +44,18 @@ class Template(Captioner):
 
     def __init__(self, settings: CaptionSettings, given: Given) -> None:
         super().__init__(settings, given)
-        words, self.kinds = given.vocabulary.words, [names[0] for names in given.kinds]
+        words = given.vocabulary.words
+        self.kinds = [names[0] for names in given.kinds]
         forms = [{form for name in names for form in (name, plural(name))} for names in given.kinds]
         content = [number >= FIRST_WORD and word not in FUNCTION_WORDS for number, word in enumerate(words)]
         self.register_buffer(
             "names", torch.tensor([[word in own for word in words] for own in forms]), persistent=False
         )
         self.register_buffer("content", torch.tensor(content), persistent=False)
-        self.to_region, self.prior = (
-            projection(given.probe.regions, settings.width),
-            nn.Embedding(len(forms), settings.width),
-        )
-        self.dropout, self.output = nn.Dropout(settings.dropout), nn.Linear(settings.width, len(words))
+        self.to_region = projection(given.probe.regions, settings.width)
+        self.prior = nn.Embedding(len(forms), settings.width)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.output = nn.Linear(settings.width, len(words))
 
     def _attributes(self, image: ImageFeatures) -> Tensor:
         """Log-probabilities [P, R, V]."""
@@ -65,7 +66,8 @@ class Template(Captioner):
     def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         """Each mention of a detected kind is a case; any one of that kind's regions may be the one meant."""
         assert image.kinds is not None and image.scores is not None
-        kinds, sure = for_each(image.kinds, text.ids), for_each(image.scores >= CONFIDENCE, text.ids)  # [N, R]
+        kinds = for_each(image.kinds, text.ids)  # [N, R]
+        sure = for_each(image.scores >= CONFIDENCE, text.ids)  # [N, R]
         meant = self.names[kinds[..., None], text.ids[:, None]] & sure[..., None]  # [N, R, T]
         before = F.pad(text.ids[:, :-1], (1, 0), value=NONE)
         attribute = before.where(self.content[before], NONE)[:, None].expand_as(meant)

@@ -21,7 +21,8 @@ from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 
 def feed_forward(settings: CaptionSettings) -> nn.Module:
-    width, hidden = settings.width, settings.hidden
+    width = settings.width
+    hidden = settings.hidden
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, width))
 
 
@@ -38,17 +39,15 @@ class EncoderLayer(nn.Module):
 
     def __init__(self, settings: CaptionSettings, slots: int) -> None:
         super().__init__()
-        width, self.heads, self.slots = settings.width, settings.heads, slots
-        self.norm, self.query, self.key_value = (
-            nn.LayerNorm(width),
-            nn.Linear(width, width),
-            nn.Linear(width, 2 * width),
-        )
-        self.out, self.feed, self.dropout = (
-            nn.Linear(width, width),
-            feed_forward(settings),
-            nn.Dropout(settings.dropout),
-        )
+        width = settings.width
+        self.heads = settings.heads
+        self.slots = slots
+        self.norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
+        self.feed = feed_forward(settings)
+        self.dropout = nn.Dropout(settings.dropout)
         if slots:
             self.memory = nn.Parameter(torch.randn(slots, 2 * width) * 0.5)
 
@@ -68,13 +67,19 @@ class DecoderLayer(nn.Module):
 
     def __init__(self, settings: CaptionSettings, levels: int) -> None:
         super().__init__()
-        width, self.heads = settings.width, settings.heads
-        self.own_norm, self.own_query = nn.LayerNorm(width), nn.Linear(width, width)
-        self.own_key_value, self.own_out = nn.Linear(width, 2 * width), nn.Linear(width, width)
-        self.norm, self.query = nn.LayerNorm(width), nn.Linear(width, width)
-        self.key_value, self.out = nn.Linear(width, 2 * width), nn.Linear(width, width)
+        width = settings.width
+        self.heads = settings.heads
+        self.own_norm = nn.LayerNorm(width)
+        self.own_query = nn.Linear(width, width)
+        self.own_key_value = nn.Linear(width, 2 * width)
+        self.own_out = nn.Linear(width, width)
+        self.norm = nn.LayerNorm(width)
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.out = nn.Linear(width, width)
         self.gates = nn.ModuleList(nn.Linear(2 * width, width) for _ in range(levels if levels > 1 else 0))
-        self.feed, self.dropout = feed_forward(settings), nn.Dropout(settings.dropout)
+        self.feed = feed_forward(settings)
+        self.dropout = nn.Dropout(settings.dropout)
 
     def look_back(self, words: Tensor, earlier: Tensor, places: Places) -> tuple[Tensor, Tensor]:
         """Masked self-attention of packed `words` [n, W]. `earlier` [N, 2, H, t, W / H] holds keys and values."""
@@ -88,7 +93,8 @@ class DecoderLayer(nn.Module):
     def look(self, words: Tensor, seen: Sequence[Tensor], gaps: Tensor, places: Places) -> tuple[Tensor, Tensor]:
         """`seen` holds the keys and the values of each level in turn. Also returns the last level's attention."""
         normed = self.norm(words)
-        queries, found = places.unpack(self.query(normed)), []
+        queries = places.unpack(self.query(normed))
+        found = []
         for keys, values in zip(seen[::2], seen[1::2], strict=True):
             attended, weights = multi_head(queries, keys, values, gaps[:, None, None].to(keys.dtype))
             found.append(self.out(places.pack(attended)))
@@ -105,17 +111,21 @@ class Transformer(Stepwise):
     reads = Stepwise.reads | {"hidden", "heads", "layers", "encoder_layers"}
 
     def layers(self, settings: CaptionSettings, given: Given) -> None:
-        width, slots = settings.width, settings.slots * self.meshed
+        width = settings.width
+        slots = settings.slots * self.meshed
         self.to_region = nn.Linear(given.probe.regions.shape[-1], width)
         self.to_picture = nn.Linear(given.probe.pooled.shape[-1], width)
         self.encoder = nn.ModuleList(EncoderLayer(settings, slots) for _ in range(settings.encoder_layers))
         self.levels = settings.encoder_layers if self.meshed else 1
         self.decoder = nn.ModuleList(DecoderLayer(settings, self.levels) for _ in range(settings.layers))
-        self.level_norm, self.norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.level_norm = nn.LayerNorm(width)
+        self.norm = nn.LayerNorm(width)
 
     def start(self, image: ImageFeatures) -> State:
         regions = torch.cat([self.to_region(image.regions), self.to_picture(image.pooled)[:, None]], dim=1)
-        levels, gaps, heads = [self.dropout(regions)], F.pad(gaps_of(image), (0, 1)), self.settings.heads
+        levels = [self.dropout(regions)]
+        gaps = F.pad(gaps_of(image), (0, 1))
+        heads = self.settings.heads
         for layer in self.encoder:
             levels.append(layer(levels[-1], gaps))
         levels = [self.level_norm(level) for level in levels[-self.levels :]]
@@ -125,7 +135,9 @@ class Transformer(Stepwise):
         return State((levels[-1], gaps, *seen), (nothing,) * len(self.decoder))
 
     def run(self, state: State, words: Tensor, places: Places) -> tuple[Hidden, State, Tensor]:
-        (_, gaps, *seen), memory, each = state.image, [], 2 * self.levels
+        (_, gaps, *seen) = state.image
+        memory = []
+        each = 2 * self.levels
         words = self.dropout(places.pack(words + sinusoids(state.memory[0].shape[3], words)))
         for number, layer in enumerate(self.decoder):
             assert isinstance(layer, DecoderLayer)

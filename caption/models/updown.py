@@ -21,18 +21,24 @@ from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 
 class UpDown(Recurrent):
     def layers(self, settings: CaptionSettings, given: Given) -> None:
-        width, hidden = settings.width, settings.hidden
+        width = settings.width
+        hidden = settings.hidden
         self.to_region = projection(given.probe.regions, width)
-        self.top_down, self.language = nn.LSTMCell(hidden + 2 * width, hidden), nn.LSTMCell(width + hidden, hidden)
-        self.attend, self.deep = Additive(width, hidden), nn.Linear(hidden, width)
+        self.top_down = nn.LSTMCell(hidden + 2 * width, hidden)
+        self.language = nn.LSTMCell(width + hidden, hidden)
+        self.attend = Additive(width, hidden)
+        self.deep = nn.Linear(hidden, width)
 
     def start(self, image: ImageFeatures) -> State:
-        regions, gaps = self.to_region(image.regions), gaps_of(image)
+        regions = self.to_region(image.regions)
+        gaps = gaps_of(image)
         visual = regions, self.attend.key(regions), gaps, mean_region(regions, gaps)
         return State(visual, 2 * blank_memory(regions, self.settings.hidden))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        (regions, keys, gaps, mean), asking, speaking = state.image[:4], state.memory[:2], state.memory[2:]
+        (regions, keys, gaps, mean) = state.image[:4]
+        asking = state.memory[:2]
+        speaking = state.memory[2:]
         asking = self.top_down(torch.cat([speaking[0], for_each(mean, word), word], dim=-1), asking)  # eq. 2
         attention = self.attend(keys, asking[0], gaps).softmax(dim=1)  # eq. 3 and 4
         inputs = torch.cat([blend(attention, regions), asking[0]], dim=-1)  # eq. 5 and 6

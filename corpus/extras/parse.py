@@ -73,7 +73,8 @@ def _validated(value: Mapping[str, Any], where: str) -> _Extras:
         if error["type"] == "extra_forbidden":
             known = _Extras if len(error["loc"]) == 1 else _Region
             raise unknown(f"key in {where}:", str(error["loc"][-1]), known.model_fields) from None
-        place, cause = ".".join(map(str, error["loc"])), error["msg"].removeprefix("Value error, ")
+        place = ".".join(map(str, error["loc"]))
+        cause = error["msg"].removeprefix("Value error, ")
         raise InputError(f"In {where}, {place} is wrong: {cause[0].lower()}{cause[1:]}.") from None
 
 

@@ -40,7 +40,8 @@ def _tidy(text: object) -> str:
 
 def read_instances(path: Path) -> Notes:
     """Crowds are left out. Each object is related to the next by their boxes, and is a region under its own name."""
-    coco, found = read_json(path), defaultdict(list)
+    coco = read_json(path)
+    found = defaultdict(list)
     names = {as_text(kind["id"]): _tidy(kind["name"]) for kind in coco["categories"]}
     for note in coco["annotations"]:
         if not note.get("iscrowd"):
@@ -60,7 +61,8 @@ def read_instances(path: Path) -> Notes:
 
 def read_cub(path: Path) -> Notes:
     """`path` is bounding_boxes.txt. Hidden parts are left out."""
-    points, parts = defaultdict(list), path.with_name("parts")
+    points = defaultdict(list)
+    parts = path.with_name("parts")
     if (parts / "part_locs.txt").is_file():
         names = dict(line.strip().split(None, 1) for line in read_text(parts / "parts.txt").split("\n") if line.strip())
         for line in filter(str.strip, read_text(parts / "part_locs.txt").split("\n")):
@@ -121,7 +123,8 @@ def read_genome_questions(path: Path) -> Notes:
 
 def read_visdial(path: Path) -> Notes:
     """Questions and answers are numbers in two lists. The test set's unanswered questions are left out."""
-    data, notes = read_json(path)["data"], {}
+    data = read_json(path)["data"]
+    notes = {}
     for talk in data["dialogs"]:
         turns = [turn for turn in talk["dialog"] if "answer" in turn]
         said = ((_tidy(data["questions"][turn["question"]]), _tidy(data["answers"][turn["answer"]])) for turn in turns)
@@ -135,7 +138,8 @@ def read_vqa(path: Path) -> Notes:
     part = next((word for word in ("train", "val") if word in path.name.lower()), "")
     if not (files := [other for other in files if part in other.name.lower()]):
         raise InputError(f"{path} needs VQA's annotations file, with the answers, beside it.")
-    answers, dialogs = {}, defaultdict(list)
+    answers = {}
+    dialogs = defaultdict(list)
     for note in read_json(files[0])["annotations"]:
         said = [_tidy(answer["answer"]) for answer in note["answers"]]
         answers[as_text(note["question_id"])] = max(said, key=said.count)

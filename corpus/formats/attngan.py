@@ -48,7 +48,8 @@ def apply_keys(found: Annotations, splits: dict[str, list[tuple[str, str | None]
             if (known := entries.get(key)) is None:
                 found.entries.append(Entry(key, key, [], split, label))
             elif known.split in (UNLISTED, split):
-                known.split, known.label = split, label or known.label
+                known.split = split
+                known.label = label or known.label
             else:
                 found.entries.append(replace(known, split=split, label=label))
     found.format = "attngan"
@@ -66,7 +67,8 @@ def read_pickled_captions(tree: Tree, splits: dict[str, list[tuple[str, str | No
             if keys and (not captions or len(captions) % len(keys)):
                 raise InputError(f"{found.path} has {len(captions):,} captions, which do not fit {len(keys):,} images.")
             for row, (key, _) in enumerate(keys or ()):
-                each, entry = len(captions) // len(keys or ()), Entry(key, key)
+                each = len(captions) // len(keys or ())
+                entry = Entry(key, key)
                 own = captions[row * each : (row + 1) * each]
                 found.add_captions(entry, [" ".join(_text(words[token]) for token in ids if token) for ids in own])
                 found.entries.append(entry)

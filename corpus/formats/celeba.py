@@ -52,7 +52,8 @@ def attribute_header(text: str) -> int | None:
 
 
 def read_attributes(path: Path, text: str, header: int) -> Annotations:
-    found, lines = Annotations("celeba-attributes", path, guessed=True), text.split("\n")
+    found = Annotations("celeba-attributes", path, guessed=True)
+    lines = text.split("\n")
     found.taken = "a sentence written from each row's attributes, for the image that the row names"
     names = _cells(lines[header].lower())
     names = names[next(at for at, name in enumerate(names) if name in _KNOWN) :]

@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-_SPEAKER, _SPEECH = ("from", "role"), ("value", "content")
+_SPEAKER = ("from", "role")
+_SPEECH = ("value", "content")
 _ANSWERERS = ("gpt", "assistant", "model", "bot", "chatgpt")
 _PLACEHOLDER = re.compile(r"</?image>")
 _INLINE_IMAGE = re.compile(r"<img>([^<]+)</img>")  # Qwen-VL

@@ -14,7 +14,8 @@ _ID_AND_TAB = re.compile(r"\n[^\s\d]*\d\S*\t")
 
 def split_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of its first line. Cells keep their surrounding spaces."""
-    mark, space = re.escape(separator), " *+" if separator != " " else ""
+    mark = re.escape(separator)
+    space = " *+" if separator != " " else ""
     quoted = [
         (re.compile(rf'{space}"((?:[^"]++|"")*+)"{space}(?={mark}|\n|\Z)'), '""', '"'),
         (re.compile(rf'{space}"((?:[^"\\\n]++|\\.)*+)"{space}(?={mark}|\n|\Z)'), '\\"', '"'),
@@ -22,7 +23,8 @@ def split_rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     if re.match(rf"'[^'\n]*'{mark}", text):
         quoted = [(re.compile(rf"{space}'((?:[^']++|'')*+)'{space}(?={mark}|\n|\Z)"), "''", "'")]
     plain = re.compile(rf"[^{mark}\n]*")
-    start, number = 0, 1
+    start = 0
+    number = 1
     while start < len(text):
         end = text.find("\n", start)
         end = len(text) if end < 0 else end

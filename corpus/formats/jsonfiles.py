@@ -107,7 +107,8 @@ def _read_records(found: Annotations, rows: list[tuple[str, Any]], options: Read
     sample = [row for _, row in records[:SAMPLE_ROWS]] + (fullest if len(records) > SAMPLE_ROWS else [])
     add_rows(found, find_columns(found.path, sample, options), records, options)
     if mapped:
-        found.guessed, found.taken = True, "each key names an image, and its value holds the captions"
+        found.guessed = True
+        found.taken = "each key names an image, and its value holds the captions"
         found.used.difference_update(COLUMN_OPTIONS)
     return found
 
@@ -120,7 +121,8 @@ def _with_images_of_chat(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _read_lines(path: Path, text: str, options: ReadOptions) -> Annotations:
-    found, rows = Annotations("jsonl", path), []
+    found = Annotations("jsonl", path)
+    rows = []
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip() and not line.lstrip().startswith(("#", "//")):
             try:
@@ -128,12 +130,14 @@ def _read_lines(path: Path, text: str, options: ReadOptions) -> Annotations:
             except InputError as error:
                 found.problems.append(str(error).replace(" at line 1,", " at"))
     if len(found.problems) > len(rows):  # objects that each take several lines
-        rows, found.problems = list(_concatenated(path, text, found.problems[0])), []
+        rows = list(_concatenated(path, text, found.problems[0]))
+        found.problems = []
     return _read_records(found, rows, options)
 
 
 def _concatenated(path: Path, text: str, problem: str) -> Iterator[tuple[str, Any]]:
-    decoder, gap = json.JSONDecoder(strict=False), re.compile(r"\S")
+    decoder = json.JSONDecoder(strict=False)
+    gap = re.compile(r"\S")
     at = number = 0
     while match := gap.search(text, at):
         try:

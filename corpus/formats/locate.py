@@ -99,7 +99,8 @@ class ImageIndex:
     """The images of a tree, by every ending of their paths."""
 
     def __init__(self, tree: Tree) -> None:
-        self.root, self._packed = tree.root, tree.packed
+        self.root = tree.root
+        self._packed = tree.packed
         self.names = [name for name in tree.files if is_image_name(name)]
         self._whole: dict[str, list[str]] = defaultdict(list)
         self._tails: dict[str, list[str]] = defaultdict(list)
@@ -128,7 +129,8 @@ class ImageIndex:
 
     def prefix_of(self, folder: Path) -> str | None:
         """A folder's path from the root, ending in a slash; None if it lies outside."""
-        inner, outer = Path(os.path.normpath(folder.absolute())), os.path.normpath(self.root.absolute())
+        inner = Path(os.path.normpath(folder.absolute()))
+        outer = os.path.normpath(self.root.absolute())
         return "".join(f"{part}/" for part in inner.relative_to(outer).parts) if inner.is_relative_to(outer) else None
 
     def find(self, reference: str, folder: Path, prefix: str | None, split: str | None) -> Match:

@@ -74,7 +74,9 @@ def read_detections(path: Path) -> dict[str, list[Detection]]:
         corners = len(boxes) >= CONVINCING and all(right > left and low > top for left, top, right, low in boxes)
         found: dict[str, list[Detection]] = {key: [] for key in keys.values()}
         for note, (left, top, across, down) in zip(notes, boxes, strict=True):
-            image, kind, score = as_text(note["image_id"]), as_text(note["category_id"]), float(note.get("score", 1))
+            image = as_text(note["image_id"])
+            kind = as_text(note["category_id"])
+            score = float(note.get("score", 1))
             if image not in keys or kind not in names:
                 raise InputError(f"{path}: a detection has image_id {image} and category_id {kind}; one is not listed.")
             if not math.isfinite(left + top + across + down + score):

@@ -10,7 +10,9 @@ from mirrorlab.corpus.vocabulary import tokenize
 
 _HEADING = re.compile(r"#{1,6} |\*\*|[-*•] \S.*:|.*[:：]$")
 _SENTENCE_ENDS = tuple(".!?。！？")
-_FEWEST_TAGS, _TAG_WORDS, _TAG_CHARACTERS = 3, 2, 30
+_FEWEST_TAGS = 3
+_TAG_WORDS = 2
+_TAG_CHARACTERS = 30
 
 
 def add_parts(found: Annotations, entry: Entry, parts: Sequence[object], options: ReadOptions) -> None:

@@ -46,7 +46,8 @@ def _objects(found: Annotations, items: list[Any], kind: str) -> Iterator[dict[s
 
 def read_coco(path: Path, images: list[Any], notes: list[Any], options: ReadOptions) -> Annotations:
     nocaps = any(isinstance(image, dict) and "open_images_id" in image for image in images[:1])
-    found, field = Annotations("nocaps" if nocaps else "coco", path), options.caption_column or "caption"
+    found = Annotations("nocaps" if nocaps else "coco", path)
+    field = options.caption_column or "caption"
     if not any(isinstance(note, dict) and field in note for note in notes):
         hint = " nocaps publishes captions for its validation images only, in a file of their own." if nocaps else ""
         raise NotCaptions(f"{path} lists {len(images):,} images, but no annotation has a {field!r}.{hint}")

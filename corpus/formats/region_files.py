@@ -65,7 +65,8 @@ def _tsv(path: Path) -> Entries:
     """The file is read through once; where each row starts is kept in the cache."""
     memo = cache_dir("region-files") / f"{key_of(_stamp(path))}.json"
     if not memo.is_file():
-        rows, offset = [], 0
+        rows = []
+        offset = 0
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 fields = _fields(line[:1000].removeprefix(b"\xef\xbb\xbf"))
@@ -134,7 +135,8 @@ class RegionFiles:
         if not path.exists():
             raise InputError(f"The region features {path} do not exist.")
         files = [path / name for name in list_files(path)] if path.is_dir() else [path]
-        self.path, self._entries = path, dict[str, tuple[Path, Callable[[], Regions]]]()
+        self.path = path
+        self._entries = dict[str, tuple[Path, Callable[[], Regions]]]()
         self.stamp = cache(lambda: key_of(list(map(_stamp, files))))
         for file in files:
             try:

@@ -66,7 +66,9 @@ def _record_choice(found: Annotations, columns: Columns, options: ReadOptions) -
     if doubtful and (repeated := repeated_caption([entry.captions for entry in found.entries])):
         cause = f", since {chosen.names[0]!r} says {repeated!r:.60} of nearly every image"
         raise ambiguous(found.path, [*chosen.names, *chosen.rivals], options, cause)
-    found.guessed, found.columns, found.rivals = chosen.guessed, chosen.names, chosen.rivals
+    found.guessed = chosen.guessed
+    found.columns = chosen.names
+    found.rivals = chosen.rivals
     found.taken = f"captions from {some_quoted(chosen.names)}, images from {columns.image!r}"
     for what, name in (("splits", columns.split), ("classes", columns.label), ("styles", columns.style)):
         found.taken += f", {what} from {name!r}" if name else ""

@@ -22,7 +22,8 @@ Sample = dict[str, tarfile.TarInfo]
 
 def read_shard(path: Path, options: ReadOptions) -> Annotations:
     """Images stay inside the shard; nothing is unpacked under a name that it chooses."""
-    found, plain = Annotations("webdataset", path), plain_tar(path)
+    found = Annotations("webdataset", path)
+    plain = plain_tar(path)
     try:
         with tarfile.open(plain, "r:") as archive:
             for key, members in _samples(found, archive, plain.stat().st_size).items():

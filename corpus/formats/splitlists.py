@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorlab.corpus import limits
+from mirrorlab.corpus.examples import SPLITS
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
 from mirrorlab.corpus.formats.locate import Names, Tree
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.text import decode_text, read_bytes
-from mirrorlab.corpus.loading.splits import SPLITS
 from mirrorlab.corpus.options import ReadOptions
 
 IMAGE_LISTS = r"(?:flickr\w*\.)?(?:train|val|valid|validation|dev|test)(?:_?images|_?list|_?ids)?\.(?:txt|lst)"

@@ -148,7 +148,8 @@ def _numbers(rows: Sequence[tuple[int, Sequence[object]]]) -> list[str]:
 def _fit(cells: list[object], names: list[str], columns: Columns, separator: str) -> list[object] | None:
     """Mend a row of the wrong length, or None."""
     cells = cells[: max(len(names), _width(cells))]
-    extra, at = len(cells) - len(names), names.index(columns.captions.names[0])
+    extra = len(cells) - len(names)
+    at = names.index(columns.captions.names[0])
     if extra > 0:  # separators in a caption that nobody quoted
         if len(columns.captions.names) > 1:
             return None

@@ -55,7 +55,8 @@ def read_workbook(path: Path, options: ReadOptions) -> Annotations:
 def _read_sheets(path: Path, options: ReadOptions) -> dict[str, Annotations]:
     import openpyxl
 
-    file, budget = io.BytesIO(read_bytes(path, limits.TEXT_BYTES)), Budget(path, limits.TEXT_BYTES)
+    file = io.BytesIO(read_bytes(path, limits.TEXT_BYTES))
+    budget = Budget(path, limits.TEXT_BYTES)
     with zipfile.ZipFile(file) as archive:
         for member in archive.infolist():
             budget.spend(member.file_size)
@@ -63,7 +64,8 @@ def _read_sheets(path: Path, options: ReadOptions) -> dict[str, Annotations]:
     if options.sheet and options.sheet not in book.sheetnames:
         raise unknown(f"sheet of {path}:", options.sheet, book.sheetnames)
     visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    sheets, refusals = {}, []
+    sheets = {}
+    refusals = []
     for sheet in [book[options.sheet]] if options.sheet else visible:
         try:
             sheets[sheet.title] = read_grid(Annotations("xlsx", path), _rows(sheet), options)

@@ -30,7 +30,10 @@ class Budget:
 
     def __init__(self, path: Path, most: int | None = None) -> None:
         by_ratio = max(limits.ARCHIVE_RATIO_FROM, limits.ARCHIVE_RATIO * path.stat().st_size)
-        self.path, self.most, self.spent, self.members = path, min(most or limits.ARCHIVE_BYTES, by_ratio), 0, 0
+        self.path = path
+        self.most = min(most or limits.ARCHIVE_BYTES, by_ratio)
+        self.spent = 0
+        self.members = 0
 
     def spend(self, size: int, members: int = 1) -> None:
         self.spent += size
@@ -119,7 +122,8 @@ def plain_tar(path: Path) -> Path:
         opener = _COMPRESSED.get(file.read(3))
     if opener is None:
         return path
-    copy, budget = unpacked_place(path, "tar").with_suffix(".tar"), Budget(path)
+    copy = unpacked_place(path, "tar").with_suffix(".tar")
+    budget = Budget(path)
     if not copy.is_file():
         try:
             with opener(path) as source, atomic(copy) as scratch, scratch.open("wb") as out:

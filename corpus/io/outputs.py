@@ -47,7 +47,9 @@ class Outputs:
         option: str = "--out",
         folders: bool = False,
     ) -> None:
-        self.overwrite, self.option, self.folders = overwrite, option, folders
+        self.overwrite = overwrite
+        self.option = option
+        self.folders = folders
         self._inputs = {_identity(Path(one)) for one in inputs if one is not None} - {None}
         self._marks: dict[Path, set[str]] = {}
         self.check(paths)
@@ -154,7 +156,8 @@ class Outputs:
 
     def _record(self, path: Path, digest: str) -> None:
         """Before the output is replaced, and only by appending: a kill or a second command then loses no mark."""
-        mark, marks = _mark(path, digest), self._marks_in(path.parent)
+        mark = _mark(path, digest)
+        marks = self._marks_in(path.parent)
         if mark in marks:
             return
         with naming(path):

@@ -24,7 +24,8 @@ class _Type:
     def __init__(self, code: str, *flags: object) -> None:
         if not re.fullmatch(r"[biufSUO]\d{1,6}", code):
             raise pickle.UnpicklingError(f"arrays of type {code!r} are not plain data")
-        self.code, self.order = code, "="
+        self.code = code
+        self.order = "="
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.order = state[1] if state[1] in ("<", ">") else "="

@@ -41,7 +41,9 @@ class ImageFile(OnDisk):
         if self.box is None:
             return 0, 0, *size
         left, top, width, height = map(int, self.box)
-        radius, x, y = int(0.75 * max(width, height)), (2 * left + width) // 2, (2 * top + height) // 2
+        radius = int(0.75 * max(width, height))
+        x = (2 * left + width) // 2
+        y = (2 * top + height) // 2
         window = max(0, x - radius), max(0, y - radius), min(size[0], x + radius), min(size[1], y + radius)
         if window[0] >= window[2] or window[1] >= window[3]:
             raise InputError(f"{self.path} has a box {self.box} that is empty or outside the image.")

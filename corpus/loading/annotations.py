@@ -45,7 +45,8 @@ def read_annotated(
     path: Path | str, split: str | None = None, options: ReadOptions | None = None, without: Sequence[Path] = ()
 ) -> Annotated:
     """In a folder, the files and folders `without` are not read."""
-    path, options = existing(path), options or ReadOptions()
+    path = existing(path)
+    options = options or ReadOptions()
     files, index = _read(path, split, options, without)
     announce(files, options, ["pictures"] if index else [])
     if problems := [problem for found in files for problem in found.problems]:
@@ -89,7 +90,8 @@ def _read(
         files = _read_folder_without(tree, index, options, without)
         assign_splits(files, [tree], options)
         return files, index
-    files, nothing = [read_file(path, options)], Tree(path.parent, [])
+    files = [read_file(path, options)]
+    nothing = Tree(path.parent, [])
     assign_splits(files, [files_beside(path) if split else nothing], options)
     if options.pictures or (split and not any(entry.split for entry in files[0].entries)):
         if split and (named := split_named(path.absolute().parent.name)):

@@ -16,7 +16,8 @@ from mirrorlab.corpus.io.folders import list_files, split_of_path
 from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.loading.read import files_beside
 
-_ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
+_ORIENTATION = 0x0112
+_SIDEWAYS = (5, 6, 7, 8)
 
 
 def _spellings(name: str) -> list[str]:
@@ -67,7 +68,9 @@ def _as_trained_on(example: Example, noted: Noted) -> Extras:
         return extras
     size = _size_of(example)
     left, top, right, bottom = example.image.window(size) if isinstance(example.image, ImageFile) else (0, 0, *size)
-    x, y, half = (left + right) / 2, (top + bottom) / 2, min(right - left, bottom - top) / 2
+    x = (left + right) / 2
+    y = (top + bottom) / 2
+    half = min(right - left, bottom - top) / 2
     across, down = (stated / real for stated, real in zip(noted.size or size, size, strict=True))
     return extras.framed(((x - half) * across, (y - half) * down, (x + half) * across, (y + half) * down))
 
@@ -94,7 +97,9 @@ def attach_extras(corpus: Corpus, place: Path, need: str) -> Corpus:
     wanted = NEEDS[need]
     if not wanted.fields:
         return corpus
-    formats, problems, splits = list(_tables(place, need)), list(corpus.problems), dict[str, list[Example]]()
+    formats = list(_tables(place, need))
+    problems = list(corpus.problems)
+    splits = dict[str, list[Example]]()
     for split, examples in corpus.splits.items():
         tables = [table for files in formats for table in _own_first(files, split)]
         for example in examples:

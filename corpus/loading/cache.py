@@ -19,12 +19,12 @@ from filelock import FileLock
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.extras.types import NONE
 from mirrorlab.corpus.framing import LONGEST_RATIO, Framing, RandomCrops, framed, scaled
 from mirrorlab.corpus.io.files import PARTIAL, atomic, cache_dir, key_of, write_json
 from mirrorlab.corpus.io.sources import ImageSource, OnDisk
-from mirrorlab.corpus.loading.splits import SPLITS, complete_splits
+from mirrorlab.corpus.loading.splits import complete_splits
 
 FORMAT_VERSION = 1  # of the cached files; raise it when decoding changes
 _UNREADABLE = "unreadable"
@@ -55,13 +55,16 @@ def prepare(corpus: Corpus, size: int, progress: Progress | None = None, framing
     it is carved anew from the training images.
     """
     report = progress or (lambda count: None)
-    splits, images, problems = {}, {}, list(corpus.problems)
+    splits = {}
+    images = {}
+    problems = list(corpus.problems)
     fingerprint = hashlib.sha256()
     stamps_by_split = {name: stamps_of([one.image for one in examples]) for name, examples in corpus.splits.items()}
     uncached = [stamps for stamps in stamps_by_split.values() if not _path(size, stamps, framing).is_file()]
     require_room(sum(map(len, uncached)) * size * size * 3)
     for name, examples in sorted(corpus.splits.items()):
-        sources, stamps = [example.image for example in examples], stamps_by_split[name]
+        sources = [example.image for example in examples]
+        stamps = stamps_by_split[name]
         images[name], skipped = _squares(sources, stamps, size, framing, report)
         kept = [row for row in range(len(examples)) if row not in skipped]
         splits[name] = tuple(examples[row] for row in kept)
@@ -82,7 +85,9 @@ def prepare(corpus: Corpus, size: int, progress: Progress | None = None, framing
 
 def _with_later_images(prepared: Prepared, size: int, framing: Framing) -> Prepared:
     """A pair with one unreadable image is left out whole."""
-    corpus, after, identity = prepared.corpus, {}, [prepared.fingerprint]
+    corpus = prepared.corpus
+    after = {}
+    identity = [prepared.fingerprint]
     for name, examples in corpus.splits.items():
         sources = [example.extras.after or example.image for example in examples]
         identity.append(key_of(stamps := stamps_of(sources)))
@@ -128,7 +133,8 @@ def stamps_of(sources: Sequence[ImageSource]) -> list[str]:
 
 def _key_of_files(sources: Sequence[ImageSource]) -> str | None:
     """None when the files' times cannot vouch for their contents."""
-    digest, settled = hashlib.sha256(), time.time_ns() - _SETTLED_NS
+    digest = hashlib.sha256()
+    settled = time.time_ns() - _SETTLED_NS
     for source in sources:
         if not isinstance(source, OnDisk):
             return None
@@ -249,7 +255,8 @@ def _fill(
     for abandoned in path.parent.glob(f".{path.stem}.*{PARTIAL}"):
         abandoned.unlink()
     require_room(len(sources) * size * size * 3)
-    shapes, skipped = [], {}
+    shapes = []
+    skipped = {}
     with atomic(path) as scratch, scratch.open("wb") as file:
         for row, outcome in enumerate(in_threads(lambda source: _decode(source, frame), sources)):
             if isinstance(outcome, str):

@@ -31,7 +31,8 @@ def groups_of(corpus: Corpus) -> dict[str, Sequence[Example]]:
 
 def checked(corpus: Corpus) -> Corpus:
     """Without unreadable images. They, duplicates across splits and too small a size join the problems."""
-    problems, usable = [*corpus.doubts, *corpus.problems], defaultdict(list)
+    problems = [*corpus.doubts, *corpus.problems]
+    usable = defaultdict(list)
     dark: dict[str, int] = {}
     seen: dict[bytes, tuple[str, str]] = {}
     for split, examples in groups_of(corpus).items():
@@ -105,7 +106,8 @@ def _escaped(text: str) -> str:
 
 
 def _figure(example: Example) -> str:
-    image, file = example.image.open(), io.BytesIO()
+    image = example.image.open()
+    file = io.BytesIO()
     image.thumbnail((256, 256))
     image.save(file, "JPEG", quality=85)
     captions = "".join(f'<p dir="auto">{_escaped(caption)}</p>' for caption in example.captions[:5])

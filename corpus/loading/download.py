@@ -33,7 +33,8 @@ _PASSING = (408, 429)  # besides the server's own errors
 
 def get(data: DataSet, folder: Path, progress: Progress, overwrite: bool = False) -> None:
     """Bring every archive into `folder` and unpack it there. Finished steps are not repeated."""
-    state, names = folder / _STATE, {archive.name for archive in data.archives}
+    state = folder / _STATE
+    names = {archive.name for archive in data.archives}
     others = [path for path in folder.glob("*") if path.name not in names and not is_litter(path.name)]
     if others and not (state.is_dir() or overwrite):
         raise InputError(
@@ -72,7 +73,9 @@ def _part(archive: Archive, folder: Path) -> Path:
 
 
 def _obtain(archive: Archive, folder: Path, progress: Progress) -> None:
-    target, part, reasons = folder / archive.name, _part(archive, folder), []
+    target = folder / archive.name
+    part = _part(archive, folder)
+    reasons = []
     if target.is_file():
         if not _matches(archive, target):
             raise InputError(f"{target} does not have the published checksum. Remove it, then run this again.")
@@ -108,7 +111,8 @@ def _fetch(url: str, archive: Archive, part: Path, progress: Progress) -> str | 
     if not downloads_allowed():
         return "MIRRORLAB_NO_DOWNLOAD is set"
     part.touch()
-    furthest, stalls = part.stat().st_size, 0
+    furthest = part.stat().st_size
+    stalls = 0
     while True:
         asked = 0
         try:
@@ -127,7 +131,8 @@ def _fetch(url: str, archive: Archive, part: Path, progress: Progress) -> str | 
                 raise InputError(f"There is no room left for {part}. Make room, then run this again.") from error
             reason = str(getattr(error, "reason", error))
         if part.stat().st_size > furthest:
-            furthest, stalls = part.stat().st_size, 0
+            furthest = part.stat().st_size
+            stalls = 0
             continue
         if stalls == len(_PAUSES):
             return reason
@@ -159,7 +164,8 @@ def _transfer(url: str, archive: Archive, part: Path, progress: Progress) -> str
 
 def _install(archive: Archive, folder: Path, outputs: Outputs) -> None:
     """Unpack out of sight and then move into place, so that an interrupted command leaves no half folder."""
-    path, scratch = folder / archive.name, folder / _STATE / "unpacking"
+    path = folder / archive.name
+    scratch = folder / _STATE / "unpacking"
     log.info("Unpacking %s.", path)
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Match
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.sources import ImageFile
-from mirrorlab.corpus.loading.splits import SPLITS
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.vocabulary import has_words, tokenize
 
@@ -36,7 +35,8 @@ def join(files: Sequence[Annotations], index: ImageIndex, options: ReadOptions, 
     placed = {pair.place for pair in pairs if isinstance(pair.place, str)}
     groups: dict[str, list[Example]] = defaultdict(list)
     for pair in merged(pairs, problems, options):
-        entry, place = pair.entry, pair.place
+        entry = pair.entry
+        place = pair.place
         source = ImageFile(index.path_of(place), entry.box) if isinstance(place, str) else place
         wordless = [caption for caption in entry.captions if not has_words(caption)]
         problems += [f"{pair.origin}: a caption of {entry.id} has no words: {text!r:.40}." for text in wordless]
@@ -72,7 +72,8 @@ def matches_of(found: Annotations, index: ImageIndex) -> dict[int, Match]:
 def _locate(found: Annotations, index: ImageIndex, problems: list[str], undecided: set[str]) -> Iterator[Pair]:
     matches = matches_of(found, index)
     if near := [row for row, match in matches.items() if not match.sure and len(match.names) == 1]:
-        written, taken = found.entries[near[0]].image, matches[near[0]].names[0]
+        written = found.entries[near[0]].image
+        taken = matches[near[0]].names[0]
         log.info("%s: %d names fit their images only in part, as %s fits %s.", found.path, len(near), written, taken)
     for row, entry in enumerate(found.entries):
         if not isinstance(entry.image, str):
@@ -122,7 +123,8 @@ def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
 def merged(pairs: list[Pair], problems: list[str], options: ReadOptions) -> list[Pair]:
     """One pair for each image and split. Files that describe the same images differently are an ambiguity."""
     kept: dict[object, list[Pair]] = defaultdict(list)
-    sizes, clashes = Counter(pair.origin for pair in pairs), Counter[tuple[Path, Path]]()
+    sizes = Counter(pair.origin for pair in pairs)
+    clashes = Counter[tuple[Path, Path]]()
     for pair in pairs:
         earlier = kept[pair.place]
         same = next((old for old in earlier if _may_merge(old.entry, pair.entry)), None)
@@ -138,7 +140,8 @@ def merged(pairs: list[Pair], problems: list[str], options: ReadOptions) -> list
             known = {tuple(tokenize(caption)) for caption in same.entry.captions}
             new = [caption for caption in new if tuple(tokenize(caption)) not in known]
             clashes[same.origin, pair.origin] += bool(known and new and len(new) == len(pair.entry.captions))
-        split, styles = same.entry.split or pair.entry.split, (pair.entry.styles or {}) | (same.entry.styles or {})
+        split = same.entry.split or pair.entry.split
+        styles = (pair.entry.styles or {}) | (same.entry.styles or {})
         same.entry = replace(same.entry, captions=same.entry.captions + new, split=split, styles=styles or None)
     for (one, other), count in clashes.items():
         if 2 * count > min(sizes[one], sizes[other]):

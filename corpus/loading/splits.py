@@ -4,11 +4,12 @@ import hashlib
 from dataclasses import replace
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.formats.locate import stem_of
 
-SPLITS = ("train", "val", "test")
-_SHARE, _FEWEST, _MOST = 0.05, 2, 1000
+_SHARE = 0.05
+_FEWEST = 2
+_MOST = 1000
 
 
 def complete_splits(corpus: Corpus) -> Corpus:

@@ -61,7 +61,9 @@ def _moved(thing: Thing, place: str) -> Thing:
 
 def _place(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     thing = replace(_one(rng, kinds), x=round(rng.uniform(0.22, 0.78), 4), y=round(rng.uniform(0.22, 0.78), 4))
-    (left, top, right, bottom), x, y = thing.box, thing.x, thing.y
+    (left, top, right, bottom) = thing.box
+    x = thing.x
+    y = thing.y
     points = ("left", left, y), ("top", x, top), ("right", right, y), ("bottom", x, bottom)
     yield (thing,), (f"a {thing.name}", f"picture with a {thing.name}"), Extras((region_of(thing),), keypoints=points)
 
@@ -91,7 +93,8 @@ def _captions(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
 
 
 def _story(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
-    thing, places = _one(rng, kinds), rng.sample(PLACES, FRAMES)
+    thing = _one(rng, kinds)
+    places = rng.sample(PLACES, FRAMES)
     story = (f"a {thing.name} starts {places[0]}", *(f"it moves {place}" for place in places[1:]))
     for frame, place in enumerate(places):
         extras = Extras(story=story, frame=frame)
@@ -123,12 +126,14 @@ def _style(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
 
 def _change(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     before = after = _until(rng, kinds, _of_different_shapes)
-    one, how = rng.choice(before), rng.choice(("turned", "appeared", "disappeared", "moved", "stayed"))
+    one = rng.choice(before)
+    how = rng.choice(("turned", "appeared", "disappeared", "moved", "stayed"))
     others = tuple(thing for thing in before if thing is not one)
     said = "nothing changed" if how == "stayed" else f"the {one.name} {how}"
     if how == "turned":
         colour = rng.choice([colour for colour, shape in kinds if shape == one.shape and colour != one.colour])
-        after, said = (*others, replace(one, colour=colour)), f"{said} {colour}"
+        after = (*others, replace(one, colour=colour))
+        said = f"{said} {colour}"
     elif how == "moved":
         after = (
             *others,
@@ -136,7 +141,9 @@ def _change(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
         )
     elif how != "stayed":
         before, after = (others, before) if how == "appeared" else (before, others)
-    across, down = rng.uniform(-0.02, 0.02), rng.uniform(-0.02, 0.02)  # the camera shakes, which is no change
+    # The camera shakes, which is no change.
+    across = rng.uniform(-0.02, 0.02)
+    down = rng.uniform(-0.02, 0.02)
     shaken = tuple(replace(thing, x=round(thing.x + across, 4), y=round(thing.y + down, 4)) for thing in after)
     yield before, (said,), Extras(after=Scene("after", shaken, size), described=describe(before, rng) if before else ())
 
@@ -161,7 +168,8 @@ def extended_scenes(need: str, size: int, count: int = 10_000) -> Corpus:
     """With splits as large as those of the plain scenes, and the same pairs held out."""
 
     def endless(split: str) -> Iterator[Made]:
-        rng, kinds = random.Random(f"scenes {split} {need}"), kinds_in(split)
+        rng = random.Random(f"scenes {split} {need}")
+        kinds = kinds_in(split)
         while True:
             yield from MAKERS[need](rng, kinds, size)
 

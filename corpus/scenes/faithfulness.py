@@ -40,8 +40,10 @@ def _gather(cases: Iterable[dict[str, bool | None]]) -> Verdicts:
 
 def judge_images(images: Iterable[NDArray[np.uint8]], captions: Sequence[str]) -> Verdicts:
     def case(image: NDArray[np.uint8], caption: str) -> dict[str, bool | None]:
-        things, claims = see(image), hear(caption)
-        right, single = claims.names_hold(things), len(claims.names) == 1
+        things = see(image)
+        claims = hear(caption)
+        right = claims.names_hold(things)
+        single = len(claims.names) == 1
         return {
             "one_object": right if single else None,
             "objects": right,

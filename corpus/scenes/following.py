@@ -49,7 +49,8 @@ def fill_their_masks(pixels: Pixels, things: Sequence[Thing]) -> bool:
 def graph_holds(pixels: Pixels, example: Example) -> bool:
     def fits(seen: Sequence[Thing]) -> bool:
         for first, how, second in example.extras.relations:
-            across, down = seen[second].x - seen[first].x, seen[second].y - seen[first].y
+            across = seen[second].x - seen[first].x
+            down = seen[second].y - seen[first].y
             if {"left of": across, "right of": -across, "above": down, "below": -down}[how] < APART:
                 return False
         return True
@@ -58,7 +59,8 @@ def graph_holds(pixels: Pixels, example: Example) -> bool:
 
 
 def relations_hold(caption: str, example: Example) -> bool:
-    claims, things = hear(caption), things_of(example)
+    claims = hear(caption)
+    things = things_of(example)
     return bool(claims.relations and claims.names_hold(things) and claims.positions_hold(things))
 
 
@@ -83,7 +85,8 @@ def _of_things(judge: Callable[[Pixels, Sequence[Thing]], bool]) -> Callable[[Pi
     return lambda pixels, example: judge(pixels, things_of(example))
 
 
-_BOXED, _PLACED = _of_things(in_their_boxes), _of_things(in_their_quarters)
+_BOXED = _of_things(in_their_boxes)
+_PLACED = _of_things(in_their_quarters)
 MEASURES = {
     "place": Measure("pictures that show just the named object, in its box", _BOXED),
     "layout": Measure("pictures that show just the labelled objects, each in its box", _BOXED),

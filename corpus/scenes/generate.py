@@ -39,7 +39,8 @@ def describe(things: Sequence[Thing], rng: random.Random) -> tuple[str, ...]:
         related = f"there is {names[0]} in the {things[0].place} corner"
     else:
         related = listed([f"{names[0]} {rng.choice(things[0].relations(things[1]))} {names[1]}", *names[2:]])
-    first, alike = things[0], len(things) > 1 and len(set(names)) == 1
+    first = things[0]
+    alike = len(things) > 1 and len(set(names)) == 1
     return (
         f"{NUMBERS[len(things)]} {first.colour} {PLURALS[first.shape]}" if alike else listed(names),
         listed([f"{thing.name} {thing.place}" for thing in things]),
@@ -61,7 +62,8 @@ def kinds_in(split: str) -> Kinds:
 def scenes(size: int, count: int = 10_000) -> Corpus:
     splits = {}
     for split, number in sizes_of(count).items():
-        rng, kinds = random.Random(f"scenes {split}"), kinds_in(split)
+        rng = random.Random(f"scenes {split}")
+        kinds = kinds_in(split)
         examples = []
         for index in range(number):
             scene = Scene(f"{split}-{index:05d}", random_things(rng, kinds), size)

@@ -103,7 +103,8 @@ def hear(caption: str) -> Claims:
     words = _one_by_one(tokenize(caption))
     found = [index for index, word in enumerate(words) if word in SHAPES]
     names = [f"{words[i - 1] if i and words[i - 1] in COLOURS else 'colourless'} {words[i]}" for i in found]
-    places, relations = [], []
+    places = []
+    relations = []
     for number, (start, end) in enumerate(zip(found, [*found[1:], len(words)], strict=False)):
         after = " ".join(words[start + 1 : end])
         places += [(names[number], place) for place in PLACES if place in after]

@@ -28,8 +28,10 @@ PLACES = ("top left", "top right", "bottom left", "bottom right")
 def coverage(shape: str, x: float, y: float, radius: float, size: int) -> Array:
     """[size, size]: how much of each pixel lies in the shape whose box has its centre at (x, y)."""
     centres = (np.arange(size) + 0.5) / size
-    across, down = np.abs(centres - x)[None, :] / radius, (centres - y)[:, None] / radius
-    wide, narrow = np.maximum(across, np.abs(down)), np.minimum(across, np.abs(down))
+    across = np.abs(centres - x)[None, :] / radius
+    down = (centres - y)[:, None] / radius
+    wide = np.maximum(across, np.abs(down))
+    narrow = np.minimum(across, np.abs(down))
     match shape:  # signed distance to the outline, in radii
         case "circle":
             distance = np.hypot(across, down) - 1
@@ -69,7 +71,8 @@ class Thing:
 
     def relations(self, other: "Thing") -> list[str]:
         """What holds between the quarters of the image that the two lie in."""
-        (row, column), (other_row, other_column) = self.place.split(), other.place.split()
+        (row, column) = self.place.split()
+        (other_row, other_column) = other.place.split()
         found = [] if row == other_row else ["above" if row == "top" else "below"]
         return found if column == other_column else [*found, f"{column} of"]
 

@@ -27,16 +27,19 @@ class Results:
 
 def read_results(path: Path, options: ReadOptions | None = None, without: Sequence[Path] = ()) -> Results:
     """One caption for each image. An empty caption is kept: leaving it out would raise the scores."""
-    path, options = existing(path), options or ResultOptions()
+    path = existing(path)
+    options = options or ResultOptions()
     if path.is_dir():
         folder = read_annotated(path, options=options, without=without)
-        files, rows = folder.files, [(key, folder.captions.get(key, [])) for key in folder.images]
+        files = folder.files
+        rows = [(key, folder.captions.get(key, [])) for key in folder.images]
     else:
         found = read_file(path, options)
         if found.problems:
             raise InputError(found.problems[0])
         announce([found], options)
-        files, rows = [found], [(entry.id, entry.captions) for entry in found.entries]
+        files = [found]
+        rows = [(entry.id, entry.captions) for entry in found.entries]
         if found.format == "json" and path.is_file():
             rows += [(key, []) for key in _repeated_ids(path)]
     uses = Counter(name for name, _ in rows)

@@ -37,13 +37,15 @@ class NGrams:
         self.first_reference = np.cumsum(self.references_each) - self.references_each  # [N]
         self.owner = np.repeat(np.arange(self.images), self.references_each)  # [R]
         lengths = np.array([len(sentence) for sentence in sentences])
-        self.candidate_length, self.reference_length = lengths[: self.images], lengths[self.images :]
+        self.candidate_length = lengths[: self.images]
+        self.reference_length = lengths[self.images :]
 
         numbers = {word: number for number, word in enumerate(dict.fromkeys(self.words))}
         tokens = np.fromiter(map(numbers.__getitem__, self.words), np.int64, len(self.words))
         sentence = np.repeat(np.arange(len(sentences)), lengths)
         room = np.cumsum(lengths)[sentence] - np.arange(len(tokens))  # tokens left in the sentence
-        places, grams = np.arange(len(tokens)), np.zeros_like(tokens)
+        places = np.arange(len(tokens))
+        grams = np.zeros_like(tokens)
         self.orders: list[Order] = []
         for extra in range(ORDERS):
             fits = room[places] > extra

@@ -57,7 +57,8 @@ class Pairs:
         The place of the held-out caption rotates, since some data sets sort an image's captions by length.
         """
         ids: list[str] = []
-        captions, groups = [], []
+        captions = []
+        groups = []
         for name, group in zip(self.ids, self.groups, strict=True):
             if len(group) > 1:
                 rest = list(group)
@@ -88,10 +89,8 @@ def _texts(name: str, group: Any) -> list[str]:
 
 def pair_up(candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None, tokenizer: str | None) -> Pairs:
     """References of images without a candidate are left out; a candidate without references is an error."""
-    ours, theirs = (
-        by_text_id(candidates, "candidates"),
-        by_text_id({} if references is None else references, "references"),
-    )
+    ours = by_text_id(candidates, "candidates")
+    theirs = by_text_id({} if references is None else references, "references")
     if not ours:
         raise InputError("There are no captions to score.")
     ids = sorted(ours)

@@ -53,7 +53,8 @@ class Scoring:
     """One system's statistics, computed once for all that follows from them."""
 
     def __init__(self, pairs: Pairs, resources: Resources, metrics: Sequence[str] | None) -> None:
-        self._pairs, self._scorer = pairs, Scorer(metrics, pairs, resources)
+        self._pairs = pairs
+        self._scorer = Scorer(metrics, pairs, resources)
         if len(pairs.ids) == 1 and resources.frequencies is None and {"cider", "cider_d"} & set(self._scorer.names):
             log.warning(
                 "CIDEr of a single image is always 0: it weighs words by how rare they are among the scored "
@@ -72,7 +73,8 @@ class Scoring:
         return self._scorer(self._pairs)
 
     def scores(self, intervals: bool, people: bool, seed: int) -> dict[str, Score]:
-        found, held_out = self._found, self._pairs.held_out() if people else None
+        found = self._found
+        held_out = self._pairs.held_out() if people else None
         if people and held_out is None:
             log.warning("--people (people) has no effect: no image has two references.")
         real = {name: one.value() for name, one in self._scorer(held_out).items()} if held_out else {}
@@ -91,10 +93,8 @@ class Scoring:
         for group in sorted({groups[name] for name in self._pairs.ids}):
             rows = [row for row, name in enumerate(self._pairs.ids) if groups[name] == group]
             part = {name: one.of(rows) for name, one in self._found.items() if one.additive}
-            draws, stated = (
-                bootstrap(part, seed) if len(rows) > 1 else {},
-                {"domain": group, "domain_pictures": len(rows)},
-            )
+            draws = bootstrap(part, seed) if len(rows) > 1 else {}
+            stated = {"domain": group, "domain_pictures": len(rows)}
             for name, one in part.items():
                 interval = interval_of(draws[name]) if len(draws.get(name, ())) else None
                 scores[f"{name}/{group}"] = Score(
@@ -116,8 +116,11 @@ class Scoring:
                 f"A paired test needs the same images from both systems; one lacks {some_quoted(unshared)}."
             )
         rival = replace(pair_up(other, None, self._pairs.tokenizer), groups=self._pairs.groups)
-        ours, theirs = self._found, self._scorer(rival)
-        our_draws, their_draws = bootstrap(ours, seed), bootstrap(theirs, seed)  # one seed: the same images
+        ours = self._found
+        theirs = self._scorer(rival)
+        # One seed: the same images.
+        our_draws = bootstrap(ours, seed)
+        their_draws = bootstrap(theirs, seed)
         return {
             name: Difference(
                 ours[name].value() - theirs[name].value(),

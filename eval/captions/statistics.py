@@ -61,7 +61,9 @@ def bootstrap(metrics: Mapping[str, Statistics], seed: int) -> dict[str, np.ndar
     if not additive:
         return {}
     rows = np.hstack([metric.rows for metric in additive.values()]).astype(np.float64)
-    rng, images, sums = np.random.default_rng(seed), len(rows), []
+    rng = np.random.default_rng(seed)
+    images = len(rows)
+    sums = []
     for size in _batches(images, RESAMPLES):
         draws = rng.integers(images, size=(size, images)) + images * np.arange(size)[:, None]
         weights = np.bincount(draws.ravel(), minlength=size * images).reshape(size, images)
@@ -83,7 +85,8 @@ def randomisation_test(first: Statistics, second: Statistics, seed: int, trials:
     """Two-sided p: how often swapping the two systems' captions, image by image, gives as large a gap."""
     gap = abs(first.value() - second.value())
     change = (second.rows - first.rows).astype(np.float64)
-    rng, as_large = np.random.default_rng(seed), 0
+    rng = np.random.default_rng(seed)
+    as_large = 0
     for size in _batches(len(change), trials):
         moved = rng.integers(2, size=(size, len(change)), dtype=bool).astype(np.float64) @ change
         gaps = first.formula(first.rows.sum(axis=0) + moved) - second.formula(second.rows.sum(axis=0) - moved)

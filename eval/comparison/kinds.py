@@ -2,7 +2,9 @@
 
 import re
 
-CAPTIONS, IMAGES, OTHER = "Captions", "Pictures", "Other scores"
+CAPTIONS = "Captions"
+IMAGES = "Pictures"
+OTHER = "Other scores"
 
 _CAPTION_HIGHER = "bleu|meteor|rouge|cider|spice|scene_graph"
 _CAPTION_LOWER = "perplexity|dangling"

@@ -20,7 +20,8 @@ def _number(value: Any) -> float:
 
 
 def _score(entry: Any) -> Score:
-    protocol, interval = entry.get("protocol") or {}, None
+    protocol = entry.get("protocol") or {}
+    interval = None
     if not isinstance(protocol, dict):
         raise TypeError(protocol)
     if entry.get("interval") is not None:

@@ -11,7 +11,7 @@ from mirrorlab.eval.score import Score
 
 Systems = Mapping[str, Mapping[str, Score]]
 _COLUMNS_PER_TABLE = 9
-_REAL = {kinds.CAPTIONS: "People's captions", kinds.IMAGES: "Real pictures", kinds.OTHER: "Real data"}
+_REAL = {kinds.CAPTIONS: "People's captions", kinds.IMAGES: "Real images", kinds.OTHER: "Real data"}
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,8 @@ def _credits(quoted: Sequence[Quoted]) -> list[str]:
 
 
 def _cell(system: str, column: Column, systems: Systems) -> Cell:
-    rivals, score = scores_of(systems, column.name), systems[system][column.name]
+    rivals = scores_of(systems, column.name)
+    score = systems[system][column.name]
     merits = {column.direction * rival.value for rival in rivals.values()}
     best = not column.obstacle and len(merits) > 1 and column.direction * score.value == max(merits)
     return Cell(score.value, score.interval, best, bool(score.protocol.get("judge_in_training")))
@@ -122,7 +123,8 @@ def _real_rows(systems: Systems, columns: Sequence[Column]) -> list[Row]:
     """One row for each family; a value that does not hold for every system goes in a row that names its own."""
     cells: dict[str, dict[str, Cell]] = {}
     for column in columns:
-        label, scores = _REAL[kinds.family(column.name)], scores_of(systems, column.name)
+        label = _REAL[kinds.family(column.name)]
+        scores = scores_of(systems, column.name)
         reals = {system: score.real for system, score in scores.items() if score.real is not None}
         common = not column.obstacle and len(set(reals.values())) == 1
         for system, real in reals.items():

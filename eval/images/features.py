@@ -64,7 +64,9 @@ def full_precision(device: torch.device) -> Iterator[None]:
 def extract(network: Network, pictures: Iterable[ImageInput], *, cache: bool = False) -> Features:
     """Only one batch of images is in memory at a time. With `cache`, an image seen before is not run again."""
     size = network.cpu_batch if network.device.type == "cpu" else ACCELERATOR_BATCH
-    vectors, logits, count = bytearray(), bytearray(), 0
+    vectors = bytearray()
+    logits = bytearray()
+    count = 0
     with Store([network.name, dict(network.protocol)] if cache else None) as store, ThreadPoolExecutor(8) as readers:
 
         def records_of(batch: list[Path | Image.Image]) -> list[bytes]:

@@ -72,7 +72,8 @@ class Protocol(BaseModel):
         """A real image as this protocol shows it to the network."""
         size = self.size or generated_size
         side = min(picture.size) * size / (self.resize or size)
-        left, top = (picture.width - side) / 2, (picture.height - side) / 2
+        left = (picture.width - side) / 2
+        top = (picture.height - side) / 2
         resample = Image.Resampling.BILINEAR if self.resize else Image.Resampling.LANCZOS
         return picture.resize((size, size), resample, box=(left, top, left + side, top + side))
 

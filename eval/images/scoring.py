@@ -70,7 +70,8 @@ def score_images(
     `data_options` holds the `data.KEY` settings. A metric that cannot be computed is named in a warning and left out.
     If none is left, the first cause is raised.
     """
-    named, trained = load_protocol(protocol) if protocol else None, listed(trained_with)
+    named = load_protocol(protocol) if protocol else None
+    trained = listed(trained_with)
     check_names(trained)
     if named is not None and named.dataset and size is not None:
         raise InputError(f"The protocol {named.name} fixes the network's input size.")
@@ -93,7 +94,8 @@ def score_images(
         inputs = checked(
             inputs, with_captions=captions is not None or any(metric in READ_CAPTIONS for metric, _ in steps)
         )
-        work, scores = Work(inputs, layouts, loaded.get(SENTENCES)), dict[str, Score]()
+        work = Work(inputs, layouts, loaded.get(SENTENCES))
+        scores = dict[str, Score]()
         for step in steps:
             if step[0] == "statistics":
                 save(work, loaded[step[1]])
@@ -122,7 +124,8 @@ class _Failures:
         return True
 
     def _explained(self) -> list[InputError]:
-        causes, self._untold = self._untold.values(), {}
+        causes = self._untold.values()
+        self._untold = {}
         return [type(error)(f"No {', '.join(dict.fromkeys(metrics))}. {error}") for error, metrics in causes]
 
     def warn(self, errors: Iterable[InputError] | None = None) -> None:

@@ -26,7 +26,8 @@ from mirrorlab.eval.images.networks.fitted_judge import FittedJudge, fit_judge
 from mirrorlab.eval.score import Score
 
 Scores = dict[str, Score]
-FITTING_IMAGES, FITTING_CAPTIONS = 10_000, 3
+FITTING_IMAGES = 10_000
+FITTING_CAPTIONS = 3
 
 
 @dataclass
@@ -75,7 +76,8 @@ class Work:
                 found = framed(
                     found, partial(protocol.frame, generated_size=min(self.images("generated").usual_size()))
                 )
-            found, captions = inspected(found), {e.id: e.captions[:FITTING_CAPTIONS] for e in examples}
+            found = inspected(found)
+            captions = {e.id: e.captions[:FITTING_CAPTIONS] for e in examples}
             vectors = extract(network, found.images, cache=True).vectors
             self._judge = fit_judge(vectors, [captions[name] for name in found.names], encoder=self.sentences)
         return self._judge
@@ -132,7 +134,8 @@ def _precision_recall(work: Work, network: Network) -> Scores:
 
 def _gan_train(work: Work, network: Network) -> Scores:
     """Within each class, real images go in turn to the classifier's training and to its test."""
-    ours, theirs = work.images("generated").labels, work.images("real").labels
+    ours = work.images("generated").labels
+    theirs = work.images("real").labels
     if None in ours or None in theirs:
         raise InputError("It needs both sets in one sub-folder per class.")
     generated, real = _both(work, network)
@@ -144,7 +147,9 @@ def _gan_train(work: Work, network: Network) -> Scores:
 
 def _scene_fid(work: Work, network: Network) -> Scores:
     boxes = work.boxes.by_id
-    by_id, by_file, vectors = NameIndex(boxes), NameIndex(work.boxes.ids), []
+    by_id = NameIndex(boxes)
+    by_file = NameIndex(work.boxes.ids)
+    vectors = []
 
     def find(name: str) -> str | None:
         return work.boxes.ids[file] if (file := by_file.find(name)) else by_id.find(name)
@@ -166,7 +171,8 @@ def _scene_fid(work: Work, network: Network) -> Scores:
 
 
 def _swd(work: Work, _: None) -> Scores:
-    ours, theirs = work.images("generated"), work.images("real")
+    ours = work.images("generated")
+    theirs = work.images("real")
     return sliced_wasserstein(ours.images, theirs.images, protocol=work.reference())
 
 
@@ -219,7 +225,8 @@ def _soa(work: Work, detector: Any) -> Scores:
     if any(by_folder):
         scores = object_accuracy(detector, found.images, by_folder, protocol={"objects_from": "folders"})
     else:
-        pairs, stated = work.pairing().pairs, {"objects_from": "captions", "paired_by": work.pairing().by}
+        pairs = work.pairing().pairs
+        stated = {"objects_from": "captions", "paired_by": work.pairing().by}
         captions = [pair.caption for pair in pairs]
         scores = object_accuracy(detector, [found.images[pair.image] for pair in pairs], captions, protocol=stated)
         if twins := work.inputs.twins():

@@ -22,7 +22,8 @@ class MultiHeadAttention(nn.Module):
         self.attention = nn.MultiheadAttention(slot.hidden, 2, kdim=slot.text, vdim=slot.text, batch_first=True)
 
     def forward(self, hidden: Tensor, text: Any, condition: Tensor) -> tuple[Tensor, Tensor]:
-        pixels, grid = hidden.flatten(2).mT, hidden.shape[2:]  # [B, H W, C]
+        pixels = hidden.flatten(2).mT  # [B, H W, C]
+        grid = hidden.shape[2:]
         answers, looks = self.attention(pixels, text.words, text.words, key_padding_mask=~text.mask)
         return torch.cat([hidden, answers.mT.unflatten(2, grid)], dim=1), looks.mT.unflatten(2, grid)
 

@@ -55,7 +55,9 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    notices, level, results = Notices(), log.level, sys.stdout
+    notices = Notices()
+    level = log.level
+    results = sys.stdout
     if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:  # the first process speaks for all
         notices.setLevel(logging.ERROR)
         results = io.StringIO()

@@ -96,12 +96,14 @@ def caption(
     seed = seed or 0
     wanted = _wanted(pipeline, decoding, include or (), objects, min_score, hierarchy, class_names, word_forms)
     told = _told(pipeline, given, files)
-    show, problems = _shower(pipeline, wanted, features, told), list[str]()
+    show = _shower(pipeline, wanted, features, told)
+    problems = list[str]()
     chosen = [repr(decoding), seed, include, objects, min_score, *map(str, (features, hierarchy, word_forms))]
     chosen += sorted({repr(extras) for extras in told.values()}) if given else []
     with open_results(out, numbers, _source(pipeline, chosen), overwrite) if out else nullcontext() as results:
         left = results.resume(numbers or files) if results else files
-        printed, maps = [], list[tuple[str, Any, "Caption"]]()
+        printed = []
+        maps = list[tuple[str, Any, "Caption"]]()
         for file, shown, said in _described(pipeline, decoding, seed, left, show, problems, len(files) == 1, not out):
             if attention and len(maps) < MOST_MAPS:
                 maps.append((str(file), shown.pixels, said))

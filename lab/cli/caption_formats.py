@@ -41,7 +41,8 @@ class JsonLines:
     errors = "backslashreplace"
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        self.path, self.columns = path, columns
+        self.path = path
+        self.columns = columns
         self.growing = path  # where new rows go
 
     def stored(self) -> list[str]:
@@ -96,14 +97,17 @@ class Table(JsonLines):
 
     def __init__(self, path: Path, columns: Sequence[str]) -> None:
         super().__init__(path, columns)
-        self.header, self.separator, self.ending = list(columns), ",", "\r\n"
+        self.header = list(columns)
+        self.separator = ","
+        self.ending = "\r\n"
 
     def _find_header(self, texts: Sequence[str]) -> int:
         for number, text in enumerate(texts[:TITLE_LINES], 1):
             for separator in ",;\t":
                 names = [name.strip(f'{BOM}" \t\r\n').lower() for name in text.split(separator)]
                 if set(names) >= set(self.columns):
-                    self.header, self.separator = names, separator
+                    self.header = names
+                    self.separator = separator
                     self.ending = text[len(text.rstrip("\r\n")) :] or self.ending
                     return number
         raise left_alone(self.path, f"it lacks the header {','.join(self.columns)} that this command writes")
@@ -112,11 +116,13 @@ class Table(JsonLines):
         if not texts:
             return []
         above = self._find_header(texts)
-        lines, start = [Line("".join(texts[:above]))], above
+        lines = [Line("".join(texts[:above]))]
+        start = above
         reader = csv.reader(texts[above:], delimiter=self.separator, skipinitialspace=True, strict=True)
         try:
             for cells in reader:
-                row, end = dict(zip(self.header, cells, strict=False)), above + reader.line_num
+                row = dict(zip(self.header, cells, strict=False))
+                end = above + reader.line_num
                 lines.append(Line("".join(texts[start:end]), row if row.get("file", "").strip() else None))
                 start = end
         except csv.Error:

@@ -15,7 +15,8 @@ from mirrorlab.corpus.io.images import open_image
 from mirrorlab.eval.images.networks.detectors import DETR
 from mirrorlab.shared_encoders.image.backbones import DETECTORS, BackboneSettings, build_backbone
 
-SIZE, SURE = 640, 0.9
+SIZE = 640
+SURE = 0.9
 Finder = Callable[[Path], list[Detection]]
 
 

@@ -72,7 +72,9 @@ class Results:
     """Making one reads the file and changes nothing. It refuses a file that cannot be continued."""
 
     def __init__(self, path: Path, ids: Mapping[Path, int | str] | None, overwrite: bool) -> None:
-        self.path, self.ids, self.ending = path, ids, path.suffix.lower()
+        self.path = path
+        self.ids = ids
+        self.ending = path.suffix.lower()
         self.submission = self.ending == ".json" and ids is not None
         self.columns = ["image_id", "caption"] if self.submission else ["image_id"] * (ids is not None) + COLUMNS
         self.format = FORMATS[self.ending](path, self.columns)
@@ -121,9 +123,11 @@ class Results:
         return str(row["image_id"] if self.submission else place_of(Path(_name(row))))
 
     def _row(self, file: Path, caption: str, confidence: float) -> Row:
-        name, key = str(file), None if self.ids is None else self.ids[file]
+        name = str(file)
+        key = None if self.ids is None else self.ids[file]
         if self.ending == ".csv":  # no cell may be a formula to a spreadsheet, and a path must stay a path
-            name, caption = "./" * name.startswith(("=", "+", "-", "@", "\t", "\r", " ")) + name, spreadsheet(caption)
+            name = "./" * name.startswith(("=", "+", "-", "@", "\t", "\r", " ")) + name
+            caption = spreadsheet(caption)
             key = spreadsheet(str(key))
         values = {"image_id": key, "file": name, "caption": caption, "confidence": round(confidence, 4)}
         return {column: values[column] for column in self.columns}
@@ -150,7 +154,9 @@ class Results:
         for line in self.lines:
             if line.row:
                 held.setdefault(self._key(line.row), []).append(line)
-        left, again, doubtful = [], [], []
+        left = []
+        again = []
+        doubtful = []
         for file in files:
             lines = held.pop(self._key(self._row(file, "", 0.0)), [])
             if not lines:

@@ -75,7 +75,8 @@ def get(
 
     if name not in CATALOGUE:
         raise unknown("data set", name, CATALOGUE)
-    data, folder = CATALOGUE[name], out or Path("data", name)
+    data = CATALOGUE[name]
+    folder = out or Path("data", name)
     print(f"{data.title}\nBy {data.credit}.\nTerms: {data.terms}")
     for archive in data.archives:
         size = f"{archive.size / 1e6:,.0f} MB" if archive.size else "no published size or checksum"

@@ -43,7 +43,8 @@ def command(device: Device = None, as_json: Json = False) -> None:
     from mirrorlab.training import devices
 
     chosen = devices.choose_device(device)
-    machine, checks = examine(chosen), []
+    machine = examine(chosen)
+    checks = []
     if not as_json:
         print(*_facts(machine), sep="\n", flush=True)
     for check in comparisons(chosen):

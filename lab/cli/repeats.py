@@ -7,7 +7,8 @@ from typing import Any
 
 def repeated_options(group: Any, arguments: Sequence[str]) -> list[str]:
     """`group` is the whole program, as `typer.main.get_command` gives it."""
-    command, words = group, iter(arguments)
+    command = group
+    words = iter(arguments)
     while command is not None and hasattr(command, "commands"):
         command = command.commands.get(next(words, ""))
     options = {name: one for one in getattr(command, "params", ()) for name in one.opts if name.startswith("--")}

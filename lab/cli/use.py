@@ -53,7 +53,8 @@ def generate(
     """Draw images from captions."""
     check_count("--count", count, 1, counts.COPIES)
     check_count("--best-of", best_of, 1, counts.BEST_OF)
-    files, listing = sources or [], out / "captions.txt"
+    files = sources or []
+    listing = out / "captions.txt"
     lines = _prompts(texts or (), files)
     if not lines and not given:
         raise InputError("Give a text to draw, or --from FILE.")
@@ -139,7 +140,8 @@ def cycle(
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import Model, round_trips
 
-    trips, record = list["Round"](), []
+    trips = list["Round"]()
+    record = []
     for path, trip in zip(paths, round_trips(Model(pipeline), origin or start, rounds, seed), strict=True):
         if not trips:
             print(trip.text)
@@ -160,7 +162,8 @@ def _draw_drift(
     from mirrorlab.cycles.figures import drift_chart, png, strip
     from mirrorlab.cycles.reading import Reader
 
-    drawn, said = [pipeline.pixels(trip.picture) for trip in trips], [trip.caption for trip in trips]
+    drawn = [pipeline.pixels(trip.picture) for trip in trips]
+    said = [trip.caption for trip in trips]
     shown = drawn if origin is None else [pipeline.caption_pixels(origin), *drawn]
     left = kept(Reader(pipeline), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
     curves = {name: values.round(4).tolist() for name, values in left.items()}

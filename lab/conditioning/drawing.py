@@ -31,7 +31,8 @@ def asked_of(run: Run, example: Example, caption: str, rng: np.random.Generator)
         return caption, Extras(captions=tuple(others[number] for number in rng.permutation(len(others))))
     if run.settings.needs == "picture":
         swaps = [word for word in run.settings.t2i.generator.swaps if not run.vocabulary.encode(word, 1).unknown]
-        old, new = [word for word in words if word in swaps], [word for word in swaps if word not in words]
+        old = [word for word in words if word in swaps]
+        new = [word for word in swaps if word not in words]
         if old and new:
             change = {old[0]: new[rng.integers(len(new))]}
             caption = detokenize([change.get(word, word) for word in words])
@@ -43,7 +44,9 @@ def prompt_for(
     components: Components, generator: torch.nn.Module, captions: Sequence[str], told: Sequence[Told], limit: int
 ) -> Prompt:
     """`limit` is the most words that are read of any one text."""
-    run, device, encoder = components.run, components.device, components.trained("text_encoder")
+    run = components.run
+    device = components.device
+    encoder = components.trained("text_encoder")
 
     def read(texts: Sequence[str]) -> TextFeatures:
         return encoder(Text.encode(texts, run.vocabulary, limit, device))

@@ -52,5 +52,6 @@ def to_draw(texts: Sequence[str], given: Sequence[Extras], need: str | None) -> 
         said = [" and ".join(one.captions[:1] or (region.label for region in one.objects)) for one in given]
         if need in ("place", "dialog") or not all(said):
             return []
-        texts, given = said, [replace(one, captions=one.captions[1:]) for one in given]
+        texts = said
+        given = [replace(one, captions=one.captions[1:]) for one in given]
     return [*zip(texts, for_each(given, len(texts), "texts"), range(len(texts)), strict=True)]

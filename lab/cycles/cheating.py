@@ -10,7 +10,8 @@ from mirrorlab.cycles.trial import Findings, Trial
 from mirrorlab.pipeline import Pixels
 from mirrorlab.training.randomness import numpy_rng
 
-QUALITY, DEVIATION = 75, 4
+QUALITY = 75
+DEVIATION = 4
 
 
 def after_jpeg(images: Sequence[Pixels]) -> list[Pixels]:

@@ -36,7 +36,8 @@ def kept(
 
 def _rounds(trial: Trial, texts: Sequence[str], origins: Sequence[Pixels]) -> list[dict[str, Values]]:
     """The run's own generator and captioner make the trips, with the same noise in every round."""
-    rounds, said = [], texts
+    rounds = []
+    said = texts
     for _ in range(trial.options.rounds):
         drawn = trial.draw(said, trial.keys)
         said = trial.own.captions(drawn)
@@ -55,7 +56,8 @@ def drift(trial: Trial) -> Findings:
     for start, (texts, origins) in starts.items():
         rounds = _rounds(trial, texts, origins)
         for what, last in rounds[-1].items():
-            name, judge = f"from_{start}_{what}", {**judges[what], "rounds": len(rounds)}
+            name = f"from_{start}_{what}"
+            judge = {**judges[what], "rounds": len(rounds)}
             found.drift[name] = [float(one[what].mean()) for one in rounds]
             found.scores[name] = trial.score(last, f"{MEANINGS[what]}, in the last round", judge)
     return found

@@ -8,7 +8,8 @@ from PIL import Image
 
 from mirrorlab.pipeline import Pixels
 
-TILE, GAP = 128, 4
+TILE = 128
+GAP = 4
 
 
 def png(image: Image.Image | Pixels) -> bytes:

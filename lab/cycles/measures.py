@@ -18,12 +18,14 @@ from mirrorlab.cycles.trial import ORACLE, Findings, Trial
 from mirrorlab.pipeline import Pipeline, open_pipeline
 from mirrorlab.runs.data import Data, data_of
 
-FRAMES, PATHS = 8, 32
+FRAMES = 8
+PATHS = 32
 
 
 def best_of(trial: Trial) -> Findings:
     """The run's own captioner picks; others judge the pick against the first try."""
-    tries, prompts = trial.options.best_of, trial.pipeline.clean_prompts(trial.texts, warn=False)
+    tries = trial.options.best_of
+    prompts = trial.pipeline.clean_prompts(trial.texts, warn=False)
     best = list(best_images(trial.pipeline, prompts, trial.keys, tries, exact=False))
     fall = trial.judge.nll(trial.generated, trial.texts) - trial.judge.nll(best, trial.texts)
     what = f"fall of the re-description loss, from one try to the best of {tries}"
@@ -37,7 +39,9 @@ def best_of(trial: Trial) -> Findings:
 
 
 def smoothness(trial: Trial) -> Findings:
-    prompts, keys, found = trial.pipeline.clean_prompts(trial.texts, warn=False), trial.keys, Findings()
+    prompts = trial.pipeline.clean_prompts(trial.texts, warn=False)
+    keys = trial.keys
+    found = Findings()
     pairs = [(row, row - 1) for row in range(min(PATHS, len(prompts)))]
     ends = {
         "captions": [([prompts[a], prompts[b]], [keys[a]] * 2) for a, b in pairs],
@@ -64,7 +68,8 @@ NEED_LIKELIHOOD = frozenset({"cheating", "best_of"})
 
 
 def measure(pipeline: Pipeline, judge: Pipeline, data: Data, options: CycleOptions) -> Findings:
-    trial, found = Trial(pipeline, judge, data, options), Findings()
+    trial = Trial(pipeline, judge, data, options)
+    found = Findings()
     if trial.by_judge["judge_in_training"]:
         log.warning("The judge sees through a backbone that served training, so it is not independent.")
     for name in dict.fromkeys(options.measures):
@@ -86,7 +91,8 @@ def probe(
     reading: ReadOptions | None = None,
 ) -> Findings:
     """`measure`, from folders."""
-    pipeline, second = open_pipeline(run, device), open_pipeline(judge, device)
+    pipeline = open_pipeline(run, device)
+    second = open_pipeline(judge, device)
     pipeline.components.trained("generator")
     second.components.trained("captioner")
     return measure(

@@ -22,7 +22,8 @@ Values = NDArray[np.float64]
 class Reader:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
-        self.captioner, self.backbone = pipeline.components.trained("captioner"), pipeline.components.trained("trunk")
+        self.captioner = pipeline.components.trained("captioner")
+        self.backbone = pipeline.components.trained("trunk")
 
     def _sized(self, images: Sequence[Pixels]) -> list[Pixels]:
         return [square(Image.fromarray(np.asarray(pixels)), self.pipeline.settings.size) for pixels in images]

@@ -60,7 +60,8 @@ def appeared(name: str, before: Pixels, after: Pixels) -> bool:
 def change_around(name: str, before: Pixels, after: Pixels) -> float | None:
     """Mean change of the pixels outside the things of this name, in percent. None if `before` shows no such thing."""
     things = [thing for thing in see(before) if thing.name == name]
-    centres, outside = (np.arange(len(before)) + 0.5) / len(before), np.ones(before.shape[:2], bool)
+    centres = (np.arange(len(before)) + 0.5) / len(before)
+    outside = np.ones(before.shape[:2], bool)
     for thing in things:
         outside &= np.maximum.outer(abs(centres - thing.y), abs(centres - thing.x)) > MARGIN * thing.radius
     return float(np.abs(before.astype(float) - after)[outside].mean() / 2.55) if things and outside.any() else None
@@ -90,7 +91,9 @@ def _by_oracle(
 
 
 def _by_captioner(trial: Trial, cases: Sequence[Swap], before: list[Pixels], **others: list[Pixels]) -> Findings:
-    old, new, nll = [swap.old for swap in cases], [swap.new for swap in cases], trial.judge.nll
+    old = [swap.old for swap in cases]
+    new = [swap.new for swap in cases]
+    nll = trial.judge.nll
     hits = (nll(before, old) < nll(before, new)) & (nll(others["word"], new) < nll(others["word"], old))
     what = "percent of swaps in which the captioner prefers, for both pictures, the caption that each was drawn from"
     found = Findings({"swap_success": trial.score(100 * hits, what, trial.by_judge)})
@@ -107,8 +110,10 @@ def swaps(trial: Trial) -> Findings:
     if not cases:
         log.warning("No test caption has a word to swap, so none is swapped. Name groups of words that they use.")
         return Findings()
-    old, keys = [swap.old for swap in cases], [trial.keys[swap.row] for swap in cases]
-    before, word = trial.draw(old, keys), trial.draw([swap.new for swap in cases], keys)
+    old = [swap.old for swap in cases]
+    keys = [trial.keys[swap.row] for swap in cases]
+    before = trial.draw(old, keys)
+    word = trial.draw([swap.new for swap in cases], keys)
     noise = trial.draw(old, [(key, "other") for key in keys])
     names = [name for swap in cases if trial.is_scenes and (name := _renamed(swap))]
     if len(names) == len(cases):

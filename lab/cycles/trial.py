@@ -33,16 +33,21 @@ class Trial:
     """Test examples at even spacing, each with one caption, and with noise that is the same for every run."""
 
     def __init__(self, pipeline: Pipeline, judge: Pipeline, data: Data, options: CycleOptions) -> None:
-        self.pipeline, self.options, self.is_scenes = pipeline, options, data.is_scenes
+        self.pipeline = pipeline
+        self.options = options
+        self.is_scenes = data.is_scenes
         test = data.corpus.splits["test"]
         rows = spread(range(len(test)), options.samples)
         self.texts = [test[row].captions[number % len(test[row].captions)] for number, row in enumerate(rows)]
         self.real: list[Pixels] = [data.prepared.images["test"][row] for row in rows]
-        self._data, self._rows = data, rows
+        self._data = data
+        self._rows = rows
         self.keys = [("cycle", row) for row in rows]
         source_run = source_run_of(pipeline.components.run)
         teacher = Pipeline(Components(source_run, pipeline.device)) if source_run else pipeline
-        self.own, self.teacher, self.judge = Reader(pipeline), Reader(teacher), Reader(judge)
+        self.own = Reader(pipeline)
+        self.teacher = Reader(teacher)
+        self.judge = Reader(judge)
         self.by_judge = self.judge.stated(share_a_network(pipeline, judge) or share_a_network(teacher, judge))
         self._stated = {"split": "test", "examples": key_of(self.texts)}
 

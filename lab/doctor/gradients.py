@@ -110,7 +110,8 @@ def untrained_job(settings: RunSettings, stage: Stage, data: Data, device: torch
 def _stage_step(recipe: str, stage_name: str, data: Data, device: torch.device, precision: str) -> Step:
     settings = _settings(recipe)
     stage = stage_graph(settings)[stage_name]
-    losses, gradients = {}, []
+    losses = {}
+    gradients = []
     with untrained_job(settings, stage, data, device) as job, seeded(device, "doctor"), NoiseFromTheCpu():
         trainer = Trainer(job, LoopSettings(precision=precision), device, ())
         with in_precision(device, precision):
@@ -127,7 +128,8 @@ def _stage_step(recipe: str, stage_name: str, data: Data, device: torch.device, 
 def _inception_step(device: torch.device, precision: str) -> Step:
     """The gradient that a generator gets through the `paper` preset's backbone, here with seeded weights."""
     with seeded(CPU, "doctor"):
-        backbone, images = ImportedBackbone(BackboneSettings(), 64), torch.rand(1, 3, 64, 64) * 2 - 1
+        backbone = ImportedBackbone(BackboneSettings(), 64)
+        images = torch.rand(1, 3, 64, 64) * 2 - 1
         direction = torch.randn(17 * 17, 768)
     backbone.to(device, memory_format=memory_format(device))  # type: ignore[call-overload]
     images = images.to(device).requires_grad_()

@@ -46,9 +46,11 @@ def score_drawn(
 
     others = np.roll(np.arange(len(told)), 7 * FRAMES).tolist()
     if need == "picture":
-        shuffled, how = draw([texts[other] for other in others], told), "with another picture's text"
+        shuffled = draw([texts[other] for other in others], told)
+        how = "with another picture's text"
     else:
-        shuffled, how = draw(texts, [told[other] for other in others]), "with another scene's extra input"
+        shuffled = draw(texts, [told[other] for other in others])
+        how = "with another scene's extra input"
     shares = [fmean(images_follow(need, drawn, examples, texts)) for drawn in (draw(texts, told), shuffled)]
     scores = _both(shares, FOLLOWED[need].of, how, len(examples))
     if need == "masks":
@@ -78,7 +80,8 @@ def _shuffled(need: str, image: ImageFeatures) -> tuple[ImageFeatures, str]:
 def score_said(
     pipeline: Pipeline, examples: Sequence[Example], said: Sequence[Caption], features: Sequence[ImageFeatures]
 ) -> dict[str, Score]:
-    need, names = str(pipeline.settings.needs), pipeline.components.run.index.names
+    need = str(pipeline.settings.needs)
+    names = pipeline.components.run.index.names
     styles = [names[number] for image in features if image.style is not None for number in image.style.tolist()]
     shuffled = [_shuffled(need, image) for image in features]
     confused = [caption for image, _ in shuffled for caption in pipeline.caption(image, pipeline.decoding())]

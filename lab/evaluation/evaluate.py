@@ -45,7 +45,8 @@ def evaluate(
         limits.check_range("--samples", samples, 2, limits.IMAGES)
     options = as_read_options(data_options)
     device = str(own_device(device))
-    named, pipeline = load_protocol(protocol), open_pipeline(run, device)
+    named = load_protocol(protocol)
+    pipeline = open_pipeline(run, device)
     folder = pipeline.components.run
     parts = {name for name in ("generator", "captioner") if folder.holds(name)}
     if not parts:

@@ -67,7 +67,10 @@ class Evaluator:
         quiet: bool,
         statistics: Statistics | None = None,
     ) -> None:
-        self.pipeline, self.data, self.protocol, self.quiet = copy.copy(pipeline), data, protocol, quiet
+        self.pipeline = copy.copy(pipeline)
+        self.data = data
+        self.protocol = protocol
+        self.quiet = quiet
         self.pipeline.max_words = protocol.caption_words or pipeline.max_words
         split = held_out_split(protocol, data)
         held_out = data.corpus.splits[split]
@@ -101,7 +104,8 @@ class Evaluator:
 
     def _ask_with_extras(self) -> list[Told]:
         """What goes with each prompt. An editor's prompts are changed, as in its training."""
-        rng, run = numpy_rng("exam"), self.pipeline.components.run
+        rng = numpy_rng("exam")
+        run = self.pipeline.components.run
         asked = [(example, *asked_of(run, example, caption, rng)) for example, caption in self.prompts]
         self.prompts = [(example, caption) for example, caption, _ in asked]
         return [Told(extras, self.pixels(example)) for example, _, extras in asked]
@@ -128,7 +132,9 @@ class Evaluator:
         return results
 
     def _score_images(self, scorer: ImageScorer, results: Results) -> None:
-        pipeline, size, count = self.pipeline, self.pipeline.settings.size, len(self.prompts)
+        pipeline = self.pipeline
+        size = self.pipeline.settings.size
+        count = len(self.prompts)
         prompts = pipeline.clean_prompts([caption for _, caption in self.prompts], warn=False)
         keys = [self.noise_key(row) for row in range(count)]
         scratch = Path(tempfile.gettempdir())
@@ -172,17 +178,21 @@ class Evaluator:
         return (features.at(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
 
     def _score_captions(self, metrics: Sequence[str], results: Results) -> None:
-        pipeline, decoding = self.pipeline, self.pipeline.decoding()
-        captioner, backbone = pipeline.components.trained("captioner"), pipeline.components.trained("trunk")
+        pipeline = self.pipeline
+        decoding = self.pipeline.decoding()
+        captioner = pipeline.components.trained("captioner")
+        backbone = pipeline.components.trained("trunk")
 
         @torch.no_grad()
         def work(batch: tuple[Sequence[Example], ImageFeatures]) -> list[tuple[Caption, float, int]]:
             """Each image's caption, and the likelihood and length of its first reference."""
             examples, image = batch
-            nll, counts = [0.0] * len(examples), [0] * len(examples)
+            nll = [0.0] * len(examples)
+            counts = [0] * len(examples)
             if not captioner.no_likelihood:
                 reading = captioner(image, pipeline.text([example.captions[0] for example in examples]))
-                nll, counts = reading.nll.sum(dim=1).tolist(), reading.counts.tolist()
+                nll = reading.nll.sum(dim=1).tolist()
+                counts = reading.counts.tolist()
             return list(zip(pipeline.caption(image, decoding), nll, counts, strict=True))
 
         parts = distributed_map(work, zip(batches(self.examples, BATCH), self.features(backbone), strict=True))

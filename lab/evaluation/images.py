@@ -39,7 +39,10 @@ class ImageScorer:
     def __init__(
         self, networks: MetricNetworks, protocol: Protocol, real: RealImages, statistics: Statistics | None = None
     ) -> None:
-        self.networks, self.protocol, self.real, self.statistics = networks, protocol, real, statistics
+        self.networks = networks
+        self.protocol = protocol
+        self.real = real
+        self.statistics = statistics
         self.held_out = {network.name: real.features(network, real.held_out) for network in networks.networks}
         self.others = {network.name: real.features(network, real.others).vectors for network in networks.distances}
         self.fitted = None
@@ -92,7 +95,8 @@ class ImageScorer:
         reference: Any = self.held_out[network.name].vectors
         stated = {**network.protocol, "real_value": "training pictures against the same reference"}
         if metric == "fid" and self.statistics is not None and network is self.networks.distances[0]:
-            reference, stated = self.statistics, stated | {"reference": f"statistics {self.statistics.digest()}"}
+            reference = self.statistics
+            stated = stated | {"reference": f"statistics {self.statistics.digest()}"}
 
         def measure(vectors: np.ndarray) -> Scores:
             if metric == "precision_recall":
@@ -101,7 +105,8 @@ class ImageScorer:
             function = metrics.frechet_distance if metric == "fid" else metrics.kernel_distance
             return {metric: function(vectors, reference, protocol=stated)}
 
-        ours, floor = measure(features[network.name].vectors), measure(self.others[network.name])
+        ours = measure(features[network.name].vectors)
+        floor = measure(self.others[network.name])
         return {score_name(name, network): replace(score, real=floor[name].value) for name, score in ours.items()}
 
     def _classes(self, network: Network, features: Mapping[str, Features]) -> Scores:
@@ -112,15 +117,19 @@ class ImageScorer:
     def _matching(
         self, metric: str, network: Network, prompts: Sequence[tuple[Example, str]], features: Mapping[str, Features]
     ) -> Scores:
-        captions, stated = [caption for _, caption in prompts], dict(network.protocol)
+        captions = [caption for _, caption in prompts]
+        stated = dict(network.protocol)
         rows = {example.id: row for row, example in enumerate(self.real.held_out)}
-        ours, real = features[network.name].vectors, self.held_out[network.name].vectors
+        ours = features[network.name].vectors
+        real = self.held_out[network.name].vectors
         real = real[[rows[example.id] for example, _ in prompts]]
         if network.texts:
             texts = embed_texts(network.texts, captions, network.device)
         else:
             assert self.fitted is not None
-            texts, ours, real = self.fitted.texts(captions), self.fitted.images(ours), self.fitted.images(real)
+            texts = self.fitted.texts(captions)
+            ours = self.fitted.images(ours)
+            real = self.fitted.images(real)
             stated |= self.fitted.protocol
             stated["judge_in_training"] |= self.networks.sentences_in_training
         measure: Callable[..., Score] = metrics.vs_similarity

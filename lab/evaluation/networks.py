@@ -38,7 +38,8 @@ class MetricNetworks:
 
 def damsm_judge(pipeline: Pipeline) -> Network:
     """The run's own encoders, as published protocols use them."""
-    part, size = pipeline.components.trained, pipeline.settings.size
+    part = pipeline.components.trained
+    size = pipeline.settings.size
 
     def prepare(image: Image.Image) -> Tensor:
         return to_tensor(square(image, size)[None], pipeline.device)[0]

@@ -31,8 +31,13 @@ from mirrorlab.training.randomness import numpy_rng, rows_at, seeded, steps_per_
 from mirrorlab.training.settings import LoopSettings, OptimiserSettings
 from mirrorlab.training.trainer import Trainer
 
-NAME, VERSION = "small_judge", 1
-SIZE, BATCH, STEPS, EPOCHS, CLUSTERS = 32, 48, 240, 10, 32
+NAME = "small_judge"
+VERSION = 1
+SIZE = 32
+BATCH = 48
+STEPS = 240
+EPOCHS = 10
+CLUSTERS = 32
 TEXT = TextSettings(embedding=48, width=64, dropout=0.1, max_words=24, min_count=1)
 GAMMAS = (4.0, 5.0, 10.0)
 CPU = torch.device("cpu")
@@ -45,7 +50,8 @@ class SmallJudge(nn.Module):
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
-        self.text_encoder, self.trunk = BiLSTM(TEXT, vocabulary), SmallBackbone(BackboneSettings(width=24), SIZE)
+        self.text_encoder = BiLSTM(TEXT, vocabulary)
+        self.trunk = SmallBackbone(BackboneSettings(width=24), SIZE)
         self.damsm = Damsm(self.trunk.probe(), TEXT.width, GAMMAS)
         self.register_buffer("centres", torch.zeros(CLUSTERS, TEXT.width))
 
@@ -80,7 +86,8 @@ def small_judge(data: Data, quiet: bool) -> Network:
     with seeded(CPU, NAME):
         judge = SmallJudge(vocabulary).to(memory_format=memory_format(CPU))
     key = key_of(VERSION, data.prepared.fingerprint, data.prepared.images["train"].shape)
-    path, weights = cache_dir("judges") / f"{key}.safetensors", None
+    path = cache_dir("judges") / f"{key}.safetensors"
+    weights = None
     with main_process_first():
         with suppress(InputError):
             weights, _ = load_tensors(path)

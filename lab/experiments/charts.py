@@ -11,7 +11,10 @@ from mirrorlab.report.figures import inline
 
 COLOURS = ("#3b4252", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c564b")
 DASHES = ((), (6, 3), (2, 2))
-WIDTH, ROW, TICKS = 3.6, 0.2, 0.24  # inches
+# Inches.
+WIDTH = 3.6
+ROW = 0.2
+TICKS = 0.24
 Entry = Mapping[str, Any]
 
 
@@ -32,7 +35,8 @@ def curve_chart(curves: Sequence[Sequence[Entry]], along: str) -> str:
     axes = figure.add_subplot(xlabel=along)
     for number, curve in enumerate(curves):
         colour, dashes = style_of(number)
-        places, seeds = [point[along] for point in curve], [point["seeds"].values() for point in curve]
+        places = [point[along] for point in curve]
+        seeds = [point["seeds"].values() for point in curve]
         axes.fill_between(places, [*map(min, seeds)], [*map(max, seeds)], color=colour, alpha=0.14, linewidth=0)
         axes.plot(places, [point["value"] for point in curve], color=colour, dashes=dashes, marker=".")
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))

@@ -30,7 +30,8 @@ def _change_since(run: Run, member: Member, data: Data) -> str | None:
     """What has changed in the stages that have begun."""
     if run.index.data.fingerprint != data.prepared.fingerprint:
         return "other data"
-    before, after = stage_graph(run.settings), stage_graph(member.settings)
+    before = stage_graph(run.settings)
+    after = stage_graph(member.settings)
     for name in (record.name for record in run.index.stages):
         if name not in after:
             return f"a {name} stage"

@@ -94,7 +94,8 @@ class _Resolver:
         if recipe is not None and recipe not in built_in() and recipe.endswith(".toml"):
             recipe = str(self.beside / recipe)
         lengths = nested({f"{'t2i.sketch' if name == 'sketch' else name}.steps": n for name, n in steps.items()})
-        values, longest = merged(changes, lengths), max(steps.values(), default=1)
+        values = merged(changes, lengths)
+        longest = max(steps.values(), default=1)
         if self.reading:
             values = merged(values, {"data": self.reading})
         request = Request(self.data, recipe, self.definition.preset, None, longest, None, values, None, None)
@@ -169,14 +170,16 @@ def make_plan(
     file: Path, out: Path, data: Path | None = None, judge: Path | None = None, reading: Mapping[str, Any] | None = None
 ) -> Plan:
     """`data`, `judge` and the data options in `reading` outrank the file. Nothing but it and its recipes is read."""
-    definition, beside = read_definition(file), file.resolve().parent
+    definition = read_definition(file)
+    beside = file.resolve().parent
     data = data or (None if definition.data is None else beside / definition.data)
     resolver = _Resolver(definition, beside, out, data, dict(reading or {}))
     members = [
         resolver.member(name, one, seed) for seed in definition.seeds for name, one in definition.variants.items()
     ]
     _check_alike(definition, members)
-    like, helpers = members[0].settings, list[Member]()
+    like = members[0].settings
+    helpers = list[Member]()
 
     def place(role: str, helper: Helper) -> Path:
         if helper.run:

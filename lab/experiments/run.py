@@ -28,7 +28,8 @@ from mirrorlab.training.devices import choose_device
 
 Place = str | PathLike[str]
 Reading = Mapping[str, Any] | None
-MARK, FORMAT = "experiment.json", 1
+MARK = "experiment.json"
+FORMAT = 1
 
 
 def folder_for(file: Place, out: Place | None) -> Path:

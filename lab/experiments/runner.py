@@ -24,7 +24,8 @@ from mirrorlab.training.devices import choose_device, keeping_freed_memory
 
 def adopt(run: Run, stage: Stage, source: Run) -> None:
     """Take a finished stage as it is. Its record comes last, so an interrupted copy is made again."""
-    own, record = run.stage(stage.name), source.stage(stage.name)
+    own = run.stage(stage.name)
+    record = source.stage(stage.name)
     if own and own.done and all(map(run.holds, stage.makes)):
         return
     assert record is not None and record.done
@@ -57,14 +58,17 @@ class TaskRunner:
         index = run.index
         index.origin = member.origin
         index.reported = index.reported and index.settings.report == member.settings.report
-        index.settings, index.data = member.settings, data_record(self.plan.data, self.data)
+        index.settings = member.settings
+        index.data = data_record(self.plan.data, self.data)
         run.save()
         return run
 
     def _perform(self, task: Task) -> None:
-        member, started = task.member, time.monotonic()
+        member = task.member
+        started = time.monotonic()
         with sole_writer(member.path), keeping_freed_memory():
-            run, stages = self._open(member), member.stages
+            run = self._open(member)
+            stages = member.stages
             for stage in stages[: len(task.sources)]:
                 if task.sources[stage.name] != member.path:
                     adopt(run, stage, Run.open(task.sources[stage.name]))

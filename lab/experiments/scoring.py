@@ -39,7 +39,8 @@ def _key(plan: Plan, member: Member, run: Run) -> str:
 def stored_scores(plan: Plan, member: Member) -> dict[str, Any] | None:
     """None unless they are of the run and the judge as these are now."""
     with suppress(InputError):
-        stored, run = read_stored_json(_path(plan, member)), begun(member)
+        stored = read_stored_json(_path(plan, member))
+        run = begun(member)
         if run and isinstance(stored, dict) and stored.get("key") == _key(plan, member, run):
             return stored
     return None
@@ -57,7 +58,8 @@ def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:
     """Test examples at even spacing, with noise that is the same for every run."""
     test = (context if context.settings.task == "t2i" else context.for_captioner()).pairs("test")
     rows = spread(range(len(test)), SHOWN)
-    texts, real = [test.examples[row].captions[0] for row in rows], [test.pixels[row] for row in rows]
+    texts = [test.examples[row].captions[0] for row in rows]
+    real = [test.pixels[row] for row in rows]
     shown = real
     if context.settings.task == "t2i":
         shown = list(pipeline.images(pipeline.clean_prompts(texts, warn=False), [("sample", row) for row in rows]))
@@ -68,12 +70,15 @@ def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:
 
 
 def score_run(plan: Plan, member: Member, context: StageContext) -> None:
-    run, device = context.components.run, context.components.device
-    scores, drift = _ordinary_scores(member, context), {}
+    run = context.components.run
+    device = context.components.device
+    scores = _ordinary_scores(member, context)
+    drift = {}
     context = replace(context, components=Components(run, device))
     pipeline = Pipeline(context.components)
     if plan.judge:
         found = measure(pipeline, open_pipeline(plan.judge, str(device)), context.data, plan.definition.cycles)
-        scores, drift = scores | scores_to_json(found.scores)["scores"], found.drift
+        scores = scores | scores_to_json(found.scores)["scores"]
+        drift = found.drift
     entry = {"key": _key(plan, member, run), "scores": scores, "drift": drift, "samples": _samples(pipeline, context)}
     write_json(_path(plan, member), entry)

@@ -47,7 +47,8 @@ def _by_name(runs: Mapping[int, Entry]) -> dict[str, dict[int, Entry]]:
 
 def compare(runs: Mapping[int, Entry], baseline: Mapping[int, Entry] | None) -> dict[str, Entry]:
     """A variant's scores. Differences are taken over the seeds that both it and the baseline finished."""
-    theirs, scores = _by_name(baseline or {}), {}
+    theirs = _by_name(baseline or {})
+    scores = {}
     for name, own in _by_name(runs).items():
         entry = estimate({seed: score["value"] for seed, score in own.items()})
         if real := [score["real"] for score in own.values() if "real" in score]:
@@ -101,12 +102,14 @@ def _helper(path: Path | None) -> Entry | None:
     if path is None or not (path / INDEX).is_file():
         return None
     index = Run.open(path).index
-    settings, steps = index.settings, {record.name: record.step for record in index.stages}
+    settings = index.settings
+    steps = {record.name: record.step for record in index.stages}
     return {"captioner": settings.caption.model, "trunk": settings.trunk.name, "seed": settings.seed, "steps": steps}
 
 
 def summarise(plan: Plan, data: Data, scored: Scored, failed: Mapping[Name, str]) -> Entry:
-    definition, baseline = plan.definition, plan.definition.baseline_name
+    definition = plan.definition
+    baseline = plan.definition.baseline_name
     members = {name: [one for one in plan.members if one.name == name] for name in definition.variants}
     finished = {name: [one for one in own if one.path in scored] for name, own in members.items()}
     runs = {name: {one.seed or 0: scored[one.path] for one in own} for name, own in finished.items()}

@@ -28,8 +28,10 @@ class Schedule:
     """Which task may start. One that waits for a failed task fails with it."""
 
     def __init__(self, tasks: Sequence[Task], finished: set[Name]) -> None:
-        self.waiting, self.finished = [task for task in tasks if task.name not in finished], set(finished)
-        self.total, self.busy = len(self.waiting), set[Path]()
+        self.waiting = [task for task in tasks if task.name not in finished]
+        self.finished = set(finished)
+        self.total = len(self.waiting)
+        self.busy = set[Path]()
         self.failed: dict[Name, str] = {}
 
     def take(self) -> Task | None:
@@ -122,7 +124,8 @@ class Worker:
             self.pipe.send(task)
 
     def collect(self) -> tuple[Task, str | None]:
-        task, self.task = self.task, None
+        task = self.task
+        self.task = None
         assert task is not None
         try:
             return task, self.pipe.recv()

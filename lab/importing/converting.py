@@ -35,7 +35,8 @@ def convert(
     if GENERATOR in networks:
         plan["generator"], judges = _gan_movers(system)
         plan |= {"discriminator": judges} if system.judges else {}
-    outline, components = _outliner(run), {}
+    outline = _outliner(run)
+    components = {}
     for name, movers in plan.items():
         wanted = outline(name).state_dict()
         weights: dict[str, Tensor] = {}

@@ -7,7 +7,8 @@ from mirrorlab.importing.files import Network
 from mirrorlab.importing.moving import Move, as_linear
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 
-FUSIONS, PREDICTORS = {"fuse1": "before", "fuse2": "between"}, {"fc_gamma": "scales", "fc_beta": "shifts"}
+FUSIONS = {"fuse1": "before", "fuse2": "between"}
+PREDICTORS = {"fc_gamma": "scales", "fc_beta": "shifts"}
 
 
 def measure(generator: Network) -> dict[str, Any]:
@@ -24,7 +25,8 @@ def measure(generator: Network) -> dict[str, Any]:
 def move_generator(move: Move) -> None:
     move.layer("fc", "linear")
     for n in range(move.network.count("GBlocks.{}.")):
-        official, ours = f"GBlocks.{n}", f"blocks.{n}"
+        official = f"GBlocks.{n}"
+        ours = f"blocks.{n}"
         move.layer(f"{official}.c1", f"{ours}.up", UpConvolution.from_plain)
         move.layer(f"{official}.c2", f"{ours}.conv")
         if f"{ours}.shortcut.weight" in move.wanted:
@@ -40,7 +42,8 @@ def move_generator(move: Move) -> None:
 def move_body(move: Move) -> None:
     move.layer("conv_img", "heads.0.body.0")
     for n in range(move.network.count("DBlocks.{}.")):
-        official, ours = f"DBlocks.{n}", f"heads.0.body.{n + 1}"
+        official = f"DBlocks.{n}"
+        ours = f"heads.0.body.{n + 1}"
         for place in (0, 2):
             move.layer(f"{official}.conv_r.{place}", f"{ours}.residual.{place}")
         move.tensor(f"{official}.gamma", f"{ours}.gain")

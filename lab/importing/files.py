@@ -12,9 +12,14 @@ from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
 
-TEXT, IMAGE, GENERATOR, WORDS = "text encoder", "image encoder", "generator", "vocabulary"
+TEXT = "text encoder"
+IMAGE = "image encoder"
+GENERATOR = "generator"
+WORDS = "vocabulary"
 HEADS = ("64 px discriminator", "128 px discriminator", "256 px discriminator")
-BODY, VERDICT = "netD", "netC"  # DF-GAN's discriminator
+# DF-GAN's discriminator.
+BODY = "netD"
+VERDICT = "netC"
 
 ROLES = {  # by a key that gives each away; the first that is present counts
     "rnn.weight_ih_l0_reverse": TEXT,
@@ -27,7 +32,9 @@ ROLES = {  # by a key that gives each away; the first that is present counts
     "img_code_s32.0.": HEADS[1],
     "img_code_s16.0.": HEADS[0],
 }
-ZIP, LEGACY = b"PK\x03\x04", (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # how torch's two formats begin
+# How torch's two formats begin.
+ZIP = b"PK\x03\x04"
+LEGACY = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ class Move:
     """Fills `wanted`, the state dict of one of our components, of which only the names and shapes are read."""
 
     def __init__(self, network: Network, wanted: Mapping[str, Tensor]) -> None:
-        self.network, self.wanted = network, wanted
+        self.network = network
+        self.wanted = wanted
         self._weights: dict[str, Tensor] = {}
         self._left = dict.fromkeys(network.tensors)
 

@@ -54,7 +54,8 @@ def import_checkpoints(
     )
     if IMAGE in networks:
         index.stages.append(StageRecord(name="encoders", key=key_of(index.imported), done=True))
-    run, aligned = Run(out, index), system.recipe == "dmgan" if align_corners is None else align_corners
+    run = Run(out, index)
+    aligned = system.recipe == "dmgan" if align_corners is None else align_corners
     _write(run, convert(run, system, networks, words, aligned), table)
     _tell(run, system)
     return out

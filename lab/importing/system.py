@@ -24,11 +24,15 @@ class System:
 
 
 def recognise(networks: Mapping[str, Network], vectors: Path | None) -> System:
-    generator, recipe, settings = networks.get(GENERATOR), "attngan", {}
+    generator = networks.get(GENERATOR)
+    recipe = "attngan"
+    settings = {}
     if generator and generator.has("GBlocks."):
-        recipe, settings = "dfgan", dfgan.measure(generator)
+        recipe = "dfgan"
+        settings = dfgan.measure(generator)
     elif generator:
-        recipe, settings = trees.recognise(generator, TEXT in networks), trees.measure(generator)
+        recipe = trees.recognise(generator, TEXT in networks)
+        settings = trees.measure(generator)
     if recipe == "stackgan++":
         settings |= _precomputed(networks, vectors)
     else:

@@ -43,7 +43,8 @@ def recognise(generator: Network, damsm: bool) -> str:
 
 def measure(generator: Network) -> dict[str, Any]:
     """The settings that its shapes give away."""
-    blocks, later = generator.count("h_net1.upsample{}.", 1), generator.count("h_net{}.", 2)
+    blocks = generator.count("h_net1.upsample{}.", 1)
+    later = generator.count("h_net{}.", 2)
     last_layers = [f"h_net1.upsample{blocks}", *(f"h_net{n + 2}.upsample" for n in range(later))]
     condition = generator.size("ca_net.fc.weight", 0) // 4
     return {
@@ -67,14 +68,16 @@ def move_generator(move: Move, system: str) -> None:
         move.layer(f"{official}.1", f"{ours}.conv", UpConvolution.from_plain)
         move.layer(f"{official}.2", f"{ours}.norm")
 
-    network, later = move.network, move.network.count("h_net{}.", 2)
+    network = move.network
+    later = move.network.count("h_net{}.", 2)
     move.layer("ca_net.fc", "conditioning.linear")
     move.layer("h_net1.fc.0", "first.linear")
     move.layer("h_net1.fc.1", "first.norm")
     for n in range(network.count("h_net1.upsample{}.", 1)):
         up(f"h_net1.upsample{n + 1}", f"first.blocks.{n}")
     for n in range(later):
-        official, ours = f"h_net{n + 2}", f"later.{n}"
+        official = f"h_net{n + 2}"
+        ours = f"later.{n}"
         _move_refiner(move, system, official, f"{ours}.refiner")
         for block in range(network.count("h_net2.residual.{}.")):
             for place, layer in {0: "first.0", 1: "first.1", 3: "second.0", 4: "second.1"}.items():
@@ -125,10 +128,12 @@ def move_head(move: Move, system: str, stage: int) -> None:
     if system == "stackgan++":
         condition = move.network.size("jointConv.0.weight", 1) - move.network.size("jointConv.0.weight", 0)
         layer("jointConv", 0, f"{head}.joint", _condition_last(condition))
-        alone, paired = "uncond_logits.0", "logits.0"
+        alone = "uncond_logits.0"
+        paired = "logits.0"
     else:
         layer("COND_DNET.jointConv", 0, f"{head}.joint")
-        alone, paired = "UNCOND_DNET.outlogits.0", "COND_DNET.outlogits.0"
+        alone = "UNCOND_DNET.outlogits.0"
+        paired = "COND_DNET.outlogits.0"
     move.layer(alone, f"{head}.verdicts.alone", as_linear)
     move.layer(paired, f"{head}.verdicts.paired", as_linear)
 

@@ -26,7 +26,8 @@ def read_words(path: Path) -> Words:
     try:
         train, test, words, ids = read_pickle(path)[:4]
         by_id = [words[number] for number in range(len(words))]
-        trained, tested = set(chain.from_iterable(train)), set(chain.from_iterable(test))
+        trained = set(chain.from_iterable(train))
+        tested = set(chain.from_iterable(test))
         disputed = [number for number, word in enumerate(by_id) if ids.get(word) != number]
         by_id = [word.decode() if isinstance(word, bytes) else word for word in by_id]
         if not all(isinstance(word, str) for word in by_id):
@@ -52,7 +53,8 @@ def check_words(words: Words, text: Network) -> None:
             f"{text.path} was trained with {rows:,} words, but {words.path} has {len(words.by_id):,}. {ADVICE}"
         )
     untouched = text["encoder.weight"].reshape(rows, -1).abs().amax(dim=1) <= INITIAL_RANGE
-    witnesses, agreeing = len(words.untrained), int(untouched[list(words.untrained)].sum())
+    witnesses = len(words.untrained)
+    agreeing = int(untouched[list(words.untrained)].sum())
     if FEWEST_WITNESSES <= witnesses <= untouched.sum() and 2 * agreeing < witnesses:
         raise InputError(
             f"{words.path} has the right number of words, in another order: {text.path} has learned "

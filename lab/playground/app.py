@@ -28,7 +28,8 @@ MESSAGES = {
 
 
 def _refuse_strangers(hosts: Hosts) -> None:
-    host, origin = request.headers.get("Host", "").lower(), request.headers.get("Origin")
+    host = request.headers.get("Host", "").lower()
+    origin = request.headers.get("Origin")
     if not hosts.admits(host):
         abort(403, "This server does not answer to that name. `mirrorlab serve --allow-host NAME` adds one.")
     if origin is not None and origin.lower().partition("://")[2] != host:

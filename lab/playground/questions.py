@@ -22,9 +22,11 @@ def questions_for(study: Study, rater: str, examples: Sequence[Example], most: i
 
     The order depends on the study and the rater alone, so it outlasts the server.
     """
-    rng, count = numpy_rng("rating", study.key, rater), min(most, len(examples)) // 2 * 2
+    rng = numpy_rng("rating", study.key, rater)
+    count = min(most, len(examples)) // 2 * 2
     layouts: list[tuple[Source, ...]] = [("run", study.rival), (study.rival, "run")]
-    rows, turns = rng.permutation(len(examples))[:count].tolist(), (rng.permutation(count) % 2).tolist()
+    rows = rng.permutation(len(examples))[:count].tolist()
+    turns = (rng.permutation(count) % 2).tolist()
     questions = []
     for row, turn in zip(rows, turns, strict=True):
         shown = layouts[turn][: 2 if study.kind == "match" else 1]

@@ -36,7 +36,8 @@ def drawn(pipeline: Pipeline, text: str, seed: int, count: int) -> Json:
 
 def _with_sketch(pipeline: Pipeline, prompt: str, key: object) -> tuple[list[Tensor], Generated]:
     """StackGAN returns only its second stage; the first is what that stage encodes."""
-    generator, sketches = pipeline.components.trained("generator"), []
+    generator = pipeline.components.trained("generator")
+    sketches = []
     if not hasattr(generator, "sketcher"):
         return [], pipeline.generate([prompt], [key])
     with generator.encode.register_forward_pre_hook(lambda _, given: sketches.append(given[0])):
@@ -56,7 +57,9 @@ def explained(pipeline: Pipeline, text: str, seed: int, copy: int) -> Json:
 
 
 def described(pipeline: Pipeline, image: Image.Image, include: Sequence[str], beam: int | None) -> Json:
-    wanted, decoding, pixels = Constraints.every(include, {}), pipeline.decoding(beam), pipeline.caption_pixels(image)
+    wanted = Constraints.every(include, {})
+    decoding = pipeline.decoding(beam)
+    pixels = pipeline.caption_pixels(image)
     pipeline.check_wanted(wanted, decoding)
     (said,) = pipeline.describe([Shown(pixels, (), wanted)], decoding)
     words = word_strip(pixels, said.words, word_maps(said))["words"]

@@ -66,17 +66,16 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
 
     @routes.post("/api/explain")
     def explain() -> Json:
-        pipeline, copy = _pipeline(subjects, draws=True), forms.number("copy", 0, forms.LIMITS["count"] - 1)
+        pipeline = _pipeline(subjects, draws=True)
+        copy = forms.number("copy", 0, forms.LIMITS["count"] - 1)
         with _computing() as reply:
             reply |= results.explained(pipeline, forms.text("text"), forms.number("seed", 0), copy)
         return reply
 
     @routes.post("/api/describe")
     def describe() -> Json:
-        pipeline, beam = (
-            _pipeline(subjects, describes=True),
-            forms.number("beam", 1) if request.form.get("beam") else None,
-        )
+        pipeline = _pipeline(subjects, describes=True)
+        beam = forms.number("beam", 1) if request.form.get("beam") else None
         include = [phrase for phrase in forms.text("include").split(",") if phrase.strip()]
         if (image := forms.image()) is None:
             raise InputError("Choose an image first.")
@@ -86,7 +85,8 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
 
     @routes.post("/api/cycle")
     def cycle() -> Json:
-        pipeline, start = _pipeline(subjects, draws=True, describes=True), forms.image() or forms.text("text")
+        pipeline = _pipeline(subjects, draws=True, describes=True)
+        start = forms.image() or forms.text("text")
         with _computing() as reply:
             reply |= results.round_trip(pipeline, start, forms.number("rounds", 1), forms.number("seed", 0))
         return reply

@@ -58,7 +58,10 @@ class Studies:
     def __init__(
         self, subjects: Sequence[Subject], path: Path, data: Path | None, most: int, reading: ReadOptions | None = None
     ) -> None:
-        self.subject, self.path, self.data, self.most = subjects[0], path, data, most
+        self.subject = subjects[0]
+        self.path = path
+        self.data = data
+        self.most = most
         self.reading = reading
         self.other = next((subject for subject in subjects[1:] if subject.draws), None)
 
@@ -83,7 +86,8 @@ class Studies:
         return {"run": self.subject, "other": self.other} if self.other and kind == "match" else {"run": self.subject}
 
     def _study(self, kind: Kind) -> Study:
-        examples, drawers = self.held_out.fingerprint, self._drawers(kind)
+        examples = self.held_out.fingerprint
+        drawers = self._drawers(kind)
         systems = {source: System(name=one.name, generator=one.generator or "") for source, one in drawers.items()}
         size = min(one.pipeline.settings.size for one in drawers.values())
         return Study(kind=kind, run=systems["run"], other=systems.get("other"), examples=examples, size=size)
@@ -104,8 +108,10 @@ class Studies:
 
     def next(self, kind: Kind, rater: str) -> dict[str, Any]:
         """A rater's progress and first open question, with nothing that tells where an image came from."""
-        study, examples = self._study(kind), self.held_out.examples
-        questions, answered = self._questions(study, rater), self._answered(study, rater)
+        study = self._study(kind)
+        examples = self.held_out.examples
+        questions = self._questions(study, rater)
+        answered = self._answered(study, rater)
         waiting = [question for question in questions if examples[question.row].id not in answered]
         progress = {"done": len(questions) - len(waiting), "total": len(questions)}
         if not waiting:

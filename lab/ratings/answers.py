@@ -60,7 +60,8 @@ class Answer(Frozen):
 
     @model_validator(mode="after")
     def _fits_its_study(self) -> Self:
-        kind, sources = self.study.kind, {"run", self.study.rival}
+        kind = self.study.kind
+        sources = {"run", self.study.rival}
         if len(set(self.shown) & sources) != len(self.shown) or len(self.shown) != (2 if kind == "match" else 1):
             raise ValueError(f"a {kind} study does not show {list(self.shown)}")
         if self.choice not in CHOICES[kind]:

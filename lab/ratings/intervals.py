@@ -18,7 +18,8 @@ def _variance(residuals: np.ndarray, clusters: Sequence[Hashable]) -> float:
 
 def wilson(share: float, count: float) -> tuple[float, float]:
     pull = float(ndtri(LEVEL)) ** 2 / count
-    centre, half = share + pull / 2, (pull * share * (1 - share) + pull**2 / 4) ** 0.5
+    centre = share + pull / 2
+    half = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
     return min(share, max(0.0, (centre - half) / (1 + pull))), max(share, min(1.0, (centre + half) / (1 + pull)))
 
 

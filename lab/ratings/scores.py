@@ -31,7 +31,8 @@ def _counted(count: int, noun: str) -> str:
 
 
 def _finding(title: str, answers: Sequence[Answer], hits: Sequence[bool], weights: Sequence[float] = ()) -> Finding:
-    study, raters = answers[0].study, [answer.rater for answer in answers]
+    study = answers[0].study
+    raters = [answer.rater for answer in answers]
     questions = [(answer.example, frozenset(answer.shown)) for answer in answers]
     share, (low, high) = clustered_share(hits, weights or [1.0] * len(hits), raters, questions)
     people = len(set(raters))
@@ -77,7 +78,8 @@ def findings_of(answers: Iterable[Answer]) -> dict[str, Finding]:
     studies: dict[object, list[Answer]] = {}
     for answer in answers:
         studies.setdefault(answer.study.key, []).append(answer)
-    findings, uses = {}, Counter[str]()
+    findings = {}
+    uses = Counter[str]()
     for own in studies.values():
         for name, finding in (_match if own[0].study.kind == "match" else _hype)(own):
             uses[name] += 1

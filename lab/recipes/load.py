@@ -142,7 +142,8 @@ def load_recipe(name: str | Path, beside: Path = Path(), descendants: tuple[Path
     parent = Recipe("", "t2i", "", ())
     if "extends" in table:
         parent = load_recipe(str(table.pop("extends")), path.parent, (*descendants, path))
-    task, paper = str(table.get("task", parent.task)), str(table.pop("paper", parent.paper))
+    task = str(table.get("task", parent.task))
+    paper = str(table.pop("paper", parent.paper))
     if _is_built_in(path):
         return Recipe(path.stem, task, paper, (*parent.layers, table), built_in=path.stem)
     return Recipe(path.stem, task, paper, parent.layers, (*parent.own_layers, table), parent.built_in)

@@ -6,7 +6,8 @@ from typing import Any
 
 from mirrorlab.corpus.extras.types import Extras, Region, Spot
 
-CONFIDENT, MOST_SPOTS = 0.5, 8
+CONFIDENT = 0.5
+MOST_SPOTS = 8
 
 
 def _shape(region: Region) -> dict[str, Any]:

@@ -15,7 +15,8 @@ from mirrorlab.caption.captioner import Caption
 from mirrorlab.pipeline import Pixels
 
 SHADE = 0.15  # brightness where there is no attention
-THUMBNAIL, BOX_GRID = 96, 48
+THUMBNAIL = 96
+BOX_GRID = 48
 
 
 def png(pixels: Pixels) -> bytes:

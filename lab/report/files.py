@@ -5,7 +5,9 @@ from pathlib import Path
 from mirrorlab.corpus.io.outputs import MARKS, Outputs
 from mirrorlab.runs.folder import Run
 
-NUMBERS, PAGE, SHEET = "report.json", "report.html", "samples/test.png"
+NUMBERS = "report.json"
+PAGE = "report.html"
+SHEET = "samples/test.png"
 
 
 def _holds(path: Path, text: str) -> bool:

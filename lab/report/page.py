@@ -21,7 +21,9 @@ from mirrorlab.report.figures import curves, inline, lit, png, sheet, thumbnail,
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.progress import clock_time
 
-SHOWN, SHOWN_ATTENTION, ON_SHEET = 16, 4, 64
+SHOWN = 16
+SHOWN_ATTENTION = 4
+ON_SHEET = 64
 GROUPS = {
     "oracle_": "Faithfulness, by the oracle (%)",
     "cycle_": "Re-description of generated images",
@@ -51,10 +53,12 @@ def word_strip(pixels: Pixels, words: Sequence[str], maps: Tensor | None) -> dic
 
 
 def _trips(evaluator: Evaluator, results: Results) -> Iterator[dict[str, Any]]:
-    settings, names = evaluator.pipeline.settings, evaluator.pipeline.components.run.index.names
+    settings = evaluator.pipeline.settings
+    names = evaluator.pipeline.components.run.index.names
     rows = range(len(evaluator.examples))
     for row in rows[:SHOWN] if settings.needs == "story" else spread(rows, SHOWN):
-        example, spots = evaluator.examples[row], results.described[row].spots if results.described else ()
+        example = evaluator.examples[row]
+        spots = results.described[row].spots if results.described else ()
         after = None if example.extras.after is None else square(example.extras.after.open(), settings.size)
         yield {
             "given": conditioning.shown(evaluator.told[row].extras, settings.needs, settings.t2i.generator.objects)

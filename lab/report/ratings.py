@@ -41,8 +41,11 @@ def _amend(path: Path, text: str) -> None:
 
 def add_ratings(run: Run) -> None:
     """Bring both files up to the run's answers. The caller is the run's sole writer."""
-    findings, numbers, page = findings_in(run.path), run.path / NUMBERS, run.path / PAGE
-    report, text = read_stored_json(numbers), page.read_text(encoding="utf-8")
+    findings = findings_in(run.path)
+    numbers = run.path / NUMBERS
+    page = run.path / PAGE
+    report = read_stored_json(numbers)
+    text = page.read_text(encoding="utf-8")
     if not isinstance(report, dict) or not isinstance(report.get("scores"), dict):
         raise InputError(f'{numbers} holds no "scores".')
     if (rated := _in_json(report, findings)) != report:

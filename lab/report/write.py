@@ -39,7 +39,9 @@ class Reporter:
     """Made before training: it finds its judges, scores the real images, and says how many `seconds` to keep free."""
 
     def __init__(self, context: StageContext, coming: Collection[str], budget: float | None) -> None:
-        self.run, pipeline, protocol = context.components.run, Pipeline(context.components), load_protocol(OUR_PROTOCOL)
+        self.run = context.components.run
+        pipeline = Pipeline(context.components)
+        protocol = load_protocol(OUR_PROTOCOL)
         self.parts = {name for name in ("generator", "captioner") if name in coming or self.run.holds(name)}
         self.outputs = report_outputs(self.run, with_sheet="generator" in self.parts)
         networks = (
@@ -47,7 +49,8 @@ class Reporter:
             if "generator" in self.parts
             else None
         )
-        samples, self.seconds = min(context.settings.report.samples, len(context.pairs("test"))), 0.0
+        samples = min(context.settings.report.samples, len(context.pairs("test")))
+        self.seconds = 0.0
         if budget is not None:
             judging, own = distributed.broadcast(_seconds_per_sample(context, networks, self.parts))
             while samples // 2 >= FEWEST_SAMPLES and samples * (3 * judging + own) > SHARE * budget:
@@ -64,7 +67,8 @@ class Reporter:
         return all((run.path / name).is_file() for name in (NUMBERS, PAGE))
 
     def write(self, clock: Clock) -> None:
-        run, index = self.run, self.run.index
+        run = self.run
+        index = self.run.index
         log.info("Scoring on %d test images.", len(self.evaluator.examples))
         results = self.evaluator.evaluate("captioner" in self.parts, CAPTION_METRICS)
         if not distributed.is_main_process():

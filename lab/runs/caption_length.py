@@ -38,7 +38,9 @@ def with_caption_length(settings: RunSettings, preset: str, corpus: Corpus, name
 
 def words_past_the_cut(corpus: Corpus, settings: RunSettings) -> set[str]:
     """Those that training never sees."""
-    read, cut, limit = set[str](), set[str](), settings.text.max_words
+    read = set[str]()
+    cut = set[str]()
+    limit = settings.text.max_words
     for example in corpus.splits["train"]:
         for words in map(tokenize, example.captions):
             read.update(words[:limit])

@@ -34,7 +34,8 @@ Builder = Callable[[RunSettings, Vocabulary, Part], nn.Module]
 
 
 def _captioner(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
-    backbone, shared = part("trunk"), reads_text_encoder(settings.caption)
+    backbone = part("trunk")
+    shared = reads_text_encoder(settings.caption)
     kinds = [list(dict.fromkeys([kind, *word_lists().get(kind, ())])) for kind in map(str.lower, backbone.kinds)]
     embedding = part("text_encoder").embedding if shared else None
     given = Given(backbone.probe(), vocabulary, embedding, settings.text.width * shared, kinds)
@@ -52,7 +53,8 @@ def _sketcher(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.M
 
 
 def _discriminator(generator: str, settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
-    own, sizes = settings.t2i.discriminator, part(generator).sizes(settings.t2i.generator, settings.size)
+    own = settings.t2i.discriminator
+    sizes = part(generator).sizes(settings.t2i.generator, settings.size)
     text = settings.t2i.generator.condition if own.reads == "condition" else settings.text.width
     discriminator = DISCRIMINATORS[own.kind].build(own, sizes, text, part("trunk").probe())
     if judge := part(generator).judge:
@@ -79,7 +81,8 @@ INITIAL = "initial"
 
 class Components:
     def __init__(self, run: Run, device: torch.device) -> None:
-        self.run, self.device = run, device
+        self.run = run
+        self.device = device
         self._built: dict[str, nn.Module] = {}
         self._frozen: set[str] = set()
 

@@ -9,12 +9,12 @@ import torch
 
 from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.framing import Framing, RandomCrops
 from mirrorlab.corpus.loading.attach import attach_extras, with_whole_stories
 from mirrorlab.corpus.loading.cache import Prepared, Progress, prepare, prepare_crops
 from mirrorlab.corpus.loading.read import existing, read_corpus
-from mirrorlab.corpus.loading.splits import SPLITS, complete_splits
+from mirrorlab.corpus.loading.splits import complete_splits
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
 from mirrorlab.corpus.vocabulary import Vocabulary
@@ -94,7 +94,8 @@ def training_texts(corpus: Corpus) -> list[str]:
 
 
 def _read(path: Path | None, settings: RunSettings) -> Corpus:
-    need, drawn = settings.needs, (settings.size, settings.scenes)
+    need = settings.needs
+    drawn = (settings.size, settings.scenes)
     if path is None:
         return extended_scenes(need, *drawn) if need else generate.scenes(*drawn)
     corpus = read_corpus(path, settings.data)

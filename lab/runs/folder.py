@@ -20,7 +20,9 @@ from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import Checkpoints, load_tensors, save_tensors
 
 FORMAT = 1
-INDEX, LOCK, VECTORS = "run.json", ".lock", "sentence-vectors.safetensors"
+INDEX = "run.json"
+LOCK = ".lock"
+VECTORS = "sentence-vectors.safetensors"
 SCRATCH = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # what a write that was killed leaves behind
 LITTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
 
@@ -77,7 +79,8 @@ class Index(BaseModel):
 
 class Run:
     def __init__(self, path: Path, index: Index) -> None:
-        self.path, self.index = path, index
+        self.path = path
+        self.index = index
         self.overwrite = False  # whether its report may replace files that it did not write
         self.vocabulary = (ImportedVocabulary if index.tokenizer == "attngan" else Vocabulary)(index.vocabulary)
 

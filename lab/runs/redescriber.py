@@ -27,9 +27,11 @@ class Borrowed:
     """It sees the images through its own backbone, and reads the captions in its own vocabulary."""
 
     def __init__(self, components: Components) -> None:
-        self.run, self.device = components.run, components.device
+        self.run = components.run
+        self.device = components.device
         refuse_as_reader(self.run.settings, f"The captioner of {self.run.path}")
-        self.captioner, self.backbone = components.trained("captioner"), components.trained("trunk")
+        self.captioner = components.trained("captioner")
+        self.backbone = components.trained("trunk")
 
     def nll(self, image: ImageFeatures, text: Text) -> Tensor:
         captions = [detokenize(words) for words in text.words]

@@ -53,8 +53,10 @@ def _lesson(
     context: StageContext, image: ImageFeatures, pairs: Pairs, rows: Rows, step: int
 ) -> tuple[ImageFeatures, Text]:
     """`caption.captions` of every image's captions, from a random one onward; this process's part of them."""
-    examples, each = [pairs.examples[row] for row in rows], context.settings.caption.captions
-    rng, part = numpy_rng(context.settings.seed, "caption", "captions", step), distributed.local_slice(len(rows))
+    examples = [pairs.examples[row] for row in rows]
+    each = context.settings.caption.captions
+    rng = numpy_rng(context.settings.seed, "caption", "captions", step)
+    part = distributed.local_slice(len(rows))
     chosen: list[str] = []
     if context.settings.needs == "style":
         image, chosen = styled_lesson(image, examples, part, context.components.run.index.names, rng)
@@ -85,17 +87,20 @@ def _thinned(image: ImageFeatures, dropped: float) -> ImageFeatures:
 
 def caption_validation(context: StageContext, components: Components) -> Callable[[Components], dict[str, float]]:
     """Really decoded captions, from the features and with the settings that `mirrorlab caption` would use."""
-    val, decoding = context.for_captioner().pairs("val"), decoding_of(context.settings)
+    val = context.for_captioner().pairs("val")
+    decoding = decoding_of(context.settings)
     rows = val.spread(context.settings.caption.validation_pictures)
     need = CAPTIONERS[context.settings.caption.model].needs
-    name, moving = next(iter(components)), context.settings.trunk.tune and "trunk" in components
+    name = next(iter(components))
+    moving = context.settings.trunk.tune and "trunk" in components
     fixed = None if moving else context.features_for_captioner(context.components.built("trunk"), "val", rows)
 
     def validate(networks: Components) -> dict[str, float]:
         features = fixed or live_features(networks["trunk"], val)
         chunks = (features.at(rows[start : start + CHUNK]) for start in range(0, len(rows), CHUNK))
         described = [caption for image in chunks for caption in networks[name].describe(image, decoding)]
-        said, examples = [caption.text for caption in described], [val.examples[row] for row in rows]
+        said = [caption.text for caption in described]
+        examples = [val.examples[row] for row in rows]
         references = {number: example.captions for number, example in enumerate(examples)}
         scores = score_captions(dict(enumerate(said)), references, ["bleu_4", "cider_d", "dangling"], intervals=False)
         figures = {metric: score.value for metric, score in scores.items()}
@@ -119,7 +124,8 @@ def _decisive_figure(context: StageContext) -> str | None:
 
 def _job(context: StageContext, components: Components, phases: Sequence[Phase], context_at: Any, batch: int) -> Job:
     """The first component is the captioner."""
-    patience, epoch = context.settings.caption.patience, steps_per_epoch(len(context.pairs("train")), batch)
+    patience = context.settings.caption.patience
+    epoch = steps_per_epoch(len(context.pairs("train")), batch)
     return Job(
         components,
         phases,
@@ -134,10 +140,13 @@ def _job(context: StageContext, components: Components, phases: Sequence[Phase],
 
 
 def caption_job(context: StageContext) -> Job:
-    settings, train, parts = context.settings.caption, context.for_captioner().pairs("train"), context.components
+    settings = context.settings.caption
+    train = context.for_captioner().pairs("train")
+    parts = context.components
     text_encoder = parts.trained("text_encoder") if reads_text_encoder(settings) else None
     backbone = parts.trained("trunk") if needs_encoders(context.settings) else parts.to_train("trunk")
-    captioner, tuned = parts.to_train("captioner"), context.settings.trunk.tune
+    captioner = parts.to_train("captioner")
+    tuned = context.settings.trunk.tune
     features = live_features(backbone, train) if tuned else context.features_for_captioner(backbone, "train")
     captioner.prepare(train.examples, lambda rows: features.at(np.arange(len(train))[rows]))
     epoch = steps_per_epoch(len(train), settings.batch)
@@ -169,13 +178,17 @@ def caption_job(context: StageContext) -> Job:
 
 def scst_job(context: StageContext) -> Job:
     """It starts from the caption stage's result, which stays in the run."""
-    settings, train, parts = context.settings.scst, context.pairs("train"), context.components
+    settings = context.settings.scst
+    train = context.pairs("train")
+    parts = context.components
     if reads_text_encoder(context.settings.caption):
         parts.trained("text_encoder")
-    captioner, features = parts.built(SCST_CAPTIONER), context.features_for_captioner(parts.trained("trunk"), "train")
+    captioner = parts.built(SCST_CAPTIONER)
+    features = context.features_for_captioner(parts.trained("trunk"), "train")
     captioner.load_state_dict(parts.run.load_weights("captioner"))
     references = [[words for words in map(tokenize, example.captions) if words] for example in train.examples]
-    score, words = CiderReward(references, SPECIALS[END]), captioner.vocabulary.words
+    score = CiderReward(references, SPECIALS[END])
+    words = captioner.vocabulary.words
 
     def context_at(step: int) -> scst.Attempts:
         rows = context.rows_at("scst", train, settings.batch, step)

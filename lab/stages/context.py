@@ -79,7 +79,8 @@ class StageContext:
 
     def validation_batches(self, pairs: Pairs | None = None) -> Iterator[Batch]:
         """The same images and captions every time."""
-        pairs, rng = pairs or self.pairs("val"), numpy_rng("validation")
+        pairs = pairs or self.pairs("val")
+        rng = numpy_rng("validation")
         rows = rng.permutation(pairs.spread(VALIDATION_IMAGES))
         for start in range(0, len(rows), CHUNK):
             yield pairs.batch(rows[start : start + CHUNK], rng)
@@ -106,7 +107,8 @@ class StageContext:
         )
         part = key_of(split, self.paired_rows.tolist()) if self._hides(split) else split
         images = self.settings.size, self.data.prepared.fingerprint, part, None if only is None else only.tolist()
-        key, total = key_of(network, *images, after, self.data.framing), len(pairs if only is None else only)
+        key = key_of(network, *images, after, self.data.framing)
+        total = len(pairs if only is None else only)
         with distributed.main_process_first(), meter("features", self.quiet) as progress:
             return cached_features(backbone, pairs, key, lambda done: progress.show(done, total), only)
 
@@ -115,7 +117,8 @@ class StageContext:
         framed = self.for_captioner()
         if CAPTIONERS[self.settings.caption.model].reads_images:
             return live_features(backbone, framed.pairs(split))
-        plain, examples = framed.features(backbone, split, only), self.data.corpus.splits[split]
+        plain = framed.features(backbone, split, only)
+        examples = self.data.corpus.splits[split]
         if self.settings.needs == "change":
             after = framed.features(backbone, split, only, after=True)
             return Features(lambda rows: with_after(plain.at(rows), after.at(rows)))

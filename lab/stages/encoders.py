@@ -22,7 +22,8 @@ def _with_all_sentences(pairs: Pairs) -> Pairs:
 
 
 def _training_pairs(context: StageContext) -> Pairs:
-    pairs, crop = _with_all_sentences(context.pairs("train")), context.settings.encoders.crop
+    pairs = _with_all_sentences(context.pairs("train"))
+    crop = context.settings.encoders.crop
     return context.with_random_crops(pairs, crop) if crop > 1 else pairs
 
 
@@ -31,14 +32,13 @@ def check_crops(context: StageContext) -> None:
 
 
 def encoders_job(context: StageContext) -> Job:
-    settings, train, val = (
-        context.settings.encoders,
-        _training_pairs(context),
-        _with_all_sentences(context.pairs("val")),
-    )
+    settings = context.settings.encoders
+    train = _training_pairs(context)
+    val = _with_all_sentences(context.pairs("val"))
     components = {name: context.components.to_train(name) for name in ("text_encoder", "trunk", "damsm")}
     terms = weighted("encoders.losses", settings.losses, TERMS)
-    backbone, cached = components["trunk"], {}
+    backbone = components["trunk"]
+    cached = {}
     if backbone.frozen:
         cached["val"] = context.features(backbone, "val", val.spread(VALIDATION_IMAGES))
     if backbone.frozen and not settings.augments:

@@ -14,8 +14,11 @@ from mirrorlab.training.randomness import steps_per_epoch
 
 
 def layout_job(context: StageContext) -> Job:
-    settings, most, train = context.settings.t2i.layout, context.settings.t2i.generator.objects, context.pairs("train")
-    encoder, planner = context.components.trained("text_encoder"), context.components.to_train("planner")
+    settings = context.settings.t2i.layout
+    most = context.settings.t2i.generator.objects
+    train = context.pairs("train")
+    encoder = context.components.trained("text_encoder")
+    planner = context.components.to_train("planner")
 
     def losses(planner: Any, batch: Batch, split: str) -> dict[str, Tensor]:
         examples = context.data.corpus.splits[split]

@@ -45,7 +45,8 @@ class Steady:
 
 def joint_captioner(context: StageContext) -> Captioner:
     """It starts from the earlier stages' result, which stays in the run."""
-    parts, earlier = context.components, SCST_CAPTIONER if context.settings.scst.enabled else "captioner"
+    parts = context.components
+    earlier = SCST_CAPTIONER if context.settings.scst.enabled else "captioner"
     captioner = parts.built(JOINT_CAPTIONER)
     captioner.load_state_dict(parts.run.load_weights(earlier))
     return captioner
@@ -55,11 +56,9 @@ def mixed_batches(
     context: StageContext, stage: str, size: int, paired: Pairs, bare: Pairs, captioner: Captioner
 ) -> Callable[[int], Batch]:
     """Batches in which a share of the images are `bare` ones, under the captions that the captioner gives them."""
-    settings, backbone, seed = (
-        context.settings.mutual,
-        context.components.trained("trunk"),
-        context.settings.seed_for(stage),
-    )
+    settings = context.settings.mutual
+    backbone = context.components.trained("trunk")
+    seed = context.settings.seed_for(stage)
     decoding = Decoding(1, paired.max_words, temperature=settings.temperature or None)
     borrowed = min(max(round(settings.pictures * size), 1), size - 1)
 
@@ -89,8 +88,11 @@ class Lessons:
     """The captioner's loss terms in the GAN's stage. No gradient of theirs reaches the generator."""
 
     def __init__(self, context: StageContext, captioner: Captioner, loose: Sequence[str]) -> None:
-        self.context, self.captioner, self.loose = context, captioner, loose
-        self.settings, self.train = context.settings.mutual, context.pairs("train")
+        self.context = context
+        self.captioner = captioner
+        self.loose = loose
+        self.settings = context.settings.mutual
+        self.train = context.pairs("train")
         self.features = context.features_for_captioner(context.components.trained("trunk"), "train")
         self.number = 0  # of the batch that the loop is at
 
@@ -105,7 +107,8 @@ class Lessons:
     def captions(self, step: GanStep) -> Tensor:
         rng = numpy_rng(self.context.settings.seed_for(JOINT_CAPTIONER), "loose captions", self.number)
         chosen = [self.loose[row] for row in rng.integers(len(self.loose), size=self.settings.batch)]
-        train, networks = self.train, step.networks
+        train = self.train
+        networks = step.networks
         text = Text.encode(chosen, train.vocabulary, train.max_words, train.device)[
             distributed.local_slice(len(chosen))
         ]
@@ -127,7 +130,8 @@ class Lessons:
 
 def with_captioner(job: Job, context: StageContext, captioner: Captioner, loose: Sequence[str]) -> Job:
     """The GAN's job with a third phase. `loose` are the captions that have no image."""
-    lessons, own = Lessons(context, captioner, loose), {JOINT_CAPTIONER: captioner}
+    lessons = Lessons(context, captioner, loose)
+    own = {JOINT_CAPTIONER: captioner}
     validate_captioner = caption_validation(context, own)
 
     def context_at(number: int) -> GanStep:

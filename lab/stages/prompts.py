@@ -23,7 +23,8 @@ def prompted(context: StageContext, generator: Any, pairs: Pairs, batch: Batch) 
     with torch.autocast(pairs.device.type, enabled=False):
         if generator.needs is None:
             return batch, context.components.trained("text_encoder")(batch.text)
-        rng, run = numpy_rng("asked", int(torch.randint(1 << 31, ()))), context.components.run
+        rng = numpy_rng("asked", int(torch.randint(1 << 31, ())))
+        run = context.components.run
         asked = [
             asked_of(run, pairs.examples[row], detokenize(words), rng)
             for row, words in zip(batch.rows, batch.text.words, strict=True)
@@ -36,7 +37,8 @@ def prompted(context: StageContext, generator: Any, pairs: Pairs, batch: Batch) 
 
 def story_batches(context: StageContext, stage: str, pairs: Pairs, size: int) -> Callable[[int], Batch]:
     """Each holds the first frames of several stories, one story after another."""
-    frames, seed = context.settings.t2i.generator.frames, context.settings.seed_for(stage)
+    frames = context.settings.t2i.generator.frames
+    seed = context.settings.seed_for(stage)
     listed = [(example.extras.story, example.extras.frame) for example in pairs.examples]
     starts = [n for n, (story, _) in enumerate(listed) if listed[n : n + frames] == [(story, f) for f in range(frames)]]
     if len(starts) < size // frames:

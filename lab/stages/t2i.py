@@ -45,7 +45,8 @@ EDITOR_COLLAPSE = 0.2
 
 def _for_training(context: StageContext, examples: Sequence[Example]) -> Pairs:
     """Decoded larger than the run's size, if random crops are to be cut from them."""
-    settings, pairs = context.settings.t2i.augment, replace(context.pairs("val"), examples=examples)
+    settings = context.settings.t2i.augment
+    pairs = replace(context.pairs("val"), examples=examples)
     if settings.crop > 1 and settings.crop_from == "whole":
         return context.with_random_crops(pairs.without_images(), settings.crop)
     size = round(context.settings.size * settings.crop)
@@ -63,8 +64,12 @@ def _validate(context: StageContext, networks: Networks) -> dict[str, float]:
 
     Closeness is minus the log of the squared gap between the mean backbone features of generated and real images.
     """
-    gaps, hits, images = [], [], []
-    captions, examples, val = list[str](), list[Example](), context.pairs("val")
+    gaps = []
+    hits = []
+    images = []
+    captions = list[str]()
+    examples = list[Example]()
+    val = context.pairs("val")
     for batch in context.validation_batches():
         batch, text = prompted(context, networks.generator, val, batch)
         examples += [val.examples[row] for row in batch.rows]
@@ -169,7 +174,9 @@ def _with_own_decay(phases: list[Phase], loop: LoopSettings) -> list[Phase]:
 
 def gan_job(stage: str, generator: str, discriminator: str, loop: LoopSettings, context: StageContext) -> Job:
     """`generator` and `discriminator` name the components that this stage trains."""
-    settings, train, components = context.settings.t2i, _training_pairs(context), context.components
+    settings = context.settings.t2i
+    train = _training_pairs(context)
+    components = context.components
     if generator == "generator" and GENERATORS[settings.generator.kind].sketcher:
         components.trained("sketcher")
     shared = context.settings.mutual

@@ -45,7 +45,8 @@ def _own_images(context: StageContext, folder: Path) -> tuple[Sequence[Example],
 
 
 def _own_captions(context: StageContext, file: Path) -> list[str]:
-    vocabulary, limit = context.components.run.vocabulary, context.settings.text.max_words
+    vocabulary = context.components.run.vocabulary
+    limit = context.settings.text.max_words
     lines = [line.strip() for line in read_text(file).splitlines() if has_words(line)]
     encoded = [vocabulary.encode(line, limit) for line in lines]
     usable = [line for line, one in zip(lines, encoded, strict=True) if set(one.words) - set(one.unknown)]
@@ -57,7 +58,8 @@ def _own_captions(context: StageContext, file: Path) -> list[str]:
 
 
 def gather(context: StageContext) -> Unpaired:
-    settings, train = context.settings.unpaired, context.data.corpus.splits["train"]
+    settings = context.settings.unpaired
+    train = context.data.corpus.splits["train"]
     hidden = [train[row] for row in np.setdiff1d(np.arange(len(train)), context.paired_rows)]
     images, stamp = ((), "") if settings.pictures is None else _own_images(context, Path(settings.pictures))
     captions = [] if settings.captions is None else _own_captions(context, Path(settings.captions))
@@ -70,7 +72,8 @@ def gather(context: StageContext) -> Unpaired:
 
 def check_unpaired(context: StageContext) -> None:
     """There is something to learn from, and it is what the run began with."""
-    mutual, run = context.settings.mutual, context.components.run
+    mutual = context.settings.mutual
+    run = context.components.run
     if not (mutual.pictures or mutual.captions):
         return
     found = gather(context)

@@ -13,7 +13,8 @@ def with_budget(values: Values, layer: Values, stored: RunSettings | None, file:
     A stage's steps come before the run's, and those before epochs and minutes. To repeat the budget that a `stored`
     run already has changes nothing; but where a recipe `file` is given anew, only its own steps are repeated.
     """
-    old, given = flattened(values), flattened(layer)
+    old = flattened(values)
+    given = flattened(layer)
     before = flattened(stored.model_dump()) if stored else {}
     budget = {name: given[name] for name in ("minutes", "steps") if name in given}
     changes: Values = {"minutes": None, "steps": None} | budget if budget else {}

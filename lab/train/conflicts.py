@@ -15,13 +15,15 @@ def _may_change_batch(record: StageRecord | None, before: Stage, after: Stage) -
     """An unfinished stage may split its steps' images otherwise; one that ran out of memory may also take fewer."""
     if record is None or record.out_of_memory:
         return True
-    old, new = before.settings, after.settings
+    old = before.settings
+    new = after.settings
     return not record.done and old.batch * old.accumulate == new.batch * new.accumulate
 
 
 def refuse_conflicts(run: Run, settings: RunSettings) -> None:
     """Settings of a stage that has learned cannot change. Those of later stages, budgets and reporting can."""
-    before, after = stage_graph(run.settings), stage_graph(settings)
+    before = stage_graph(run.settings)
+    after = stage_graph(settings)
     records = {record.name: record for record in run.index.stages if _has_learned(run, record)}
     free = [
         f"{after[name].section}.{key}"
@@ -45,10 +47,12 @@ def refuse_conflicts(run: Run, settings: RunSettings) -> None:
 
 def accept_changes(run: Run, settings: RunSettings) -> None:
     """Fit the stages' records to `settings`, which `refuse_conflicts` has let pass."""
-    before, after = stage_graph(run.settings), stage_graph(settings)
+    before = stage_graph(run.settings)
+    after = stage_graph(settings)
     fingerprint = run.index.data.fingerprint
     for record in list(run.index.stages):
-        old, new = before[record.name], after.get(record.name)
+        old = before[record.name]
+        new = after.get(record.name)
         if new is not None and new.key(fingerprint) == old.key(fingerprint):
             continue
         if new is None or not _has_learned(run, record):

@@ -30,7 +30,8 @@ def _captioner_framing(settings: RunSettings, scenes: bool) -> str:
 
 
 def image_copies(settings: RunSettings, stages: Sequence[Stage], corpus: Corpus, scenes: bool) -> Iterator[Copy]:
-    names, augment = {stage.name for stage in stages}, settings.t2i.augment
+    names = {stage.name for stage in stages}
+    augment = settings.t2i.augment
     framings: set[str] = {settings.framing}
     if names & {"caption", "scst"}:
         framings.add(_captioner_framing(settings, scenes))
@@ -47,8 +48,12 @@ def image_copies(settings: RunSettings, stages: Sequence[Stage], corpus: Corpus,
 
 def features_bytes(components: Components, stages: Sequence[Stage], corpus: Corpus, scenes: bool) -> int:
     """Of the training images, and of those that are validated."""
-    settings, names, backbone = components.run.settings, {stage.name for stage in stages}, components.built("trunk")
-    train, val, images = len(corpus.splits["train"]), len(corpus.splits["val"]), 0
+    settings = components.run.settings
+    names = {stage.name for stage in stages}
+    backbone = components.built("trunk")
+    train = len(corpus.splits["train"])
+    val = len(corpus.splits["val"])
+    images = 0
     encoders_cache = "encoders" in names and backbone.frozen and not settings.encoders.augments
     if "encoders" in names and backbone.frozen:
         images += min(val, VALIDATION_IMAGES) + train * encoders_cache

@@ -32,7 +32,8 @@ from mirrorlab.training.progress import clock_time
 from mirrorlab.training.randomness import steps_per_epoch
 from mirrorlab.training.trainer import Trainer, under
 
-UNTIMED, TIMED = 2, 3
+UNTIMED = 2
+TIMED = 3
 JUDGES = "Inception-v3, DINOv2-small and MiniLM, about 280 MB in all"
 
 
@@ -43,7 +44,8 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
     if earlier:
         refuse_conflicts(earlier, settings)
     corpus = read_splits(data_of(earlier, request.data) if earlier else request.data, settings)
-    stages, count = stages_for(settings, None if stage is None else [stage]), len(corpus.splits["train"])
+    stages = stages_for(settings, None if stage is None else [stage])
+    count = len(corpus.splits["train"])
     words = learn_words(Vocabulary(()), training_texts(corpus), settings.text).words
     yield f"{recipe}, {preset}, {settings.size} px, on {device}: {count:,} training images, {len(words):,} words"
     yield device_and_precision(device, stages)
@@ -53,7 +55,8 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
     record = DataRecord(path=None, format=corpus.format, fingerprint="", pictures={})
     index = Index(recipe=recipe, preset=preset, settings=settings, data=record, vocabulary=list(words))
     with tempfile.TemporaryDirectory() as folder:
-        context, total = StageContext(Components(Run(Path(folder), index), device), data, True), 0.0
+        context = StageContext(Components(Run(Path(folder), index), device), data, True)
+        total = 0.0
         for one in stages:
             check_batch(context, one, count)
         for one in stages:
@@ -105,7 +108,8 @@ def _try_stage(context: StageContext, stage: Stage) -> tuple[float, list[str]]:
 
 
 def _seconds_an_image(context: StageContext) -> float:
-    pairs, started = context.pairs("train"), time.perf_counter()
+    pairs = context.pairs("train")
+    started = time.perf_counter()
     rows = pairs.spread(8)
     live_features(context.components.built("trunk"), pairs).at(rows).pooled.cpu()
     return (time.perf_counter() - started) / len(rows)
@@ -113,7 +117,8 @@ def _seconds_an_image(context: StageContext) -> float:
 
 def _disk(context: StageContext, stages: list[Stage], corpus: Corpus) -> Iterator[str]:
     """Of the whole `corpus`, with nothing cached yet."""
-    scenes, folder = context.data.is_scenes, cache_dir("pictures").parent
+    scenes = context.data.is_scenes
+    folder = cache_dir("pictures").parent
     images = sum(image_bytes(*copy) for copy in disk.image_copies(context.settings, stages, corpus, scenes))
     features = disk.features_bytes(context.components, stages, corpus, scenes)
     total, of_images, of_features, free = map(

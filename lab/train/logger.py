@@ -15,7 +15,11 @@ from mirrorlab.training.trainer import under
 
 class RunLogger:
     def __init__(self, run: Run, stage: Stage, record: StageRecord, clock: Clock, meter: Meter) -> None:
-        self.run, self.stage, self.record, self.clock, self.meter = run, stage, record, clock, meter
+        self.run = run
+        self.stage = stage
+        self.record = record
+        self.clock = clock
+        self.meter = meter
         self.stage_zero = clock.spent - record.seconds
         self.charted = record.step
 

@@ -44,7 +44,8 @@ def total_memory(device: torch.device) -> int:
 
 def build_within_memory(components: Components, stages: Sequence[Stage]) -> None:
     """Build the networks that the stages train."""
-    settings, memory = components.run.settings, total_memory(components.device)
+    settings = components.run.settings
+    memory = total_memory(components.device)
     first = ["trunk", *["text_encoder"] * reads_text_encoder(settings.caption)] if stages else []
     for name in (*first, *(name for stage in stages for name in stage.makes)):
         try:

@@ -25,7 +25,8 @@ def warn_of_no_effect(request: Request, settings: RunSettings, earlier: Run | No
 
 def _outranked(request: Request, settings: RunSettings, earlier: Run | None) -> Iterator[tuple[str, str]]:
     """Lines of the user's recipe that an option of another name has replaced."""
-    used, options = flattened(settings.model_dump(mode="json")), flattened(request.options)
+    used = flattened(settings.model_dump(mode="json"))
+    options = flattened(request.options)
     lent = earlier.index.encoders_from if earlier else request.encoders
     for key, value in flattened(request.own_values(earlier)).items():
         if key in options or used.get(key) == value:
@@ -40,7 +41,8 @@ def _too_late(request: Request, settings: RunSettings, earlier: Run) -> Iterator
     for option, given in (("--start-from", request.start_from), ("--encoders", request.encoders)):
         if given:
             yield option, f"{earlier.path} is continued with its own weights; a new --out starts anew"
-    before, after = flattened(earlier.settings.model_dump()), flattened(settings.model_dump())
+    before = flattened(earlier.settings.model_dump())
+    after = flattened(settings.model_dump())
     named = flattened(request.own_values(earlier)) | flattened(request.options)
     for stage in stages_for(settings, None if request.stage is None else [request.stage])[:-1]:
         if (record := earlier.stage(stage.name)) and record.done:

@@ -75,7 +75,8 @@ def explaining_memory(stage: Stage, device: torch.device) -> Iterator[None]:
     except (RuntimeError, MemoryError) as error:
         if not hardware.is_out_of_memory(error):
             raise
-        batch, section = stage.settings.batch, stage.section
+        batch = stage.settings.batch
+        section = stage.section
         parts = next((n for n in range(2, batch // 2 + 1) if batch % (n * distributed.launched()) == 0), 2)
         raise OutOfMemory(
             f"The {stage.name} stage ran out of memory on {device}, with {section}.batch at {batch}. Lower that, and "

@@ -122,8 +122,10 @@ class Request:
         name = self.recipe or (source.index.recipe if source else DEFAULT_RECIPE)
         if source and not self._is_file and (name, preset) == (source.index.recipe, source.index.preset):
             return name, source.settings.model_dump()
-        recipe, origin = self._loaded or load_recipe(name), self.origin(earlier)
-        fresh, own = _settings_of(recipe, preset), recipe.own_values(preset)
+        recipe = self._loaded or load_recipe(name)
+        origin = self.origin(earlier)
+        fresh = _settings_of(recipe, preset)
+        own = recipe.own_values(preset)
         if source is None:
             return recipe.name, with_budget(fresh.model_dump(), own, None)
         same_file = self._is_file and (earlier or recipe.name == source.index.recipe)
@@ -137,7 +139,8 @@ class Request:
 
 def _settings_of(recipe: Recipe, preset: str, kept: Values | None = None) -> RunSettings:
     """A table that the user's files give in part keeps the rest; but a recipe from scratch lists all GAN losses."""
-    defaults, own = parse_settings(recipe.built_in_values(preset, kept)).model_dump(), recipe.own_values(preset)
+    defaults = parse_settings(recipe.built_in_values(preset, kept)).model_dump()
+    own = recipe.own_values(preset)
     for network in ("generator", "discriminator") if recipe.built_in is None else ():
         if any(name.startswith(f"t2i.{network}.losses.") for name in flattened(own)):
             defaults["t2i"][network]["losses"] = {}
@@ -164,7 +167,8 @@ def with_stored_defaults(run: Run, wanted: RunSettings, origin: Origin, options:
     if not _same_base(run, wanted, origin):
         return wanted
     chosen = origin.named.keys() | (run.index.origin.named.keys() if run.index.origin else set())
-    stored, fresh = flattened(run.settings.model_dump()), flattened(wanted.model_dump())
+    stored = flattened(run.settings.model_dump())
+    fresh = flattened(wanted.model_dump())
     values = {name: value for name, value in stored.items() if name not in chosen}
     values |= {name: value for name, value in fresh.items() if name in chosen}
     if run.index.origin is None:  # then a line that was taken out of a file looks like a default that has changed

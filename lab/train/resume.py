@@ -135,7 +135,10 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
     index = run.index
     index.origin = request.origin(run)
     index.reported = index.reported and settings.report == index.settings.report
-    index.recipe, index.preset, index.settings, index.data = recipe, preset, settings, data_record(source, data)
+    index.recipe = recipe
+    index.preset = preset
+    index.settings = settings
+    index.data = data_record(source, data)
     return data
 
 
@@ -234,7 +237,8 @@ def new_run(
     run = Run(path, index)
     _keep(run, _vectors_for(data, settings, source))
     if source:
-        index.started_from, index.pretrained = source.path.resolve().name, dict(source.index.pretrained)
+        index.started_from = source.path.resolve().name
+        index.pretrained = dict(source.index.pretrained)
         index.names = list(source.index.names) if source.settings.needs == settings.needs else []
         run.save()
         for name in filter(source.holds, BUILDERS):

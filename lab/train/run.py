@@ -52,7 +52,8 @@ def run(
     source, parent, source_run = (None if place is None else Path(place) for place in (data, start_from, encoders))
     name = None if recipe is None else str(recipe)
     request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, source_run, stage, overwrite)
-    path, chosen = Path(out) if out else request.default_folder(), own_device(device)
+    path = Path(out) if out else request.default_folder()
+    chosen = own_device(device)
     with sole_writer(path) if distributed.is_main_process() else nullcontext(), keeping_freed_memory():
         folder, loaded = open_run(path, request, quiet)
         stages = stages_for(folder.settings, None if stage is None else [stage])
@@ -63,12 +64,14 @@ def run(
 
 def work(context: StageContext, stages: Sequence[Stage], started: float, report: bool = True) -> None:
     """Train those of `stages` that need it. The caller holds the run's lock."""
-    folder, settings = context.components.run, context.settings
+    folder = context.components.run
+    settings = context.settings
     report = report and settings.report.write
     names = [stage.name for stage in stages]
     continued = names == folder.index.job and bool(folder.index.stages)
     if not continued:
-        folder.index.job, folder.index.seconds = names, 0.0
+        folder.index.job = names
+        folder.index.seconds = 0.0
     clock = Clock(started - folder.index.seconds, None if settings.minutes is None else 60 * settings.minutes)
     pending = [stage for stage in stages if _needs_training(folder, stage, last=stage is stages[-1])]
     if not pending and (not report or (folder.index.reported and Reporter.written(folder))):
@@ -133,7 +136,8 @@ def _plan(record: StageRecord, steps: int | None, most: int, seconds: float | No
 
 
 def _train(context: StageContext, stage: Stage, clock: Clock, share: float, reserve: float) -> None:
-    folder, settings = context.components.run, context.settings
+    folder = context.components.run
+    settings = context.settings
     trainer = Trainer(
         stage.job(context), stage.settings, context.components.device, (settings.seed_for(stage.name), stage.name)
     )
@@ -153,7 +157,9 @@ def _train(context: StageContext, stage: Stage, clock: Clock, share: float, rese
         length = Length(record.step)  # only its weights went missing; the last checkpoint gives them back
     else:
         if record.budget != _budget(folder, stage):
-            record.budget, record.steps, record.allowance = _budget(folder, stage), None, None
+            record.budget = _budget(folder, stage)
+            record.steps = None
+            record.allowance = None
         record.done = False
         left = math.inf if clock.left is None else max(clock.left - reserve, 0.0)
         if not left and not record.step and not (stage.settings.steps or settings.steps):
@@ -173,7 +179,8 @@ def _train(context: StageContext, stage: Stage, clock: Clock, share: float, rese
         except KeyboardInterrupt:
             log.info("Stopped %s; step %d is saved. The same command continues it.", stage.name, record.step)
             raise
-    record.done, record.out_of_memory = True, False
+    record.done = True
+    record.out_of_memory = False
     if distributed.is_main_process():
         logger.saved(history)
     _announce(record)
@@ -187,7 +194,8 @@ def _keep_as_made(context: StageContext, stage: Stage, record: StageRecord, trai
             weights, figures = trainer.assess()
             row = {"step": 0.0} | {f"validation/{name}": value for name, value in figures.items()}
             RunLogger(folder, stage, record, clock, progress).improved(weights, row)
-    record.done, record.budget = True, _budget(folder, stage)
+    record.done = True
+    record.budget = _budget(folder, stage)
     folder.save()
     _announce(record)
 

@@ -59,7 +59,8 @@ def _of_stages(settings: RunSettings, target: str | None) -> Iterator[Finding]:
             [f"scst.{name}" for name in type(settings.scst).model_fields if name != "enabled"],
         )
     for section in sorted({*SECTIONS} - trained):
-        name, keys = section.rpartition(".")[2], (section, *_ALSO_OF.get(section, ()))
+        name = section.rpartition(".")[2]
+        keys = (section, *_ALSO_OF.get(section, ()))
         if section in present:
             yield f"this command does not train the {name} stage, but stores its settings", keys
         elif section != "scst":
@@ -89,7 +90,8 @@ def _of_parts(settings: RunSettings) -> Iterator[Finding]:
     for section, part, kind, reads in part_options(settings):
         others = {option for options in reads.values() for option in options} - {*reads[kind]}
         yield f"the {kind!r} {part} has no such option", [f"{section}.{option}" for option in others]
-    model, named = CAPTIONERS[settings.caption.model], f"the {settings.caption.model!r} captioner"
+    model = CAPTIONERS[settings.caption.model]
+    named = f"the {settings.caption.model!r} captioner"
     if not issubclass(model, Stepwise):
         yield f"{named} has no such loss", _within("caption.losses", "coverage sentence")
     if not model.decodes:
@@ -114,7 +116,9 @@ def _of_lengths(settings: RunSettings) -> Iterator[Finding]:
 
 def _of_switches(settings: RunSettings) -> Iterator[Finding]:
     """Options that another one turns on."""
-    caption, gan, mutual = settings.caption, settings.t2i, settings.mutual
+    caption = settings.caption
+    gan = settings.t2i
+    mutual = settings.mutual
     generator = gan.generator
     needs = {
         "report.write=true": (settings.report.write, "report.samples report.judges"),

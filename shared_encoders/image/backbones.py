@@ -18,11 +18,14 @@ from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned, fetching
 from mirrorlab.training.devices import in_precision, laid_out
 from mirrorlab.training.settings import Depth, Few, Limit, Settings, Width
 
-SMALL, SMALL_LEVELS = "small", 3
+SMALL = "small"
+SMALL_LEVELS = 3
 IMPORTED = "imported-inception"  # the one inside an official DAMSM checkpoint
-FILES, PIXELS = "files", "pixels"
+FILES = "files"
+PIXELS = "pixels"
 DETECTORS = ("detr", "yolo", "shapes")
-CPU_PIXELS, MOST_IMAGES = 16 * 224**2, 64
+CPU_PIXELS = 16 * 224**2
+MOST_IMAGES = 64
 _ELSEWHERE = {
     IMPORTED: ("inception", "ImportedBackbone"),
     "transformers": ("transformers", "TransformersBackbone"),
@@ -119,8 +122,11 @@ class Backbone(nn.Module):
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         super().__init__()
-        self.size, self.region_levels = settings.size or image_size, settings.regions
-        self.grid, self.places, self.precision = settings.grid, settings.places, settings.precision
+        self.size = settings.size or image_size
+        self.region_levels = settings.regions
+        self.grid = settings.grid
+        self.places = settings.places
+        self.precision = settings.precision
         self.register_buffer("anchor", torch.zeros(()), persistent=False)  # tells the device
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:

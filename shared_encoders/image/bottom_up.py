@@ -18,11 +18,13 @@ class BottomUp(Backbone):
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         super().__init__(settings, image_size)
-        self.files, self.count = RegionFiles(Path(settings.source)), settings.count
+        self.files = RegionFiles(Path(settings.source))
+        self.count = settings.count
         self.first = self.files.keys()[0]
         witness = nn.Module()
         witness.register_buffer("features", torch.tensor(self.files.read(self.first).features))
-        self.witness, self.width = Pretrained(settings.name, witness), witness.get_buffer("features").shape[1]
+        self.witness = Pretrained(settings.name, witness)
+        self.width = witness.get_buffer("features").shape[1]
 
     def stamp(self) -> str:
         return self.files.stamp()
@@ -31,7 +33,8 @@ class BottomUp(Backbone):
         """To the features of other images. Those that both sets of files hold must be the same in both."""
         files = RegionFiles(path)
         for key in sorted({*files.keys()} & {*self.files.keys()})[:1]:
-            old, new = self.files.read(key).features, files.read(key).features
+            old = self.files.read(key).features
+            new = files.read(key).features
             if old.shape != new.shape or not np.allclose(old, new, rtol=1e-2, atol=1e-2):
                 raise InputError(f"{path} and {self.files.path} differ on image {key}: another network made them.")
         self.files = files
@@ -46,7 +49,8 @@ class BottomUp(Backbone):
 
     def _batch(self, keys: list[str]) -> ImageFeatures:
         regions = self.anchor.new_zeros(len(keys), self.count, self.width)
-        boxes, mask = regions.new_zeros(len(keys), self.count, 4), torch.zeros_like(regions[..., 0], dtype=torch.bool)
+        boxes = regions.new_zeros(len(keys), self.count, 4)
+        mask = torch.zeros_like(regions[..., 0], dtype=torch.bool)
         for row, key in enumerate(keys):
             found = self.files.read(key)
             if found.features.shape[1] != self.width:
@@ -55,7 +59,8 @@ class BottomUp(Backbone):
                     f"{self.first} have {self.width}: another network made them."
                 )
             count = min(len(found.features), self.count)
-            regions[row, :count], mask[row, :count] = standardise(torch.tensor(found.features[:count])), True
+            regions[row, :count] = standardise(torch.tensor(found.features[:count]))
+            mask[row, :count] = True
             if found.boxes is not None:
                 boxes[row, :count] = torch.tensor(found.boxes[:count]).clamp(0, 1)
         return ImageFeatures([], regions, regions.sum(dim=1) / mask.sum(dim=1, keepdim=True), mask, boxes)

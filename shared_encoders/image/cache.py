@@ -54,9 +54,11 @@ def cached_features(
 
     `key` must change with the backbone's weights and settings, with the images, and with `only`.
     """
-    live, kept = live_features(backbone, pairs), np.arange(len(pairs)) if only is None else only
+    live = live_features(backbone, pairs)
+    kept = np.arange(len(pairs)) if only is None else only
     layout = _record_layout(backbone)
-    path, size = cache_dir("trunk-features") / f"{key}.bin", layout.itemsize * len(kept)
+    path = cache_dir("trunk-features") / f"{key}.bin"
+    size = layout.itemsize * len(kept)
     if not path.exists() or path.stat().st_size != size:
         if 2 * size > shutil.disk_usage(path.parent).free:
             log.warning("%s lacks room for %.1f GB of features, so every step computes them.", path.parent, size / 1e9)

@@ -64,7 +64,8 @@ def _pooled_in_boxes(level: Tensor, found: list[Tensor], count: int, side: int, 
     found = [rows[:count].float() if len(rows) else level.new_tensor([WHOLE_IMAGE]).float() for rows in found]
     table = torch.stack([F.pad(rows, (0, 0, 0, count - len(rows))) for rows in found])  # [B, count, 6]
     mask = torch.arange(count) < torch.tensor([len(rows) for rows in found])[:, None]
-    boxes, mask = table[..., :4].clamp(0, 1), mask.to(level.device)
+    boxes = table[..., :4].clamp(0, 1)
+    mask = mask.to(level.device)
     inside = roi_align(level.float(), list(boxes), side, spatial_scale=level.shape[-1], aligned=True)
     regions = (
         torch.cat([standardise(inside.reshape(len(found), count, -1)), (4 * boxes - 2) * places], dim=-1)
@@ -77,7 +78,9 @@ def _pooled_in_boxes(level: Tensor, found: list[Tensor], count: int, side: int, 
 class Yolo(Backbone):
     """An ultralytics detector. Regions are pooled from the finest map that its head reads."""
 
-    CONFIDENCE, OVERLAP, STRIDE = 0.05, 0.7, 32
+    CONFIDENCE = 0.05
+    OVERLAP = 0.7
+    STRIDE = 32
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         super().__init__(settings, image_size)
@@ -89,11 +92,13 @@ class Yolo(Backbone):
             network, self.suppress = load_yolo(Path(settings.source))
         except ImportError as error:
             raise InputError(str(error)) from error
-        self.network, self.count = Pretrained(settings.name, network), settings.count
+        self.network = Pretrained(settings.name, network)
+        self.count = settings.count
         self.kinds = [network.names[kind] for kind in range(len(network.names))]
 
     def features(self, images: Tensor) -> ImageFeatures:
-        network, levels = self.network.network, []
+        network = self.network.network
+        levels = []
 
         def keep(head: object, inputs: Any) -> None:
             levels.append(inputs[0][0])

@@ -24,7 +24,8 @@ class FrozenConvolution(nn.Module):
 
     def __init__(self, like: nn.Conv2d) -> None:
         super().__init__()
-        self.stride, self.padding = like.stride, like.padding
+        self.stride = like.stride
+        self.padding = like.padding
         self.register_buffer("weight", nn.init.kaiming_uniform_(like.weight.detach()))
         self.register_buffer("bias", torch.zeros(like.out_channels))
 
@@ -57,7 +58,8 @@ class ImportedBackbone(Backbone):
         self._aligned = bool(self.align_corners)
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
-        maps, features = [], images
+        maps = []
+        features = images
         for name, layer in self.layers.items():
             features = layer(features)
             if name in ("Mixed_6e", "Mixed_7c"):

@@ -74,7 +74,8 @@ class Bert(TextEncoder):
             ]
             for row, (own, offsets) in enumerate(zip(owners, pieces.pop("offset_mapping").tolist(), strict=True))
         ]
-        (first, last), places = torch.tensor(spans)[:, None].unbind(dim=-1), torch.arange(mask.shape[1])[:, None]
+        (first, last) = torch.tensor(spans)[:, None].unbind(dim=-1)
+        places = torch.arange(mask.shape[1])[:, None]
         belongs = (first <= places) & (places <= last)  # [B, T, pieces]
         pooling = (belongs / belongs.sum(dim=-1, keepdim=True).clamp(min=1)).to(mask.device)
         words = self.dropout(pooling @ self.bert(**pieces.to(mask.device)).last_hidden_state)

@@ -11,7 +11,9 @@ from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
 
-LETTER_WIDTH, KERNEL, POOL = 64, 4, 3
+LETTER_WIDTH = 64
+KERNEL = 4
+POOL = 3
 LONGEST_WORD = 32  # bytes
 CHUNK = 512
 
@@ -40,13 +42,16 @@ class CharCnnRnn(TextEncoder):
 
     def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
         super().__init__()
-        channels, width, self.vocabulary = settings.embedding, settings.width, vocabulary
+        channels = settings.embedding
+        width = settings.width
+        self.vocabulary = vocabulary
         self.letters = nn.Embedding(256, LETTER_WIDTH)
         self.first = nn.Conv1d(LETTER_WIDTH, channels, KERNEL)
         self.later = nn.ModuleList(nn.Conv1d(channels, outputs, KERNEL) for outputs in (channels, width))
         self.recurrent = nn.GRU(width, width, batch_first=True)
         self.dropout = nn.Dropout(settings.dropout)
-        self.to_sentence, self.to_words = nn.Linear(width, width), nn.Linear(channels + width, width)
+        self.to_sentence = nn.Linear(width, width)
+        self.to_words = nn.Linear(channels + width, width)
         self.embedding = nn.Embedding(len(vocabulary), channels)
         del self.embedding.weight
         self.embedding.register_buffer("weight", self._table(), persistent=False)
@@ -57,7 +62,8 @@ class CharCnnRnn(TextEncoder):
 
     @torch.no_grad()
     def _table(self) -> Tensor:
-        words, device = [[word] for word in self.vocabulary.words], self.letters.weight.device
+        words = [[word] for word in self.vocabulary.words]
+        device = self.letters.weight.device
         chunks = (_spelled(words[start : start + CHUNK], device)[0] for start in range(0, len(words), CHUNK))
         return torch.cat([self._read(letters).amax(dim=2) for letters in chunks])
 

@@ -23,11 +23,14 @@ class Glove:
     """Read through once, to find where each word's line starts. Of doubled words the first counts."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.width, self._lines = path, 0, dict[bytes, tuple[int, int]]()
+        self.path = path
+        self.width = 0
+        self._lines = dict[bytes, tuple[int, int]]()
         offset = 0
         with open_binary(path) as file:
             for number, line in enumerate(file, 1):
-                start, offset = offset, offset + len(line)
+                start = offset
+                offset = offset + len(line)
                 fields = line.removeprefix(b"\xef\xbb\xbf").split(maxsplit=2 if self.width else -1)
                 if not self.width:
                     if not fields or (len(fields) == 2 and all(map(bytes.isdigit, fields))):

@@ -27,13 +27,15 @@ class Precomputed(TextEncoder):
     def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
         super().__init__()
         assert settings.vectors is not None
-        self.vectors, self.cut_at = read_vectors(Path(settings.vectors)), min(settings.max_words, PROTOCOL_WORDS)
+        self.vectors = read_vectors(Path(settings.vectors))
+        self.cut_at = min(settings.max_words, PROTOCOL_WORDS)
         self.embedding = nn.Embedding.from_pretrained(torch.randn(len(vocabulary), settings.embedding))
         given = self.vectors.width
         self.to_sentence = nn.Identity() if given == settings.width else nn.Linear(given, settings.width)
 
     def forward(self, text: Text) -> TextFeatures:
-        mask, rows = text.mask, []
+        mask = text.mask
+        rows = []
         for words in text.words:
             if (row := self.vectors.find(words, cut=len(words) >= self.cut_at)) is None:
                 raise InputError(

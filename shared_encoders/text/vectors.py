@@ -120,9 +120,12 @@ def _from_stackgan(path: Path) -> tuple[list[str], Array]:
             f"filenames.pickle, with the captions in {root / TEXT_FOLDERS[0]}."
         )
     others = [split / path.name for split in sorted(root.iterdir()) if split.name != path.absolute().parent.name]
-    captions, tables, uncaptioned = [], [], 0
+    captions = []
+    tables = []
+    uncaptioned = 0
     for file in (path, *filter(Path.is_file, others)):
-        keys, arrays = read_pickle(file.with_name("filenames.pickle")), read_pickled_arrays(file)
+        keys = read_pickle(file.with_name("filenames.pickle"))
+        arrays = read_pickled_arrays(file)
         if not isinstance(keys, list | tuple) or len(keys) != len(arrays):
             raise InputError(f"{file} has vectors for {len(arrays):,} images, unlike filenames.pickle beside it.")
         for key, array in zip(map(_text, keys), arrays, strict=True):

@@ -13,8 +13,10 @@ from mirrorlab.t2i.conditional.layout import MASK, Layout, crop
 from mirrorlab.t2i.discriminators.projected import PatchHead
 from mirrorlab.t2i.settings import GanSettings
 
-CROP, MARGIN = 16, 0.125
-SCALE, SAME = 10.0, 0.999
+CROP = 16
+MARGIN = 0.125
+SCALE = 10.0
+SAME = 0.999
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class ObjectJudge(Judge):
     def forward(self, images: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
         layout: Any = getattr(prompt.given, "layout", prompt.given)
         layout = layout.rolled() if mismatched else layout
-        code, labels = self.head(self.shown(images, layout)), layout.labels[layout.present]
+        code = self.head(self.shown(images, layout))
+        labels = layout.labels[layout.present]
         logits = self.head.unconditional(code) + self.head.conditional(code, labels)[:, None]
         return Verdict(logits, self.head.embed(code), labels)
 

@@ -16,7 +16,9 @@ from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import laid_out
 
-MASK, FINER = 16, 4  # a mask's side within its box, and how much finer it is drawn first
+# A mask's side within its box, and how much finer it is drawn first.
+MASK = 16
+FINER = 4
 WHOLE = (0.0, 0.0, 1.0, 1.0)
 
 
@@ -47,7 +49,8 @@ class Layout:
 def _mask_of(region: Region) -> np.ndarray:
     canvas = Image.new("L", (MASK * FINER,) * 2, 0 if region.outline else 255)
     left, top, right, bottom = region.box or WHOLE
-    across, down = canvas.width / (right - left), canvas.height / (bottom - top)
+    across = canvas.width / (right - left)
+    down = canvas.height / (bottom - top)
     for polygon in region.outline:
         ImageDraw.Draw(canvas).polygon([((x - left) * across - 0.5, (y - top) * down - 0.5) for x, y in polygon], 255)
     return np.asarray(canvas.reduce(FINER), np.float32) / 255
@@ -107,8 +110,10 @@ def fill(vectors: Tensor, layout: Layout, size: int) -> Tensor:
 
 def crop(features: Tensor, layout: Layout, side: int, margin: float = 0.0) -> Tensor:
     """[B, C, H, H] to [n, C, side, side]: the box of each present object, widened by a share of its sides."""
-    (start, length), size = _edges(layout.boxes), features.shape[-1]
-    start, length = start - margin * length, (1 + 2 * margin) * length
+    (start, length) = _edges(layout.boxes)
+    size = features.shape[-1]
+    start = start - margin * length
+    length = (1 + 2 * margin) * length
     cells = (torch.arange(side, device=start.device)[:, None] + 0.5) / side
     across, down = _tents((start + cells * length) * size, size, length * size / side).unbind(dim=2)
     crops = torch.einsum("bkjx,bkixc->bkijc", across, torch.einsum("bkiy,bcyx->bkixc", down, features))

@@ -29,7 +29,8 @@ def _own(name: str, step: GanStep) -> Tensor:
     return step.generated.losses[name]
 
 
-JUDGED, OWN = ("given", "naming"), ("boxes", "masks", "correction")
+JUDGED = ("given", "naming")
+OWN = ("boxes", "masks", "correction")
 DISCRIMINATOR_TERMS: dict[str, Term] = {"given": tell_followed_apart, "naming": lambda step: step.real_verdict.naming()}
 GENERATOR_TERMS: dict[str, Term] = {
     "given": lambda step: fooling(step, step.live_verdict.logits),

@@ -25,7 +25,8 @@ class AffineCombination(nn.Module):
 
     def __init__(self, width: int, regions: int) -> None:
         super().__init__()
-        self.coarse, self.fine = nn.Conv2d(regions, width, 1), nn.Conv2d(3, width, 3, padding=1)
+        self.coarse = nn.Conv2d(regions, width, 1)
+        self.fine = nn.Conv2d(3, width, 3, padding=1)
         self.to_moves = nn.Conv2d(width, 2 * width, 1)
 
     def forward(self, hidden: Tensor, regions: Tensor, source: Tensor) -> Tensor:
@@ -41,7 +42,8 @@ class Relevance(nn.Module):
 
     def __init__(self, width: int, regions: int, text: int) -> None:
         super().__init__()
-        self.keys, self.query = nn.Conv2d(regions, width, 1), nn.Linear(text, width)
+        self.keys = nn.Conv2d(regions, width, 1)
+        self.query = nn.Linear(text, width)
 
     def forward(self, regions: Tensor, sentence: Tensor, side: int) -> Tensor:
         match = (self.keys(regions) * self.query(sentence)[..., None, None]).mean(1, keepdim=True)
@@ -51,12 +53,14 @@ class Relevance(nn.Module):
 class Editor(Directed, StackedGenerator):
     """After its stages, the detail-correction module attends to the words once more and gives what is to be added."""
 
-    needs, own_losses = "picture", ("correction",)
+    needs = "picture"
+    own_losses = ("correction",)
     reads = (StackedGenerator.reads | {"swaps"}) - {"side_pictures"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int, probe: ImageFeatures) -> None:
         super().__init__(settings, size, text)
-        regions, width = probe.regions.shape[-1], settings.widths[-1]
+        regions = probe.regions.shape[-1]
+        width = settings.widths[-1]
         self.combinations = nn.ModuleList(AffineCombination(width, regions) for width in settings.widths)
         self.attend = WordAttention(Slot(width, size, text, settings.condition))
         self.detail = AffineCombination(width, regions)
@@ -79,7 +83,8 @@ class Editor(Directed, StackedGenerator):
         return brief.prompt(brief.seen)
 
     def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        source, style = text.given.images, self.style(text, latent)
+        source = text.given.images
+        style = self.style(text, latent)
         condition = self.conditioning(text.sentence, noises[0])
         regions = laid_out(
             rearrange(text.given.regions, "b (h w) c -> b c h w", h=math.isqrt(text.given.regions.shape[1]))

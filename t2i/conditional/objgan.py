@@ -19,14 +19,16 @@ from mirrorlab.t2i.settings import GeneratorSettings
 class ObjectDriven(Directed, StackedGenerator):
     """Li et al. 2019: at every stage, each object's label picks its words, and both are spread over its mask."""
 
-    needs, own_losses = "masks", ("masks",)
+    needs = "masks"
+    own_losses = ("masks",)
     judge = ShapeJudge
     reads = StackedGenerator.reads | {"objects"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.sides = stage_sides(settings, size)
-        self.shapes, self.to_query = MaskNetwork(text + settings.noise, 2 * settings.widths[0]), nn.Linear(text, text)
+        self.shapes = MaskNetwork(text + settings.noise, 2 * settings.widths[0])
+        self.to_query = nn.Linear(text, text)
         self.to_context = nn.ModuleList(nn.Linear(2 * text, width) for width in settings.widths)
         self.merges = nn.ModuleList(rectified(conv3x3(2 * width, width), width) for width in settings.widths)
 
@@ -34,9 +36,11 @@ class ObjectDriven(Directed, StackedGenerator):
         return brief.prompt(layout_of(brief, self.settings.objects, with_masks=True))
 
     def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        labels, condition = text.given.labels, self.conditioning(text.sentence, noises[0])
+        labels = text.given.labels
+        condition = self.conditioning(text.sentence, noises[0])
         noise = latent[:, None].expand(-1, labels.shape[1], -1)
-        (layout, loss), style = self.shapes(torch.cat([labels, noise], dim=-1), text.given), self.style(text, latent)
+        (layout, loss) = self.shapes(torch.cat([labels, noise], dim=-1), text.given)
+        style = self.style(text, latent)
         picked = F.scaled_dot_product_attention(self.to_query(labels), text.words, text.words, text.mask[:, None])
         context = torch.cat([labels, picked], dim=-1)  # eq. 2 and 3
 
@@ -44,7 +48,8 @@ class ObjectDriven(Directed, StackedGenerator):
             objects = fill(self.to_context[stage](context), layout, self.sides[stage])
             return self.merges[stage](torch.cat([overall, objects], dim=1))
 
-        hidden, attention = [merged(0, self.first(text, condition.drawn, style))], []
+        hidden = [merged(0, self.first(text, condition.drawn, style))]
+        attention = []
         for number, stage in enumerate(self.later, 1):
             overall, looked = stage(hidden[-1], text, condition.drawn, style)
             hidden.append(merged(number, overall))

@@ -57,12 +57,15 @@ def _around(points: Sequence[tuple[str, float, float]]) -> Region:
 class WhatWhere(Directed):
     """Reed et al. 2016. In training a third of the images hide their box, and a third their keypoints."""
 
-    needs, judge = "place", ObjectJudge
+    needs = "place"
+    judge = ObjectJudge
     reads = Directed.reads | CONDITIONING | {"keypoints", "max_width", "gated", "modulated", "seed_text"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)
-        style, maps, self.side = settings.noise + text, 1 + settings.keypoints, size >> (len(settings.widths) - 1)
+        style = settings.noise + text
+        maps = 1 + settings.keypoints
+        self.side = size >> (len(settings.widths) - 1)
         up = partial(UpBlock, gated=settings.gated, style=style if settings.modulated else None)
         self.conditioning = conditioning(settings, text)
         self.where = LayoutCode(maps + settings.condition, settings.condition)
@@ -75,7 +78,8 @@ class WhatWhere(Directed):
 
     def _shown(self, extras: Extras) -> Extras:
         """With just one object."""
-        objects, points = extras.largest(1).objects, extras.keypoints
+        objects = extras.largest(1).objects
+        points = extras.keypoints
         if not (points or (objects and objects[0].box)):
             raise InputError('This generator needs a "box", such as [0.1, 0.1, 0.5, 0.5], or "keypoints".')
         if self.training and objects and points:
@@ -83,7 +87,8 @@ class WhatWhere(Directed):
         return Extras(objects if objects and objects[0].box else (_around(points),), keypoints=points)
 
     def prompt(self, brief: Brief) -> Prompt:
-        shown, text = [self._shown(extras) for extras in brief.extras], brief.read(brief.captions)
+        shown = [self._shown(extras) for extras in brief.extras]
+        text = brief.read(brief.captions)
         table = torch.zeros(len(shown), self.settings.keypoints, 3)
         for row, extras in enumerate(shown):
             for name, x, y in extras.keypoints:
@@ -95,7 +100,8 @@ class WhatWhere(Directed):
         return brief.prompt(Pose(layout, table[..., :2], table[..., 2]), text)
 
     def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        pose, condition = text.given, self.conditioning(text.sentence, noises[0])
+        pose = text.given
+        condition = self.conditioning(text.sentence, noises[0])
         style = torch.cat([latent, unit(text.sentence)], dim=1)
         placed = torch.cat([pose.maps(PLAN), fill(condition.drawn[:, None], pose.layout, PLAN)], dim=1)
         overall = self.overall(text, self.where(placed), style)
@@ -109,15 +115,18 @@ class WhatWhere(Directed):
 class ObjectPathways(Directed, StackedGenerator):
     """Hinz et al. 2020: AttnGAN, with a pathway at every stage that draws each object and puts it in its box."""
 
-    needs, judge = "layout", ObjectJudge
+    needs = "layout"
+    judge = ObjectJudge
     LABEL = 16  # width of a label in the layout's map, and in the later pathways
     reads = StackedGenerator.reads | {"objects"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
-        style, self.sides = settings.noise + text, stage_sides(settings, size)
+        style = settings.noise + text
+        self.sides = stage_sides(settings, size)
         up = partial(UpBlock, gated=settings.gated, style=style if settings.modulated else None)
-        self.to_label, self.where = nn.Linear(text, self.LABEL), LayoutCode(self.LABEL, settings.condition)
+        self.to_label = nn.Linear(text, self.LABEL)
+        self.where = LayoutCode(self.LABEL, settings.condition)
         self.patch = 4 << max(doublings(self.sides[0]) - 1, 1)
         self.first_objects = FirstStage(settings, self.patch, style, up)
         self.later_objects = nn.ModuleList(
@@ -129,15 +138,19 @@ class ObjectPathways(Directed, StackedGenerator):
         return brief.prompt(layout_of(brief, self.settings.objects))
 
     def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        layout, condition = text.given, self.conditioning(text.sentence, noises[0])
-        style, labels, owner = self.style(text, latent), self.to_label(layout.labels), layout.present.nonzero()[:, 0]
+        layout = text.given
+        condition = self.conditioning(text.sentence, noises[0])
+        style = self.style(text, latent)
+        labels = self.to_label(layout.labels)
+        owner = layout.present.nonzero()[:, 0]
         own_style = torch.cat([latent[owner], layout.labels[layout.present]], dim=1)
 
         def merged(stage: int, overall: Tensor, objects: Tensor) -> Tensor:
             return self.merges[stage](torch.cat([overall, paste(layout.spread(objects), layout, self.sides[stage])], 1))
 
         overall = self.first(text, condition.drawn + self.where(fill(labels, layout, PLAN)), style)
-        hidden, attention = [merged(0, overall, self.first_objects(text, condition.drawn[owner], own_style))], []
+        hidden = [merged(0, overall, self.first_objects(text, condition.drawn[owner], own_style))]
+        attention = []
         for number, (stage, pathway) in enumerate(zip(self.later, self.later_objects, strict=True)):
             overall, looked = stage(hidden[-1], text, condition.drawn, style)
             objects = joined(crop(hidden[-1], layout, self.patch << number), labels[layout.present])

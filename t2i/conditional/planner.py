@@ -14,13 +14,15 @@ from mirrorlab.t2i.conditional.base import unit
 from mirrorlab.t2i.conditional.layout import mean_over
 
 COMPONENTS = 8  # of the Gaussian mixture over a box's centre and sides
-LEAST_SPREAD, LEAST_SIDE = 0.02, 0.04
+LEAST_SPREAD = 0.02
+LEAST_SIDE = 0.04
 CAUTION = 0.5  # drawn boxes keep nearer to the likeliest ones by this factor
 
 
 def in_caption_order(objects: Sequence[Region], words: Sequence[str]) -> list[Region]:
     """Those that the caption names come first, as it names them."""
-    left, places = list(words), []
+    left = list(words)
+    places = []
     for region in objects:
         label = tokenize(region.label)
         at = next((at for at in range(len(left)) if left[at : at + len(label)] == label), len(left))
@@ -53,9 +55,12 @@ class Planner(nn.Module):
     def __init__(self, vocabulary: Vocabulary, text: int, width: int) -> None:
         super().__init__()
         self.vocabulary = vocabulary
-        self.embedding, self.from_box = nn.Embedding(len(vocabulary), width), nn.Linear(4, width)
-        self.to_first, self.cell = nn.Linear(text, width), nn.GRUCell(width + text, width)
-        self.to_query, self.to_end = nn.Linear(width, text), nn.Linear(width, 1)
+        self.embedding = nn.Embedding(len(vocabulary), width)
+        self.from_box = nn.Linear(4, width)
+        self.to_first = nn.Linear(text, width)
+        self.cell = nn.GRUCell(width + text, width)
+        self.to_query = nn.Linear(width, text)
+        self.to_end = nn.Linear(width, 1)
         self.to_words = nn.ModuleList(nn.Linear(text, len(vocabulary)) for _ in range(2))
         self.to_box = nn.Sequential(nn.Linear(2 * width + text, width), nn.ReLU(), nn.Linear(width, 9 * COMPONENTS))
 
@@ -70,7 +75,8 @@ class Planner(nn.Module):
     ) -> tuple[Tensor, ...]:
         """The next state and context, and logits [B, 2, V]. Labels come from the words alone, as if copied."""
         inputs = self.embedding(label).sum(dim=1) + self.from_box(8 * box - 4)
-        state, words = self.cell(torch.cat([inputs, context], dim=1), state), unit(text.words)
+        state = self.cell(torch.cat([inputs, context], dim=1), state)
+        words = unit(text.words)
         context = F.scaled_dot_product_attention(self.to_query(state)[:, None], words, words, text.mask[:, None])[:, 0]
         last, before = (layer(context) for layer in self.to_words)
         last = last + self.to_end(state) * (torch.arange(last.shape[1], device=last.device) == END)
@@ -84,15 +90,19 @@ class Planner(nn.Module):
 
     def forward(self, text: TextFeatures, plan: Plan) -> dict[str, Tensor]:
         """The negative log-likelihoods of the plan's labels and boxes, per object."""
-        (state, context, label, box), named, placed = self._start(text), [], []
+        (state, context, label, box) = self._start(text)
+        named = []
+        placed = []
         for number in range(plan.labels.shape[1]):
             state, context, logits = self._advance(text, state, context, label, box)
-            label, box = plan.labels[:, number], plan.boxes[:, number]
+            label = plan.labels[:, number]
+            box = plan.boxes[:, number]
             weights, means, spreads = self._mixture(state, context, label)
             densities = (-((box[:, None] - means) / spreads).square() / 2 - spreads.log()).sum(dim=2)
             named.append(F.cross_entropy(logits.mT, label, reduction="none"))
             placed.append(-(weights + densities).logsumexp(dim=1))
-        listed, losses = plan.labels[..., 0] != PAD, torch.stack(named, dim=1)
+        listed = plan.labels[..., 0] != PAD
+        losses = torch.stack(named, dim=1)
         things = listed & (plan.labels[..., 0] != END)
         return {
             "labels": mean_over(losses[..., 0] + losses[..., 1] * things, listed),
@@ -101,8 +111,10 @@ class Planner(nn.Module):
 
     def plan(self, text: TextFeatures, noise: Tensor) -> list[tuple[Region, ...]]:
         """At least one object for each caption, and at most K. `noise` [B, K, 5] is standard normal."""
-        (state, context, label, box), words = self._start(text), self.vocabulary.words
-        found, ended = [list[Region]() for _ in noise], [False] * len(noise)
+        (state, context, label, box) = self._start(text)
+        words = self.vocabulary.words
+        found = [list[Region]() for _ in noise]
+        ended = [False] * len(noise)
         for number, drawn in enumerate(noise.unbind(dim=1)):
             state, context, logits = self._advance(text, state, context, label, box)
             for slot, allowed in enumerate((END if number else None, PAD)):

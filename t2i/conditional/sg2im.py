@@ -36,7 +36,8 @@ class GraphConvolution(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.of_triple, self.of_object = _perceptron(3 * width, 2 * width, 3 * width), _perceptron(*[width] * 3)
+        self.of_triple = _perceptron(3 * width, 2 * width, 3 * width)
+        self.of_object = _perceptron(*[width] * 3)
 
     def forward(self, objects: Tensor, predicates: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
         triples = torch.cat([torch.einsum("besk,bkc->besc", ends, objects), predicates[:, :, None]], dim=2)
@@ -53,15 +54,22 @@ def _refinement(inputs: int, outputs: int) -> nn.Sequential:
 class SceneGraphGenerator(Directed):
     """Boxes and masks are predicted wherever none are given. In training the true ones make the layout."""
 
-    needs, conditions, own_losses, judge = "graph", 0, ("boxes", "masks"), ObjectJudge
+    needs = "graph"
+    conditions = 0
+    own_losses = ("boxes", "masks")
+    judge = ObjectJudge
     reads = Directed.reads | {"condition", "objects"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)
-        width, drawn, self.size = settings.condition, settings.widths[-1], size
-        self.to_object, self.to_predicate = nn.Linear(text, width), nn.Linear(text, width)
+        width = settings.condition
+        drawn = settings.widths[-1]
+        self.size = size
+        self.to_object = nn.Linear(text, width)
+        self.to_predicate = nn.Linear(text, width)
         self.graph = nn.ModuleList(GraphConvolution(width) for _ in range(LAYERS))
-        self.to_box, self.shapes = _perceptron(width, 2 * width, 4), MaskNetwork(width, settings.widths[0])
+        self.to_box = _perceptron(width, 2 * width, 4)
+        self.shapes = MaskNetwork(width, settings.widths[0])
         self.to_layout = nn.Linear(width, drawn)
         widths = (settings.noise, *settings.widths)
         self.cascade = nn.ModuleList(_refinement(inputs + drawn, outputs) for inputs, outputs in pairwise(widths))
@@ -79,7 +87,8 @@ class SceneGraphGenerator(Directed):
 
     def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         graph = text.given
-        objects, predicates = self.to_object(graph.layout.labels), self.to_predicate(graph.predicates)
+        objects = self.to_object(graph.layout.labels)
+        predicates = self.to_predicate(graph.predicates)
         for layer in self.graph:
             objects, predicates = layer(objects, predicates, graph.ends)
         centres, sides = self.to_box(objects).float().sigmoid().chunk(2, dim=-1)
@@ -87,7 +96,8 @@ class SceneGraphGenerator(Directed):
         losses = {"boxes": mean_over((boxes - graph.layout.boxes).square().mean(dim=-1), graph.layout.boxed)}
         layout, losses["masks"] = self.shapes(objects, graph.layout)
         layout = replace(layout, boxes=torch.where(layout.boxed[..., None], layout.boxes, boxes.detach()))
-        plan, hidden = fill(self.to_layout(objects), layout, self.size), None
+        plan = fill(self.to_layout(objects), layout, self.size)
+        hidden = None
         for number, module in enumerate(self.cascade, 1):
             pooled = F.avg_pool2d(plan, 1 << (len(self.cascade) - number))
             if hidden is None:

@@ -27,11 +27,13 @@ class Story:
 class Text2Gist(nn.Module):
     """Equations 3 to 6: a GRU's update of the context, which a filter made from the sentence then convolves."""
 
-    FILTERS, TAPS = 4, 3
+    FILTERS = 4
+    TAPS = 3
 
     def __init__(self, width: int, outputs: int) -> None:
         super().__init__()
-        self.update, self.to_filters = nn.GRUCell(width, width), nn.Linear(width, self.FILTERS * self.TAPS)
+        self.update = nn.GRUCell(width, width)
+        self.to_filters = nn.Linear(width, self.FILTERS * self.TAPS)
         self.to_gist = nn.Linear((self.FILTERS + 1) * width, outputs)
 
     def forward(self, inputs: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,13 +46,16 @@ class Text2Gist(nn.Module):
 class StoryGenerator(Directed, StackedGenerator):
     """Each row of a batch is one frame. Frames of one story must get the same noise."""
 
-    needs, conditions, judge = "story", 2, StoryJudge
+    needs = "story"
+    conditions = 2
+    judge = StoryJudge
     reads = StackedGenerator.reads | {"frames"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.story_encoder = ConditioningAugmentation(text, settings.condition, gated=False)
-        self.to_context, self.cell = nn.Linear(settings.condition, text), nn.GRUCell(text + settings.noise, text)
+        self.to_context = nn.Linear(settings.condition, text)
+        self.cell = nn.GRUCell(text + settings.noise, text)
         self.gist = Text2Gist(text, text)
 
     def prompt(self, brief: Brief) -> Prompt:
@@ -62,14 +67,17 @@ class StoryGenerator(Directed, StackedGenerator):
         return brief.prompt(Story(sentences, told, frames), brief.read([one.story_so_far for one in brief.extras]))
 
     def noise_for(self, count: int, device: torch.device) -> Tensor:
-        noise, frames = super().noise_for(count, device), self.settings.frames
+        noise = super().noise_for(count, device)
+        frames = self.settings.frames
         return noise[torch.arange(count, device=device) // frames * frames]
 
     def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        story, gists = text.given, []
+        story = text.given
+        gists = []
         whole = (story.sentences * story.told[..., None]).sum(dim=1) / story.told.sum(dim=1, keepdim=True)
         condition = self.story_encoder(whole, noises[1])
-        context, state = self.to_context(condition.drawn), None
+        context = self.to_context(condition.drawn)
+        state = None
         for sentence in story.sentences.unbind(dim=1):
             state = self.cell(torch.cat([sentence, latent], dim=1), state)
             gist, context = self.gist(state, context)

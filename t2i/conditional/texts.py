@@ -48,7 +48,8 @@ class EmbeddingMixture(nn.Module):
 
     def __init__(self, width: int, captions: int) -> None:
         super().__init__()
-        self.captions, self.project = captions, nn.Linear(width, 3 * width)
+        self.captions = captions
+        self.project = nn.Linear(width, 3 * width)
 
     def forward(self, hidden: Tensor) -> Tensor:
         """[B N, C, H, W] to [B, C, H, W]."""
@@ -69,7 +70,8 @@ class RichFeatures(Directed, StackedGenerator):
         self.mixtures = nn.ModuleList(EmbeddingMixture(width, settings.captions) for width in inner)  # type: ignore[arg-type]
 
     def prompt(self, brief: Brief) -> Prompt:
-        count, pairs = self.settings.captions, zip(brief.captions, brief.extras, strict=True)
+        count = self.settings.captions
+        pairs = zip(brief.captions, brief.extras, strict=True)
         each = brief.read([text for first, more in pairs for text in islice(cycle((first, *more.captions)), count)])
         return brief.prompt(each, together(each, count))
 
@@ -77,7 +79,8 @@ class RichFeatures(Directed, StackedGenerator):
         def for_each(rows: Tensor) -> Tensor:
             return rows.repeat_interleave(self.settings.captions, dim=0)
 
-        each, style = super(Directed, self).read(text.given), self.style(text, latent)
+        each = super(Directed, self).read(text.given)
+        style = self.style(text, latent)
         condition = self.conditioning(each.sentence, for_each(noises[0]))
         hidden = [self.mixtures[0](self.first(each, condition.drawn, self.style(each, for_each(latent))))]
         stages: Any = self.later

@@ -107,14 +107,16 @@ class WordHead(Head):
 
     def __init__(self, channels: int, width: int, text: int) -> None:
         super().__init__()
-        self.to_regions, self.to_words = spectral_norm(nn.Linear(channels, width)), nn.Linear(text, width)
+        self.to_regions = spectral_norm(nn.Linear(channels, width))
+        self.to_words = nn.Linear(text, width)
 
     def forward(self, inputs: Tensor) -> Code:
         return Code(self.to_regions(inputs).mT[..., None])
 
     def by_word(self, code: Code, text: TextFeatures) -> Tensor:
         """Logits [B] that the image shows the words, each weighted by its likeness to the caption's mean word."""
-        regions, words = code.whole[..., 0], self.to_words(text.words)  # [B, C, R], [B, T, C]
+        regions = code.whole[..., 0]  # [B, C, R]
+        words = self.to_words(text.words)  # [B, T, C]
         correlation = words @ regions / words.shape[-1] ** 0.5  # [B, T, R]
         shown = (correlation.softmax(dim=2) * correlation).sum(dim=2)  # each word with the regions it attends to
         unit = F.normalize(text.words, dim=-1)
@@ -125,7 +127,8 @@ class WordHead(Head):
 class _HalvingBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, gain: float) -> None:
         super().__init__()
-        halve, mix = nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False), conv3x3(outputs, outputs)
+        halve = nn.Conv2d(inputs, outputs, 4, 2, 1, bias=False)
+        mix = conv3x3(outputs, outputs)
         self.residual = nn.Sequential(halve, nn.LeakyReLU(0.2), mix, nn.LeakyReLU(0.2))
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
         self.gain = nn.Parameter(torch.full((1,), gain))
@@ -147,7 +150,8 @@ class OneWayHead(Head):
         widths = [width << min(n, 3) for n in range(doublings(size) + 1)]
         self.body = nn.Sequential(nn.Conv2d(3, width, 3, 1, 1))
         self.body.extend(_HalvingBlock(*pair, residual_gain) for pair in pairwise(widths))
-        self.joint, self.verdict = conv3x3(widths[-1] + text, 2 * width), nn.Linear(16 * 2 * width, 1, bias=False)
+        self.joint = conv3x3(widths[-1] + text, 2 * width)
+        self.verdict = nn.Linear(16 * 2 * width, 1, bias=False)
 
     def conditional(self, code: Code, sentence: Tensor) -> Tensor:
         return self.verdict(F.leaky_relu(self.joint(joined(code.whole, sentence)), 0.2).flatten(1))
@@ -161,7 +165,8 @@ class _ResidualBlock(nn.Module):
         self.first = spectral_norm(nn.Conv2d(inputs, outputs, 3, padding=1))
         self.second = nn.Conv2d(outputs, outputs, 3, padding=1)
         spectral_norm(self.second)
-        self.shortcut, self.halves = spectral_norm(nn.Conv2d(inputs, outputs, 1)), halves
+        self.shortcut = spectral_norm(nn.Conv2d(inputs, outputs, 1))
+        self.halves = halves
 
     def forward(self, features: Tensor) -> Tensor:
         hidden = self.first(features if features.shape[1] == 3 else features.relu()).relu()
@@ -183,7 +188,8 @@ class ContrastiveHead(Head):
         widths = [3, *(width * factor for factor in factors), width * factors[-1]]
         blocks = [_ResidualBlock(*pair, halves=n < times) for n, pair in enumerate(pairwise(widths))]
         early = max(times - 2, min(2, times - 1))  # to 16x16 regions, or 8x8 in an image of 32 px or less
-        self.body, self.rest = nn.Sequential(*blocks[:early]), nn.Sequential(*blocks[early:], nn.ReLU())
+        self.body = nn.Sequential(*blocks[:early])
+        self.rest = nn.Sequential(*blocks[early:], nn.ReLU())
         self.to_regions = spectral_norm(nn.Conv2d(widths[early], text, 1))
         self.verdict, self.to_sentence = (spectral_norm(nn.Linear(widths[-1], outputs)) for outputs in (1, text))
 

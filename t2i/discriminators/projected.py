@@ -49,7 +49,8 @@ class BackboneHead(PatchHead):
 
     def __init__(self, channels: int, size: int, width: int, text: int, whole: bool, gain: float, dense: bool) -> None:
         super().__init__(channels, size, width, text, whole)
-        self.gain, self.to_each = gain, None
+        self.gain = gain
+        self.to_each = None
         if dense:
             first, second = (spectral_norm(nn.Conv2d(*pair, 1)) for pair in ((channels, 64), (64, 1)))
             self.to_each = nn.Sequential(first, nn.LeakyReLU(0.2, inplace=True), second)

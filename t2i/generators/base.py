@@ -41,7 +41,8 @@ class ConditioningAugmentation(nn.Module):
 
     def __init__(self, text: int, condition: int, gated: bool) -> None:
         super().__init__()
-        self.linear, self.gated = nn.Linear(text, (4 if gated else 2) * condition), gated
+        self.linear = nn.Linear(text, (4 if gated else 2) * condition)
+        self.gated = gated
 
     def forward(self, sentence: Tensor, noise: Tensor) -> Condition:
         moments = self.linear(sentence)

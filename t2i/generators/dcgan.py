@@ -30,23 +30,26 @@ class Bottleneck(nn.Module):
 class TransposedGenerator(Generator):
     """At most four doublings, so larger images start from a larger map. The first maps get residual blocks."""
 
-    kernel, biased = 4, False
+    kernel = 4
+    biased = False
     reads = Generator.reads | CONDITIONING | {"residual_blocks"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)
         times = min(doublings(size), 4)
-        self.side, widths = size >> times, [*(settings.widths[0] << n for n in reversed(range(times))), 3]
+        self.side = size >> times
+        widths = [*(settings.widths[0] << n for n in reversed(range(times))), 3]
         self.conditioning = conditioning(settings, text)
         self.linear = nn.Linear(settings.noise + settings.condition, widths[0] * self.side**2, bias=self.biased)
-        self.generate = nn.Sequential()
+        self.paint = nn.Sequential()
         for n, width in enumerate(widths[:-1]):
-            norm, odd = BatchNorm(width), self.kernel % 2
+            norm = BatchNorm(width)
+            odd = self.kernel % 2
             if self.biased:
                 norm.register_parameter("weight", None)
             residual = [Bottleneck(width)] if n < settings.residual_blocks else []
             double = nn.ConvTranspose2d(width, widths[n + 1], self.kernel, 2, 1 + odd, odd, bias=self.biased)
-            self.generate.extend(nn.Sequential(norm, *residual, nn.ReLU(), double))
+            self.paint.extend(nn.Sequential(norm, *residual, nn.ReLU(), double))
         for weight in self.parameters():
             if weight.ndim > 1:
                 nn.init.normal_(weight, 0, 0.02)
@@ -54,10 +57,11 @@ class TransposedGenerator(Generator):
     def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
         hidden = seed_map(self.linear(torch.cat([latent, condition.drawn], dim=1)), self.side)
-        return Generated([self.generate(hidden).tanh()], condition=condition)
+        return Generated([self.paint(hidden).tanh()], condition=condition)
 
 
 class WideTransposedGenerator(TransposedGenerator):
     """As DCGAN was written in TensorFlow: 5x5 kernels with biases, and normalisation without a scale."""
 
-    kernel, biased = 5, True
+    kernel = 5
+    biased = True

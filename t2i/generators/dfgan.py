@@ -41,8 +41,10 @@ class FusionBlock(nn.Module):
 
     def __init__(self, style: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.before, self.between = Fusion(style, inputs), Fusion(style, outputs)
-        self.up, self.conv = UpConvolution(inputs, outputs, bias=True), nn.Conv2d(outputs, outputs, 3, padding=1)
+        self.before = Fusion(style, inputs)
+        self.between = Fusion(style, outputs)
+        self.up = UpConvolution(inputs, outputs, bias=True)
+        self.conv = nn.Conv2d(outputs, outputs, 3, padding=1)
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, hidden: Tensor, style: Tensor) -> Tensor:

@@ -64,7 +64,8 @@ class StackedGenerator(Generator):
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings)
-        style, sizes = settings.noise + text if settings.modulated else None, stage_sides(settings, size)
+        style = settings.noise + text if settings.modulated else None
+        sizes = stage_sides(settings, size)
         up = partial(UpBlock, gated=settings.gated, style=style, words=text if settings.word_cues else None)
         self.conditioning = conditioning(settings, text, gated=True)
         self.first = FirstStage(settings, sizes[0], style or settings.noise, up)
@@ -96,8 +97,10 @@ class StackedGenerator(Generator):
         return [to_rgb(last).tanh() for to_rgb, last in zip(self.to_rgb, hidden[-len(self.to_rgb) :], strict=True)]
 
     def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        condition, style = self.conditioning(text.sentence, noises[0]), self.style(text, latent)
-        hidden, attention = [self.first(text, condition.drawn, style)], []
+        condition = self.conditioning(text.sentence, noises[0])
+        style = self.style(text, latent)
+        hidden = [self.first(text, condition.drawn, style)]
+        attention = []
         for stage in self.later:
             refined, looked = stage(hidden[-1], text, condition.drawn, style)
             hidden.append(refined)

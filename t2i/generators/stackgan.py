@@ -33,7 +33,7 @@ class Sketcher(Generator):
             nn.BatchNorm1d(16 * width),
             nn.ReLU(),
         )
-        self.generate = _to_image(width, doublings(self.sizes(settings, size)[0]))
+        self.paint = _to_image(width, doublings(self.sizes(settings, size)[0]))
         if settings.orthogonal:
             initialise_orthogonally(self)
 
@@ -44,7 +44,7 @@ class Sketcher(Generator):
     def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
         hidden = seed_map(self.seed(torch.cat([latent, condition.drawn], dim=1)))
-        return Generated([self.generate(hidden)], condition=condition)
+        return Generated([self.paint(hidden)], condition=condition)
 
 
 class Redrawer(Generator):
@@ -67,7 +67,7 @@ class Redrawer(Generator):
         wide = 4 * width
         self.join = rectified(conv3x3(wide + settings.condition, wide), wide)
         self.residuals = nn.ModuleList(RectifiedResidual(wide) for _ in range(settings.residual_blocks))
-        self.generate = _to_image(wide, doublings(4 * settings.enlarge, start=1))
+        self.paint = _to_image(wide, doublings(4 * settings.enlarge, start=1))
         if settings.orthogonal:
             initialise_orthogonally(self)
 
@@ -78,4 +78,4 @@ class Redrawer(Generator):
         hidden = self.join(joined(self.encode(sketch), condition.drawn))
         for residual in self.residuals:
             hidden = residual(hidden).relu()
-        return Generated([self.generate(hidden)], condition=condition)
+        return Generated([self.paint(hidden)], condition=condition)

@@ -22,7 +22,8 @@ class Modulation(nn.Module):
 
     def __init__(self, cues: int, channels: int) -> None:
         super().__init__()
-        self.norm, self.moves = nn.BatchNorm2d(channels, affine=False), nn.Linear(cues, 2 * channels)
+        self.norm = nn.BatchNorm2d(channels, affine=False)
+        self.moves = nn.Linear(cues, 2 * channels)
 
     def forward(self, features: Tensor, cues: Tensor) -> Tensor:
         side = cues.shape[-1]
@@ -34,8 +35,10 @@ class Modulation(nn.Module):
 class ModulatedBlock(nn.Module):
     def __init__(self, cues: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.before, self.between = Modulation(cues, inputs), Modulation(cues, outputs)
-        self.up, self.conv = UpConvolution(inputs, outputs, bias=True), nn.Conv2d(outputs, outputs, 3, padding=1)
+        self.before = Modulation(cues, inputs)
+        self.between = Modulation(cues, outputs)
+        self.up = UpConvolution(inputs, outputs, bias=True)
+        self.conv = nn.Conv2d(outputs, outputs, 3, padding=1)
         self.shortcut = nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, hidden: Tensor, cues: Tensor) -> Tensor:
@@ -53,12 +56,15 @@ class SelfModulatedGenerator(Generator):
         super().__init__(settings)
         factors = [16, 16, *[8] * (doublings(size) - 4), 4, 2, 1][-doublings(size) - 1 :]
         widths = [min(factor * settings.widths[0], settings.max_width) for factor in factors]
-        overall, early = 2 * settings.noise, max(doublings(size) // 3, 1)
-        self.to_condition, self.linear = nn.Linear(text, settings.noise), nn.Linear(settings.noise, 16 * widths[0])
+        overall = 2 * settings.noise
+        early = max(doublings(size) // 3, 1)
+        self.to_condition = nn.Linear(text, settings.noise)
+        self.linear = nn.Linear(settings.noise, 16 * widths[0])
         self.early = nn.ModuleList(ModulatedBlock(overall, *pair) for pair in pairwise(widths[: early + 1]))
         self.to_query = nn.Conv2d(widths[early], text, 1)
         self.late = nn.ModuleList(ModulatedBlock(text + overall, *pair) for pair in pairwise(widths[early:]))
-        self.last, self.to_rgb = Modulation(text + overall, widths[-1]), nn.Conv2d(widths[-1], 3, 3, padding=1)
+        self.last = Modulation(text + overall, widths[-1])
+        self.to_rgb = nn.Conv2d(widths[-1], 3, 3, padding=1)
 
     @staticmethod
     def reads_words(settings: GeneratorSettings) -> bool:

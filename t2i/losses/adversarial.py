@@ -20,7 +20,8 @@ def total(losses: Iterable[Tensor]) -> Tensor:
 
 def penalty(step: GanStep, logits: Tensor, real: bool) -> Tensor:
     """The discriminator's cost of each logit."""
-    criterion, logits = step.settings.discriminator.criterion, logits.float()
+    criterion = step.settings.discriminator.criterion
+    logits = logits.float()
     if criterion == "least-squares":
         return (logits - float(real)).square()
     margin = logits if real else -logits
@@ -52,7 +53,8 @@ def _tell_pairs(step: GanStep, term: str, verdict: Callable[[Any, Code, Callable
     `verdict` gets a head, a code, and a function that picks the rows of text to go with that code.
     """
     real, fake, wrong = step.settings.discriminator.balance
-    alike, losses = step.batch.alike, []
+    alike = step.batch.alike
+    losses = []
     differs = ~alike.diagonal(offset=distributed.local_slice(alike.shape[1]).start + 1)
     for head, real_code, fake_code in step.codes(term):
         losses.append(real * penalty(step, verdict(head, real_code, lambda rows: rows), True).mean())
@@ -96,7 +98,8 @@ def show_the_words(step: GanStep) -> Tensor:
 
 def interpolation(step: GanStep) -> Tensor:
     """GAN-INT: images drawn from halfway between two captions should pass too. They get the words of both."""
-    text, part = step.text, distributed.local_slice(step.batch.alike.shape[1])
+    text = step.text
+    part = distributed.local_slice(step.batch.alike.shape[1])
     sentence, words, mask = (distributed.gathered(rows).roll(1, 0)[part] for rows in vars(text).values())
     between = TextFeatures(
         (text.sentence + sentence) / 2, torch.cat([text.words, words], dim=1), torch.cat([text.mask, mask], dim=1)

@@ -15,7 +15,9 @@ from mirrorlab.training.distributed import gathered
 
 CONTRAST_SCALE = 10.0
 WORD_SCALES = (5.0, 5.0, 50.0)  # XMC-GAN's: of attention, of the soft maximum over words, and of the logits
-NEAR, FAR = 0.1, 1.0  # SD-GAN's alpha and margin
+# SD-GAN's alpha and margin.
+NEAR = 0.1
+FAR = 1.0
 
 Codes = Iterable[tuple[Any, Code]]
 
@@ -34,7 +36,8 @@ def sentence_contrast(step: GanStep, codes: Codes) -> Tensor:
 
 def word_contrast(step: GanStep, codes: Codes) -> Tensor:
     """XMC-GAN, equations 8 and 9: each word against the discriminator's regions that it attends to."""
-    words, mask = F.normalize(gathered(step.text.words), dim=-1), gathered(step.text.mask)
+    words = F.normalize(gathered(step.text.words), dim=-1)
+    mask = gathered(step.text.mask)
     losses = []
     for _, code in codes:
         assert code.regions is not None
@@ -56,7 +59,8 @@ def image_contrast(step: GanStep) -> Tensor:
 
 def siamese(step: GanStep, codes: Codes) -> Tensor:
     """SD-GAN, equation 2. The two halves of the batch hold the same images under different captions."""
-    alike, losses = gathered(step.batch.alike), []
+    alike = gathered(step.batch.alike)
+    losses = []
     half = len(alike) // 2
     differs = ~alike[:half, half:].roll(-1, 1).diagonal()
     for _, code in codes:

@@ -18,7 +18,8 @@ def kl(step: GanStep) -> Tensor:
     """Of the condition from a standard normal; a mean over dimensions, as the published weights assume."""
     condition = step.generated.condition
     assert condition is not None and condition.log_variance is not None
-    mean, log_variance = condition.mean.float(), condition.log_variance.float()
+    mean = condition.mean.float()
+    log_variance = condition.log_variance.float()
     return (mean.square() + log_variance.exp() - log_variance - 1).mean() / 2
 
 
@@ -78,7 +79,8 @@ GENERATOR_TERMS: dict[str, Term] = {
 
 def phases(settings: GanSettings, generator: str, discriminator: str) -> list[Phase]:
     """The two halves of a step, for the components of these names."""
-    judge, painter = settings.discriminator, settings.generator
+    judge = settings.discriminator
+    painter = settings.generator
     judging = weighted("t2i.discriminator.losses", judge.losses, DISCRIMINATOR_TERMS)
     pleasing = weighted("t2i.generator.losses", painter.losses, GENERATOR_TERMS)
     return [

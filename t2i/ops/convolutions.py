@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.pooling import block_means
 
 CACHE = 1 << 18  # numbers in one piece of patches
-WIDE, MANY = 64, 1 << 19  # fewer channels, or fewer numbers in the features, gain nothing from products
+# Fewer channels, or fewer numbers in the features, gain nothing from products.
+WIDE = 64
+MANY = 1 << 19
 LARGE = 1 << 20  # numbers in a kernel
 
 
@@ -36,8 +38,10 @@ def _pieces(maps: Tensor, pixels: int) -> Iterator[Tensor]:
 
 def _kernel_gradient(inputs: Tensor, outputs: Tensor, side: int, stride: int) -> Tensor:
     depth = side * side * inputs.shape[1]
-    pixels, total = max(CACHE // depth, 512), inputs.new_zeros(outputs.shape[1], depth)
-    seen, slopes = _pieces(_patches(inputs, side, stride), pixels), _pieces(outputs.movedim(1, -1), pixels)
+    pixels = max(CACHE // depth, 512)
+    total = inputs.new_zeros(outputs.shape[1], depth)
+    seen = _pieces(_patches(inputs, side, stride), pixels)
+    slopes = _pieces(outputs.movedim(1, -1), pixels)
     for patches, slope in zip(seen, slopes, strict=True):
         total.addmm_(slope.T, patches)
     return total.unflatten(1, (side, side, -1)).movedim(-1, 1)
@@ -49,7 +53,9 @@ class _ToKernel(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, kernel: Tensor, features: Tensor, shape: torch.Size, stride: int, up: bool) -> Tensor:
         ctx.save_for_backward(features)
-        ctx.side, ctx.stride, ctx.up = kernel.shape[-1], stride, up
+        ctx.side = kernel.shape[-1]
+        ctx.stride = stride
+        ctx.up = up
         return kernel.new_zeros(()).expand(shape)
 
     @staticmethod
@@ -93,10 +99,13 @@ class Convolution(nn.Conv2d):
         super().__init__(inputs, outputs, side, stride, 1, bias=bias)
 
     def forward(self, features: Tensor) -> Tensor:
-        kernel, side, stride = self.weight, self.kernel_size[0], self.stride[0]
+        kernel = self.weight
+        side = self.kernel_size[0]
+        stride = self.stride[0]
         if not features.is_cpu or features.shape[-1] > 4 * stride or kernel.numel() < LARGE:
             return convolve(features, kernel, self.bias, stride)
-        patches, matrix = _patches(features, side, stride).flatten(3), kernel.movedim(1, -1).flatten(1)
+        patches = _patches(features, side, stride).flatten(3)
+        matrix = kernel.movedim(1, -1).flatten(1)
         if torch.is_autocast_enabled("cpu") or prefers_products(features):
             return F.linear(patches, matrix, self.bias).movedim(-1, 1)
         # As a 1x1 convolution, an fp32 product gets oneDNN's AVX-512 kernels, which beat the BLAS's on AMD processors.
@@ -112,7 +121,8 @@ class UpConvolution(nn.Module):
     def __init__(self, inputs: int, outputs: int, bias: bool = False) -> None:
         super().__init__()
         plain = nn.Conv2d(inputs, outputs, 3, bias=bias)
-        self.weight, self.bias = nn.Parameter(self.from_plain(plain.weight.detach())), plain.bias
+        self.weight = nn.Parameter(self.from_plain(plain.weight.detach()))
+        self.bias = plain.bias
 
     @staticmethod
     def from_plain(weight: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ def test_the_template_learns_colours_and_reads_the_layout(train, tmp_path):
     model = mirrorlab.load(train(tmp_path / "run", "template", steps=60, settings=settings))
     things = Thing("red", "square", 0.25, 0.25, 0.2), Thing("blue", "cross", 0.25, 0.75, 0.2)
     assert model.caption(Scene("", things, 32).open()) == "a red square above a blue cross"
-    assert model.caption(Scene("", (), 32).open()) == "an image"
+    assert model.caption(Scene("", (), 32).open()) == "a picture"
 
 
 def test_the_reward_counts_the_end_so_a_complete_caption_beats_a_dangling_one():

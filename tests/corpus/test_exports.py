@@ -182,7 +182,7 @@ def test_images_packed_beside_their_table(data, pairs, png, kind, inside, named)
     table = "image,caption\n" + "".join(f"{named}{name},{text}\n" for name, text in SAID.items())
     archive = packed(kind, {inside + name: png(shade) for name, shade in IMAGES.items()})
     folder = data({"c.csv": table, f"images.{kind}": archive, "preview.png": 9})
-    assert pairs(folder) == pairs(folder / "c.csv") == pairs(folder, images=f"images.{kind}") == PAIRS
+    assert pairs(folder) == pairs(folder / "c.csv") == pairs(folder, pictures=f"images.{kind}") == PAIRS
     assert sorted(path.name for path in folder.iterdir()) == ["c.csv", f"images.{kind}", "preview.png"]
 
 

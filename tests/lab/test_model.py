@@ -94,8 +94,8 @@ def test_a_cycle_feeds_each_caption_to_the_next_round(trained, cli, tmp_path):
     model = mirrorlab.load(trained)
     first, second = model.cycle("a red circle", rounds=2)
     assert (first.text, second.text) == ("a red circle", first.caption)
-    assert second.image == model.generate(first.caption)
-    first.image.save(tmp_path / "start.png")
+    assert second.picture == model.generate(first.caption)
+    first.picture.save(tmp_path / "start.png")
     done = cli("cycle", tmp_path / "start.png", "--model", trained, "--out", tmp_path)
     assert done.out.splitlines()[0] == first.caption
 

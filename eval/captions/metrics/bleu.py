@@ -5,7 +5,8 @@ import numpy as np
 from mirrorlab.eval.captions.ngrams import NGrams
 from mirrorlab.eval.captions.statistics import Statistics
 
-_TINY, _SMALL = 1e-15, 1e-9
+_TINY = 1e-15
+_SMALL = 1e-9
 
 
 def _formula(sums: np.ndarray) -> np.ndarray:

@@ -83,7 +83,8 @@ def cider(grams: NGrams, defended: bool, saved: DocumentFrequencies | None) -> S
         theirs = order.reference_count * rarity[order.reference_gram]  # [E]
         our_norm = np.sqrt(np.bincount(order.candidate, ours**2, grams.images))
         their_norm = np.sqrt(np.bincount(order.reference, theirs**2, references))
-        ours, theirs = ours[order.partner], theirs[order.shared]  # [S]
+        ours = ours[order.partner]  # [S]
+        theirs = theirs[order.shared]  # [S]
         products = (np.minimum(ours, theirs) if defended else ours) * theirs
         dot = np.bincount(order.reference[order.shared], products, references)
         similarity += divide(dot, our_norm[grams.owner] * their_norm)

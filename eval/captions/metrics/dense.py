@@ -17,7 +17,8 @@ Likeness = Callable[[Sequence[str], Sequence[Sequence[str]]], Sequence[float]]
 
 def merged(regions: Sequence[Region]) -> list[tuple[Corners, list[str]]]:
     """Again and again, the box with the most close neighbours is averaged with them."""
-    left, groups = [(region.box, region.label) for region in regions if region.box], []
+    left = [(region.box, region.label) for region in regions if region.box]
+    groups = []
     while left:
         close = max(([other for other in left if overlap(box, other[0]) >= SAME_REGION] for box, _ in left), key=len)
         groups.append((tuple(np.mean([box for box, _ in close], axis=0).tolist()), [label for _, label in close]))
@@ -32,9 +33,13 @@ def dense_map(
 
     By falling confidence, each spot claims the true region that it overlaps most; later claims are false.
     """
-    claims, phrases, references, count = [], [], [], 0
+    claims = []
+    phrases = []
+    references = []
+    count = 0
     for spots, regions in zip(found, true, strict=True):
-        groups, taken = merged(regions), set()
+        groups = merged(regions)
+        taken = set()
         count += len(groups)
         for spot in sorted(spots, key=lambda spot: -spot.confidence) if groups else ():
             fit, number = max((overlap(spot.box, box), number) for number, (box, _) in enumerate(groups))

@@ -81,7 +81,8 @@ def _of_noun(noun: Token) -> Iterator[Proposition]:
 
 
 def _of_verb(verb: Token) -> Iterator[Proposition]:
-    action, copula = _lemma(verb), _lemma(verb) == "be"
+    action = _lemma(verb)
+    copula = _lemma(verb) == "be"
     targets = [(action, thing) for thing in _things(_children(verb, "dobj"))]
     targets += [(name if copula else f"{action} {name}", thing) for name, thing in _prepositions(verb)]
     qualities = [_lemma(word) for word in _with_conjuncts(_children(verb, "acomp")) if word.pos_ != "VERB"]

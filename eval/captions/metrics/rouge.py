@@ -29,7 +29,8 @@ def common_subsequences(candidate: Tokens, references: Sequence[Tokens]) -> list
     places: dict[str, int] = {}
     for place, word in enumerate(candidate):
         places[word] = places.get(word, 0) | 1 << place
-    full, lengths = (1 << len(candidate)) - 1, []
+    full = (1 << len(candidate)) - 1
+    lengths = []
     for reference in references:
         row = full
         for word in reference:
@@ -42,9 +43,11 @@ def common_subsequences(candidate: Tokens, references: Sequence[Tokens]) -> list
 
 def weighted_subsequence(candidate: Tokens, reference: Tokens) -> float:
     """The weighted longest common subsequence, in which a run of k words is worth k ** 1.2, as a length in words."""
-    worth, runs = [0.0] * (len(reference) + 1), [0] * (len(reference) + 1)
+    worth = [0.0] * (len(reference) + 1)
+    runs = [0] * (len(reference) + 1)
     for word in candidate:
-        next_worth, next_runs = [0.0], [0]
+        next_worth = [0.0]
+        next_runs = [0]
         for place, other in enumerate(reference):
             if word == other:
                 run = runs[place]
@@ -53,7 +56,8 @@ def weighted_subsequence(candidate: Tokens, reference: Tokens) -> float:
             else:
                 next_worth.append(max(worth[place + 1], next_worth[place]))
                 next_runs.append(0)
-        worth, runs = next_worth, next_runs
+        worth = next_worth
+        runs = next_runs
     return float(worth[-1] ** (1 / _WEIGHT))
 
 
@@ -71,7 +75,8 @@ def rouge_w(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Se
 def rouge_s(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Statistics:
     hits = []
     for candidate, group in zip(candidates, references, strict=True):
-        pairs, words = Counter(combinations(candidate, 2)), set(candidate)
+        pairs = Counter(combinations(candidate, 2))
+        words = set(candidate)
         for reference in group:
             hits.append((pairs & Counter(combinations([word for word in reference if word in words], 2))).total())
     ours, theirs = (length * (length - 1) / 2 for length in (grams.candidate_length, grams.reference_length))

@@ -69,7 +69,8 @@ class SceneGraphs:
 
     def _f_scores(self, candidate: str, references: Sequence[str]) -> list[float]:
         """One for each category; NaN where the references state nothing of that kind."""
-        ours, theirs = self._graph([candidate]), self._graph(references)
+        ours = self._graph([candidate])
+        theirs = self._graph(references)
         links = [
             (i, j)
             for i, first in enumerate(ours)

@@ -25,7 +25,8 @@ class WordNet:
     @classmethod
     def from_meteor(cls, synsets: str, exceptions: str) -> "WordNet":
         """Both texts alternate a line with a word and a line with its synsets or its irregular forms."""
-        words, bases = synsets.splitlines(), exceptions.splitlines()
+        words = synsets.splitlines()
+        bases = exceptions.splitlines()
         pairs = zip(bases[::2], bases[1::2], strict=True)
         irregular = [(form, base) for base, forms in pairs for form in forms.split()]
         return cls(dict(zip(words[::2], words[1::2], strict=True)), irregular)

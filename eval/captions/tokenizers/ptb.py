@@ -107,13 +107,16 @@ def _spelling(token: str) -> str:
 def _lex(piece: str) -> tuple[str, ...]:
     """The tokens of a piece of text without white space."""
     text = piece.replace("\xad", "") + " "
-    tokens, start = [], 0
+    tokens = []
+    start = 0
     while start < len(text) - 1:
-        reach, end = start, start + 1
+        reach = start
+        end = start + 1
         for rule in _rules() if start < len(text) - 2 else ():  # one last character can only stand alone
             found = rule.match(text, start)
             if found and found.end() > reach:
-                reach, end = found.end(), found.end(found.lastgroup or 0)
+                reach = found.end()
+                end = found.end(found.lastgroup or 0)
         tokens.append(_spelling(text[start:end]))
         start = end
     return tuple(token for token in tokens if token not in _DROPPED)

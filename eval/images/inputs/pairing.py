@@ -100,9 +100,11 @@ def pair_captions(
 ) -> tuple[Pairing, list[str]]:
     """The pairs, and messages about missing and doubled ids. `captions` is a file, a folder or a mapping."""
     if isinstance(captions, Mapping):
-        origin, pairing = "the captions", _by_image(names, {str(key): value for key, value in captions.items()})
+        origin = "the captions"
+        pairing = _by_image(names, {str(key): value for key, value in captions.items()})
     elif isinstance(captions, str | os.PathLike):
-        origin, pairing = str(captions), _from_file(names, Path(captions).expanduser(), reading or Reading())
+        origin = str(captions)
+        pairing = _from_file(names, Path(captions).expanduser(), reading or Reading())
     else:
         raise InputError("Images in a folder pair with captions by name: give a caption file or a mapping of names.")
     paired = {pair.image for pair in pairing.pairs}

@@ -50,7 +50,8 @@ def as_rgb(image: ImageInput) -> Image.Image:
 def _from_array(array: np.ndarray, channels_first: bool) -> Image.Image:
     """[H, W], [H, W, C] or [C, H, W]; `channels_first` decides only where the shape allows both."""
     if array.ndim == 2:
-        array, channels_first = array[..., None], False
+        array = array[..., None]
+        channels_first = False
     first, last = (array.ndim == 3 and array.shape[axis] in (1, 3, 4) for axis in (0, -1))
     if not (first or last) or not array.size:
         raise InputError(f"An image must be [H, W, 3] or [3, H, W], not {list(array.shape)}.")
@@ -63,7 +64,8 @@ def _from_array(array: np.ndarray, channels_first: bool) -> Image.Image:
 def _as_bytes(array: np.ndarray) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
-    low, high = float(array.min()), float(array.max())
+    low = float(array.min())
+    high = float(array.max())
     if array.dtype.kind != "f" or not (low >= -ROUNDING and high <= 1 + ROUNDING):
         raise InputError(
             f"Pixels must be uint8, or floats from 0 to 1; these are {array.dtype} from {low:.3g} to {high:.3g}. "
@@ -95,5 +97,6 @@ def normalised(image: Image.Image, mean: Any, std: Any) -> torch.Tensor:
 def centre_square(image: Image.Image, side: int, resample: Image.Resampling) -> Image.Image:
     """Resize the shorter side to `side`, then cut out the middle, as torchvision's Resize and CenterCrop do."""
     width, height = (int(length * side / min(image.size)) for length in image.size)
-    left, top = round((width - side) / 2), round((height - side) / 2)
+    left = round((width - side) / 2)
+    top = round((height - side) / 2)
     return image.resize((width, height), resample).crop((left, top, left + side, top + side))

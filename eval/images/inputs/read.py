@@ -40,7 +40,8 @@ class Inputs:
         """For each pair, the real image that its caption describes; None unless every pair has one."""
         if self.pairing is None or not isinstance(self.real, ImageSet):
             return None
-        index, places = NameIndex(self.real.names), {name: place for place, name in enumerate(self.real.names)}
+        index = NameIndex(self.real.names)
+        places = {name: place for place, name in enumerate(self.real.names)}
         found = [index.find(pair.source) if pair.source else None for pair in self.pairing.pairs]
         return None if None in found else [places[name] for name in found if name is not None]
 
@@ -126,9 +127,13 @@ def _side(source: Any, scratch: Path) -> Side:
 
 def checked(inputs: Inputs, with_captions: bool) -> Inputs:
     """Open every image, pair the captions, and warn of all that could mislead."""
-    ours, theirs, pairing, messages = inputs.generated, inputs.real, None, list[str]()
+    ours = inputs.generated
+    theirs = inputs.real
+    pairing = None
+    messages = list[str]()
     if isinstance(ours, ImageSet):
-        count, ours = len(ours), inspected(ours)
+        count = len(ours)
+        ours = inspected(ours)
         messages += check_generated(ours)
         if with_captions and inputs.captions is not None:
             pairing, notes = _pair(ours, inputs.captions, inputs.reading, complete=len(ours) == count)

@@ -125,7 +125,9 @@ def framed(found: ImageSet, frame: Frame) -> ImageSet:
 
 def inspected(found: ImageSet) -> ImageSet:
     """Open every image once. Files that cannot be read are named and left out."""
-    looks, kept, problems = bytearray(), [], []
+    looks = bytearray()
+    kept = []
+    problems = []
     with Store(["looks", str(LOOK)]) as store:
         for batch in batches(with_progress(range(len(found)), f"Checking {found.title}"), 64):
             fresh: dict[bytes, bytes] = {}
@@ -152,7 +154,8 @@ def _look(image: ImageInput, store: Store, fresh: dict[bytes, bytes]) -> bytes:
     key = content_key(item)
     if known := store.find([key]):
         return known[key]
-    pixels, size = as_rgb(item), (THUMBNAIL, THUMBNAIL)
+    pixels = as_rgb(item)
+    size = (THUMBNAIL, THUMBNAIL)
     thumbnails = pixels.resize(size, Image.Resampling.BILINEAR), ImageOps.fit(pixels, size, Image.Resampling.BILINEAR)
     fresh[key] = np.array((key, pixels.size, _is_jpeg(item), np.array(thumbnails)), LOOK).tobytes()
     return fresh[key]

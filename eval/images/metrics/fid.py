@@ -132,7 +132,8 @@ def frechet_distance(generated: Any, real: Any, *, protocol: Stated = None) -> S
     The interval is the spread to expect from other images at these counts. It does not cover the bias, which
     grows as the counts fall.
     """
-    ours, theirs = _gaussian(generated, "generated images"), _gaussian(real, "real images")
+    ours = _gaussian(generated, "generated images")
+    theirs = _gaussian(real, "real images")
     check_widths(len(ours.mean), len(theirs.mean))
     left, singular, right = np.linalg.svd(ours.factor @ theirs.factor.T, full_matrices=False)
     spreads = [np.einsum("ij,ij->", side.factor, side.factor) for side in (ours, theirs)]

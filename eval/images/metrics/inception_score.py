@@ -71,7 +71,8 @@ def classifier_scores(
 
 def _fit_linear(rows: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Ridge regression on one-hot labels: weights [D, C] and a bias [C], with no seed or schedule to state."""
-    mean, targets = rows.mean(axis=0, dtype=np.float64), np.eye(classes)[labels]
+    mean = rows.mean(axis=0, dtype=np.float64)
+    targets = np.eye(classes)[labels]
     centred = rows - mean
     scatter = centred.T @ centred
     scatter[np.diag_indices_from(scatter)] += RIDGE * np.trace(scatter) / min(rows.shape) or 1.0

@@ -49,7 +49,8 @@ def _squared_mmd(
     x: np.ndarray, y: np.ndarray, in_x: np.ndarray, in_y: np.ndarray, size: int
 ) -> tuple[float, float, float]:
     """The mean over the subsets, and the variance of the witness function on each side."""
-    x, y = x.astype(np.float64), y.astype(np.float64)
+    x = x.astype(np.float64)
+    y = y.astype(np.float64)
     xx, x_to_x, _ = _kernel_sums(x, x, in_x, in_x, same=True)
     yy, y_to_y, _ = _kernel_sums(y, y, in_y, in_y, same=True)
     xy, x_to_y, y_to_x = _kernel_sums(x, y, in_x, in_y, same=False)
@@ -62,7 +63,9 @@ def _kernel_sums(
     x: np.ndarray, y: np.ndarray, in_x: np.ndarray, in_y: np.ndarray, same: bool
 ) -> tuple[float, np.ndarray, np.ndarray]:
     """The kernel's mean sum within a subset, its row sums and its column sums; without the diagonal if `same`."""
-    total, rows, columns = 0.0, np.empty(len(x)), np.zeros(len(y))
+    total = 0.0
+    rows = np.empty(len(x))
+    columns = np.zeros(len(y))
     for block in blocks(len(x), len(y)):
         kernel = x[block] @ y.T / x.shape[1] + 1
         kernel *= kernel * kernel

@@ -24,7 +24,8 @@ BACKBONES = {
     "vgg": "https://download.pytorch.org/models/vgg16-397923af.pth",
 }
 SMALLEST = 32
-BATCH, BATCH_PIXELS = 8, 8 * 512**2
+BATCH = 8
+BATCH_PIXELS = 8 * 512**2
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,8 @@ def load_lpips(name: str = "alex", *, weights: str | Path | None = None, device:
     """`weights` is a state dict of torchvision's AlexNet or VGG-16, or of a whole lpips.LPIPS."""
     if name not in BACKBONES:
         raise unknown("LPIPS network", name, BACKBONES)
-    path, where = weights_file(BACKBONES[name], weights), resolve_device(device)
+    path = weights_file(BACKBONES[name], weights)
+    where = resolve_device(device)
     state = read_state(path)
     import lpips
 

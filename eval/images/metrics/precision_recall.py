@@ -35,8 +35,10 @@ def precision_recall(generated: Any, real: Any, *, neighbours: int = 3, protocol
     ours = as_rows(generated, "generated images", "Precision and recall", least=neighbours + 1)
     theirs = as_rows(real, "real images", "Precision and recall", least=neighbours + 1)
     check_widths(ours.shape[1], theirs.shape[1])
-    our_radii, their_radii = squared_radii(ours, neighbours), squared_radii(theirs, neighbours)
-    precise, recalled = np.zeros(len(ours), bool), np.zeros(len(theirs), bool)
+    our_radii = squared_radii(ours, neighbours)
+    their_radii = squared_radii(theirs, neighbours)
+    precise = np.zeros(len(ours), bool)
+    recalled = np.zeros(len(theirs), bool)
     for block, distances in squared_distances(ours, theirs):
         precise[block] = (distances <= their_radii).any(axis=1)
         recalled |= (distances <= our_radii[block, None]).any(axis=0)

@@ -15,7 +15,8 @@ ROUNDING = 1e-9
 
 
 def paired_units(image_vectors: Any, text_vectors: Any, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    images, texts = as_rows(image_vectors, "pictures", metric), as_rows(text_vectors, "captions", metric)
+    images = as_rows(image_vectors, "pictures", metric)
+    texts = as_rows(text_vectors, "captions", metric)
     if len(images) != len(texts):
         raise InputError(f"{metric} needs one caption per image, and has {len(texts)} for {len(images)}.")
     check_widths(images.shape[1], texts.shape[1])
@@ -47,7 +48,8 @@ def r_precision(
     groups = caption_groups(texts)
     classes = groups if labels is None else numbered(labels)
     _, distinct = np.unique(np.stack([groups, classes]), axis=1, return_index=True)
-    pool, pool_classes = texts[distinct], classes[distinct]
+    pool = texts[distinct]
+    pool_classes = classes[distinct]
     hits = np.empty(len(texts))
     for block in blocks(len(texts), len(pool)):
         allowed = (classes[block, None] != pool_classes) & (texts[block] @ pool.T < 1 - ROUNDING)
@@ -55,7 +57,8 @@ def r_precision(
         if available.min() < negatives:
             raise InputError(_too_few(negatives, int(available.min()), labels is not None and not classes.any()))
         lead = (images[block] * texts[block]).sum(axis=1, keepdims=True) - images[block] @ pool.T
-        beaten, tied = (allowed & (lead > ROUNDING)).sum(axis=1), (allowed & (abs(lead) <= ROUNDING)).sum(axis=1)
+        beaten = (allowed & (lead > ROUNDING)).sum(axis=1)
+        tied = (allowed & (abs(lead) <= ROUNDING)).sum(axis=1)
         hits[block] = 100 * _chance_of_first(beaten, tied, available, negatives)
     origin = "other captions" if labels is None else "other classes"
     stated = {"generated": len(texts), "negatives": negatives, "negatives_from": origin, **(protocol or {})}

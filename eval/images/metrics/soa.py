@@ -107,7 +107,8 @@ def _detect(detector: Detector, images: Iterable[ImageInput]) -> list[set[str]]:
 
 
 def _class_mean(kinds: np.ndarray, values: np.ndarray, weights: np.ndarray | float = 1.0) -> float:
-    totals, counts = np.bincount(kinds, values * weights), np.bincount(kinds, np.ones(len(kinds)) * weights)
+    totals = np.bincount(kinds, values * weights)
+    counts = np.bincount(kinds, np.ones(len(kinds)) * weights)
     return float((totals[counts > 0] / counts[counts > 0]).mean())
 
 
@@ -149,7 +150,9 @@ def read_boxes(path: Path) -> Layouts:
         for entry in data["annotations"]:
             key = as_text(entry["image_id"])
             if key in images and not int(entry.get("iscrowd") or 0):
-                (x, y, w, h), width, height = map(float, entry["bbox"]), images[key]["width"], images[key]["height"]
+                (x, y, w, h) = map(float, entry["bbox"])
+                width = images[key]["width"]
+                height = images[key]["height"]
                 box = x / float(width), y / float(height), (x + w) / float(width), (y + h) / float(height)
                 if not all(map(math.isfinite, box)):
                     raise ValueError(f"image {key} has the box {entry['bbox']}")

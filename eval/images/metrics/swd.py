@@ -12,12 +12,14 @@ from mirrorlab.eval.images.arrays import Stated
 from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb
 from mirrorlab.eval.score import Score
 
-SMALLEST, LARGEST = 16, 256
+SMALLEST = 16
+LARGEST = 256
 PATCH = 7
 PATCHES_PER_IMAGE = 128
 MOST_PATCHES = 2**17
 """For each level and set, which bounds the memory: beyond 1,024 images each gives fewer patches."""
-REPEATS, DIRECTIONS = 4, 128
+REPEATS = 4
+DIRECTIONS = 128
 BLUR = np.array([1, 4, 6, 4, 1], np.float32) / 16
 
 
@@ -34,7 +36,8 @@ def sliced_wasserstein(
     side = min(*as_rgb(generated[0]).size, LARGEST)
     if side < SMALLEST:
         raise InputError(f"SWD needs images of at least {SMALLEST} px, not {side}.")
-    size, each = 2 ** (side.bit_length() - 1), min(PATCHES_PER_IMAGE, MOST_PATCHES // count)
+    size = 2 ** (side.bit_length() - 1)
+    each = min(PATCHES_PER_IMAGE, MOST_PATCHES // count)
     ours, theirs = (_patches(images, count, size, each, seed) for images in (generated, real))
     random = np.random.default_rng(seed)
     levels = {
@@ -53,7 +56,8 @@ def laplacian_pyramid(pixels: np.ndarray) -> list[np.ndarray]:
     """[S, S, 3] to the detail at S, S/2, ... and last what remains at 16 px."""
     levels = []
     while len(pixels) > SMALLEST:
-        smaller, spread = _blur(pixels)[::2, ::2], np.zeros_like(pixels)
+        smaller = _blur(pixels)[::2, ::2]
+        spread = np.zeros_like(pixels)
         spread[::2, ::2] = smaller
         levels.append(pixels - 4 * _blur(spread))
         pixels = smaller

@@ -159,7 +159,8 @@ def _load_clip(source: str | Path, size: int | None, device: torch.device) -> Ne
 
     model = load_pretrained(CLIPModel, source)
     tokenizer = load_tokenizer(source, model.config.text_config.vocab_size)
-    native, longest = model.config.vision_config.image_size, model.config.text_config.max_position_embeddings
+    native = model.config.vision_config.image_size
+    longest = model.config.text_config.max_position_embeddings
     side = size or native
     protocol = {**describe_model(source, model), "resize": "bicubic, centre crop", "size": side}
     model.to(device)

@@ -27,7 +27,8 @@ DETR = "facebook/detr-resnet-50"
 CONFIDENCE = 0.5
 OVERLAP = 0.4
 YOLO_SIZE = 256
-DETR_SIZE, DETR_LONGEST = 480, 800
+DETR_SIZE = 480
+DETR_LONGEST = 800
 
 
 @dataclass(frozen=True)

@@ -88,8 +88,10 @@ def fit_judge(
     encoder = encoder or load_sentence_encoder(device)
     counts = np.array([len(group) for group in grouped])
     texts = encoder([text for group in grouped for text in group], cache=True).astype(np.float64)
-    image_mean, text_mean = np.average(rows, axis=0, weights=counts.astype(float)), texts.mean(axis=0)
-    images, texts = rows - image_mean, texts - text_mean
+    image_mean = np.average(rows, axis=0, weights=counts.astype(float))
+    text_mean = texts.mean(axis=0)
+    images = rows - image_mean
+    texts = texts - text_mean
     image_root = _shrunk_root((images.T * counts) @ images)
     text_root = _shrunk_root(texts.T @ texts)
     cross = images.T @ np.add.reduceat(texts, np.cumsum(counts) - counts)

@@ -22,7 +22,7 @@ async function showQuestion({ done, total, text, pictures }) {
   const { title, choices } = STUDIES[kind];
   const pair = pictures.length > 1;
   const images = pictures.map((src, side) =>
-    element("img", { src, alt: pair ? `${choices[side]} picture` : "Picture", onclick: pair ? () => answer(side) : null }),
+    element("img", { src, alt: pair ? `${choices[side]} image` : "Image", onclick: pair ? () => answer(side) : null }),
   );
   await Promise.all(images.map((image) => image.decode()));
   question.querySelector("#count").textContent = `${done + 1} of ${total}`;

@@ -30,7 +30,7 @@ export async function drawing(fields) {
   const reply = await post("draw", fields);
   const [status, details] = [block("status"), block("details")];
   const buttons = reply.pictures.map(({ src }, copy) =>
-    element("button", { onclick: () => choose(copy) }, element("img", { src, alt: `Picture ${copy + 1}` })),
+    element("button", { onclick: () => choose(copy) }, element("img", { src, alt: `Image ${copy + 1}` })),
   );
 
   function choose(copy) {
@@ -55,7 +55,7 @@ export async function description(fields) {
     heading("Where it looks for each word"),
     reply.words.length ? wordMaps(reply.words) : paragraph("note", "This captioner gives no attention over places."),
   );
-  return block("", warnings(reply), block("description", figure(src, "Your picture", `As seen, at ${size} px`), said));
+  return block("", warnings(reply), block("description", figure(src, "Your image", `As seen, at ${size} px`), said));
 }
 
 export async function roundTrip(fields) {
@@ -65,14 +65,14 @@ export async function roundTrip(fields) {
       "li",
       {},
       heading(title),
-      picture && element("img", { src: picture.src, alt: `${title}: picture` }),
+      picture && element("img", { src: picture.src, alt: `${title}: image` }),
       paragraph(picture ? "" : "start", text),
     );
   const rounds = reply.rounds.map(({ picture, caption }, at) => step(`Round ${at + 1}`, picture, caption));
   return block(
     "",
     warnings(reply),
-    paragraph("note", "Each picture is drawn from the caption before it, and then described."),
+    paragraph("note", "Each image is drawn from the caption before it, and then described."),
     element("ol", { className: "trip" }, step("Start", reply.picture, reply.text), rounds),
   );
 }

@@ -104,7 +104,7 @@ def test_the_counts_of_a_metric_have_limits(metric, sets, option, value):
 
 
 def test_an_endless_stream_is_refused(draw, monkeypatch):
-    monkeypatch.setattr(limits, "PICTURES", 5)
+    monkeypatch.setattr(limits, "IMAGES", 5)
     with pytest.raises(InputError, match="number of images"):
         images.score_images(iter(lambda: draw(1)[0], None), draw(2), "swd")
 

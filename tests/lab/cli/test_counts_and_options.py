@@ -61,7 +61,7 @@ def test_python_has_the_same_limits(ask, run, here):
 def test_a_wide_beam_takes_few_images_at_a_time(run, here, monkeypatch):
     sizes, say = [], Pipeline.caption
     monkeypatch.setattr(
-        Pipeline, "say", lambda self, image, *rest: sizes.append(len(image.regions)) or say(self, image, *rest)
+        Pipeline, "caption", lambda self, image, *rest: sizes.append(len(image.regions)) or say(self, image, *rest)
     )
     assert len(mirrorlab.load(run, device="cpu").caption(["pictures/a.png"] * 6, beam=counts.BEAM)) == 6
     assert sizes == [4, 2]

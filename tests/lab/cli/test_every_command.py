@@ -14,8 +14,8 @@ from mirrorlab.cli import app
 # By command and parameter: the other arguments, and the places that are tried. RUN stands for a trained run.
 WRITERS = {
     ("generate", "out"): ("a-red-circle --model RUN --out", ["data", "photos", "numbered"]),
-    ("caption", "out"): ("images --model RUN --out", ["mine.csv", "mine.json", "mine.jsonl"]),
-    ("caption", "attention"): ("images --model RUN --attention", ["mine.html"]),
+    ("caption", "out"): ("pictures --model RUN --out", ["mine.csv", "mine.json", "mine.jsonl"]),
+    ("caption", "attention"): ("pictures --model RUN --attention", ["mine.html"]),
     ("cycle", "out"): ("a-red-circle --model RUN --out", ["trips", "strips", "records"]),
     ("edit", "out"): ("pictures/a.png a-red-circle --model RUN --out", ["pictures/b.png"]),
     ("interpolate", "out"): ("a-red-circle --model RUN --out", ["pictures/b.png"]),
@@ -26,7 +26,7 @@ WRITERS = {
         "results.json truth.json --metrics cider --save-frequencies",
         ["mine.json"],
     ),
-    ("score images", "save_statistics"): ("images --save-statistics", ["mine.npz"]),
+    ("score images", "save_statistics"): ("pictures --save-statistics", ["mine.npz"]),
     ("data check", "sheet"): ("data --sheet", ["mine.html"]),
     ("data get", "out"): ("flowers --out", ["photos"]),
     ("experiment", "out"): ("question.toml --out", ["photos", "mine.csv"]),
@@ -116,8 +116,8 @@ def test_a_users_files_are_unchanged(command, parameter, mine, call, contents):
     [
         "generate a-circle --from data/captions.txt --out data",
         "generate a-circle --given numbered/00000.png --out numbered",
-        "caption images --given mine.json --out mine.json",
-        "caption images --objects mine.json --out mine.json",
+        "caption pictures --given mine.json --out mine.json",
+        "caption pictures --objects mine.json --out mine.json",
         "cycle trips/round-1.png --out trips",
         "edit pictures/a.png a-circle --out pictures/../pictures/a.png",
         "score captions results.json truth.json --per-picture results.json",

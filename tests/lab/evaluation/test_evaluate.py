@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 
 import mirrorlab
-from mirrorlab import evaluation
 from mirrorlab.eval.images import Network, Statistics, load_protocol, scoring
 from mirrorlab.evaluation import networks
 from mirrorlab.evaluation.evaluator import Evaluator
@@ -37,7 +36,7 @@ def seen(monkeypatch):
     stub = Network("", {}, prepare, lambda pixels: (pixels.flatten(1), pixels.flatten(1)), torch.device("cpu"))
     monkeypatch.setattr(networks, "load_network", load)
     monkeypatch.setattr(scoring, "load_network", load)
-    monkeypatch.setattr(evaluation, "CAPTION_METRICS", ("bleu",))
+    monkeypatch.setattr("mirrorlab.evaluation.evaluate.CAPTION_METRICS", ("bleu",))
     return pictures
 
 
@@ -63,7 +62,7 @@ def test_a_published_protocol_takes_the_declared_split_of_the_official_coco_layo
     data = coco_layout(tmp_path / "coco", train=12, test=7)
     ours = mirrorlab.evaluate(STORED, data, protocol="dfgan-coco")["fid_torchvision"].protocol
     assert (ours["split"], ours["real"], ours["generated"]) == ("test", 7, 7)
-    assert "7 real images instead of 40,504" in ours["departures"]
+    assert "7 real pictures instead of 40,504" in ours["departures"]
     assert "departs from the protocol dfgan-coco" in caplog.text
     theirs = mirrorlab.score_images([noise(n) for n in range(3)], data, protocol="dfgan-coco")["fid_torchvision"]
     assert "7 real images instead of 40,504" in theirs.protocol["departures"]

@@ -59,7 +59,7 @@ def test_without_a_run_the_built_in_one_is_served_and_never_written_to(cli, copi
         client.post("/api/rate/hype", data={"rater": "a", "token": token, "choice": "real"})
         server.server_close()
 
-    for module in ("engine", "playground.subject"):
+    for module in ("pipeline", "playground.subject"):
         monkeypatch.setattr(f"mirrorlab.{module}.SHIPPED", copied)
     monkeypatch.setattr("werkzeug.serving.BaseWSGIServer.serve_forever", rate_once)
     monkeypatch.chdir(tmp_path)
@@ -182,4 +182,4 @@ def test_captions_and_round_trips_are_those_of_the_python_interface(client, mode
     trips = client.post("/api/cycle", data={"picture": upload(picture), "rounds": 2, "seed": 3}).json["rounds"]
     for trip, expected in zip(trips, model.cycle(picture, rounds=2, seed=3), strict=True):
         assert trip["caption"] == expected.caption
-        np.testing.assert_array_equal(pixels(trip["picture"]), expected.image)
+        np.testing.assert_array_equal(pixels(trip["picture"]), expected.picture)

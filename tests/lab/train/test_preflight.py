@@ -43,7 +43,7 @@ def test_a_dry_run_refuses_a_batch_that_the_processes_cannot_share(run, monkeypa
 
 def test_such_a_batch_is_refused_before_the_first_stage_and_can_then_be_changed(run, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
-        patch.setattr("mirrorlab.train.preflight.processes", SimpleNamespace(launched=lambda: 2))
+        patch.setattr("mirrorlab.train.preflight.distributed", SimpleNamespace(launched=lambda: 2))
         done = run("--steps", 1, "--set", "t2i.batch=2")
     assert done.code == 2 and "t2i.batch is 2, and 2 processes" in done.err
     assert not (tmp_path / "run" / "components").exists()

@@ -40,7 +40,8 @@ class _Paths(NamedTuple):
 
 
 def _moves(batch: Batch, matches: Matches) -> _Moves:
-    ours, theirs = batch.ours.place[matches.our_start], batch.theirs.place[matches.their_start]
+    ours = batch.ours.place[matches.our_start]
+    theirs = batch.theirs.place[matches.their_start]
     words = np.zeros((len(ours) + 1, batch.ours.lengths.max() // 63 + 1), np.int64)
     match, place = spread(ours, matches.our_length)
     np.add.at(words, (match, place // 63), 1 << place % 63)
@@ -81,13 +82,15 @@ def _extend(
     """The best `width[pair]` of the paths that the moves lead to, with the parent and the move of each."""
     inside = (paths.reach > place)[parent]  # still within a match of several words
     before = paths.end[parent]
-    pair, coverage = paths.pair[parent], paths.coverage[parent] + moves.coverage[move]
+    pair = paths.pair[parent]
+    coverage = paths.coverage[parent] + moves.coverage[move]
     chunks = paths.chunks[parent] + (~inside & (before != _CLOSED) & (before != moves.start[move]))
     tried = np.cumsum(moves.distance[move]) - moves.distance[move]
     distance = paths.distance[parent] + tried - tried[group_starts(parent)]
     order = _ranked(pair, coverage, chunks, distance)
     kept = order[np.arange(len(pair)) - group_starts(pair) < width[pair]]
-    parent, move = parent[kept], move[kept]
+    parent = parent[kept]
+    move = move[kept]
     extended = _Paths(
         pair[kept],
         coverage[kept],
@@ -102,7 +105,9 @@ def _extend(
 
 def align(batch: Batch, matches: Matches) -> tuple[Matches, np.ndarray]:
     """The chosen matches, and [R] the number of chunks that they form in each pair."""
-    theirs, moves, passing = batch.theirs, _moves(batch, matches), len(matches.stage)
+    theirs = batch.theirs
+    moves = _moves(batch, matches)
+    passing = len(matches.stage)
     options = np.bincount(matches.their_start, minlength=len(theirs.words) + 1)  # the last word is "past the end"
     first_option = np.cumsum(options) - options
     may_pass = np.ones(len(options), bool)

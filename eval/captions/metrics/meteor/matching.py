@@ -64,7 +64,8 @@ def _keys(images: np.ndarray, items: np.ndarray) -> np.ndarray:
 
 
 def _by_stem(batch: Batch, stemmed: bool) -> list[Matches]:
-    ours, theirs = batch.ours, batch.theirs
+    ours = batch.ours
+    theirs = batch.theirs
     numbers: dict[str, int] = {}
     stems = np.array([numbers.setdefault(stem(w) if stemmed else w, len(numbers)) for w in batch.vocabulary], np.int64)
     i, j = join(_keys(ours.image, stems[ours.words]), _keys(theirs.image, stems[theirs.words]))
@@ -73,7 +74,9 @@ def _by_stem(batch: Batch, stemmed: bool) -> list[Matches]:
 
 
 def _by_synonym(batch: Batch, wordnet: WordNet) -> Matches:
-    ours, theirs, size = batch.ours, batch.theirs, max(len(batch.vocabulary), 1)
+    ours = batch.ours
+    theirs = batch.theirs
+    size = max(len(batch.vocabulary), 1)
     sets = [wordnet.synsets(word) for word in batch.vocabulary]
     holder = np.repeat(np.arange(len(sets)), np.fromiter(map(len, sets), np.int64))
     synsets = np.fromiter(chain.from_iterable(sets), np.int64)
@@ -103,13 +106,16 @@ def _by_paraphrase(batch: Batch, table: Paraphrases) -> list[Matches]:
     )
     their_keys = _keys(batch.theirs.image[their_start], theirs)
     by_place = np.argsort(our_start, kind="stable")  # keeps the searches below local
-    our_start, our_length, ours = our_start[by_place], our_length[by_place], ours[by_place]
+    our_start = our_start[by_place]
+    our_length = our_length[by_place]
+    ours = ours[by_place]
     directions = []
     for from_reference in (True, False):
         our_end, their_end = _links(table, theirs, ours)[::-1] if from_reference else _links(table, ours, theirs)
         i, link = join(ours, our_end)
         found, j = join(_keys(batch.ours.image[our_start[i]], their_end[link]), their_keys)
-        i, link = i[found], link[found]
+        i = i[found]
+        link = link[found]
         order = np.lexsort((i, link, their_length[j]) if from_reference else (link, i))
         stage = np.full(len(i), PARAPHRASE)
         directions.append(Matches(our_start[i], our_length[i], their_start[j], their_length[j], stage).take(order))

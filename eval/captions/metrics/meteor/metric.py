@@ -12,14 +12,18 @@ from mirrorlab.eval.captions.metrics.meteor.normalise import normalise
 from mirrorlab.eval.captions.ngrams import Tokens
 from mirrorlab.eval.captions.statistics import Statistics, divide
 
-_ALPHA, _BETA, _GAMMA, _DELTA = 0.85, 0.2, 0.6, 0.75
+_ALPHA = 0.85
+_BETA = 0.2
+_GAMMA = 0.6
+_DELTA = 0.75
 _STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 _BATCH_CELLS = 400_000  # candidate words times reference words, which bounds the matches held at a time
 
 
 def _formula(sums: np.ndarray) -> np.ndarray:
     """Columns: matched weight, whole weight and matched words of the candidate, the same of the reference, chunks."""
-    precision, recall = divide(sums[..., 0], sums[..., 1]), divide(sums[..., 3], sums[..., 4])
+    precision = divide(sums[..., 0], sums[..., 1])
+    recall = divide(sums[..., 3], sums[..., 4])
     mean = divide(precision * recall, _ALPHA * precision + (1 - _ALPHA) * recall)
     return mean * (1 - _GAMMA * divide(sums[..., 6], (sums[..., 2] + sums[..., 5]) / 2) ** _BETA)
 
@@ -27,9 +31,12 @@ def _formula(sums: np.ndarray) -> np.ndarray:
 def _best_rows(batch: Batch, language: Language) -> np.ndarray:
     """[N, 7] the statistics of each image's best reference."""
     chosen, chunks = align(batch, find_matches(batch, language))
-    ours, theirs, pairs = batch.ours, batch.theirs, len(chunks)
+    ours = batch.ours
+    theirs = batch.theirs
+    pairs = len(chunks)
     weight = np.where([word in language.function_words for word in batch.vocabulary], 1 - _DELTA, _DELTA)
-    columns, complete = [], chunks == 1
+    columns = []
+    complete = chunks == 1
     for side, sentence, starts, lengths in (
         (ours, theirs.owner, chosen.our_start, chosen.our_length),
         (theirs, np.arange(pairs), chosen.their_start, chosen.their_length),
@@ -54,7 +61,8 @@ def _batches(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]
         cells += (len(candidate) + 1) * sum(map(len, group))
         if cells >= _BATCH_CELLS or end == len(candidates):
             yield Batch(candidates[start:end], references[start:end])
-            start, cells = end, 0
+            start = end
+            cells = 0
 
 
 def meteor(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]], language: Language) -> Statistics:

@@ -37,15 +37,19 @@ class Paraphrases:
 
         `room` is how many words are left in the sentence at each place.
         """
-        starts, phrases, found = np.arange(len(words)), np.full(len(words), -1), []
+        starts = np.arange(len(words))
+        phrases = np.full(len(words), -1)
+        found = []
         for length in count(1):
             fits = room[starts] >= length
-            starts, phrases = starts[fits], phrases[fits]
+            starts = starts[fits]
+            phrases = phrases[fits]
             last = words[starts + length - 1]
             wanted, which = np.unique((phrases + 1) * len(self.words) + last, return_inverse=True)
             places = np.searchsorted(self.edges, wanted)
             known = (self.edges.take(places, mode="clip") == wanted)[which] & (last >= 0)
-            starts, phrases = starts[known], places[which[known]]
+            starts = starts[known]
+            phrases = places[which[known]]
             found.append((starts, np.full(len(starts), length), phrases))
             if len(starts) == 0:
                 break
@@ -56,7 +60,10 @@ class Paraphrases:
 def _read(path: Path) -> tuple[list[bytes], np.ndarray, np.ndarray, bytes]:
     """The distinct phrases, each entry's two phrase numbers, and a digest. An entry is three lines."""
     numbers: dict[bytes, int] = defaultdict(count().__next__)
-    sources, targets, rest, digest = [], [], b"", hashlib.sha256()
+    sources = []
+    targets = []
+    rest = b""
+    digest = hashlib.sha256()
     with gzip.open(path) as file:
         while block := file.read(1 << 22) or (b"\n" if rest.count(b"\n") == 2 else b""):
             digest.update(block)
@@ -78,7 +85,8 @@ def _build(path: Path) -> Paraphrases:
     numbers: dict[bytes, int] = defaultdict(count().__next__)
     lengths = np.array([len(phrase.split()) for phrase in phrases])
     words = np.fromiter((numbers[word] for phrase in phrases for word in phrase.split()), np.int32)
-    starts, node = np.cumsum(lengths) - lengths, np.full(len(phrases), -1)
+    starts = np.cumsum(lengths) - lengths
+    node = np.full(len(phrases), -1)
     levels: list[np.ndarray] = []
     for depth in range(lengths.max()):
         longer = lengths > depth
@@ -86,7 +94,8 @@ def _build(path: Path) -> Paraphrases:
         level, which = np.unique(steps, return_inverse=True)
         node[longer] = which + sum(map(len, levels))
         levels.append(level)
-    edges, node = np.concatenate(levels), node.astype(np.int32)
+    edges = np.concatenate(levels)
+    node = node.astype(np.int32)
     sources = node[sources]
     return Paraphrases(
         vocabulary=np.frombuffer(b"\n".join(numbers), np.uint8),
