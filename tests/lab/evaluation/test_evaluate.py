@@ -65,7 +65,7 @@ def test_a_published_protocol_takes_the_declared_split_of_the_official_coco_layo
     assert "7 real pictures instead of 40,504" in ours["departures"]
     assert "departs from the protocol dfgan-coco" in caplog.text
     theirs = mirrorlab.score_images([noise(n) for n in range(3)], data, protocol="dfgan-coco")["fid_torchvision"]
-    assert "7 real images instead of 40,504" in theirs.protocol["departures"]
+    assert "7 real pictures instead of 40,504" in theirs.protocol["departures"]
 
 
 @pytest.mark.parametrize(
