@@ -17,6 +17,7 @@ from mirrorlab.cli import (
     evaluate,
     experiment,
     importing,
+    recipes,
     report,
     score_captions,
     score_images,
@@ -35,8 +36,9 @@ app = typer.Typer(
 )
 app.command("run")(train.training_command(None))
 app.add_typer(train.app, name="train")
-for command in (use.generate, caption.caption, use.cycle, edit.edit, cycles.interpolate, cycles.probe, train.recipes):
+for command in (use.generate, caption.caption, use.cycle, edit.edit, cycles.interpolate, cycles.probe):
     app.command()(command)
+app.command("recipes")(recipes.recipes)
 app.command("experiment")(experiment.command)
 app.command("evaluate")(evaluate.command)
 score = typer.Typer(help="Score captions or images from any system.", no_args_is_help=True)

@@ -1,4 +1,4 @@
-"""`mirrorlab run`, `train` and `recipes`."""
+"""`mirrorlab run` and `train`."""
 
 import signal
 import threading
@@ -9,9 +9,8 @@ from typing import Annotated
 
 import typer
 
-from mirrorlab.cli.options import Device, Json, Overwrite, Plugins
-from mirrorlab.cli.output import print_json
-from mirrorlab.recipes.load import built_in, load_recipe, parse_assignments
+from mirrorlab.cli.options import Device, Overwrite, Plugins
+from mirrorlab.recipes.load import parse_assignments
 
 STAGES = {
     "encoders": "Train the shared text and image encoders.",
@@ -100,13 +99,3 @@ def training_command(stage: str | None) -> Callable[..., None]:
 app = typer.Typer(help="Train one stage of a run, and what it needs.", no_args_is_help=True)
 for _stage, _help in STAGES.items():
     app.command(_stage, help=_help)(training_command(_stage))
-
-
-def recipes(as_json: Json = False) -> None:
-    """List the built-in recipes."""
-    found = [load_recipe(name) for name in built_in()]
-    if as_json:
-        print_json([{"name": recipe.name, "task": recipe.task, "paper": recipe.paper} for recipe in found])
-    else:
-        for recipe in found:
-            print(f"{recipe.name:<19} {recipe.task:<8} {recipe.paper}")

@@ -10,9 +10,10 @@ from typing import Any
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
+from mirrorlab.experiments.unread import check_variants_differ, warn_of_unread
 from mirrorlab.recipes.load import built_in, merged, nested
 from mirrorlab.runs import redescriber
-from mirrorlab.runs.folder import Origin
+from mirrorlab.runs.folder import INDEX, Origin
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image.backbones import SMALL
 from mirrorlab.stages.graph import Stage, stages_for
@@ -178,6 +179,9 @@ def make_plan(
         resolver.member(name, one, seed) for seed in definition.seeds for name, one in definition.variants.items()
     ]
     _check_alike(definition, members)
+    variants = {member.name: member.settings for member in members if member.seed == definition.seeds[0]}
+    check_variants_differ(variants, begun=any((member.path / INDEX).is_file() for member in members))
+    warn_of_unread(definition, variants, scenes=data is None)
     like = members[0].settings
     helpers = list[Member]()
 

@@ -148,3 +148,9 @@ def test_after_overwrite_the_output_is_mirrorlabs_until_it_is_edited(command, pa
     assert call(line).code == 0
     Path(file).write_bytes(edited := Path(file).read_bytes() + b" ")
     assert (call(line).code, Path(file).read_bytes()) == (2, edited)
+
+
+def test_overwrite_lets_a_run_renew_an_edited_report(copied, cli):
+    (copied / "report.html").write_text("my notes", encoding="utf-8")
+    assert cli("run", "--out", copied, "--steps", 21, "--device", "cpu", "--overwrite").code == 0
+    assert "<html" in (copied / "report.html").read_text(encoding="utf-8")

@@ -261,6 +261,40 @@ def test_a_key_without_effect_is_named(text, said, caplog, tmp_path):
     assert said in caplog.text
 
 
+SAME_TWICE = """
+recipe = "dfgan"
+steps = 2
+variants.plain = {}
+variants.memory.settings.t2i.generator.refiner = "memory"
+"""
+
+
+def test_variants_that_differ_only_in_unread_keys_are_refused(cli, tmp_path):
+    done = cli("experiment", written(tmp_path, SAME_TWICE), "--out", tmp_path / "out")
+    assert done.code == 2
+    assert "'plain' and 'memory' differ only in settings without effect (t2i.generator.refiner: " in done.err
+    assert not (tmp_path / "out" / "runs").exists()
+
+
+def test_such_an_experiment_can_be_finished_once_begun(trained, caplog, tmp_path):
+    shutil.copytree(trained, tmp_path / "runs" / folder_name("plain", 0))
+    make_plan(written(tmp_path, SAME_TWICE), tmp_path)
+    assert "so they train the same model" in caplog.text
+
+
+def test_unread_keys_beside_a_real_difference_get_a_warning(caplog, tmp_path):
+    more = """
+variants.memory.settings.t2i.generator.noise = 7
+variants.stacked.recipe = "attngan"
+settings.t2i.generator.residual_blocks = 1
+settings.t2i.generator.frames = 3
+"""
+    make_plan(written(tmp_path, SAME_TWICE + more), tmp_path)
+    assert "t2i.generator.refiner has no effect in the variant 'memory'" in caplog.text
+    assert "t2i.generator.frames has no effect in any variant" in caplog.text
+    assert "residual_blocks" not in caplog.text
+
+
 def test_a_worker_that_is_asked_to_stop_saves_also_where_signals_kill(monkeypatch, tmp_path):
     stepping = tmp_path / "stepping"
     (tmp_path / "flag.py").write_text(FLAG.format(str(stepping)), encoding="utf-8")

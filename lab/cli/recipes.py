@@ -1,0 +1,55 @@
+"""`mirrorlab recipes`."""
+
+from typing import Annotated
+
+import tomli_w
+import typer
+
+from mirrorlab.cli.options import Json, Plugins
+from mirrorlab.cli.output import print_json
+from mirrorlab.corpus.errors import log
+from mirrorlab.recipes.load import Values, built_in, load_recipe, nested
+
+
+def recipes(
+    name: Annotated[str | None, typer.Argument(help="A built-in recipe, or a TOML file.")] = None,
+    preset: Annotated[str | None, typer.Option(help="The size at which NAME is resolved. By default laptop.")] = None,
+    plugins: Plugins = None,
+    as_json: Json = False,
+) -> None:
+    """List the built-in recipes, or print every setting that takes effect in one, as a recipe file."""
+    if name is None:
+        if preset:
+            log.warning("--preset has no effect without a recipe's name.")
+        _list_recipes(as_json)
+        return
+    recipe = load_recipe(name)
+    preset = preset or "laptop"
+    settings = _resolved(name, preset)
+    if as_json:
+        about = {"name": recipe.name, "task": recipe.task, "paper": recipe.paper, "preset": preset}
+        print_json(about | {"settings": settings})
+    else:
+        print(f"# Resolved for --preset {preset}. Settings that are unset or have no effect are left out.")
+        print(tomli_w.dumps({"paper": recipe.paper} | settings), end="")
+
+
+def _list_recipes(as_json: bool) -> None:
+    found = [load_recipe(name) for name in built_in()]
+    if as_json:
+        print_json([{"name": recipe.name, "task": recipe.task, "paper": recipe.paper} for recipe in found])
+    else:
+        for recipe in found:
+            print(f"{recipe.name:<19} {recipe.task:<8} {recipe.paper}")
+
+
+def _resolved(name: str, preset: str) -> Values:
+    from mirrorlab.settings import flattened
+    from mirrorlab.train.request import Request
+    from mirrorlab.train.unread import unread
+
+    request = Request(None, name, preset, None, None, None, {}, None, None)
+    _, _, settings = request.resolve(None)
+    values = flattened(settings.model_dump(mode="json", exclude_none=True))
+    without_effect = unread(settings, values)
+    return nested({key: value for key, value in values.items() if key not in without_effect})
