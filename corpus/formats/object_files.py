@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.formats.delimited import split_rows
 from mirrorlab.corpus.formats.entries import as_text
 from mirrorlab.corpus.formats.region_files import key_of_image
@@ -64,7 +64,7 @@ def read_image_list(path: Path) -> list[Listed]:
 
 
 def read_detections(path: Path) -> dict[str, list[Detection]]:
-    """By `key_of_picture`. COCO's boxes give a width and a height; nocaps' are told by giving a second corner."""
+    """By `key_of_image`. COCO's boxes give a width and a height; nocaps' are told by giving a second corner."""
     with _expecting(path, "a file of detections in COCO's layout, with images, categories and annotations"):
         content = read_json(path)
         names = {as_text(kind["id"]): kind["name"].strip().lower() for kind in content["categories"]}
@@ -90,7 +90,8 @@ def read_class_names(path: Path) -> dict[str, str]:
     """Open Images' class-descriptions CSV: a machine id such as /m/0bt9lr, and its name."""
     text = read_text(path)
     rows = ([cell.strip() for cell in row] for mark in ",;\t" for _, row in split_rows(text, mark))
-    names = {row[0]: row[1].lower() for row in rows if len(row) > 1 and re.fullmatch(r"/\w/\w+", row[0])}
+    pairs = (pair for row in rows if len(row) > 1 for pair in ((row[0], row[1]), (row[1], row[0])))
+    names = {key: name.lower() for key, name in pairs if name and re.fullmatch(r"/\w/\w+", key)}
     if not names:
         raise InputError(f"{path} has no rows of a class id and its name, such as /m/0bt9lr,Dog.")
     return names
@@ -118,6 +119,7 @@ def read_hierarchy(path: Path, names: Mapping[str, str]) -> dict[str, set[str]]:
 def read_word_forms(path: Path) -> dict[str, list[str]]:
     """On each line a word, a tab, and its forms with commas between them."""
     forms: dict[str, list[str]] = {}
+    phrases: list[str] = []  # such as "band-aid", which is two words to a captioner
     for number, line in enumerate(read_text(path).split("\n"), 1):
         line = ",".join(line.strip().split("\t")[:2])  # further columns are remarks
         cells = [tokenize(cell) for cell in re.split("[,;|]", line) if cell.strip(' "')]
@@ -126,6 +128,11 @@ def read_word_forms(path: Path) -> dict[str, list[str]]:
                 raise InputError(
                     f"{path}, line {number}: expected a word, a tab and its forms, as in 'dog\\tdog,dogs'."
                 )
-            if len(cells[0]) == 1:  # such as "band-aid" is two words to a captioner, and keeps its one form
+            phrases += [" ".join(words) for words in cells if len(words) > 1]
+            if len(cells[0]) == 1:
                 forms.setdefault(cells[0][0], []).extend(words[0] for words in cells[1:] if len(words) == 1)
+    if not forms:
+        raise InputError(f"{path} holds no word with its forms, as in 'dog\\tdog,dogs'.")
+    if phrases:
+        log.warning("%s: only single words have forms, so %s are left out.", path, some_quoted(dict.fromkeys(phrases)))
     return forms

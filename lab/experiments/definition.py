@@ -68,6 +68,8 @@ def _mistake(path: Path, errors: ValidationError) -> InputError:
         return InputError(f"{unknown(f'key in {where}{path}:', last, known)} A run's settings go under `settings`.")
     if error["type"] == "missing":
         return InputError(f"{path} must give `{name}`.")
+    if name == "steps":
+        return InputError(f"In {path}, steps must be a whole number without quotes, or a table of them by stage.")
     return InputError(f"In {path}, {name} cannot be {error['input']!r}: {error['msg'].lower()}.")
 
 

@@ -133,6 +133,8 @@ def load_recipe(name: str | Path, beside: Path = Path(), descendants: tuple[Path
     if path in descendants:
         raise InputError(f"The recipe {path} extends itself.")
     table = _read(path)
+    if not table:
+        raise InputError(f'The recipe {path} is empty. It needs at least a line such as extends = "attngan".')
     presets = table.get("presets", {})
     if not isinstance(presets, dict) or not all(isinstance(entry, dict) for entry in presets.values()):
         raise InputError(f"In {path}, `presets` must hold tables, such as [presets.tiny].")

@@ -32,7 +32,10 @@ def test_the_output_is_a_recipe_file_for_the_same_system(name, cli, tmp_path):
         assert tomllib.loads(printed(cli, tmp_path / "mine.toml", "--preset", preset)) == tomllib.loads(text)
 
 
-def test_mistakes_are_named(cli):
+def test_mistakes_are_named(cli, tmp_path):
+    (tmp_path / "empty.toml").touch()
+    assert "is empty" in cli("recipes", tmp_path / "empty.toml").err
+    assert "Did you mean 'attngan'?" in cli("recipes", "ATTNGAN").err
     assert "attngan" in cli("recipes", "atngan").err
     assert cli("recipes", "attngan", "--preset", "huge").code == 2
     assert "--preset has no effect" in cli("recipes", "--preset", "paper").err
