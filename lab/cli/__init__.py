@@ -26,6 +26,7 @@ from mirrorlab.cli import (
     use,
 )
 from mirrorlab.cli.output import Notices
+from mirrorlab.cli.repeats import repeated_options
 from mirrorlab.corpus.errors import InputError, log
 
 app = typer.Typer(
@@ -66,6 +67,8 @@ def main(arguments: list[str] | None = None) -> None:
     log.addHandler(notices)
     log.setLevel(logging.INFO)
     try:
+        for option in repeated_options(typer.main.get_command(app), sys.argv[1:] if arguments is None else arguments):
+            log.warning("%s takes one value and is given more than once; only the last is used.", option)
         with redirect_stdout(results):
             app(arguments, prog_name="mirrorlab")
     except (InputError, OSError) as error:

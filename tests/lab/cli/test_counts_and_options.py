@@ -116,3 +116,9 @@ def test_evaluate_takes_one_file_for_a_network(cli, run):
 )
 def test_an_option_of_one_value_that_is_repeated_is_found(line, repeated):
     assert repeated_options(typer.main.get_command(app), line.split()) == repeated
+
+
+def test_the_command_warns_of_such_an_option(cli):
+    done = cli("recipes", "dfgan", "--preset", "paper", "--preset", "tiny")
+    assert "--preset takes one value and is given more than once" in done.err
+    assert "size = 32" in done.out
