@@ -19,13 +19,13 @@ _COPIED_SHARE = 0.9
 
 
 @dataclass(frozen=True)
-class Results:
+class CandidateFile:
     path: Path
     captions: dict[str, str]
     files: Sequence[Annotations]
 
 
-def read_results(path: Path, options: ReadOptions | None = None, without: Sequence[Path] = ()) -> Results:
+def read_results(path: Path, options: ReadOptions | None = None, without: Sequence[Path] = ()) -> CandidateFile:
     """One caption for each image. An empty caption is kept: leaving it out would raise the scores."""
     path = existing(path)
     options = options or ResultOptions()
@@ -54,7 +54,7 @@ def read_results(path: Path, options: ReadOptions | None = None, without: Sequen
         raise InputError(f"{path} holds no captions.")
     if empty := [name for name, captions in rows if not any(map(has_words, captions))]:
         log.warning("%s: the captions of %s have no words; they are scored as empty.", path, some_quoted(empty))
-    return Results(path, {name: "".join(captions) for name, captions in rows}, files)
+    return CandidateFile(path, {name: "".join(captions) for name, captions in rows}, files)
 
 
 def _repeated_ids(path: Path) -> list[str]:
@@ -70,7 +70,7 @@ def _repeated_ids(path: Path) -> list[str]:
     return [name for name, uses in Counter(ids).items() if uses > 1]
 
 
-def read_references(path: Path, split: str | None, options: ReadOptions, systems: Sequence[Results]) -> Annotated:
+def read_references(path: Path, split: str | None, options: ReadOptions, systems: Sequence[CandidateFile]) -> Annotated:
     """A folder is read without the results in it. One table may hold both, in different columns."""
     references = read_annotated(path, split, options, without=[system.path for system in systems])
     for system in systems:
@@ -91,7 +91,7 @@ def _overlap(ours: Annotations, theirs: Annotations) -> bool:
     return not (ours.columns and theirs.columns and set(ours.columns).isdisjoint(theirs.columns))
 
 
-def check_not_copied(system: Results, captions: Mapping[str, str], references: Annotated) -> None:
+def check_not_copied(system: CandidateFile, captions: Mapping[str, str], references: Annotated) -> None:
     """`captions` are the system's, by the references' keys. Copies of references show a wrong file or column."""
     copied = sum(tokenize(text) in map(tokenize, references.captions[key]) for key, text in captions.items())
     if copied < _COPIED_SHARE * len(captions):

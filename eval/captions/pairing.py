@@ -14,18 +14,18 @@ Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
-class Caption:
+class TokenisedCaption:
     text: str
     tokens: Tokens
 
 
 @dataclass(frozen=True)
-class Pairs:
+class PairedCaptions:
     """One candidate for each image, in the order of the ids. Either every image has references or none has."""
 
     ids: Sequence[str]
-    captions: Sequence[Caption]
-    groups: Sequence[Sequence[Caption]]
+    captions: Sequence[TokenisedCaption]
+    groups: Sequence[Sequence[TokenisedCaption]]
     tokenizer: str
 
     @cached_property
@@ -51,7 +51,7 @@ class Pairs:
             "reference_set": key_of(groups),
         }
 
-    def held_out(self) -> "Pairs | None":
+    def held_out(self) -> "PairedCaptions | None":
         """People's captions as a system: one per image against the others; None if no image has two.
 
         The place of the held-out caption rotates, since some data sets sort an image's captions by length.
@@ -65,7 +65,7 @@ class Pairs:
                 captions.append(rest.pop(len(ids) % len(rest)))
                 groups.append(rest)
                 ids.append(name)
-        return Pairs(ids, captions, groups, self.tokenizer) if ids else None
+        return PairedCaptions(ids, captions, groups, self.tokenizer) if ids else None
 
 
 def by_text_id(entries: Mapping[Any, Value], kind: str) -> dict[str, Value]:
@@ -87,7 +87,9 @@ def _texts(name: str, group: Any) -> list[str]:
     return texts
 
 
-def pair_up(candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None, tokenizer: str | None) -> Pairs:
+def pair_up(
+    candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None, tokenizer: str | None
+) -> PairedCaptions:
     """References of images without a candidate are left out; a candidate without references is an error."""
     ours = by_text_id(candidates, "candidates")
     theirs = by_text_id({} if references is None else references, "references")
@@ -103,9 +105,9 @@ def pair_up(candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None,
         raise InputError(f"Each image takes exactly one candidate caption, unlike {some_quoted(wrong)}.")
     tokenizer = tokenizer or choose_tokenizer(text for group in (texts if lacking else groups) for text in group)
     split = tokenizer_named(tokenizer)
-    return Pairs(
+    return PairedCaptions(
         ids,
-        [Caption(text, split(text)) for (text,) in texts],
-        [[Caption(text, split(text)) for text in group] for group in groups],
+        [TokenisedCaption(text, split(text)) for (text,) in texts],
+        [[TokenisedCaption(text, split(text)) for text in group] for group in groups],
         tokenizer,
     )

@@ -16,11 +16,11 @@ from mirrorlab.eval.captions.metrics.scene_graph import SceneGraphs
 from mirrorlab.eval.captions.metrics.spice import spice, spice_command
 from mirrorlab.eval.captions.metrics.toolkit import toolkit_folder
 from mirrorlab.eval.captions.metrics.wordnet import WordNet, installed_dictionary
-from mirrorlab.eval.captions.pairing import Pairs
-from mirrorlab.eval.captions.statistics import Statistics
+from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.statistics import SentenceStatistics
 from mirrorlab.eval.captions.tokenizers.choose import tokenizer_named
 
-Metric = Callable[[Pairs], dict[str, Statistics]]
+Metric = Callable[[PairedCaptions], dict[str, SentenceStatistics]]
 """One metric may give several scores, and may name them otherwise than it was asked for."""
 
 
@@ -38,18 +38,18 @@ class Resources:
         return toolkit_folder("meteor") if self.meteor_data is None else Path(self.meteor_data)
 
 
-def _is_english(pairs: Pairs) -> bool:
+def _is_english(pairs: PairedCaptions) -> bool:
     """False for text that is mostly in another script; other languages in Latin letters pass."""
     sample = [tokens for group in pairs.references[:200] for tokens in group] or pairs.candidates[:200]
     words = [word for tokens in sample for word in tokens]
     return 2 * sum(word[0] <= "\u024f" for word in words) >= len(words)
 
 
-def _cider(name: str, pairs: Pairs, resources: Resources) -> Metric:
+def _cider(name: str, pairs: PairedCaptions, resources: Resources) -> Metric:
     return lambda pairs: {name: cider(pairs.grams, name == "cider_d", resources.frequencies)}
 
 
-def _meteor(pairs: Pairs, resources: Resources) -> Metric:
+def _meteor(pairs: PairedCaptions, resources: Resources) -> Metric:
     if not _is_english(pairs):
         language = Language(english=False)
     elif folder := resources.meteor_folder:
@@ -65,7 +65,7 @@ def _meteor(pairs: Pairs, resources: Resources) -> Metric:
     return lambda pairs: {language.metric_name: meteor(pairs.candidates, pairs.references, language)}
 
 
-def _novel(pairs: Pairs, resources: Resources) -> Metric:
+def _novel(pairs: PairedCaptions, resources: Resources) -> Metric:
     if resources.training is None:
         raise InputError("novel needs the training captions (--training).")
     split = tokenizer_named(pairs.tokenizer)
@@ -73,7 +73,7 @@ def _novel(pairs: Pairs, resources: Resources) -> Metric:
     return lambda pairs: {"novel": diversity.novel(pairs.candidates, seen)}
 
 
-def _scene_graph(pairs: Pairs, resources: Resources) -> Metric:
+def _scene_graph(pairs: PairedCaptions, resources: Resources) -> Metric:
     if resources.meteor_folder and (wordnet := load_wordnet(resources.meteor_folder)):
         return SceneGraphs(wordnet, "METEOR 1.5's copy")
     if dictionary := installed_dictionary():
@@ -81,15 +81,15 @@ def _scene_graph(pairs: Pairs, resources: Resources) -> Metric:
     raise InputError("scene_graph needs WordNet: pip install 'mirrorlab[meteor]', or name its folder in WNSEARCHDIR.")
 
 
-def _spice(pairs: Pairs, resources: Resources) -> Metric:
+def _spice(pairs: PairedCaptions, resources: Resources) -> Metric:
     return partial(spice, command=spice_command(resources.spice_jar))
 
 
-def _of_order(metric: Callable[..., Statistics], n: int) -> Callable[[Pairs], Statistics]:
+def _of_order(metric: Callable[..., SentenceStatistics], n: int) -> Callable[[PairedCaptions], SentenceStatistics]:
     return lambda pairs: metric(pairs.grams, n)
 
 
-_PLAIN: dict[str, Callable[[Pairs], Statistics]] = {
+_PLAIN: dict[str, Callable[[PairedCaptions], SentenceStatistics]] = {
     **{f"bleu_{n}": _of_order(bleu, n) for n in (1, 2, 3, 4)},
     **{f"rouge_{n}": _of_order(rouge_n, n) for n in (1, 2, 3, 4)},
     "rouge_l": lambda pairs: rouge_l(pairs.grams, pairs.candidates, pairs.references),
@@ -100,7 +100,7 @@ _PLAIN: dict[str, Callable[[Pairs], Statistics]] = {
     "length": lambda pairs: diversity.length(pairs.candidates),
     "dangling": lambda pairs: diversity.dangling(pairs.candidates),
 }
-_PREPARED: dict[str, Callable[[Pairs, Resources], Metric]] = {
+_PREPARED: dict[str, Callable[[PairedCaptions, Resources], Metric]] = {
     "meteor": _meteor,
     "cider": partial(_cider, "cider"),
     "cider_d": partial(_cider, "cider_d"),
@@ -142,10 +142,10 @@ def metric_names(asked: Sequence[str], has_training: bool) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-class Scorer:
+class CaptionScorer:
     """The metrics asked for. One that cannot run is left out with a warning, unless it is the last one left."""
 
-    def __init__(self, asked: Sequence[str] | None, pairs: Pairs, resources: Resources) -> None:
+    def __init__(self, asked: Sequence[str] | None, pairs: PairedCaptions, resources: Resources) -> None:
         if (saved := resources.frequencies) and saved.tokenizer != pairs.tokenizer:
             raise InputError(f"The frequencies were counted on {saved.tokenizer} tokens, not {pairs.tokenizer}.")
         if asked is None:
@@ -173,8 +173,8 @@ class Scorer:
             raise error
         log.warning("Leaving out %s. %s", name, error)
 
-    def __call__(self, pairs: Pairs) -> dict[str, Statistics]:
-        found: dict[str, Statistics] = {}
+    def __call__(self, pairs: PairedCaptions) -> dict[str, SentenceStatistics]:
+        found: dict[str, SentenceStatistics] = {}
         for name in list(self.names):
             try:
                 found |= {name: _PLAIN[name](pairs)} if name in _PLAIN else self._metrics[name](pairs)

@@ -12,9 +12,9 @@ from typing import Any, TypedDict, Unpack
 
 from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.eval.captions.metrics.cider import DocumentFrequencies, frequencies_of
-from mirrorlab.eval.captions.pairing import Pairs, by_text_id, pair_up
-from mirrorlab.eval.captions.scorer import Resources, Scorer
-from mirrorlab.eval.captions.statistics import Statistics, bootstrap, interval_of, randomisation_test
+from mirrorlab.eval.captions.pairing import PairedCaptions, by_text_id, pair_up
+from mirrorlab.eval.captions.scorer import CaptionScorer, Resources
+from mirrorlab.eval.captions.statistics import SentenceStatistics, bootstrap, interval_of, randomisation_test
 from mirrorlab.eval.score import Score
 
 Candidates = Mapping[Any, str]
@@ -38,7 +38,9 @@ class Difference:
     p_value: float
 
 
-def _paired(candidates: Candidates, references: References | None, options: Options) -> tuple[Pairs, Resources]:
+def _paired(
+    candidates: Candidates, references: References | None, options: Options
+) -> tuple[PairedCaptions, Resources]:
     given: dict[str, Any] = dict(options)
     tokenizer = given.pop("tokenizer", None)
     if isinstance(given.get("frequencies"), str | Path):
@@ -52,9 +54,9 @@ def _paired(candidates: Candidates, references: References | None, options: Opti
 class Scoring:
     """One system's statistics, computed once for all that follows from them."""
 
-    def __init__(self, pairs: Pairs, resources: Resources, metrics: Sequence[str] | None) -> None:
+    def __init__(self, pairs: PairedCaptions, resources: Resources, metrics: Sequence[str] | None) -> None:
         self._pairs = pairs
-        self._scorer = Scorer(metrics, pairs, resources)
+        self._scorer = CaptionScorer(metrics, pairs, resources)
         if len(pairs.ids) == 1 and resources.frequencies is None and {"cider", "cider_d"} & set(self._scorer.names):
             log.warning(
                 "CIDEr of a single image is always 0: it weighs words by how rare they are among the scored "
@@ -69,7 +71,7 @@ class Scoring:
         return cls(*_paired(candidates, references, options), metrics)
 
     @cached_property
-    def _found(self) -> dict[str, Statistics]:
+    def _found(self) -> dict[str, SentenceStatistics]:
         return self._scorer(self._pairs)
 
     def scores(self, intervals: bool, people: bool, seed: int) -> dict[str, Score]:

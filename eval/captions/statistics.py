@@ -11,7 +11,7 @@ _CELLS = 1 << 19  # resampling weights held at a time
 
 
 @dataclass(frozen=True)
-class Statistics:
+class SentenceStatistics:
     """A metric as one row per image, and a formula from summed rows [..., K] to the score [...].
 
     Metrics that are no function of a sum, such as the vocabulary used, have `additive` false and no interval.
@@ -26,7 +26,7 @@ class Statistics:
     def value(self) -> float:
         return float(self.formula(self.rows.sum(axis=0)))
 
-    def of(self, images: list[int]) -> "Statistics":
+    def of(self, images: list[int]) -> "SentenceStatistics":
         return replace(self, rows=self.rows[images], skipped=None if self.skipped is None else self.skipped[images])
 
     def per_picture(self) -> np.ndarray:
@@ -40,11 +40,13 @@ def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return np.where(bottom != 0, top / np.where(bottom != 0, bottom, 1), 0.0)
 
 
-def mean_of(values: np.ndarray | list[float], protocol: Mapping[str, Any]) -> Statistics:
+def mean_of(values: np.ndarray | list[float], protocol: Mapping[str, Any]) -> SentenceStatistics:
     """The mean of one number per image. Images with NaN, to which the metric does not apply, are left out."""
     numbers = np.asarray(values, dtype=np.float64)
     rows = np.column_stack([np.nan_to_num(numbers), ~np.isnan(numbers)])
-    return Statistics(rows, lambda sums: divide(sums[..., 0], sums[..., 1]), protocol, skipped=np.isnan(numbers))
+    return SentenceStatistics(
+        rows, lambda sums: divide(sums[..., 0], sums[..., 1]), protocol, skipped=np.isnan(numbers)
+    )
 
 
 def _batches(images: int, resamples: int) -> Iterator[int]:
@@ -52,7 +54,7 @@ def _batches(images: int, resamples: int) -> Iterator[int]:
     return (min(step, resamples - done) for done in range(0, resamples, step))
 
 
-def bootstrap(metrics: Mapping[str, Statistics], seed: int) -> dict[str, np.ndarray]:
+def bootstrap(metrics: Mapping[str, SentenceStatistics], seed: int) -> dict[str, np.ndarray]:
     """Scores of each additive metric, all on the same RESAMPLES draws of images with replacement.
 
     A draw that holds no image to which a metric applies is dropped for that metric.
@@ -81,7 +83,9 @@ def interval_of(draws: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def randomisation_test(first: Statistics, second: Statistics, seed: int, trials: int = 10 * RESAMPLES) -> float:
+def randomisation_test(
+    first: SentenceStatistics, second: SentenceStatistics, seed: int, trials: int = 10 * RESAMPLES
+) -> float:
     """Two-sided p: how often swapping the two systems' captions, image by image, gives as large a gap."""
     gap = abs(first.value() - second.value())
     change = (second.rows - first.rows).astype(np.float64)

@@ -69,3 +69,17 @@ def share_interval(share: float, count: int, scale: float = 1.0) -> Interval:
     centre = (share + weight / 2) / (1 + weight)
     half = np.sqrt(weight * share * (1 - share) + weight**2 / 4) / (1 + weight)
     return scale * float(np.clip(centre - half, 0, share)), scale * float(np.clip(centre + half, share, 1))
+
+
+def paired_units(image_vectors: Any, text_vectors: Any, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    images = as_rows(image_vectors, "pictures", metric)
+    texts = as_rows(text_vectors, "captions", metric)
+    if len(images) != len(texts):
+        raise InputError(f"{metric} needs one caption per image, and has {len(texts)} for {len(images)}.")
+    check_widths(images.shape[1], texts.shape[1])
+    return unit(images), unit(texts)
+
+
+def caption_groups(texts: np.ndarray) -> np.ndarray:
+    """Images of one caption are not independent, so intervals count them together."""
+    return numbered([row.tobytes() for row in texts])

@@ -2,22 +2,22 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images.cache import Store
-from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb, content_key, each_image
-from mirrorlab.eval.images.networks.backbones import Network
+from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
 from mirrorlab.training.distributed import distributed_map
 
 T = TypeVar("T")
@@ -27,7 +27,25 @@ NOTICE_SECONDS = 30
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureExtractor:
+    """`prepare` turns an RGB image into [3, S, S]; `forward` turns a batch into vectors and, if any, logits.
+
+    Cached features are keyed by `protocol`, so it must change whenever the function does.
+    """
+
+    name: str
+    protocol: Mapping[str, Any]
+    prepare: Callable[[Image.Image], Tensor]
+    forward: Callable[[Tensor], tuple[Tensor, Tensor | None]]
+    device: torch.device
+    has_logits: bool = False
+    cpu_batch: int = 16
+    texts: Callable[[list[str]], Tensor] | None = None
+    """For a network that also reads captions: their vectors, in the space of the images'."""
+
+
+@dataclass(frozen=True)
+class ExtractedFeatures:
     """`vectors` is [N, D] and `logits` [N, C], both float32, in the order of the images."""
 
     vectors: np.ndarray
@@ -61,7 +79,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
             yield
 
 
-def extract(network: Network, pictures: Iterable[ImageInput], *, cache: bool = False) -> Features:
+def extract(network: FeatureExtractor, pictures: Iterable[ImageInput], *, cache: bool = False) -> ExtractedFeatures:
     """Only one batch of images is in memory at a time. With `cache`, an image seen before is not run again."""
     size = network.cpu_batch if network.device.type == "cpu" else ACCELERATOR_BATCH
     vectors = bytearray()
@@ -86,10 +104,10 @@ def extract(network: Network, pictures: Iterable[ImageInput], *, cache: bool = F
             count += len(records)
     if not count:
         raise InputError("There are no images to score.")
-    return Features(_rows(vectors, count), _rows(logits, count) if logits else None)
+    return ExtractedFeatures(_rows(vectors, count), _rows(logits, count) if logits else None)
 
 
-def _run(network: Network, images: Sequence[Path | Image.Image], readers: ThreadPoolExecutor) -> list[bytes]:
+def _run(network: FeatureExtractor, images: Sequence[Path | Image.Image], readers: ThreadPoolExecutor) -> list[bytes]:
     """A record per image: the vector's length in bytes, the vector, the logits."""
     each = map if network.device.type == "cpu" else readers.map  # on a CPU the network keeps every core busy
     pixels = torch.stack(list(each(lambda image: network.prepare(as_rgb(image)), images)))

@@ -10,9 +10,9 @@ from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images.inputs.read import Inputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
-from mirrorlab.eval.images.metrics.lpips import BACKBONES
 from mirrorlab.eval.images.networks.backbones import INCEPTIONS
 from mirrorlab.eval.images.networks.detectors import DETECTORS
+from mirrorlab.eval.images.networks.lpips import BACKBONES
 from mirrorlab.eval.images.plan import JUDGED_METRICS, READ_CAPTIONS, Plan
 
 DataOptions = ReadOptions | Mapping[str, object] | None

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.eval.images.metrics.lpips import BACKBONES
 from mirrorlab.eval.images.networks.backbones import INCEPTIONS, NETWORKS, score_name
 from mirrorlab.eval.images.networks.detectors import DETECTORS
+from mirrorlab.eval.images.networks.lpips import BACKBONES
 from mirrorlab.eval.images.protocols import Protocol
 
 FEATURE_METRICS = ("fid", "kid", "precision_recall", "gan_train", "scene_fid")

@@ -11,15 +11,16 @@ from typing import Any
 import torch
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.eval.images.inputs.pairing import Captions, Reading
+from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.inputs.boxes import Layouts, read_boxes
+from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions, Captions
 from mirrorlab.eval.images.inputs.read import Inputs, checked, locate
 from mirrorlab.eval.images.inputs.sets import ImageSet
-from mirrorlab.eval.images.metrics.fid import Statistics, statistics_output
-from mirrorlab.eval.images.metrics.lpips import BACKBONES, load_lpips
-from mirrorlab.eval.images.metrics.soa import Layouts, read_boxes
-from mirrorlab.eval.images.networks.backbones import INCEPTIONS, Network, load_network, resolve_device
+from mirrorlab.eval.images.inputs.statistics import FidStatistics, statistics_output
+from mirrorlab.eval.images.networks.backbones import INCEPTIONS, load_network, resolve_device
 from mirrorlab.eval.images.networks.detectors import DETECTORS, load_detector
 from mirrorlab.eval.images.networks.fitted_judge import load_sentence_encoder
+from mirrorlab.eval.images.networks.lpips import BACKBONES, load_lpips
 from mirrorlab.eval.images.networks.weights import WeightsUnavailable
 from mirrorlab.eval.images.options import Asked, DataOptions, as_read_options, warn_of_unused
 from mirrorlab.eval.images.plan import (
@@ -54,7 +55,7 @@ def score_images(
     protocol: str | None = None,
     captions: Captions | None = None,
     fit_on: str | Path | None = None,
-    judge: Network | None = None,
+    judge: FeatureExtractor | None = None,
     boxes: str | Path | None = None,
     trained_with: Names = None,
     save_statistics: str | Path | None = None,
@@ -66,7 +67,7 @@ def score_images(
 ) -> dict[str, Score]:
     """Each set is a folder, an .npz file of statistics, or images in memory (a list, a batch, any iterable).
 
-    The options are those of `mirrorlab score images`; `judge` is a Network that also reads captions, and
+    The options are those of `mirrorlab score images`; `judge` is a FeatureExtractor that also reads captions, and
     `data_options` holds the `data.KEY` settings. A metric that cannot be computed is named in a warning and left out.
     If none is left, the first cause is raised.
     """
@@ -75,7 +76,7 @@ def score_images(
     check_names(trained)
     if named is not None and named.dataset and size is not None:
         raise InputError(f"The protocol {named.name} fixes the network's input size.")
-    reading = Reading(as_read_options(data_options), split)
+    reading = CaptionFileOptions(as_read_options(data_options), split)
     files = weights.values() if isinstance(weights, Mapping) else [weights]
     save = _saver(save_statistics, [generated, real, captions, fit_on, boxes, *files], overwrite)
     with tempfile.TemporaryDirectory(prefix="mirrorlab-") as scratch:
@@ -139,7 +140,7 @@ class _Failures:
         return next(iter(errors), InputError("Nothing can be scored from this alone: give REAL images, or --captions."))
 
 
-def _what_is_given(inputs: Inputs, judge: Network | None, statistics_file: str | Path | None) -> Given:
+def _what_is_given(inputs: Inputs, judge: FeatureExtractor | None, statistics_file: str | Path | None) -> Given:
     return Given(
         generated_images=isinstance(inputs.generated, ImageSet),
         real_pictures=isinstance(inputs.real, ImageSet),
@@ -168,7 +169,7 @@ def _require(metric: str, inputs: Inputs, layouts: Layouts) -> None:
 def _load_all(
     steps: Sequence[Step],
     plan: Plan,
-    judge: Network | None,
+    judge: FeatureExtractor | None,
     size: int | None,
     device: torch.device,
     failures: _Failures,
@@ -224,7 +225,7 @@ def _run(step: Step, work: Work, loaded: dict[str, Any], trained: Sequence[str],
     scores |= found
 
 
-def _saver(file: str | Path | None, inputs: Iterable[Any], overwrite: bool) -> Callable[[Work, Network], None]:
+def _saver(file: str | Path | None, inputs: Iterable[Any], overwrite: bool) -> Callable[[Work, FeatureExtractor], None]:
     """What saves the statistics. A place where they may not go is refused now, before any work."""
     if file is None:
         return lambda work, network: None
@@ -234,8 +235,8 @@ def _saver(file: str | Path | None, inputs: Iterable[Any], overwrite: bool) -> C
     read = [Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)]
     outputs = statistics_output(path, read, overwrite)
 
-    def save(work: Work, network: Network) -> None:
-        statistics = Statistics.of(work.features("generated", network).vectors, network.protocol)
+    def save(work: Work, network: FeatureExtractor) -> None:
+        statistics = FidStatistics.of(work.features("generated", network).vectors, network.protocol)
         outputs.write(path, statistics.to_bytes())
         log.info("Saved the statistics of %d images on %s in %s.", statistics.count, network.name, path)
 

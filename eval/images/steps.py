@@ -8,20 +8,25 @@ from typing import Any
 import numpy as np
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.eval.images.features import Features, extract
+from mirrorlab.eval.images.features import ExtractedFeatures, FeatureExtractor, extract
+from mirrorlab.eval.images.inputs.boxes import Layouts
 from mirrorlab.eval.images.inputs.pairing import NameIndex, Pairing, sample_group
 from mirrorlab.eval.images.inputs.read import Inputs
 from mirrorlab.eval.images.inputs.sets import ImageSet, framed, inspected, of_examples
+from mirrorlab.eval.images.inputs.statistics import FidStatistics
 from mirrorlab.eval.images.metrics.clip_score import clip_scores_of, clip_texts
-from mirrorlab.eval.images.metrics.fid import Statistics, frechet_distance
-from mirrorlab.eval.images.metrics.inception_score import classifier_scores, inception_score
+from mirrorlab.eval.images.metrics.fid import frechet_distance
+from mirrorlab.eval.images.metrics.gan_train import classifier_scores
+from mirrorlab.eval.images.metrics.inception_score import inception_score
 from mirrorlab.eval.images.metrics.kid import kernel_distance
 from mirrorlab.eval.images.metrics.lpips import lpips_diversity
 from mirrorlab.eval.images.metrics.precision_recall import precision_recall
-from mirrorlab.eval.images.metrics.r_precision import r_precision, vs_similarity
-from mirrorlab.eval.images.metrics.soa import Layouts, object_accuracy, object_crops, object_of_folder
+from mirrorlab.eval.images.metrics.r_precision import r_precision
+from mirrorlab.eval.images.metrics.scene_fid import object_crops
+from mirrorlab.eval.images.metrics.soa import object_accuracy, object_of_folder
 from mirrorlab.eval.images.metrics.swd import sliced_wasserstein
-from mirrorlab.eval.images.networks.backbones import Network, network_suffix, score_name
+from mirrorlab.eval.images.metrics.vs_similarity import vs_similarity
+from mirrorlab.eval.images.networks.backbones import network_suffix, score_name
 from mirrorlab.eval.images.networks.fitted_judge import FittedJudge, fit_judge
 from mirrorlab.eval.score import Score
 
@@ -37,7 +42,7 @@ class Work:
     inputs: Inputs
     boxes: Layouts
     sentences: Any = None
-    _passes: dict[tuple[str, str], Features] = field(default_factory=dict)
+    _passes: dict[tuple[str, str], ExtractedFeatures] = field(default_factory=dict)
     _judge: FittedJudge | None = None
 
     def images(self, side: str) -> ImageSet:
@@ -51,7 +56,7 @@ class Work:
             raise InputError("It needs the images' captions: give --captions.")
         return self.inputs.pairing
 
-    def features(self, side: str, network: Network) -> Features:
+    def features(self, side: str, network: FeatureExtractor) -> ExtractedFeatures:
         if (side, network.name) not in self._passes:
             self._passes[side, network.name] = extract(network, self.images(side).images, cache=side == "real")
         return self._passes[side, network.name]
@@ -61,7 +66,7 @@ class Work:
         digest = real.digest() if real is not None else None
         return {"reference": self.inputs.real_title, "reference_digest": digest}
 
-    def judge(self, network: Network) -> FittedJudge:
+    def judge(self, network: FeatureExtractor) -> FittedJudge:
         """Fitted on training pairs that are not among those being scored."""
         if self._judge is None:
             scored = NameIndex(pair.source for pair in self.pairing().pairs if pair.source)
@@ -83,9 +88,9 @@ class Work:
         return self._judge
 
 
-def _fid(work: Work, network: Network) -> Scores:
+def _fid(work: Work, network: FeatureExtractor) -> Scores:
     given = {"generated": work.inputs.generated, "real": work.inputs.real}
-    saved = {side: found for side, found in given.items() if isinstance(found, Statistics)}
+    saved = {side: found for side, found in given.items() if isinstance(found, FidStatistics)}
     for statistics in saved.values():
         check_statistics(statistics, network)
     ours, theirs = (saved[side] if side in saved else work.features(side, network).vectors for side in given)
@@ -96,7 +101,7 @@ def _fid(work: Work, network: Network) -> Scores:
     return {score_name("fid", network): score}
 
 
-def check_statistics(statistics: Statistics, network: Network) -> None:
+def check_statistics(statistics: FidStatistics, network: FeatureExtractor) -> None:
     if not statistics.protocol:
         log.warning("The .npz file does not say which network or images made it; %s is assumed.", network.name)
     for key in ("weights", "resize", "size"):
@@ -108,7 +113,7 @@ def check_statistics(statistics: Statistics, network: Network) -> None:
             )
 
 
-def _inception_score(work: Work, network: Network) -> Scores:
+def _inception_score(work: Work, network: FeatureExtractor) -> Scores:
     if not network.has_logits:
         raise InputError(f"{network.name} is no classifier; use inception, resnet50 or a timm model.")
     score = inception_score(work.features("generated", network).logits, protocol=network.protocol)
@@ -118,21 +123,21 @@ def _inception_score(work: Work, network: Network) -> Scores:
     return {score_name("is", network): score}
 
 
-def _both(work: Work, network: Network) -> tuple[np.ndarray, np.ndarray]:
+def _both(work: Work, network: FeatureExtractor) -> tuple[np.ndarray, np.ndarray]:
     return work.features("generated", network).vectors, work.features("real", network).vectors
 
 
-def _kid(work: Work, network: Network) -> Scores:
+def _kid(work: Work, network: FeatureExtractor) -> Scores:
     score = kernel_distance(*_both(work, network), protocol={**network.protocol, **work.reference()})
     return {score_name("kid", network): score}
 
 
-def _precision_recall(work: Work, network: Network) -> Scores:
+def _precision_recall(work: Work, network: FeatureExtractor) -> Scores:
     precision, recall = precision_recall(*_both(work, network), protocol={**network.protocol, **work.reference()})
     return {score_name("precision", network): precision, score_name("recall", network): recall}
 
 
-def _gan_train(work: Work, network: Network) -> Scores:
+def _gan_train(work: Work, network: FeatureExtractor) -> Scores:
     """Within each class, real images go in turn to the classifier's training and to its test."""
     ours = work.images("generated").labels
     theirs = work.images("real").labels
@@ -145,7 +150,7 @@ def _gan_train(work: Work, network: Network) -> Scores:
     return {f"{name}_{network_suffix(network.name)}": s for name, s in scores.items()}
 
 
-def _scene_fid(work: Work, network: Network) -> Scores:
+def _scene_fid(work: Work, network: FeatureExtractor) -> Scores:
     boxes = work.boxes.by_id
     by_id = NameIndex(boxes)
     by_file = NameIndex(work.boxes.ids)
@@ -185,7 +190,7 @@ def _lpips(work: Work, network: Any) -> Scores:
     return {"lpips" if network.name == "alex" else f"lpips_{network.name}": score}
 
 
-def _against_captions(work: Work, network: Network, measure: Callable[[np.ndarray], Score]) -> Score:
+def _against_captions(work: Work, network: FeatureExtractor, measure: Callable[[np.ndarray], Score]) -> Score:
     """`measure` of the paired images' vectors, and of the real images with the same captions where known."""
     score = measure(work.features("generated", network).vectors[[pair.image for pair in work.pairing().pairs]])
     twins = work.inputs.twins()
@@ -193,7 +198,7 @@ def _against_captions(work: Work, network: Network, measure: Callable[[np.ndarra
     return replace(score, protocol={**score.protocol, "paired_by": work.pairing().by}, real=real)
 
 
-def _judged(name: str, work: Work, network: Network) -> Scores:
+def _judged(name: str, work: Work, network: FeatureExtractor) -> Scores:
     captions = [pair.caption for pair in work.pairing().pairs]
     judge = work.judge(network) if work.sentences is not None else None
     texts = judge.texts(captions) if judge else clip_texts(network, captions)
@@ -211,7 +216,7 @@ def _judged(name: str, work: Work, network: Network) -> Scores:
     return {name + suffix: _against_captions(work, network, measure)}
 
 
-def _clip_score(work: Work, network: Network) -> Scores:
+def _clip_score(work: Work, network: FeatureExtractor) -> Scores:
     captions = [pair.caption for pair in work.pairing().pairs]
     return {
         "clip_score": _against_captions(work, network, lambda v: clip_scores_of(network, v, captions)["clip_score"])

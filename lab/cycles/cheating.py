@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from PIL import Image
 
-from mirrorlab.cycles.trial import Findings, Trial
+from mirrorlab.cycles.context import CycleContext, CycleResults
 from mirrorlab.pipeline import Pixels
 from mirrorlab.training.randomness import numpy_rng
 
@@ -32,27 +32,34 @@ def after_noise(images: Sequence[Pixels]) -> list[Pixels]:
     ]
 
 
-TREATMENTS: dict[str, tuple[str, Callable[[Sequence[Pixels]], Sequence[Pixels]]]] = {
+DISTORTIONS: dict[str, tuple[str, Callable[[Sequence[Pixels]], Sequence[Pixels]]]] = {
     "": ("", list),
     "_jpeg": (f", after JPEG of quality {QUALITY}", after_jpeg),
     "_noise": (f", after Gaussian noise of {DEVIATION}/255", after_noise),
 }
 
 
-def cheating(trial: Trial) -> Findings:
+def cheating(context: CycleContext) -> CycleResults:
     """Two captioners differ on real images too, so only a gap above theirs speaks of cheating."""
-    by_teacher = trial.teacher.stated(True) | {"trained_the_generator": trial.pipeline.settings.redescribes}
-    by_both = {**by_teacher, "against": trial.by_judge["network"], "independent": trial.by_judge["captioner"]}
+    teacher_protocol = context.teacher.protocol(True) | {"trained_the_generator": context.pipeline.settings.redescribes}
+    gap_protocol = {
+        **teacher_protocol,
+        "against": context.independent_protocol["network"],
+        "independent": context.independent_protocol["captioner"],
+    }
     scores = {}
-    for ending, (after, treat) in TREATMENTS.items():
-        generated = treat(trial.generated)
-        own, other = (reader.nll(generated, trial.texts) for reader in (trial.teacher, trial.judge))
+    for ending, (after, distort) in DISTORTIONS.items():
+        generated = distort(context.generated)
+        own, other = (captioner.nll(generated, context.texts) for captioner in (context.teacher, context.independent))
         own_real, other_real = (
-            reader.nll(treat(trial.real_for(reader)), trial.texts) for reader in (trial.teacher, trial.judge)
+            captioner.nll(distort(context.real_for(captioner)), context.texts)
+            for captioner in (context.teacher, context.independent)
         )
         loss = f"re-description loss in nats per token{after}; lower is better"
         gap = f"the independent captioner's loss minus the generator's own captioner's{after}"
-        scores[f"redescription_own{ending}"] = trial.score(own, loss, by_teacher, own_real)
-        scores[f"redescription_independent{ending}"] = trial.score(other, loss, trial.by_judge, other_real)
-        scores[f"cheating_gap{ending}"] = trial.score(other - own, gap, by_both, other_real - own_real)
-    return Findings(scores)
+        scores[f"redescription_own{ending}"] = context.score(own, loss, teacher_protocol, own_real)
+        scores[f"redescription_independent{ending}"] = context.score(
+            other, loss, context.independent_protocol, other_real
+        )
+        scores[f"cheating_gap{ending}"] = context.score(other - own, gap, gap_protocol, other_real - own_real)
+    return CycleResults(scores)

@@ -10,7 +10,7 @@ from torch import Tensor
 from mirrorlab.conditioning.drawing import Told
 from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.cycles.reading import Reader
+from mirrorlab.cycles.captioner import RunCaptioner
 from mirrorlab.pipeline import Pipeline, Pixels
 from mirrorlab.shared_encoders.text import TextFeatures
 
@@ -29,12 +29,12 @@ def best_images(
         return
     if pipeline.settings.needs == "story":
         raise InputError("The frames of a story share their noise, so each cannot be the best of several.")
-    reader = Reader(pipeline)
-    reader.check_scores()
+    captioner = RunCaptioner(pipeline)
+    captioner.check_scores()
     for row, (prompt, key) in enumerate(zip(prompts, keys, strict=True)):
         own = [key, *((key, "try", number) for number in range(1, tries))]
-        drawn = list(pipeline.images([prompt] * tries, own, exact=exact, told=[*told[row : row + 1]] * tries))
-        yield drawn[reader.nll(drawn, [prompt] * tries).argmin()]
+        generated = list(pipeline.images([prompt] * tries, own, exact=exact, told=[*told[row : row + 1]] * tries))
+        yield generated[captioner.nll(generated, [prompt] * tries).argmin()]
 
 
 def _text_between(first: TextFeatures, last: TextFeatures, share: float) -> TextFeatures:
@@ -66,5 +66,5 @@ def interpolation(pipeline: Pipeline, prompts: Sequence[str], keys: Sequence[obj
     first, last = (encoder(pipeline.text([prompt])) for prompt in prompts)
     start, end = pipeline.noise(keys).split(1)
     shares = [number / (frames - 1) for number in range(frames)]
-    drawn = (generator(_text_between(first, last, share), _noise_between(start, end, share)) for share in shares)
-    return [to_pixels(one.images[-1])[0] for one in drawn]
+    generated = (generator(_text_between(first, last, share), _noise_between(start, end, share)) for share in shares)
+    return [to_pixels(one.images[-1])[0] for one in generated]

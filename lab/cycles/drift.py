@@ -7,11 +7,11 @@ import numpy as np
 
 from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.vocabulary import tokenize
-from mirrorlab.cycles.reading import Reader, Values
-from mirrorlab.cycles.trial import ORACLE, Findings, Trial
+from mirrorlab.cycles.captioner import RunCaptioner, Values
+from mirrorlab.cycles.context import ORACLE, CycleContext, CycleResults
 from mirrorlab.pipeline import Pixels
 
-MEANINGS = {
+DESCRIPTIONS = {
     "words": "F1 of the content words of the round's caption and of the first text",
     "picture": "cosine of the round's picture and the first picture",
     "objects": "percent of the round's pictures that show just the objects of the start",
@@ -25,39 +25,43 @@ def overlap(first: str, second: str) -> float:
 
 
 def kept(
-    reader: Reader, texts: Sequence[str], origins: Sequence[Pixels], said: Sequence[str], drawn: Sequence[Pixels]
+    captioner: RunCaptioner,
+    texts: Sequence[str],
+    origins: Sequence[Pixels],
+    captions: Sequence[str],
+    generated: Sequence[Pixels],
 ) -> dict[str, Values]:
     """For each case, how much of its first text and its first image is left."""
     return {
-        "words": np.array([overlap(*pair) for pair in zip(texts, said, strict=True)]),
-        "picture": (reader.vectors(origins) * reader.vectors(drawn)).sum(axis=1),
+        "words": np.array([overlap(*pair) for pair in zip(texts, captions, strict=True)]),
+        "picture": (captioner.vectors(origins) * captioner.vectors(generated)).sum(axis=1),
     }
 
 
-def _rounds(trial: Trial, texts: Sequence[str], origins: Sequence[Pixels]) -> list[dict[str, Values]]:
+def _rounds(context: CycleContext, texts: Sequence[str], origins: Sequence[Pixels]) -> list[dict[str, Values]]:
     """The run's own generator and captioner make the trips, with the same noise in every round."""
     rounds = []
-    said = texts
-    for _ in range(trial.options.rounds):
-        drawn = trial.draw(said, trial.keys)
-        said = trial.own.captions(drawn)
-        rounds.append(kept(trial.judge, texts, origins, said, drawn))
-        if trial.is_scenes:
-            rounds[-1]["objects"] = trial.right(drawn)
+    captions = texts
+    for _ in range(context.options.rounds):
+        generated = context.generate(captions, context.keys)
+        captions = context.own.captions(generated)
+        rounds.append(kept(context.independent, texts, origins, captions, generated))
+        if context.is_scenes:
+            rounds[-1]["objects"] = context.oracle_accuracy(generated)
     return rounds
 
 
-def drift(trial: Trial) -> Findings:
+def drift(context: CycleContext) -> CycleResults:
     """The scores are those of the last round."""
-    described = trial.own.captions(trial.real_for(trial.own))
-    starts = {"text": (trial.texts, trial.generated), "picture": (described, trial.real_for(trial.judge))}
-    judges = {"words": trial.own.stated(True), "picture": trial.by_judge, "objects": ORACLE}
-    found = Findings()
+    described = context.own.captions(context.real_for(context.own))
+    starts = {"text": (context.texts, context.generated), "picture": (described, context.real_for(context.independent))}
+    judges = {"words": context.own.protocol(True), "picture": context.independent_protocol, "objects": ORACLE}
+    found = CycleResults()
     for start, (texts, origins) in starts.items():
-        rounds = _rounds(trial, texts, origins)
+        rounds = _rounds(context, texts, origins)
         for what, last in rounds[-1].items():
             name = f"from_{start}_{what}"
             judge = {**judges[what], "rounds": len(rounds)}
             found.drift[name] = [float(one[what].mean()) for one in rounds]
-            found.scores[name] = trial.score(last, f"{MEANINGS[what]}, in the last round", judge)
+            found.scores[name] = context.score(last, f"{DESCRIPTIONS[what]}, in the last round", judge)
     return found

@@ -9,12 +9,12 @@ import numpy as np
 from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.cycles.cheating import cheating
+from mirrorlab.cycles.context import ORACLE, CycleContext, CycleResults
 from mirrorlab.cycles.drawing import best_images, interpolation
 from mirrorlab.cycles.drift import drift
 from mirrorlab.cycles.held_out import load_with
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.cycles.swaps import swaps
-from mirrorlab.cycles.trial import ORACLE, Findings, Trial
 from mirrorlab.pipeline import Pipeline, open_pipeline
 from mirrorlab.runs.data import Data, data_of
 
@@ -22,42 +22,44 @@ FRAMES = 8
 PATHS = 32
 
 
-def best_of(trial: Trial) -> Findings:
+def best_of(context: CycleContext) -> CycleResults:
     """The run's own captioner picks; others judge the pick against the first try."""
-    tries = trial.options.best_of
-    prompts = trial.pipeline.clean_prompts(trial.texts, warn=False)
-    best = list(best_images(trial.pipeline, prompts, trial.keys, tries, exact=False))
-    fall = trial.judge.nll(trial.generated, trial.texts) - trial.judge.nll(best, trial.texts)
+    tries = context.options.best_of
+    prompts = context.pipeline.clean_prompts(context.texts, warn=False)
+    best = list(best_images(context.pipeline, prompts, context.keys, tries, exact=False))
+    fall = context.independent.nll(context.generated, context.texts) - context.independent.nll(best, context.texts)
     what = f"fall of the re-description loss, from one try to the best of {tries}"
-    found = Findings({"best_of_gain": trial.score(fall, what, trial.by_judge)})
-    if trial.is_scenes:
+    found = CycleResults({"best_of_gain": context.score(fall, what, context.independent_protocol)})
+    if context.is_scenes:
         what = f"rise of the percent of pictures with just the named objects, from one try to the best of {tries}"
-        found.scores["best_of_gain_objects"] = trial.score(
-            trial.right(best) - trial.right(trial.generated), what, ORACLE
+        found.scores["best_of_gain_objects"] = context.score(
+            context.oracle_accuracy(best) - context.oracle_accuracy(context.generated), what, ORACLE
         )
     return found
 
 
-def smoothness(trial: Trial) -> Findings:
-    prompts = trial.pipeline.clean_prompts(trial.texts, warn=False)
-    keys = trial.keys
-    found = Findings()
+def smoothness(context: CycleContext) -> CycleResults:
+    prompts = context.pipeline.clean_prompts(context.texts, warn=False)
+    keys = context.keys
+    found = CycleResults()
     pairs = [(row, row - 1) for row in range(min(PATHS, len(prompts)))]
     ends = {
         "captions": [([prompts[a], prompts[b]], [keys[a]] * 2) for a, b in pairs],
         "noises": [([prompts[a]] * 2, [keys[a], keys[b]]) for a, b in pairs],
     }
     for between, paths in ends.items():
-        vectors = np.stack([trial.judge.vectors(interpolation(trial.pipeline, *path, FRAMES)) for path in paths])
+        vectors = np.stack(
+            [context.independent.vectors(interpolation(context.pipeline, *path, FRAMES)) for path in paths]
+        )
         steps = np.linalg.norm(np.diff(vectors, axis=1), axis=2)
         if len(moving := steps[steps.sum(axis=1) > 1e-6]):
             what = f"percent of the path between two {between} that the longest of its {FRAMES - 1} steps takes"
             jumps = 100 * moving.max(axis=1) / moving.sum(axis=1)
-            found.scores[f"interpolation_jump_{between}"] = trial.score(jumps, what, trial.by_judge)
+            found.scores[f"interpolation_jump_{between}"] = context.score(jumps, what, context.independent_protocol)
     return found
 
 
-TAKERS: dict[str, Callable[[Trial], Findings]] = {
+MEASURE_FUNCTIONS: dict[str, Callable[[CycleContext], CycleResults]] = {
     "cheating": cheating,
     "drift": drift,
     "swaps": swaps,
@@ -67,16 +69,16 @@ TAKERS: dict[str, Callable[[Trial], Findings]] = {
 NEED_LIKELIHOOD = frozenset({"cheating", "best_of"})
 
 
-def measure(pipeline: Pipeline, judge: Pipeline, data: Data, options: CycleOptions) -> Findings:
-    trial = Trial(pipeline, judge, data, options)
-    found = Findings()
-    if trial.by_judge["judge_in_training"]:
+def measure(pipeline: Pipeline, judge: Pipeline, data: Data, options: CycleOptions) -> CycleResults:
+    context = CycleContext(pipeline, judge, data, options)
+    found = CycleResults()
+    if context.independent_protocol["judge_in_training"]:
         log.warning("The judge sees through a backbone that served training, so it is not independent.")
     for name in dict.fromkeys(options.measures):
-        if name in NEED_LIKELIHOOD and (reason := trial.own.captioner.no_likelihood):
+        if name in NEED_LIKELIHOOD and (reason := context.own.captioner.no_likelihood):
             log.warning("The measure %s is left out, because of the run's captioner: %s.", name, reason)
             continue
-        part = TAKERS[name](trial)
+        part = MEASURE_FUNCTIONS[name](context)
         found.scores |= part.scores
         found.drift |= part.drift
     return found
@@ -89,7 +91,7 @@ def probe(
     options: CycleOptions,
     device: str | None,
     reading: ReadOptions | None = None,
-) -> Findings:
+) -> CycleResults:
     """`measure`, from folders."""
     pipeline = open_pipeline(run, device)
     second = open_pipeline(judge, device)

@@ -10,7 +10,7 @@ from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.scenes.oracle import hear, see
 from mirrorlab.corpus.scenes.shapes import COLOURS, PLURALS, SHAPES
 from mirrorlab.corpus.vocabulary import detokenize, tokenize
-from mirrorlab.cycles.trial import ORACLE, Findings, Trial
+from mirrorlab.cycles.context import ORACLE, CycleContext, CycleResults
 from mirrorlab.pipeline import Pixels
 from mirrorlab.t2i.settings import COLOUR_WORDS
 from mirrorlab.training.randomness import numpy_rng
@@ -18,7 +18,7 @@ from mirrorlab.training.randomness import numpy_rng
 OF_SCENES = (tuple(COLOURS), SHAPES, tuple(PLURALS.values()))
 OF_PHOTOGRAPHS = (COLOUR_WORDS,)
 MARGIN = 1.25  # of the box around a named thing, in its radii
-UNJUDGED = {"judge": "pixels", "judge_in_training": False}
+BY_PIXELS = {"judge": "pixels", "judge_in_training": False}
 
 
 @dataclass(frozen=True)
@@ -78,44 +78,48 @@ def change_of_outlines(before: Pixels, after: Pixels) -> float:
 
 
 def _by_oracle(
-    trial: Trial, names: Sequence[tuple[str, str]], before: list[Pixels], **others: list[Pixels]
-) -> Findings:
+    context: CycleContext, names: Sequence[tuple[str, str]], before: list[Pixels], **others: list[Pixels]
+) -> CycleResults:
     hits = [100 * appeared(new, *pair) for (_, new), *pair in zip(names, before, others["word"], strict=True)]
-    found = Findings({"swap_success": trial.score(hits, "percent of swaps after which the new thing appears", ORACLE)})
+    found = CycleResults(
+        {"swap_success": context.score(hits, "percent of swaps after which the new thing appears", ORACLE)}
+    )
     for cause, after in others.items():
         changes = [change_around(old, *pair) for (old, _), *pair in zip(names, before, after, strict=True)]
         if measured := [change for change in changes if change is not None]:
             what = f"percent by which pixels outside the named thing change with a new {cause}, where it was drawn"
-            found.scores[f"swap_rest_by_{cause}"] = trial.score(measured, what, ORACLE)
+            found.scores[f"swap_rest_by_{cause}"] = context.score(measured, what, ORACLE)
     return found
 
 
-def _by_captioner(trial: Trial, cases: Sequence[Swap], before: list[Pixels], **others: list[Pixels]) -> Findings:
+def _by_captioner(
+    context: CycleContext, cases: Sequence[Swap], before: list[Pixels], **others: list[Pixels]
+) -> CycleResults:
     old = [swap.old for swap in cases]
     new = [swap.new for swap in cases]
-    nll = trial.judge.nll
+    nll = context.independent.nll
     hits = (nll(before, old) < nll(before, new)) & (nll(others["word"], new) < nll(others["word"], old))
     what = "percent of swaps in which the captioner prefers, for both pictures, the caption that each was drawn from"
-    found = Findings({"swap_success": trial.score(100 * hits, what, trial.by_judge)})
+    found = CycleResults({"swap_success": context.score(100 * hits, what, context.independent_protocol)})
     for cause, after in others.items():
         changes = [change_of_outlines(*pair) for pair in zip(before, after, strict=True)]
         what = f"percent by which the outlines change with a new {cause}"
-        found.scores[f"swap_rest_by_{cause}"] = trial.score(changes, what, UNJUDGED)
+        found.scores[f"swap_rest_by_{cause}"] = context.score(changes, what, BY_PIXELS)
     return found
 
 
-def swaps(trial: Trial) -> Findings:
-    groups = trial.options.swaps or (OF_SCENES if trial.is_scenes else OF_PHOTOGRAPHS)
-    cases = list(swaps_in(trial.texts, groups, set(trial.pipeline.vocabulary.words), trial.pipeline.max_words))
+def swaps(context: CycleContext) -> CycleResults:
+    groups = context.options.swaps or (OF_SCENES if context.is_scenes else OF_PHOTOGRAPHS)
+    cases = list(swaps_in(context.texts, groups, set(context.pipeline.vocabulary.words), context.pipeline.max_words))
     if not cases:
         log.warning("No test caption has a word to swap, so none is swapped. Name groups of words that they use.")
-        return Findings()
+        return CycleResults()
     old = [swap.old for swap in cases]
-    keys = [trial.keys[swap.row] for swap in cases]
-    before = trial.draw(old, keys)
-    word = trial.draw([swap.new for swap in cases], keys)
-    noise = trial.draw(old, [(key, "other") for key in keys])
-    names = [name for swap in cases if trial.is_scenes and (name := _renamed(swap))]
+    keys = [context.keys[swap.row] for swap in cases]
+    before = context.generate(old, keys)
+    word = context.generate([swap.new for swap in cases], keys)
+    noise = context.generate(old, [(key, "other") for key in keys])
+    names = [name for swap in cases if context.is_scenes and (name := _renamed(swap))]
     if len(names) == len(cases):
-        return _by_oracle(trial, names, before, word=word, noise=noise)
-    return _by_captioner(trial, cases, before, word=word, noise=noise)
+        return _by_oracle(context, names, before, word=word, noise=noise)
+    return _by_captioner(context, cases, before, word=word, noise=noise)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.eval.images import Statistics, limits
+from mirrorlab.eval.images import FidStatistics, limits
 from mirrorlab.eval.images.options import DataOptions, as_read_options
 from mirrorlab.eval.images.protocols import Protocol, load_protocol
 from mirrorlab.eval.score import Score
@@ -54,7 +54,7 @@ def evaluate(
     second = None if captioner is None else open_pipeline(captioner, device)
     if second:
         second.components.trained("captioner")
-    reference = None if statistics is None else Statistics.load(Path(statistics).expanduser())
+    reference = None if statistics is None else FidStatistics.load(Path(statistics).expanduser())
     loaded = _load(folder, None if data is None else Path(data), options, named, quiet)
     files = {name: Path(file) for name, file in (weights or {}).items()}
     networks = load_metric_networks(pipeline, loaded, named, files, quiet) if "generator" in parts else None
@@ -90,7 +90,7 @@ def _unused(
     evaluator: Evaluator,
     samples: int | None,
     weights: Collection[str],
-    statistics: Statistics | None,
+    statistics: FidStatistics | None,
     second: Pipeline | None,
 ) -> dict[str, str]:
     """The options that change no score, and why."""

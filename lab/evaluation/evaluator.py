@@ -19,7 +19,7 @@ from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.files import key_of, naming
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.captions import perplexity, score_captions
-from mirrorlab.eval.images import Statistics
+from mirrorlab.eval.images import FidStatistics
 from mirrorlab.eval.images.features import batches
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.score import Score
@@ -46,7 +46,7 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
 
 
 @dataclass
-class Results:
+class EvaluationResults:
     scores: dict[str, Score] = field(default_factory=dict)
     generated: Sequence[Pixels] = ()  # one for each prompt
     redescribed: Sequence[str] = ()  # of the first generated image for each example
@@ -65,7 +65,7 @@ class Evaluator:
         networks: MetricNetworks | None,
         samples: int | None,
         quiet: bool,
-        statistics: Statistics | None = None,
+        statistics: FidStatistics | None = None,
     ) -> None:
         self.pipeline = copy.copy(pipeline)
         self.data = data
@@ -120,9 +120,11 @@ class Evaluator:
             return self.protocol.frame(example.image.open(), self.pipeline.settings.size)
         return self._view.pixels(example) if self._view else self.pixels(example)
 
-    def evaluate(self, captions: bool, caption_metrics: Sequence[str], second: Pipeline | None = None) -> Results:
+    def evaluate(
+        self, captions: bool, caption_metrics: Sequence[str], second: Pipeline | None = None
+    ) -> EvaluationResults:
         """`second` re-describes the generated images in place of the run's own captioner."""
-        results = Results()
+        results = EvaluationResults()
         if self.scorer:
             self._score_images(self.scorer, results)
         if captions:
@@ -131,7 +133,7 @@ class Evaluator:
             self._score_cycle(second or self.pipeline, results)
         return results
 
-    def _score_images(self, scorer: ImageScorer, results: Results) -> None:
+    def _score_images(self, scorer: ImageScorer, results: EvaluationResults) -> None:
         pipeline = self.pipeline
         size = self.pipeline.settings.size
         count = len(self.prompts)
@@ -177,7 +179,7 @@ class Evaluator:
         )
         return (features.at(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
 
-    def _score_captions(self, metrics: Sequence[str], results: Results) -> None:
+    def _score_captions(self, metrics: Sequence[str], results: EvaluationResults) -> None:
         pipeline = self.pipeline
         decoding = self.pipeline.decoding()
         captioner = pipeline.components.trained("captioner")
@@ -218,7 +220,7 @@ class Evaluator:
         if self.data.is_scenes and not pipeline.settings.needs:
             results.scores |= oracle.score_said(results.captions, self.examples)
 
-    def _score_cycle(self, reader: Pipeline, results: Results) -> None:
+    def _score_cycle(self, reader: Pipeline, results: EvaluationResults) -> None:
         """Captions of generated images, against the captions of the real image that the prompt came from."""
 
         def read(images: Iterable[Pixels]) -> list[str]:

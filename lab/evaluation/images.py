@@ -10,7 +10,7 @@ import numpy as np
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Example
 from mirrorlab.eval import images as metrics
-from mirrorlab.eval.images import Features, Network, Statistics, extract, fit_judge, score_name
+from mirrorlab.eval.images import ExtractedFeatures, FeatureExtractor, FidStatistics, extract, fit_judge, score_name
 from mirrorlab.eval.images.features import embed_texts
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.images.steps import check_statistics
@@ -29,7 +29,7 @@ class RealImages:
     others: Sequence[Example]
     pixels: Callable[[Example], Any]
 
-    def features(self, network: Network, examples: Sequence[Example]) -> Features:
+    def features(self, network: FeatureExtractor, examples: Sequence[Example]) -> ExtractedFeatures:
         return extract(network, map(self.pixels, examples), cache=network.name != "damsm")
 
 
@@ -37,7 +37,7 @@ class ImageScorer:
     """Everything about the real images is computed on construction, which may be before training."""
 
     def __init__(
-        self, networks: MetricNetworks, protocol: Protocol, real: RealImages, statistics: Statistics | None = None
+        self, networks: MetricNetworks, protocol: Protocol, real: RealImages, statistics: FidStatistics | None = None
     ) -> None:
         self.networks = networks
         self.protocol = protocol
@@ -60,7 +60,7 @@ class ImageScorer:
         generated: Iterable[Any],
         prompts: Sequence[tuple[Example, str]],
         stated: Mapping[str, Any],
-        own: Network | None,
+        own: FeatureExtractor | None,
     ) -> Scores:
         """`generated` is read once by each network. `own` is the run's DAMSM."""
         features = {network.name: extract(network, generated) for network in (*self.networks.networks, own) if network}
@@ -91,7 +91,7 @@ class ImageScorer:
             log.warning("A score is left out. %s", reason)
         return {name: replace(score, protocol={**score.protocol, **stated}) for name, score in scores.items()}
 
-    def _distance(self, metric: str, network: Network, features: Mapping[str, Features]) -> Scores:
+    def _distance(self, metric: str, network: FeatureExtractor, features: Mapping[str, ExtractedFeatures]) -> Scores:
         reference: Any = self.held_out[network.name].vectors
         stated = {**network.protocol, "real_value": "training pictures against the same reference"}
         if metric == "fid" and self.statistics is not None and network is self.networks.distances[0]:
@@ -109,13 +109,17 @@ class ImageScorer:
         floor = measure(self.others[network.name])
         return {score_name(name, network): replace(score, real=floor[name].value) for name, score in ours.items()}
 
-    def _classes(self, network: Network, features: Mapping[str, Features]) -> Scores:
+    def _classes(self, network: FeatureExtractor, features: Mapping[str, ExtractedFeatures]) -> Scores:
         score = metrics.inception_score(features[network.name].logits, protocol=network.protocol)
         real = metrics.inception_score(self.held_out[network.name].logits)
         return {score_name("is", network): replace(score, real=real.value)}
 
     def _matching(
-        self, metric: str, network: Network, prompts: Sequence[tuple[Example, str]], features: Mapping[str, Features]
+        self,
+        metric: str,
+        network: FeatureExtractor,
+        prompts: Sequence[tuple[Example, str]],
+        features: Mapping[str, ExtractedFeatures],
     ) -> Scores:
         captions = [caption for _, caption in prompts]
         stated = dict(network.protocol)

@@ -10,7 +10,7 @@ from torch import Tensor
 from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.io.images import square
-from mirrorlab.eval.images import Network, WeightsUnavailable, load_network
+from mirrorlab.eval.images import FeatureExtractor, WeightsUnavailable, load_network
 from mirrorlab.eval.images.networks.fitted_judge import SentenceEncoder, load_sentence_encoder
 from mirrorlab.eval.images.plan import FINETUNED
 from mirrorlab.eval.images.protocols import Protocol
@@ -24,19 +24,19 @@ SMALL_INPUT = {"dinov2": 112, "resnet50": 128}
 
 @dataclass(frozen=True)
 class MetricNetworks:
-    distances: Sequence[Network]  # for FID, KID, precision and recall
-    classifier: Network | None  # for the Inception Score
-    matcher: Network | None  # for R-precision: reads captions itself, or is fitted to `sentences`
+    distances: Sequence[FeatureExtractor]  # for FID, KID, precision and recall
+    classifier: FeatureExtractor | None  # for the Inception Score
+    matcher: FeatureExtractor | None  # for R-precision: reads captions itself, or is fitted to `sentences`
     sentences: SentenceEncoder | None = None
     sentences_in_training: bool = False
 
     @property
-    def networks(self) -> list[Network]:
+    def networks(self) -> list[FeatureExtractor]:
         every = [*self.distances, self.classifier, self.matcher]
         return list({network.name: network for network in every if network}.values())
 
 
-def damsm_judge(pipeline: Pipeline) -> Network:
+def damsm_judge(pipeline: Pipeline) -> FeatureExtractor:
     """The run's own encoders, as published protocols use them."""
     part = pipeline.components.trained
     size = pipeline.settings.size
@@ -53,7 +53,7 @@ def damsm_judge(pipeline: Pipeline) -> Network:
     for name in ("text_encoder", "trunk", "damsm"):  # loaded now: weights made in inference mode cannot be filled
         part(name)
     protocol = {"network": "the run's own DAMSM", "trunk": pipeline.settings.trunk.name, "judge_in_training": True}
-    return Network("damsm", protocol, prepare, forward, pipeline.device, cpu_batch=32, texts=texts)
+    return FeatureExtractor("damsm", protocol, prepare, forward, pipeline.device, cpu_batch=32, texts=texts)
 
 
 def _served_training(pipeline: Pipeline, name: str) -> bool:
@@ -63,7 +63,7 @@ def _served_training(pipeline: Pipeline, name: str) -> bool:
     return family in f"{settings.trunk.name} {settings.text.model if settings.text.encoder == 'bert' else ''}".lower()
 
 
-def _load(pipeline: Pipeline, name: str, protocol: Protocol, weights: Mapping[str, Path]) -> Network | None:
+def _load(pipeline: Pipeline, name: str, protocol: Protocol, weights: Mapping[str, Path]) -> FeatureExtractor | None:
     size = SMALL_INPUT.get(name) if protocol.size is None and pipeline.settings.size <= 64 else None
     try:
         if name == FINETUNED and name not in weights:

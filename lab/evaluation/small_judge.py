@@ -17,7 +17,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.files import cache_dir, key_of
 from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.vocabulary import Vocabulary
-from mirrorlab.eval.images import Network
+from mirrorlab.eval.images import FeatureExtractor
 from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.damsm import TERMS, Damsm, MatchingStep
 from mirrorlab.shared_encoders.image.backbones import BackboneSettings, SmallBackbone
@@ -81,7 +81,7 @@ def _fit(judge: SmallJudge, pairs: Pairs, quiet: bool) -> None:
     judge.centres = F.normalize(torch.from_numpy(centres), dim=-1)
 
 
-def small_judge(data: Data, quiet: bool) -> Network:
+def small_judge(data: Data, quiet: bool) -> FeatureExtractor:
     vocabulary = Vocabulary.build(data.training_captions(), TEXT.min_count)
     with seeded(CPU, NAME):
         judge = SmallJudge(vocabulary).to(memory_format=memory_format(CPU))
@@ -105,4 +105,4 @@ def small_judge(data: Data, quiet: bool) -> Network:
         return judge.text_encoder(Text.encode(captions, vocabulary, TEXT.max_words, CPU)).sentence
 
     protocol = {"network": "small judge, fitted on the real training pairs", "weights": key, "size": SIZE}
-    return Network(NAME, protocol, prepare, judge, CPU, has_logits=True, cpu_batch=64, texts=texts)
+    return FeatureExtractor(NAME, protocol, prepare, judge, CPU, has_logits=True, cpu_batch=64, texts=texts)

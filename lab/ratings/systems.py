@@ -9,13 +9,13 @@ from mirrorlab.eval.comparison import load_scores
 from mirrorlab.eval.score import Score
 from mirrorlab.ratings import ANSWERS
 from mirrorlab.ratings.answers import Answer, read_answers
-from mirrorlab.ratings.scores import PREFIX, Finding, findings_in, findings_of
+from mirrorlab.ratings.scores import PREFIX, RatingScore, rating_scores_in, rating_scores_of
 
 Scores = dict[str, Score]
 
 
-def _scores(findings: Mapping[str, Finding]) -> Scores:
-    return {name: finding.score for name, finding in findings.items()}
+def _scores(ratings: Mapping[str, RatingScore]) -> Scores:
+    return {name: rating.score for name, rating in ratings.items()}
 
 
 def _only_rated(source: Path) -> bool:
@@ -32,7 +32,7 @@ def _rated(source: Path) -> Iterator[tuple[str, Scores]]:
     if not generators:
         raise InputError(f"{source} holds no answers yet.")
     for generator, answers in generators.items():
-        yield f"{answers[-1].study.run.name} ({generator[:8]})", _scores(findings_of(answers))
+        yield f"{answers[-1].study.run.name} ({generator[:8]})", _scores(rating_scores_of(answers))
 
 
 def load_systems(sources: Sequence[Path]) -> dict[str, Scores]:
@@ -43,7 +43,7 @@ def load_systems(sources: Sequence[Path]) -> dict[str, Scores]:
     for (system, scores), file in zip(list(systems.items()), files, strict=True):
         if file.name == "report.json" and (file.parent / ANSWERS).is_file():
             measured = {name: score for name, score in scores.items() if not name.startswith(PREFIX)}
-            systems[system] = measured | _scores(findings_in(file.parent))
+            systems[system] = measured | _scores(rating_scores_in(file.parent))
     for source in dict.fromkeys(filter(_only_rated, sources)):
         for system, scores in _rated(source):
             systems[f"{system} in {source}" if system in systems else system] = scores

@@ -14,7 +14,7 @@ from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.eval.comparison.escaping import one_line
-from mirrorlab.evaluation.evaluator import Evaluator, Results, spread
+from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator, spread
 from mirrorlab.pipeline import Pixels
 from mirrorlab.report import conditioning
 from mirrorlab.report.figures import curves, inline, lit, png, sheet, thumbnail, word_maps
@@ -52,7 +52,7 @@ def word_strip(pixels: Pixels, words: Sequence[str], maps: Tensor | None) -> dic
     return {"picture": inline(png(pixels)), "words": lights}
 
 
-def _trips(evaluator: Evaluator, results: Results) -> Iterator[dict[str, Any]]:
+def _trips(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
     settings = evaluator.pipeline.settings
     names = evaluator.pipeline.components.run.index.names
     rows = range(len(evaluator.examples))
@@ -75,7 +75,7 @@ def _trips(evaluator: Evaluator, results: Results) -> Iterator[dict[str, Any]]:
         }
 
 
-def _drawing_attention(evaluator: Evaluator, results: Results) -> Iterator[dict[str, Any]]:
+def _drawing_attention(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
     for row in spread(range(len(evaluator.examples)), SHOWN_ATTENTION) if len(results.generated) else ():
         (prompt,) = evaluator.pipeline.clean_prompts([evaluator.prompts[row][1]], warn=False)
         if attention := evaluator.pipeline.generate(
@@ -84,7 +84,7 @@ def _drawing_attention(evaluator: Evaluator, results: Results) -> Iterator[dict[
             yield word_strip(results.generated[row], tokenize(prompt), attention[-1][0])
 
 
-def _reading_attention(evaluator: Evaluator, results: Results) -> Iterator[dict[str, Any]]:
+def _reading_attention(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
     for row in spread(range(len(results.described)), SHOWN_ATTENTION):
         if (maps := word_maps(results.described[row])) is not None:
             yield word_strip(evaluator.captioned_pixels(evaluator.examples[row]), results.described[row].words, maps)
@@ -104,11 +104,11 @@ def attention_page(described: Sequence[tuple[str, Pixels, Caption]]) -> str:
     return fill("attention.html", images=strips)
 
 
-def sample_sheet(results: Results) -> bytes:
+def sample_sheet(results: EvaluationResults) -> bytes:
     return png(sheet(spread(results.generated, ON_SHEET)))
 
 
-def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator, results: Results) -> str:
+def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator, results: EvaluationResults) -> str:
     logs = {stage.name: run.log_path(stage.name) for stage in run.index.stages}
     return fill(
         "page.html",

@@ -9,7 +9,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.files import json_text, write_text
 from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.corpus.io.text import read_stored_json
-from mirrorlab.ratings.scores import PREFIX, Finding, findings_in
+from mirrorlab.ratings.scores import PREFIX, RatingScore, rating_scores_in
 from mirrorlab.report.files import NUMBERS, PAGE
 from mirrorlab.report.page import fill
 from mirrorlab.runs.folder import Run
@@ -18,15 +18,15 @@ SECTION = re.compile(r'<section id="ratings">.*?</section>\n', re.DOTALL)
 PLACE = re.compile(r"<h2>Scores</h2>|<h2>Training</h2>|</body>|\Z")  # the section goes before the first of these
 
 
-def _in_json(report: Mapping[str, Any], findings: Mapping[str, Finding]) -> dict[str, Any]:
+def _in_json(report: Mapping[str, Any], ratings: Mapping[str, RatingScore]) -> dict[str, Any]:
     scores = {name: score for name, score in report["scores"].items() if not name.startswith(PREFIX)}
-    for name, finding in findings.items():
-        scores[name] = {**finding.score.to_json(), "answers": finding.answers, "raters": finding.raters}
+    for name, rating in ratings.items():
+        scores[name] = {**rating.score.to_json(), "answers": rating.answers, "raters": rating.raters}
     return {**report, "scores": scores}
 
 
-def _in_page(page: str, findings: Mapping[str, Finding]) -> str:
-    section = fill("ratings.html", findings=findings) + "\n" if findings else ""
+def _in_page(page: str, ratings: Mapping[str, RatingScore]) -> str:
+    section = fill("ratings.html", ratings=ratings) + "\n" if ratings else ""
     return PLACE.sub(lambda place: section + place[0], SECTION.sub("", page), count=1)
 
 
@@ -41,14 +41,14 @@ def _amend(path: Path, text: str) -> None:
 
 def add_ratings(run: Run) -> None:
     """Bring both files up to the run's answers. The caller is the run's sole writer."""
-    findings = findings_in(run.path)
+    ratings = rating_scores_in(run.path)
     numbers = run.path / NUMBERS
     page = run.path / PAGE
     report = read_stored_json(numbers)
     text = page.read_text(encoding="utf-8")
     if not isinstance(report, dict) or not isinstance(report.get("scores"), dict):
         raise InputError(f'{numbers} holds no "scores".')
-    if (rated := _in_json(report, findings)) != report:
+    if (rated := _in_json(report, ratings)) != report:
         _amend(numbers, json_text(rated))
-    if (shown := _in_page(text, findings)) != text:
+    if (shown := _in_page(text, ratings)) != text:
         _amend(page, shown)

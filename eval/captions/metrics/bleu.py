@@ -3,7 +3,7 @@
 import numpy as np
 
 from mirrorlab.eval.captions.ngrams import NGrams
-from mirrorlab.eval.captions.statistics import Statistics
+from mirrorlab.eval.captions.statistics import SentenceStatistics
 
 _TINY = 1e-15
 _SMALL = 1e-9
@@ -23,7 +23,7 @@ def _closest_length(grams: NGrams) -> np.ndarray:
     return np.minimum.reduceat(distance * span + grams.reference_length, grams.first_reference) % span
 
 
-def bleu(grams: NGrams, n: int) -> Statistics:
+def bleu(grams: NGrams, n: int) -> SentenceStatistics:
     columns = [grams.candidate_length, _closest_length(grams)]
     for extra, order in enumerate(grams.orders[:n]):
         most = np.zeros_like(order.candidate_count)
@@ -31,4 +31,4 @@ def bleu(grams: NGrams, n: int) -> Statistics:
         columns.append(np.bincount(order.candidate, np.minimum(order.candidate_count, most), grams.images))
         columns.append(np.maximum(grams.candidate_length - extra, 0))
     protocol = {"variant": f"corpus BLEU-{n}, closest reference length, no smoothing"}
-    return Statistics(np.column_stack(columns).astype(np.float64), _formula, protocol)
+    return SentenceStatistics(np.column_stack(columns).astype(np.float64), _formula, protocol)

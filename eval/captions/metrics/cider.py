@@ -12,7 +12,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.captions.ngrams import ORDERS, NGrams
-from mirrorlab.eval.captions.statistics import Statistics, divide, mean_of
+from mirrorlab.eval.captions.statistics import SentenceStatistics, divide, mean_of
 
 _SIGMA = 6.0
 _FORMAT = "mirrorlab-document-frequencies"
@@ -73,7 +73,7 @@ def _rarity(grams: NGrams, n: int, saved: DocumentFrequencies | None) -> np.ndar
     return np.log(saved.pictures / np.array([max(saved.counts.get(gram, 1), 1) for gram in grams.spelled(n)]))
 
 
-def cider(grams: NGrams, defended: bool, saved: DocumentFrequencies | None) -> Statistics:
+def cider(grams: NGrams, defended: bool, saved: DocumentFrequencies | None) -> SentenceStatistics:
     """`defended` gives CIDEr-D, which clips counts and penalises a difference in length."""
     references = len(grams.owner)
     similarity = np.zeros(references)

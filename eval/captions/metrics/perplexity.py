@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.eval.captions.statistics import Statistics, bootstrap, interval_of
+from mirrorlab.eval.captions.statistics import SentenceStatistics, bootstrap, interval_of
 from mirrorlab.eval.score import Score
 
 
@@ -28,6 +28,6 @@ def perplexity(
     if not np.isfinite(rows).all() or (rows[:, 0] < 0).any() or (rows[:, 1] < 1).any():
         raise InputError("Perplexity needs finite negative log-likelihoods of 0 or more, and token counts from 1.")
     described = {"variant": "per token", "captions": len(rows), **(protocol or {})}
-    statistics = Statistics(rows, lambda sums: np.exp(sums[..., 0] / sums[..., 1]), described)
+    statistics = SentenceStatistics(rows, lambda sums: np.exp(sums[..., 0] / sums[..., 1]), described)
     interval = interval_of(bootstrap({"": statistics}, seed)[""]) if intervals and len(rows) > 1 else None
     return Score(statistics.value(), described, interval)

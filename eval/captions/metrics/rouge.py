@@ -10,13 +10,13 @@ from itertools import combinations
 import numpy as np
 
 from mirrorlab.eval.captions.ngrams import NGrams, Tokens
-from mirrorlab.eval.captions.statistics import Statistics, divide, mean_of
+from mirrorlab.eval.captions.statistics import SentenceStatistics, divide, mean_of
 
 _BETA = 1.2
 _WEIGHT = 1.2
 
 
-def _f_score(grams: NGrams, hits: np.ndarray, ours: np.ndarray, theirs: np.ndarray, variant: str) -> Statistics:
+def _f_score(grams: NGrams, hits: np.ndarray, ours: np.ndarray, theirs: np.ndarray, variant: str) -> SentenceStatistics:
     """`hits` [R] out of `ours` [N] units in the candidate and `theirs` [R] in the reference."""
     precision = np.maximum.reduceat(divide(hits, ours[grams.owner]), grams.first_reference)
     recall = np.maximum.reduceat(divide(hits, theirs), grams.first_reference)
@@ -61,18 +61,18 @@ def weighted_subsequence(candidate: Tokens, reference: Tokens) -> float:
     return float(worth[-1] ** (1 / _WEIGHT))
 
 
-def rouge_l(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Statistics:
+def rouge_l(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> SentenceStatistics:
     hits = [n for pair in zip(candidates, references, strict=True) for n in common_subsequences(*pair)]
     return _f_score(grams, np.array(hits), grams.candidate_length, grams.reference_length, "ROUGE-L")
 
 
-def rouge_w(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Statistics:
+def rouge_w(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> SentenceStatistics:
     pairs = zip(candidates, references, strict=True)
     hits = [weighted_subsequence(candidate, reference) for candidate, group in pairs for reference in group]
     return _f_score(grams, np.array(hits), grams.candidate_length, grams.reference_length, f"ROUGE-W-{_WEIGHT}")
 
 
-def rouge_s(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Statistics:
+def rouge_s(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> SentenceStatistics:
     hits = []
     for candidate, group in zip(candidates, references, strict=True):
         pairs = Counter(combinations(candidate, 2))
@@ -83,7 +83,7 @@ def rouge_s(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Se
     return _f_score(grams, np.array(hits), ours, theirs, "ROUGE-S, any gap")
 
 
-def rouge_n(grams: NGrams, n: int) -> Statistics:
+def rouge_n(grams: NGrams, n: int) -> SentenceStatistics:
     order = grams.orders[n - 1]
     clipped = np.minimum(order.reference_count[order.shared], order.candidate_count[order.partner])
     hits = np.bincount(order.reference[order.shared], clipped, len(grams.owner))

@@ -10,8 +10,8 @@ from itertools import chain
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.captions.metrics.propositions import NUMBERS, Proposition, propositions
 from mirrorlab.eval.captions.metrics.wordnet import WordNet
-from mirrorlab.eval.captions.pairing import Pairs
-from mirrorlab.eval.captions.statistics import Statistics, mean_of
+from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.statistics import SentenceStatistics, mean_of
 
 _MODEL = "en_core_web_sm"
 _COLOURS = frozenset(
@@ -85,7 +85,7 @@ class SceneGraphs:
             scores.append(2 * hits / (len(said) + len(true)) if true else math.nan)
         return [0.0 if math.isnan(scores[0]) else scores[0], *scores[1:]]
 
-    def __call__(self, pairs: Pairs) -> dict[str, Statistics]:
+    def __call__(self, pairs: PairedCaptions) -> dict[str, SentenceStatistics]:
         candidates = [_sentence(tokens) for tokens in pairs.candidates]
         references = [[_sentence(tokens) for tokens in group] for group in pairs.references]
         new = [text for text in dict.fromkeys(chain(candidates, *references)) if text not in self._parsed]

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.captions.metrics.toolkit import toolkit_folder
-from mirrorlab.eval.captions.pairing import Pairs
-from mirrorlab.eval.captions.statistics import Statistics, mean_of
+from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.statistics import SentenceStatistics, mean_of
 
 _PARSER = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _CATEGORIES = {
@@ -66,7 +66,7 @@ def _f_score(entry: dict[str, float | None]) -> float:
     return math.nan if entry["f"] is None else float(entry["f"])
 
 
-def spice(pairs: Pairs, command: list[str]) -> dict[str, Statistics]:
+def spice(pairs: PairedCaptions, command: list[str]) -> dict[str, SentenceStatistics]:
     request = [
         {"image_id": number, "test": " ".join(candidate), "refs": [" ".join(tokens) for tokens in group]}
         for number, (candidate, group) in enumerate(zip(pairs.candidates, pairs.references, strict=True))

@@ -27,7 +27,7 @@ BY_LINE = "line number"
 
 
 @dataclass(frozen=True)
-class Reading:
+class CaptionFileOptions:
     """How files of captions are read, and which split is taken of one that has several."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -96,7 +96,7 @@ def sample_group(name: str) -> str:
 
 
 def pair_captions(
-    names: Sequence[str], captions: Captions, reading: Reading | None = None
+    names: Sequence[str], captions: Captions, reading: CaptionFileOptions | None = None
 ) -> tuple[Pairing, list[str]]:
     """The pairs, and messages about missing and doubled ids. `captions` is a file, a folder or a mapping."""
     if isinstance(captions, Mapping):
@@ -104,7 +104,7 @@ def pair_captions(
         pairing = _by_image(names, {str(key): value for key, value in captions.items()})
     elif isinstance(captions, str | os.PathLike):
         origin = str(captions)
-        pairing = _from_file(names, Path(captions).expanduser(), reading or Reading())
+        pairing = _from_file(names, Path(captions).expanduser(), reading or CaptionFileOptions())
     else:
         raise InputError("Images in a folder pair with captions by name: give a caption file or a mapping of names.")
     paired = {pair.image for pair in pairing.pairs}
@@ -133,7 +133,7 @@ def _doubled(names: Sequence[str], pairs: Sequence[Pair]) -> list[str]:
     return [f"{len(doubled):,} ids are doubled, and every copy is scored: {some(doubled)}."] if doubled else []
 
 
-def _from_file(names: Sequence[str], path: Path, reading: Reading) -> Pairing:
+def _from_file(names: Sequence[str], path: Path, reading: CaptionFileOptions) -> Pairing:
     options = reading.options
     found = _without_columns(names, path, options.encoding) if path.is_file() else None
     names_columns = options.caption_column or options.picture_column

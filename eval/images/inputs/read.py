@@ -14,13 +14,13 @@ from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images.inputs.checks import check_against_real, check_generated
 from mirrorlab.eval.images.inputs.overlap import separated, without_generated
-from mirrorlab.eval.images.inputs.pairing import Captions, NameIndex, Pair, Pairing, Reading, pair_captions
+from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions, Captions, NameIndex, Pair, Pairing, pair_captions
 from mirrorlab.eval.images.inputs.reference import held_out, whole_folder
 from mirrorlab.eval.images.inputs.sets import ImageSet, framed, gather, inspected
-from mirrorlab.eval.images.metrics.fid import Statistics
+from mirrorlab.eval.images.inputs.statistics import FidStatistics
 from mirrorlab.eval.images.protocols import Protocol
 
-Side = ImageSet | Statistics
+Side = ImageSet | FidStatistics
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Inputs:
     captions: Captions | None
     training: Sequence[Example]
     protocol: Protocol | None
-    reading: Reading
+    reading: CaptionFileOptions
     pairing: Pairing | None = None
 
     def twins(self) -> list[int] | None:
@@ -65,7 +65,7 @@ def locate(
     captions: Captions | None,
     fit_on: Any,
     protocol: Protocol | None,
-    reading: Reading,
+    reading: CaptionFileOptions,
     scratch: Path,
 ) -> Inputs:
     """List the images without opening any."""
@@ -101,7 +101,7 @@ def _reference(
     return held_out(path, protocol, options) if protocol else (whole_folder(path), ())
 
 
-def _captions_beside(folder: Path, images: ImageSet, reading: Reading) -> Path | None:
+def _captions_beside(folder: Path, images: ImageSet, reading: CaptionFileOptions) -> Path | None:
     """Nobody asked for this file, so one that does not fit stops no other score."""
     path = folder / "captions.txt"
     try:
@@ -120,9 +120,9 @@ def _is_statistics(source: Any) -> bool:
 
 
 def _side(source: Any, scratch: Path) -> Side:
-    if isinstance(source, Statistics):
+    if isinstance(source, FidStatistics):
         return source
-    return Statistics.load(Path(source).expanduser()) if _is_statistics(source) else gather(source, scratch)
+    return FidStatistics.load(Path(source).expanduser()) if _is_statistics(source) else gather(source, scratch)
 
 
 def checked(inputs: Inputs, with_captions: bool) -> Inputs:
@@ -152,7 +152,9 @@ def checked(inputs: Inputs, with_captions: bool) -> Inputs:
     return replace(inputs, generated=ours, real=theirs, pairing=pairing)
 
 
-def _pair(images: ImageSet, captions: Captions, reading: Reading, complete: bool) -> tuple[Pairing, list[str]]:
+def _pair(
+    images: ImageSet, captions: Captions, reading: CaptionFileOptions, complete: bool
+) -> tuple[Pairing, list[str]]:
     if isinstance(captions, str | os.PathLike | Mapping) or not images.in_order:
         return pair_captions(images.names, captions, reading)
     if len(captions) != len(images) or not complete or not all(isinstance(text, str) for text in captions):

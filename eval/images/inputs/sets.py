@@ -20,7 +20,7 @@ from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import batches, with_progress
-from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb, content_key, each_image
+from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
 
 THUMBNAIL = 12
 LOOK = np.dtype([("key", "V16"), ("size", "<u4", 2), ("jpeg", "?"), ("thumbnails", "u1", (2, THUMBNAIL, THUMBNAIL, 3))])

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.eval.images.arrays import mean_interval, unit
-from mirrorlab.eval.images.features import embed_texts, extract
-from mirrorlab.eval.images.inputs.pixels import ImageInput
-from mirrorlab.eval.images.metrics.r_precision import paired_units
-from mirrorlab.eval.images.networks.backbones import Network, load_network
+from mirrorlab.eval.images.arrays import mean_interval, paired_units, unit
+from mirrorlab.eval.images.features import FeatureExtractor, embed_texts, extract
+from mirrorlab.eval.images.networks.backbones import load_network
+from mirrorlab.eval.images.pixels import ImageInput
 from mirrorlab.eval.score import Score
 
 PROMPT = "A photo depicts "
@@ -32,14 +31,17 @@ def clip_scores(
     return clip_scores_of(network, extract(network, images, cache=True).vectors, captions, references)
 
 
-def clip_texts(network: Network, captions: Sequence[str], prompt: str = "") -> np.ndarray:
+def clip_texts(network: FeatureExtractor, captions: Sequence[str], prompt: str = "") -> np.ndarray:
     if network.texts is None:
         raise InputError(f"The network {network.name} does not read captions.")
     return embed_texts(network.texts, [prompt + caption for caption in captions], network.device)
 
 
 def clip_scores_of(
-    network: Network, vectors: np.ndarray, captions: Sequence[str], references: Sequence[Sequence[str]] | None = None
+    network: FeatureExtractor,
+    vectors: np.ndarray,
+    captions: Sequence[str],
+    references: Sequence[Sequence[str]] | None = None,
 ) -> dict[str, Score]:
     """The same from image vectors [N, D] that are already extracted."""
     images, texts = paired_units(vectors, clip_texts(network, captions, PROMPT), "CLIPScore")
@@ -52,7 +54,7 @@ def clip_scores_of(
     return {name: Score(float(each.mean()), protocol, mean_interval(each, low=0)) for name, each in values.items()}
 
 
-def _nearest_reference(network: Network, texts: np.ndarray, references: Sequence[Sequence[str]]) -> np.ndarray:
+def _nearest_reference(network: FeatureExtractor, texts: np.ndarray, references: Sequence[Sequence[str]]) -> np.ndarray:
     """[N]: each caption's greatest cosine with one of its references, at least 0."""
     counts = np.array([len(group) for group in references])
     if len(counts) != len(texts) or not counts.all() or any(isinstance(group, str) for group in references):

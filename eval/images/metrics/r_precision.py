@@ -1,4 +1,4 @@
-"""How well images fit their captions, from vectors of both in one space."""
+"""R-precision, from AttnGAN: Xu et al. 2018."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -7,25 +7,11 @@ import numpy as np
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images import limits
-from mirrorlab.eval.images.arrays import Stated, as_rows, blocks, check_widths, mean_interval, numbered, unit
+from mirrorlab.eval.images.arrays import Stated, blocks, caption_groups, mean_interval, numbered, paired_units
 from mirrorlab.eval.score import Score
 
 ROUNDING = 1e-9
 """Cosines closer than this are equal."""
-
-
-def paired_units(image_vectors: Any, text_vectors: Any, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    images = as_rows(image_vectors, "pictures", metric)
-    texts = as_rows(text_vectors, "captions", metric)
-    if len(images) != len(texts):
-        raise InputError(f"{metric} needs one caption per image, and has {len(texts)} for {len(images)}.")
-    check_widths(images.shape[1], texts.shape[1])
-    return unit(images), unit(texts)
-
-
-def caption_groups(texts: np.ndarray) -> np.ndarray:
-    """Images of one caption are not independent, so intervals count them together."""
-    return numbered([row.tobytes() for row in texts])
 
 
 def r_precision(
@@ -82,11 +68,3 @@ def _too_few(negatives: int, available: int, one_class: bool) -> str:
     if one_class:
         return f"{wanted}, but all these images are of one class. Score several classes, or give no labels."
     return f"{wanted}, but some image has only {available}. Score at least {negatives - available} more captions."
-
-
-def vs_similarity(picture_vectors: Any, text_vectors: Any, *, protocol: Stated = None) -> Score:
-    """Visual-semantic similarity (Zhang et al. 2018): the mean cosine of an image and its caption."""
-    images, texts = paired_units(picture_vectors, text_vectors, "VS similarity")
-    cosines = (images * texts).sum(axis=1)
-    interval = mean_interval(cosines, caption_groups(texts), -1, 1)
-    return Score(float(cosines.mean()), {"generated": len(texts), **(protocol or {})}, interval)

@@ -1,31 +1,22 @@
-"""Scores of the objects within images: SOA (Hinz et al. 2020), and the crops of SceneFID (Sylvain et al. 2021)."""
+"""Semantic Object Accuracy (SOA): Hinz et al. 2020."""
 
 import json
-import math
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.formats.entries import as_text
-from mirrorlab.corpus.io.text import read_json
 from mirrorlab.eval.images.arrays import Stated, mean_interval
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import full_precision, with_progress
-from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb, content_key, each_image
 from mirrorlab.eval.images.networks.detectors import Detector
+from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
 from mirrorlab.eval.score import Score
 
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, as shares of the image's width and height."""
-CROP_SIZE = 224
 RESAMPLES = 1000
 
 
@@ -121,42 +112,3 @@ def _class_interval(images: np.ndarray, kinds: np.ndarray, values: np.ndarray) -
     draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
     low, high = np.percentile([_class_mean(kinds, values, draw[images]) for draw in draws], [2.5, 97.5])
     return float(low), float(high)
-
-
-def object_crops(images: Iterable[ImageInput], boxes: Iterable[Sequence[Box]]) -> Iterator[Image.Image]:
-    """Every box of every image at 224 px. The Fréchet distance between such crops is SceneFID."""
-    for image, layout in zip(images, boxes, strict=True):
-        whole = as_rgb(image)
-        for box in layout:
-            left, top, right, bottom = (np.clip(box, 0, 1) * (whole.size * 2)).tolist()
-            if right > left and bottom > top:
-                yield whole.resize((CROP_SIZE, CROP_SIZE), Image.Resampling.BILINEAR, box=(left, top, right, bottom))
-
-
-@dataclass(frozen=True)
-class Layouts:
-    """Each image's boxes by its id, and the ids by file name."""
-
-    by_id: Mapping[str, Sequence[Box]] = field(default_factory=dict)
-    ids: Mapping[str, str] = field(default_factory=dict)
-
-
-def read_boxes(path: Path) -> Layouts:
-    """The layouts of a COCO instances file. Crowds are left out."""
-    data = read_json(path)
-    try:
-        images = {as_text(image["id"]): image for image in data["images"]}
-        layouts: dict[str, list[Box]] = {key: [] for key in images}
-        for entry in data["annotations"]:
-            key = as_text(entry["image_id"])
-            if key in images and not int(entry.get("iscrowd") or 0):
-                (x, y, w, h) = map(float, entry["bbox"])
-                width = images[key]["width"]
-                height = images[key]["height"]
-                box = x / float(width), y / float(height), (x + w) / float(width), (y + h) / float(height)
-                if not all(map(math.isfinite, box)):
-                    raise ValueError(f"image {key} has the box {entry['bbox']}")
-                layouts[key].append(box)
-        return Layouts(layouts, {image["file_name"]: key for key, image in images.items() if "file_name" in image})
-    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"{path} is not a COCO instances file with image sizes and boxes ({error!r}).") from error

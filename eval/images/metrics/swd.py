@@ -9,7 +9,7 @@ from scipy.ndimage import convolve1d
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import Stated
-from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb
+from mirrorlab.eval.images.pixels import ImageInput, as_rgb
 from mirrorlab.eval.score import Score
 
 SMALLEST = 16

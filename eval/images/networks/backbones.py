@@ -1,6 +1,6 @@
 """The networks through which images are scored. Each owns its resize and its normalisation."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.eval.images import limits
-from mirrorlab.eval.images.inputs.pixels import centre_square, normalised
+from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks import inception
 from mirrorlab.eval.images.networks.weights import (
     describe_file,
@@ -25,6 +25,7 @@ from mirrorlab.eval.images.networks.weights import (
     read_state,
     weights_file,
 )
+from mirrorlab.eval.images.pixels import centre_square, normalised
 from mirrorlab.training.devices import choose_device, laid_out, memory_format
 
 TENSORFLOW_INCEPTION = (
@@ -37,24 +38,6 @@ RESNET50 = "timm/resnet50.a1_in1k"
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP_PIXELS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 Weights = str | Path | None
-
-
-@dataclass(frozen=True)
-class Network:
-    """`prepare` turns an RGB image into [3, S, S]; `forward` turns a batch into vectors and, if any, logits.
-
-    Cached features are keyed by `protocol`, so it must change whenever the function does.
-    """
-
-    name: str
-    protocol: Mapping[str, Any]
-    prepare: Callable[[Image.Image], Tensor]
-    forward: Callable[[Tensor], tuple[Tensor, Tensor | None]]
-    device: torch.device
-    has_logits: bool = False
-    cpu_batch: int = 16
-    texts: Callable[[list[str]], Tensor] | None = None
-    """For a network that also reads captions: their vectors, in the space of the images'."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +59,9 @@ INCEPTIONS = {
 NETWORKS = (*INCEPTIONS, "dinov2", "resnet50", "clip")
 
 
-def load_network(name: str, *, weights: Weights = None, size: int | None = None, device: Any = None) -> Network:
+def load_network(
+    name: str, *, weights: Weights = None, size: int | None = None, device: Any = None
+) -> FeatureExtractor:
     """One of NETWORKS, or "timm/MODEL". Raises WeightsUnavailable when its weights cannot be had.
 
     `weights` is a state dict for Inception and timm models; a hub name or a saved folder for DINOv2 and CLIP.
@@ -104,7 +89,7 @@ def resolve_device(device: str | torch.device | None) -> torch.device:
     return device if isinstance(device, torch.device) else choose_device(device)
 
 
-def score_name(metric: str, network: Network | str) -> str:
+def score_name(metric: str, network: FeatureExtractor | str) -> str:
     """Plain "fid" and "is" on the standard Inception; else it says what was used: "fd_dinov2", "is_resnet50"."""
     name = network if isinstance(network, str) else network.name
     metric = "fid" if metric == "fd" else metric
@@ -119,7 +104,7 @@ def network_suffix(name: str) -> str:
     return name.removeprefix("timm/").split(".")[0].replace("-", "_")
 
 
-def _load_inception(name: str, weights: Weights, size: int, device: torch.device) -> Network:
+def _load_inception(name: str, weights: Weights, size: int, device: torch.device) -> FeatureExtractor:
     variant = INCEPTIONS[name]
     if variant.address is None and weights is None:
         raise InputError(f"{name} has no published weights: give the state dict of your fine-tuned Inception-v3.")
@@ -137,24 +122,26 @@ def _load_inception(name: str, weights: Weights, size: int, device: torch.device
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path} does not hold Inception-v3 weights: {cause}") from error
     protocol = {**describe_file(path), "resize": variant.resize, "size": size}
-    return Network(name, protocol, lambda p: variant.prepare(p, size), forward, device, has_logits=True, cpu_batch=4)
+    return FeatureExtractor(
+        name, protocol, lambda p: variant.prepare(p, size), forward, device, has_logits=True, cpu_batch=4
+    )
 
 
 def _squashed(image: Image.Image, size: int, mean: Any, std: Any) -> Tensor:
     return normalised(image.resize((size, size), Image.Resampling.BICUBIC), mean, std)
 
 
-def _load_dinov2(source: str | Path, size: int, device: torch.device) -> Network:
+def _load_dinov2(source: str | Path, size: int, device: torch.device) -> FeatureExtractor:
     from transformers import Dinov2Model
 
     model = load_pretrained(Dinov2Model, source)
     protocol = {**describe_model(source, model), "resize": "bicubic", "size": size}
     model.to(device)
     prepare = partial(_squashed, size=size, mean=IMAGENET[0], std=IMAGENET[1])
-    return Network("dinov2", protocol, prepare, lambda pixels: (model(pixels).pooler_output, None), device)
+    return FeatureExtractor("dinov2", protocol, prepare, lambda pixels: (model(pixels).pooler_output, None), device)
 
 
-def _load_clip(source: str | Path, size: int | None, device: torch.device) -> Network:
+def _load_clip(source: str | Path, size: int | None, device: torch.device) -> FeatureExtractor:
     from transformers import CLIPModel
 
     model = load_pretrained(CLIPModel, source)
@@ -177,10 +164,10 @@ def _load_clip(source: str | Path, size: int | None, device: torch.device) -> Ne
         pooled = model.text_model(input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"]).pooler_output
         return model.text_projection(pooled)
 
-    return Network("clip", protocol, prepare, forward, device, texts=texts)
+    return FeatureExtractor("clip", protocol, prepare, forward, device, texts=texts)
 
 
-def _load_timm(name: str, weights: Weights, size: int | None, device: torch.device) -> Network:
+def _load_timm(name: str, weights: Weights, size: int | None, device: torch.device) -> FeatureExtractor:
     source = RESNET50 if name == "resnet50" else name
     model, identity = _timm_model(source, weights)
     settings = model.pretrained_cfg
@@ -196,7 +183,7 @@ def _load_timm(name: str, weights: Weights, size: int | None, device: torch.devi
         raise InputError(f"{name} takes only images of {settings['input_size'][-1]} px; leave out --size.")
     prepare = partial(_squashed, size=side, mean=settings["mean"], std=settings["std"])
     protocol = {**identity, "resize": "bicubic", "size": side}
-    return Network(name, protocol, prepare, forward, device, has_logits=classifies)
+    return FeatureExtractor(name, protocol, prepare, forward, device, has_logits=classifies)
 
 
 def _timm_model(source: str, weights: Weights) -> tuple[Any, dict[str, str]]:

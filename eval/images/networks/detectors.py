@@ -9,7 +9,6 @@ import torch
 from PIL import Image
 
 from mirrorlab.corpus.errors import unknown
-from mirrorlab.eval.images.inputs.pixels import normalised, to_tensor
 from mirrorlab.eval.images.networks.backbones import IMAGENET, resolve_device
 from mirrorlab.eval.images.networks.weights import (
     WeightsUnavailable,
@@ -18,6 +17,7 @@ from mirrorlab.eval.images.networks.weights import (
     load_pretrained,
     weights_file,
 )
+from mirrorlab.eval.images.pixels import normalised, to_tensor
 from mirrorlab.shared_encoders.image.yolo import load_yolo
 from mirrorlab.training.devices import laid_out
 

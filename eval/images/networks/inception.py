@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor, nn
 
-from mirrorlab.eval.images.inputs.pixels import to_tensor
 from mirrorlab.eval.images.networks.weights import State
+from mirrorlab.eval.images.pixels import to_tensor
 from mirrorlab.shared_encoders.folding import fold_normalisation
 from mirrorlab.training.devices import laid_out, memory_format
 

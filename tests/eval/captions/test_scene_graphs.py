@@ -7,7 +7,7 @@ import pytest
 from mirrorlab.eval.captions import score_captions
 from mirrorlab.eval.captions.metrics.wordnet import WordNet, installed_dictionary
 from mirrorlab.eval.captions.pairing import pair_up
-from mirrorlab.eval.captions.scorer import Resources, Scorer
+from mirrorlab.eval.captions.scorer import CaptionScorer, Resources
 
 JAVA = """#!{python}
 import json, sys
@@ -28,7 +28,7 @@ json.dump(reply, open(sys.argv[sys.argv.index("-out") + 1], "w"))
 @pytest.fixture(scope="module")
 def graph_scores(toolkit):
     pytest.importorskip("en_core_web_sm")
-    scorer = Scorer(["scene_graph"], pair_up({1: "a"}, {1: ["a"]}, None), Resources())
+    scorer = CaptionScorer(["scene_graph"], pair_up({1: "a"}, {1: ["a"]}, None), Resources())
 
     def score(ours, *theirs):
         found = scorer(pair_up({1: ours}, {1: theirs}, None))

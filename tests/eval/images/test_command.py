@@ -65,7 +65,7 @@ def test_statistics_go_out_and_come_back(score, draw, save, tmp_path):
 
 
 def test_statistics_of_another_network_are_refused(score, draw, save, tmp_path):
-    images.Statistics.of(np.eye(96), {"network": "other", "resize": "nearest"}).save(tmp_path / "other.npz")
+    images.FidStatistics.of(np.eye(96), {"network": "other", "resize": "nearest"}).save(tmp_path / "other.npz")
     outcome = score(save("g", draw(4)), tmp_path / "other.npz", "--metrics", "fid")
     assert outcome.code == 2
     assert "made with other" in outcome.err

@@ -6,7 +6,7 @@ import pytest
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval import images
-from mirrorlab.eval.images.inputs.pairing import Reading
+from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions
 from mirrorlab.eval.images.inputs.read import locate
 
 FD = "fd_test_resnet"
@@ -38,7 +38,7 @@ def test_no_judge_is_fitted_on_the_generated_files(draw, save, tmp_path):
     for folder in (save("data", draw(4), [f"r{n}.png" for n in range(4)]), save("data/samples", draw(3, seed=1))):
         for path in folder.glob("*.png"):
             path.with_suffix(".txt").write_text("a bird", encoding="utf-8")
-    inputs = locate(tmp_path / "data/samples", None, None, tmp_path / "data", None, Reading(), tmp_path)
+    inputs = locate(tmp_path / "data/samples", None, None, tmp_path / "data", None, CaptionFileOptions(), tmp_path)
     assert [example.image.path.name for example in inputs.training] == [f"r{n}.png" for n in range(4)]
 
 

@@ -38,7 +38,7 @@ def test_frechet_distance_equals_the_formula(any_blocks):
 def test_frechet_distance_is_the_same_from_statistics_in_either_order_and_at_any_scale(n, m, width, scale):
     a, b = normal(n, width), 2 * normal(m, width, 1)
     value = images.frechet_distance(a, b).value
-    from_statistics = images.frechet_distance(images.Statistics.of(scale * b), images.Statistics.of(scale * a))
+    from_statistics = images.frechet_distance(images.FidStatistics.of(scale * b), images.FidStatistics.of(scale * a))
     assert from_statistics.value / scale**2 == pytest.approx(value, rel=1e-6)
     assert images.frechet_distance(a, a[::-1]).value == 0
 

@@ -13,7 +13,7 @@ from PIL import Image
 import mirrorlab
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval import images
-from mirrorlab.eval.images.networks.backbones import Network
+from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.inception import clean_input
 
 
@@ -110,7 +110,9 @@ def counting(tmp_path):
         return pixels.mean(dim=(2, 3)), pixels[:, 0, 0, :2]
 
     prepare = torchvision.transforms.functional.to_tensor
-    return Network("counting", {"id": str(tmp_path)}, prepare, forward, torch.device("cpu"), cpu_batch=4), sizes
+    return FeatureExtractor(
+        "counting", {"id": str(tmp_path)}, prepare, forward, torch.device("cpu"), cpu_batch=4
+    ), sizes
 
 
 def test_features_are_cached_by_content(counting, draw, save):

@@ -20,18 +20,18 @@ def test_other_peoples_statistics_are_replaced_only_on_request(score, draw, save
     refused = score(folder, "--save-statistics", file)
     assert (refused.code, "--overwrite" in refused.err, file.read_bytes()) == (2, True, before)
     with pytest.raises(InputError, match="not written by"):
-        images.Statistics.of(ROWS).save(file)
+        images.FidStatistics.of(ROWS).save(file)
     assert score(folder, "--save-statistics", file, "--overwrite").code == 0
-    assert images.Statistics.load(file).count == 4
+    assert images.FidStatistics.load(file).count == 4
 
 
 def test_our_own_statistics_are_replaced_unless_they_are_the_reference(score, draw, save, tmp_path):
     file = tmp_path / "real.npz"
-    file.write_bytes(images.Statistics.of(ROWS).to_bytes())
+    file.write_bytes(images.FidStatistics.of(ROWS).to_bytes())
     assert score(save("r", draw(5)), "--save-statistics", file).code == 0
     outcome = score(save("g", draw(4, seed=1)), file, "--save-statistics", file, "--overwrite")
     assert (outcome.code, "is an input" in outcome.err) == (2, True)
-    assert images.Statistics.load(file).count == 5
+    assert images.FidStatistics.load(file).count == 5
 
 
 @pytest.mark.parametrize(
@@ -111,15 +111,15 @@ def test_an_endless_stream_is_refused(draw, monkeypatch):
 
 def test_statistics_have_a_limit(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="16,384"):
-        images.Statistics.of(np.zeros((2, 200_000)))
+        images.FidStatistics.of(np.zeros((2, 200_000)))
     with zipfile.ZipFile(tmp_path / "claims.npz", "w") as archive:
         for name in ("mu.npy", "sigma.npy"):
             with archive.open(name, "w") as file:
                 header = {"descr": "<f8", "fortran_order": False, "shape": (10**7, 10**7)}
                 np.lib.format.write_array_header_1_0(file, header)
     with pytest.raises(InputError, match=r"claims\.npz is not"):
-        images.Statistics.load(tmp_path / "claims.npz")
+        images.FidStatistics.load(tmp_path / "claims.npz")
     monkeypatch.setattr(limits, "STATISTICS_WIDTH", 10)
     np.savez_compressed(tmp_path / "wide.npz", mu=np.zeros(100), sigma=np.eye(100))
     with pytest.raises(InputError, match="larger than the limit"):
-        images.Statistics.load(tmp_path / "wide.npz")
+        images.FidStatistics.load(tmp_path / "wide.npz")

@@ -8,19 +8,19 @@ from PIL import Image
 import mirrorlab
 from mirrorlab.corpus.scenes.shapes import Scene, Thing
 from mirrorlab.cycles import swaps
+from mirrorlab.cycles.captioner import RunCaptioner
 from mirrorlab.cycles.cheating import cheating
+from mirrorlab.cycles.context import CycleContext
 from mirrorlab.cycles.drift import overlap
 from mirrorlab.cycles.options import MEASURES, CycleOptions
-from mirrorlab.cycles.reading import Reader
-from mirrorlab.cycles.trial import Trial
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
 
 
 @pytest.fixture
-def trial(trained):
+def context(trained):
     pipeline = open_pipeline(trained, "cpu")
-    return Trial(pipeline, pipeline, load_data(None, pipeline.settings, True), CycleOptions())
+    return CycleContext(pipeline, pipeline, load_data(None, pipeline.settings, True), CycleOptions())
 
 
 def scene(colour, other_x=0.75):
@@ -52,29 +52,29 @@ def test_the_named_thing_is_told_from_the_rest():
 
 
 @pytest.mark.parametrize("listens", [True, False])
-def test_on_photographs_a_captioner_judges_the_swap(listens, trial):
+def test_on_photographs_a_captioner_judges_the_swap(listens, context):
     """A generator that paints a text's number, or ignores it; and a judge that reads that number."""
     numbers = {}
 
     def number(text):
         return numbers.setdefault(text, len(numbers))
 
-    trial.is_scenes = False
-    trial.draw = lambda texts, keys: [np.full((16, 16, 3), number(text) * listens, np.uint8) for text in texts]
-    trial.judge = SimpleNamespace(
+    context.is_scenes = False
+    context.generate = lambda texts, keys: [np.full((16, 16, 3), number(text) * listens, np.uint8) for text in texts]
+    context.independent = SimpleNamespace(
         nll=lambda pictures, texts: np.abs([int(p[0, 0, 0]) - number(t) for p, t in zip(pictures, texts, strict=True)])
     )
-    assert swaps.swaps(trial).scores["swap_success"].value == 100 * listens
+    assert swaps.swaps(context).scores["swap_success"].value == 100 * listens
 
 
-def test_a_faint_mark_opens_the_gap_and_jpeg_and_noise_close_it(trial):
+def test_a_faint_mark_opens_the_gap_and_jpeg_and_noise_close_it(context):
     def fooled(pictures, texts):
         return np.array([2.0 - np.array_equal(pixels % 2, marks) for pixels in pictures])
 
     marks = np.random.default_rng(0).integers(2, size=(16, 16, 3), dtype=np.uint8)
-    trial.generated = [pixels // 2 * 2 + marks for pixels in trial.real]
-    trial.teacher.nll, trial.judge.nll = fooled, lambda pictures, texts: np.full(len(texts), 2.5)
-    scores = cheating(trial).scores
+    context.generated = [pixels // 2 * 2 + marks for pixels in context.real]
+    context.teacher.nll, context.independent.nll = fooled, lambda pictures, texts: np.full(len(texts), 2.5)
+    scores = cheating(context).scores
     gaps = [(scores[name].value, scores[name].real) for name in scores if name.startswith("cheating_gap")]
     assert gaps == [(1.5, 0.5), (0.5, 0.5), (0.5, 0.5)]
 
@@ -95,8 +95,8 @@ def test_probe_takes_every_measure_and_says_when_its_judge_is_not_independent(tr
 
 def test_best_of_is_never_worse_than_the_usual_image(trained, cli, tmp_path):
     model, texts = mirrorlab.load(trained, device="cpu"), ["a red circle", "two blue squares", "a white cross"]
-    reader = Reader(open_pipeline(trained, "cpu"))
-    usual, best = (reader.nll([*map(np.array, model.generate(texts, best_of=n))], texts) for n in (1, 6))
+    captioner = RunCaptioner(open_pipeline(trained, "cpu"))
+    usual, best = (captioner.nll([*map(np.array, model.generate(texts, best_of=n))], texts) for n in (1, 6))
     assert (best <= usual).all() and (best < usual).any()
     cli("generate", texts[0], "--model", trained, "--best-of", 6, "--out", tmp_path, "--device", "cpu")
     assert np.array_equal(Image.open(tmp_path / "00000.png"), model.generate(texts[0], best_of=6))

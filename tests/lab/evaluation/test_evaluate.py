@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 import mirrorlab
-from mirrorlab.eval.images import Network, Statistics, load_protocol, scoring
+from mirrorlab.eval.images import FeatureExtractor, FidStatistics, load_protocol, scoring
 from mirrorlab.evaluation import networks
 from mirrorlab.evaluation.evaluator import Evaluator
 from mirrorlab.pipeline import open_pipeline
@@ -33,7 +33,7 @@ def seen(monkeypatch):
         protocol = {"network": "stub", "weights": str(np.random.default_rng().random()), "resize": "none", "size": 2}
         return replace(stub, name=name, protocol=protocol)
 
-    stub = Network("", {}, prepare, lambda pixels: (pixels.flatten(1), pixels.flatten(1)), torch.device("cpu"))
+    stub = FeatureExtractor("", {}, prepare, lambda pixels: (pixels.flatten(1), pixels.flatten(1)), torch.device("cpu"))
     monkeypatch.setattr(networks, "load_network", load)
     monkeypatch.setattr(scoring, "load_network", load)
     monkeypatch.setattr("mirrorlab.evaluation.evaluate.CAPTION_METRICS", ("bleu",))
@@ -145,7 +145,7 @@ def test_options_without_effect_are_named(seen, tmp_path, caplog):
 def test_options_for_images_are_named_where_there_is_no_generator(seen, tmp_path, caplog):
     run = Path(shutil.copytree(STORED, tmp_path / "run"))
     (run / "components" / "generator.safetensors").unlink()
-    Statistics.of(np.eye(3)).save(tmp_path / "real.npz")
+    FidStatistics.of(np.eye(3)).save(tmp_path / "real.npz")
     mirrorlab.evaluate(run, weights={"inception": "w.pth"}, statistics=tmp_path / "real.npz", captioner=STORED)
     for option in ("--weights inception", "--statistics", "--captioner"):
         assert f"{option} has no effect: this run has no generator" in caplog.text

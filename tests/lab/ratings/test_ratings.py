@@ -18,7 +18,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.ratings.answers import append_answer, read_answers
 from mirrorlab.ratings.intervals import clustered_share
-from mirrorlab.ratings.scores import findings_of
+from mirrorlab.ratings.scores import rating_scores_of
 from mirrorlab.runs.folder import Run, sole_writer
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -87,8 +87,8 @@ def test_two_runs_of_unequal_size_meet_at_the_smaller(app_of, copied, train, tmp
     larger = train(tmp_path / "larger", steps=1, settings={"size": 32})
     replies = rate(app_of(larger, copied), "match", "a", lambda question: "left")
     assert {decoded(picture).size for reply in replies for picture in reply.json["pictures"]} == {(16, 16)}
-    findings = findings_of(read_answers(larger / "ratings.jsonl"))
-    assert {name: finding.score.value for name, finding in findings.items()} == {"human_match_vs_run_moved here": 50}
+    ratings = rating_scores_of(read_answers(larger / "ratings.jsonl"))
+    assert {name: rating.score.value for name, rating in ratings.items()} == {"human_match_vs_run_moved here": 50}
 
 
 def test_a_rater_goes_on_after_a_crash_that_tore_the_last_line(app_of, copied, caplog):
@@ -175,7 +175,7 @@ def test_a_new_report_keeps_the_ratings_until_the_generator_changes(app_of, copi
 def test_format_1_reads_as_it_did_and_is_written_alike(tmp_path):
     """Never write the stored file anew."""
     answers = read_answers(FIXTURE)
-    found = {name: (one.score.value, one.answers, one.raters) for name, one in findings_of(answers).items()}
+    found = {name: (one.score.value, one.answers, one.raters) for name, one in rating_scores_of(answers).items()}
     assert found == {
         "human_match_vs_real": (25, 4, 2),
         "human_match_vs_run_second": (100, 2, 1),

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import mirrorlab
-from mirrorlab.eval.images import Network, Statistics, WeightsUnavailable
+from mirrorlab.eval.images import FeatureExtractor, FidStatistics, WeightsUnavailable
 from mirrorlab.evaluation import networks
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.shared_encoders.image.backbones import BackboneSettings
@@ -105,7 +105,7 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
         return torch.tensor(np.array(picture.resize((2, 2)))).float()
 
     protocol = {"network": "stub", "weights": "0", "resize": "none", "size": 2}
-    stub = Network("", protocol, prepare, lambda pixels: (pixels.flatten(1), None), torch.device("cpu"))
+    stub = FeatureExtractor("", protocol, prepare, lambda pixels: (pixels.flatten(1), None), torch.device("cpu"))
     monkeypatch.setattr(networks, "load_network", lambda name, **_: replace(stub, name=name))
     scores = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240)
     stated = scores["fid_torchvision"].protocol
@@ -115,7 +115,7 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
     assert scores["r_precision_damsm"].protocol["judge_in_training"]
     assert not any(name.startswith("is") for name in scores)
 
-    Statistics.of(np.random.default_rng(0).normal(size=(50, 12))).save(tmp_path / "real.npz")
+    FidStatistics.of(np.random.default_rng(0).normal(size=(50, 12))).save(tmp_path / "real.npz")
     against_file = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240, statistics=tmp_path / "real.npz")
     assert len(against_file["fid_torchvision"].protocol["departures"]) == 3
     assert against_file["fid_torchvision"].value != scores["fid_torchvision"].value

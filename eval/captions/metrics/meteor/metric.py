@@ -10,7 +10,7 @@ from mirrorlab.eval.captions.metrics.meteor.language import Language
 from mirrorlab.eval.captions.metrics.meteor.matching import Batch, find_matches
 from mirrorlab.eval.captions.metrics.meteor.normalise import normalise
 from mirrorlab.eval.captions.ngrams import Tokens
-from mirrorlab.eval.captions.statistics import Statistics, divide
+from mirrorlab.eval.captions.statistics import SentenceStatistics, divide
 
 _ALPHA = 0.85
 _BETA = 0.2
@@ -65,7 +65,9 @@ def _batches(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]
             cells = 0
 
 
-def meteor(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]], language: Language) -> Statistics:
+def meteor(
+    candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]], language: Language
+) -> SentenceStatistics:
     if language.english:
         candidates = [normalise(tokens, language.abbreviations) for tokens in candidates]
         references = [[normalise(tokens, language.abbreviations) for tokens in group] for group in references]
@@ -76,4 +78,4 @@ def meteor(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]],
         "language_data": language.key,
     }
     rows = np.vstack([_best_rows(batch, language) for batch in _batches(candidates, references)])
-    return Statistics(rows, _formula, protocol)
+    return SentenceStatistics(rows, _formula, protocol)

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.scenes.faithfulness import judge_images
+from mirrorlab.cycles.captioner import RunCaptioner, Values
 from mirrorlab.cycles.options import CycleOptions
-from mirrorlab.cycles.reading import Reader, Values
 from mirrorlab.eval.images.arrays import mean_interval
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.evaluator import share_a_network, spread
@@ -24,12 +24,12 @@ ORACLE = {"judge": "oracle", "judge_in_training": False}
 
 
 @dataclass
-class Findings:
+class CycleResults:
     scores: dict[str, Score] = field(default_factory=dict)
     drift: dict[str, list[float]] = field(default_factory=dict)  # each curve's mean in each round
 
 
-class Trial:
+class CycleContext:
     """Test examples at even spacing, each with one caption, and with noise that is the same for every run."""
 
     def __init__(self, pipeline: Pipeline, judge: Pipeline, data: Data, options: CycleOptions) -> None:
@@ -45,25 +45,27 @@ class Trial:
         self.keys = [("cycle", row) for row in rows]
         source_run = source_run_of(pipeline.components.run)
         teacher = Pipeline(Components(source_run, pipeline.device)) if source_run else pipeline
-        self.own = Reader(pipeline)
-        self.teacher = Reader(teacher)
-        self.judge = Reader(judge)
-        self.by_judge = self.judge.stated(share_a_network(pipeline, judge) or share_a_network(teacher, judge))
+        self.own = RunCaptioner(pipeline)
+        self.teacher = RunCaptioner(teacher)
+        self.independent = RunCaptioner(judge)
+        self.independent_protocol = self.independent.protocol(
+            share_a_network(pipeline, judge) or share_a_network(teacher, judge)
+        )
         self._stated = {"split": "test", "examples": key_of(self.texts)}
 
-    def real_for(self, reader: Reader) -> list[Pixels]:
+    def real_for(self, captioner: RunCaptioner) -> list[Pixels]:
         """The examples' images, framed as that captioner was trained to see them."""
-        framed = self._data.framed(reader.pipeline.settings.caption_framing, quiet=True)
+        framed = self._data.framed(captioner.pipeline.settings.caption_framing, quiet=True)
         return self.real if framed is self._data else [framed.prepared.images["test"][row] for row in self._rows]
 
-    def draw(self, texts: Sequence[str], keys: Sequence[object]) -> list[Pixels]:
+    def generate(self, texts: Sequence[str], keys: Sequence[object]) -> list[Pixels]:
         return list(self.pipeline.images(self.pipeline.clean_prompts(texts, warn=False), keys, exact=False))
 
     @cached_property
     def generated(self) -> list[Pixels]:
-        return self.draw(self.texts, self.keys)
+        return self.generate(self.texts, self.keys)
 
-    def right(self, images: Sequence[Pixels]) -> Values:
+    def oracle_accuracy(self, images: Sequence[Pixels]) -> Values:
         """On the scenes: 100 for each image that shows just the objects that its caption names, and else 0."""
         return 100.0 * np.array(judge_images(images, self.texts)["objects"])
 
