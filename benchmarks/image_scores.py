@@ -1,12 +1,12 @@
-"""Image scores: speed and memory beside torch-fidelity, and how the pretrained judges behave.
+"""Image scores: speed and memory beside torch-fidelity, and how the pretrained networks behave.
 
-    python benchmarks/picture_scores.py speed PICTURES     two folders of new images, whole processes
-    python benchmarks/picture_scores.py memory PICTURES    peak memory at one and at ten times the images
-    python benchmarks/picture_scores.py damage DATA        FD-DINOv2 under blur and noise
-    python benchmarks/picture_scores.py shuffle DATA       R-precision of true and of shuffled captions
-    python benchmarks/picture_scores.py objects DATA       SOA by DETR of true and of mismatched captions
+    python benchmarks/image_scores.py speed IMAGES       two folders of new images, whole processes
+    python benchmarks/image_scores.py memory IMAGES      peak memory at one and at ten times the images
+    python benchmarks/image_scores.py damage DATA        FD-DINOv2 under blur and noise
+    python benchmarks/image_scores.py shuffle DATA       R-precision of true and of shuffled captions
+    python benchmarks/image_scores.py objects DATA       SOA by DETR of true and of mismatched captions
 
-PICTURES is any folder of photographs and DATA a data set. Inception runs on seeded random weights, which cost the
+IMAGES is any folder of photographs and DATA a data set. Inception runs on seeded random weights, which cost the
 same as the published ones.
 """
 
@@ -41,9 +41,10 @@ print(json.dumps([found["frechet_inception_distance"], sum(seconds), starts[0], 
 """
 OURS = """
 import json, sys, time
-from mirrorlab.eval.images import score_images, steps
+from mirrorlab.eval.images import score_images
+from mirrorlab.eval.images.inputs import sets
 {timer}
-steps.extract = timed(steps.extract)
+sets.extract = timed(sets.extract)
 found = score_images(sys.argv[1], sys.argv[2], "fid", weights=sys.argv[3], device="cpu", size=int(sys.argv[4]))
 print(json.dumps([found["fid"].value, sum(seconds), starts[0], time.process_time()]))
 """
@@ -71,8 +72,8 @@ def seeded_inception(path: Path) -> Path:
     return path
 
 
-def square(picture: Image.Image, size: int) -> Image.Image:
-    return ImageOps.fit(picture, (size, size), Image.Resampling.LANCZOS)
+def square(image: Image.Image, size: int) -> Image.Image:
+    return ImageOps.fit(image, (size, size), Image.Resampling.LANCZOS)
 
 
 def save_folder(folder: Path, paths: Sequence[Path]) -> Path:

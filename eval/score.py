@@ -23,5 +23,8 @@ class Score:
         return entry
 
 
+Scores = dict[str, Score]
+
+
 def scores_to_json(scores: Mapping[str, Score]) -> dict[str, Any]:
     return {"scores": {name: score.to_json() for name, score in scores.items()}}

@@ -1,6 +1,6 @@
 """Caption metrics that match the COCO toolkit, without Java or torch."""
 
-from mirrorlab.eval.captions.metrics.cider import DocumentFrequencies
+from mirrorlab.eval.captions.frequencies import DocumentFrequencies
 from mirrorlab.eval.captions.metrics.perplexity import perplexity
 from mirrorlab.eval.captions.scoring import (
     Difference,

@@ -51,6 +51,13 @@ class PairedCaptions:
             "reference_set": key_of(groups),
         }
 
+    @cached_property
+    def is_english(self) -> bool:
+        """False for text that is mostly in another script; other languages in Latin letters pass."""
+        sample = [tokens for group in self.references[:200] for tokens in group] or self.candidates[:200]
+        words = [word for tokens in sample for word in tokens]
+        return 2 * sum(word[0] <= "\u024f" for word in words) >= len(words)
+
     def held_out(self) -> "PairedCaptions | None":
         """People's captions as a system: one per image against the others; None if no image has two.
 

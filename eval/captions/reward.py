@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from mirrorlab.eval.captions.metrics.cider import cider, frequencies_of
+from mirrorlab.eval.captions.frequencies import frequencies_of
+from mirrorlab.eval.captions.metrics.cider import cider
 from mirrorlab.eval.captions.ngrams import NGrams, Tokens
 
 

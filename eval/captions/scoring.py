@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from mirrorlab.corpus.errors import InputError, log, some_quoted
-from mirrorlab.eval.captions.metrics.cider import DocumentFrequencies, frequencies_of
+from mirrorlab.eval.captions.frequencies import DocumentFrequencies, frequencies_of
 from mirrorlab.eval.captions.pairing import PairedCaptions, by_text_id, pair_up
-from mirrorlab.eval.captions.scorer import CaptionScorer, Resources
+from mirrorlab.eval.captions.resources import Resources
+from mirrorlab.eval.captions.scorer import CaptionScorer
 from mirrorlab.eval.captions.statistics import SentenceStatistics, bootstrap, interval_of, randomisation_test
 from mirrorlab.eval.score import Score
 
@@ -57,12 +58,6 @@ class Scoring:
     def __init__(self, pairs: PairedCaptions, resources: Resources, metrics: Sequence[str] | None) -> None:
         self._pairs = pairs
         self._scorer = CaptionScorer(metrics, pairs, resources)
-        if len(pairs.ids) == 1 and resources.frequencies is None and {"cider", "cider_d"} & set(self._scorer.names):
-            log.warning(
-                "CIDEr of a single image is always 0: it weighs words by how rare they are among the scored "
-                "images. Save the document frequencies of a larger set with --save-frequencies, and give them "
-                "with --frequencies."
-            )
 
     @classmethod
     def of(

@@ -1,4 +1,4 @@
-"""Per-picture statistics, and what follows from resampling them: intervals and paired tests."""
+"""Per-image statistics, and what follows from resampling them: intervals and paired tests."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace

@@ -12,6 +12,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.comparison import escaping, protocols
 from mirrorlab.eval.comparison.table import Cell, Column, Comparison, Row, Table, scores_of
+from mirrorlab.eval.metric import describe
 
 LEGEND = (
     "Brackets hold 95% intervals. An arrow shows which way is better, "
@@ -36,7 +37,7 @@ def _figures(table: Table, column: Column, cell: Cell) -> tuple[str, str]:
 
 
 def _arrow(column: Column, up: str = " ↑", down: str = " ↓") -> str:
-    return {1: up, -1: down, 0: ""}[column.direction]
+    return {1: up, -1: down, 0: ""}[column.metric.direction]
 
 
 def _markdown_cell(table: Table, column: Column, row: Row) -> str:
@@ -126,6 +127,7 @@ def as_html(comparison: Comparison) -> str:
         figures=_figures,
         arrow=_arrow,
         spelled=protocols.spelled,
+        describe=describe,
     )
 
 

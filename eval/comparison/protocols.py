@@ -4,9 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from mirrorlab.eval.comparison.image_terms import Terms, in_common_terms
+from mirrorlab.eval.metric import ImageMetric, computed_by
 from mirrorlab.eval.score import Score
 
-_REMARKS = ("judge_in_training", "notes")
+_REMARKS = ("judge_in_training", "notes", "real_value")
 
 
 def terms(protocol: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -24,11 +26,14 @@ def spelled(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
-def groups(scores: Mapping[str, Score]) -> list[tuple[dict[str, Any], list[str]]]:
+def groups(scores: Mapping[str, Score]) -> list[tuple[Terms, list[str]]]:
     """Each distinct protocol, with the systems that were scored by it."""
-    found: list[tuple[dict[str, Any], list[str]]] = []
-    for system, score in scores.items():
-        own = terms(score.protocol)
+    return _distinct({system: terms(score.protocol) for system, score in scores.items()})
+
+
+def _distinct(systems: Mapping[str, Terms]) -> list[tuple[Terms, list[str]]]:
+    found: list[tuple[Terms, list[str]]] = []
+    for system, own in systems.items():
         members = next((members for protocol, members in found if protocol == own), None)
         if members is None:
             found.append((own, [system]))
@@ -37,11 +42,14 @@ def groups(scores: Mapping[str, Score]) -> list[tuple[dict[str, Any], list[str]]
     return found
 
 
-def obstacle(scores: Mapping[str, Score]) -> str | None:
-    """Why these scores of one metric cannot be ranked; None if they can."""
-    distinct = groups(scores)
-    if len(scores) > 1 and (silent := [system for protocol, members in distinct if not protocol for system in members]):
+def obstacle(name: str, scores: Mapping[str, Score]) -> str | None:
+    """Why these scores of one name cannot be ranked; None if they can."""
+    systems = {system: terms(score.protocol) for system, score in scores.items()}
+    if len(systems) > 1 and (silent := [system for system, own in systems.items() if not own]):
         return f"no protocol is stated for {', '.join(silent)}"
+    if isinstance(metric := computed_by(name), ImageMetric):
+        systems = in_common_terms(metric, systems)
+    distinct = _distinct(systems)
     if len(distinct) < 2:
         return None
     differences = []

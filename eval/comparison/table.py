@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.eval.comparison import kinds, protocols
+from mirrorlab.eval.comparison import protocols
 from mirrorlab.eval.comparison.published import Quoted, published
+from mirrorlab.eval.metric import Metric, Subject, describe
 from mirrorlab.eval.score import Score
 
 Systems = Mapping[str, Mapping[str, Score]]
 _COLUMNS_PER_TABLE = 9
-_REAL = {kinds.CAPTIONS: "People's captions", kinds.IMAGES: "Real images", kinds.OTHER: "Real data"}
+_REAL = {Subject.CAPTIONS: "People's captions", Subject.IMAGES: "Real images", Subject.OTHER: "Real data"}
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Row:
 @dataclass(frozen=True)
 class Column:
     name: str
-    direction: int
+    metric: Metric
     obstacle: str | None  # why it is not ranked
 
 
@@ -52,14 +53,14 @@ class Comparison:
     systems: Systems
 
     def tables(self) -> list[Table]:
-        """The columns by family, a page's width at a time, each with the rows and notes that concern it."""
+        """The columns by subject, a page's width at a time, each with the rows and notes that concern it."""
         tables = []
-        for family in _REAL:
-            columns = [column for column in self.columns if kinds.family(column.name) == family]
+        for subject in _REAL:
+            columns = [column for column in self.columns if column.metric.group.subject == subject]
             for start in range(0, len(columns), _COLUMNS_PER_TABLE):
                 shown = columns[start : start + _COLUMNS_PER_TABLE]
                 rows = [row for row in self.rows if any(column.name in row.cells for column in shown)]
-                title = f"{family}, continued" if start else family
+                title = f"{subject.value}, continued" if start else subject.value
                 tables.append(Table(title, shown, rows, _notes(shown, rows, self.systems)))
         return tables
 
@@ -114,16 +115,16 @@ def _credits(quoted: Sequence[Quoted]) -> list[str]:
 def _cell(system: str, column: Column, systems: Systems) -> Cell:
     rivals = scores_of(systems, column.name)
     score = systems[system][column.name]
-    merits = {column.direction * rival.value for rival in rivals.values()}
-    best = not column.obstacle and len(merits) > 1 and column.direction * score.value == max(merits)
+    merits = {column.metric.direction * rival.value for rival in rivals.values()}
+    best = not column.obstacle and len(merits) > 1 and column.metric.direction * score.value == max(merits)
     return Cell(score.value, score.interval, best, bool(score.protocol.get("judge_in_training")))
 
 
 def _real_rows(systems: Systems, columns: Sequence[Column]) -> list[Row]:
-    """One row for each family; a value that does not hold for every system goes in a row that names its own."""
+    """One row for each subject; a value that does not hold for every system goes in a row that names its own."""
     cells: dict[str, dict[str, Cell]] = {}
     for column in columns:
-        label = _REAL[kinds.family(column.name)]
+        label = _REAL[column.metric.group.subject]
         scores = scores_of(systems, column.name)
         reals = {system: score.real for system, score in scores.items() if score.real is not None}
         common = not column.obstacle and len(set(reals.values())) == 1
@@ -137,18 +138,22 @@ def _quoted_row(quoted: Quoted) -> Row:
     return Row(f"{quoted.system} (quoted)", "quoted", cells, quoted)
 
 
+def _subjects(names: Iterable[str]) -> set[Subject]:
+    return {describe(name).group.subject for name in names}
+
+
 def compare(systems: Systems, quote: Sequence[str] = ()) -> Comparison:
     """`systems` gives each system's scores; `quote` names the data sets whose published rows are wanted."""
     names = dict.fromkeys(name for scores in systems.values() for name in scores)
     if not names:
         raise InputError("There are no scores to compare.")
-    families = set(map(kinds.family, names))
+    subjects = _subjects(names)
     quoted: list[Quoted] = []
     for data in dict.fromkeys(quote):
         rows = published(data)
-        quoted += [row for row in rows if families & set(map(kinds.family, row.values))] or rows
+        quoted += [row for row in rows if subjects & _subjects(row.values)] or rows
     names |= dict.fromkeys(name for row in quoted for name in row.values)
-    columns = [Column(name, kinds.direction(name), protocols.obstacle(scores_of(systems, name))) for name in names]
+    columns = [Column(name, describe(name), protocols.obstacle(name, scores_of(systems, name))) for name in names]
     measured = [
         Row(system, "measured", {one.name: _cell(system, one, systems) for one in columns if one.name in scores})
         for system, scores in systems.items()

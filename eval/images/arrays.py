@@ -72,7 +72,7 @@ def share_interval(share: float, count: int, scale: float = 1.0) -> Interval:
 
 
 def paired_units(image_vectors: Any, text_vectors: Any, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    images = as_rows(image_vectors, "pictures", metric)
+    images = as_rows(image_vectors, "images", metric)
     texts = as_rows(text_vectors, "captions", metric)
     if len(images) != len(texts):
         raise InputError(f"{metric} needs one caption per image, and has {len(texts)} for {len(images)}.")

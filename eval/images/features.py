@@ -42,6 +42,8 @@ class FeatureExtractor:
     cpu_batch: int = 16
     texts: Callable[[list[str]], Tensor] | None = None
     """For a network that also reads captions: their vectors, in the space of the images'."""
+    cacheable: bool = True
+    """False where `protocol` does not identify the weights."""
 
 
 @dataclass(frozen=True)
@@ -142,3 +144,10 @@ def embed_texts(
             store.keep(fresh)
             records |= fresh
     return _rows(bytearray().join(records[keys[text]] for text in captions), len(captions))
+
+
+def caption_vectors(network: FeatureExtractor, captions: Sequence[str], prompt: str = "") -> np.ndarray:
+    """[N, D], in the space of the network's image vectors."""
+    if network.texts is None:
+        raise InputError(f"The network {network.name} does not read captions.")
+    return embed_texts(network.texts, [prompt + caption for caption in captions], network.device)

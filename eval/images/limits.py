@@ -1,4 +1,4 @@
-"""How large the counts and sizes of image scores may be. docs/picture-scores.md states these figures."""
+"""How large the counts and sizes of image scores may be."""
 
 from numbers import Integral
 

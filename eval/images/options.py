@@ -1,20 +1,22 @@
 """The options of a scoring that say how data is read, and warnings for those that change nothing."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from pydantic import ValidationError
 
 from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.eval.images.inputs.read import Inputs
+from mirrorlab.eval.images.inputs.read import LocatedInputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
-from mirrorlab.eval.images.networks.backbones import INCEPTIONS
+from mirrorlab.eval.images.networks.backbones import network_family
 from mirrorlab.eval.images.networks.detectors import DETECTORS
 from mirrorlab.eval.images.networks.lpips import BACKBONES
-from mirrorlab.eval.images.plan import JUDGED_METRICS, READ_CAPTIONS, Plan
+from mirrorlab.eval.images.selection import DAMSM, Request
+from mirrorlab.eval.metric import Input, Role, image_metrics
 
+GIVEN_JUDGE = "judge"
 DataOptions = ReadOptions | Mapping[str, object] | None
 
 
@@ -33,7 +35,7 @@ def as_read_options(given: DataOptions) -> ReadOptions:
 
 
 @dataclass(frozen=True)
-class Asked:
+class UserOptions:
     """Options as the caller gave them; None where one was left out."""
 
     networks: Sequence[str]
@@ -43,38 +45,50 @@ class Asked:
     judge: object
     boxes: object
     size: int | None
+    save_statistics: object
     overwrite: bool
 
 
-def warn_of_unused(asked: Asked, plan: Plan, inputs: Inputs, real: object) -> None:
-    metrics = {metric for metric, _ in plan.steps}
-    networks = {network for _, network in plan.steps}
-    judged = bool(metrics & {*JUDGED_METRICS})
+def fits_a_judge(inputs: LocatedInputs, judge: object) -> bool:
+    return bool(inputs.training) and judge is None and not (inputs.protocol and inputs.protocol.judge == DAMSM)
+
+
+def warn_of_unused(
+    asked: UserOptions, requests: Sequence[Request], networks: Collection[str], inputs: LocatedInputs, real: object
+) -> None:
+    """`networks` are all that will be loaded."""
+
+    def read(wanted: Input) -> bool:
+        return any(request.metric.reads(wanted) for request in requests)
+
+    matching = any(request.metric.network is Role.MATCHING for request in requests)
+    matching_keys = " and ".join(metric.key for metric in image_metrics() if metric.network is Role.MATCHING)
     no_network = "none of these metrics uses that network"
     reasons = {f"--network {name}": no_network for name in asked.networks if name not in networks}
     for name in asked.trained_with:
-        if name not in networks and not (name in INCEPTIONS and networks & INCEPTIONS.keys()):
+        if network_family(name) not in map(network_family, networks):
             reasons[f"--trained-with {name}"] = no_network
-    if real is not None and metrics <= {"lpips", "statistics"}:
+    if real is not None and not read(Input.REAL | Input.STATISTICS):
         reasons["REAL"] = "none of these metrics reads real images"
-    if asked.captions is not None and not metrics & {*READ_CAPTIONS}:
+    if asked.captions is not None and not read(Input.CAPTIONS):
         reasons["--captions"] = "none of these metrics reads captions"
-    if asked.fit_on is not None and not (judged and plan.fitted):
-        reasons["--fit-on"] = "it serves r_precision and vs_similarity, where they have no other judge"
-    if asked.judge is not None and not judged:
-        reasons["judge"] = "it serves r_precision and vs_similarity"
-    if asked.boxes is not None and "scene_fid" not in metrics:
-        reasons["--boxes"] = "it serves --metrics scene_fid"
-    if asked.size is not None and networks <= {"", "judge", *BACKBONES, *DETECTORS}:
+    if asked.fit_on is not None and not (matching and fits_a_judge(inputs, asked.judge)):
+        reasons["--fit-on"] = f"it serves {matching_keys}, where they have no other judge"
+    if asked.judge is not None and not matching:
+        reasons["judge"] = f"it serves {matching_keys}"
+    if asked.boxes is not None and not read(Input.BOXES):
+        users = ",".join(metric.key for metric in image_metrics() if metric.reads(Input.BOXES))
+        reasons["--boxes"] = f"it serves --metrics {users}"
+    if asked.size is not None and set(networks) <= {GIVEN_JUDGE, *BACKBONES, *DETECTORS}:
         reasons["--size"] = "none of these metrics has a network whose input size can be set"
-    if asked.overwrite and "statistics" not in metrics:
+    if asked.overwrite and asked.save_statistics is None:
         reasons["--overwrite"] = "only --save-statistics writes a file"
     reasons |= _unused_reading(asked, inputs, real)
     for option, reason in reasons.items():
         log.warning("%s has no effect: %s.", option, reason)
 
 
-def _unused_reading(asked: Asked, inputs: Inputs, real: object) -> dict[str, str]:
+def _unused_reading(asked: UserOptions, inputs: LocatedInputs, real: object) -> dict[str, str]:
     caption_file = isinstance(inputs.captions, str | os.PathLike)
     data_set = inputs.protocol and isinstance(real, str | os.PathLike) and isinstance(inputs.real, ImageSet)
     reasons = {}

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.examples import Example
 
+SMALL_IMAGES = 64
 COUNT_TOLERANCE = 0.01
 """The official programs drop their last batches, so their own counts fall short by up to this share."""
 
@@ -50,7 +51,10 @@ class Protocol(BaseModel):
     """The network of the Inception Score."""
     statistics: str | None = None
     """The authors' file of reference statistics."""
-    metrics: tuple[str, ...]
+    metrics: tuple[str, ...] | None = None
+    """None for the defaults of the table of metrics."""
+    small_input: dict[str, int] = {}
+    """The networks' input sizes for images of at most 64 px, which gain no detail from being enlarged further."""
     judge: Literal["damsm", "clip", "fitted"] | None = None
     negatives: int | None = None
     negatives_from: Literal["other classes", "other pictures"] | None = None
@@ -62,20 +66,24 @@ class Protocol(BaseModel):
                 return split
         raise InputError(f"The protocol {self.name} scores the {self.split} split, and this data set has none.")
 
+    def input_size(self, network: str, image_size: int) -> int | None:
+        """None for the network's standard size."""
+        return self.small_input.get(network) if image_size <= SMALL_IMAGES else None
+
     def prompts(self, examples: Sequence[Example]) -> list[tuple[Example, str]]:
         """What to generate from: rounds over the examples, each round with their next caption."""
         count = len(examples) * self.per_picture if self.per_picture else self.samples or len(examples)
         places = (divmod(index, len(examples)) for index in range(count))
         return [(examples[at], examples[at].captions[turn % len(examples[at].captions)]) for turn, at in places]
 
-    def frame(self, picture: Image.Image, generated_size: int) -> Image.Image:
+    def frame(self, image: Image.Image, generated_size: int) -> Image.Image:
         """A real image as this protocol shows it to the network."""
         size = self.size or generated_size
-        side = min(picture.size) * size / (self.resize or size)
-        left = (picture.width - side) / 2
-        top = (picture.height - side) / 2
+        side = min(image.size) * size / (self.resize or size)
+        left = (image.width - side) / 2
+        top = (image.height - side) / 2
         resample = Image.Resampling.BILINEAR if self.resize else Image.Resampling.LANCZOS
-        return picture.resize((size, size), resample, box=(left, top, left + side, top + side))
+        return image.resize((size, size), resample, box=(left, top, left + side, top + side))
 
     def departures(self, count: int, size: tuple[int, int], own_reference: bool, real: int | None) -> list[str]:
         """How a scoring differs from this protocol.

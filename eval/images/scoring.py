@@ -1,48 +1,55 @@
-"""Scoring a set of generated images, from any system, by every metric asked for."""
+"""`score_images`: generated images from any system, with the options of `mirrorlab score images`."""
 
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.boxes import Layouts, read_boxes
 from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions, Captions
-from mirrorlab.eval.images.inputs.read import Inputs, checked, locate
+from mirrorlab.eval.images.inputs.read import LocatedInputs, locate, open_inputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.inputs.statistics import FidStatistics, statistics_output
-from mirrorlab.eval.images.networks.backbones import INCEPTIONS, load_network, resolve_device
-from mirrorlab.eval.images.networks.detectors import DETECTORS, load_detector
-from mirrorlab.eval.images.networks.fitted_judge import load_sentence_encoder
-from mirrorlab.eval.images.networks.lpips import BACKBONES, load_lpips
-from mirrorlab.eval.images.networks.weights import WeightsUnavailable
-from mirrorlab.eval.images.options import Asked, DataOptions, as_read_options, warn_of_unused
-from mirrorlab.eval.images.plan import (
+from mirrorlab.eval.images.networks.backbones import (
     FINETUNED,
-    JUDGED_METRICS,
-    NEED_CAPTIONS,
-    NEED_REAL_IMAGES,
-    READ_CAPTIONS,
-    Given,
-    Names,
-    Plan,
-    WeightsArgument,
-    check_names,
-    listed,
-    make_plan,
+    INCEPTIONS,
+    WITHOUT_LOGITS,
+    network_family,
+    resolve_device,
+)
+from mirrorlab.eval.images.networks.detectors import DETECTORS
+from mirrorlab.eval.images.networks.loader import NetworkLoader
+from mirrorlab.eval.images.networks.lpips import BACKBONES
+from mirrorlab.eval.images.networks.weights import WeightsUnavailable
+from mirrorlab.eval.images.options import (
+    GIVEN_JUDGE,
+    DataOptions,
+    UserOptions,
+    as_read_options,
+    fits_a_judge,
+    warn_of_unused,
 )
 from mirrorlab.eval.images.protocols import load_protocol
-from mirrorlab.eval.images.steps import STEPS, Work
+from mirrorlab.eval.images.scorer import ImageScorer, Task
+from mirrorlab.eval.images.selection import (
+    DAMSM,
+    Request,
+    Serving,
+    check_network_names,
+    default_requests,
+    parse_request,
+    standard_networks,
+    why_impossible,
+    with_networks,
+)
+from mirrorlab.eval.metric import Input, Names, Role, image_metrics, listed
 from mirrorlab.eval.score import Score
 
-Step = tuple[str, str]
-SENTENCES = "minilm"
+WeightsArgument = str | os.PathLike[str] | Mapping[str, str | Path] | None
+ADVICE = {"clip": "R-precision can also be judged with --fit-on DATA.", "inception": "Or try --network dinov2."}
 
 
 def score_images(
@@ -72,184 +79,180 @@ def score_images(
     If none is left, the first cause is raised.
     """
     named = load_protocol(protocol) if protocol else None
-    trained = listed(trained_with)
-    check_names(trained)
+    asked = UserOptions(
+        listed(network), listed(trained_with), captions, fit_on, judge, boxes, size, save_statistics, overwrite
+    )
+    check_network_names([*asked.networks, *asked.trained_with])
     if named is not None and named.dataset and size is not None:
         raise InputError(f"The protocol {named.name} fixes the network's input size.")
     reading = CaptionFileOptions(as_read_options(data_options), split)
     files = weights.values() if isinstance(weights, Mapping) else [weights]
     save = _saver(save_statistics, [generated, real, captions, fit_on, boxes, *files], overwrite)
     with tempfile.TemporaryDirectory(prefix="mirrorlab-") as scratch:
-        inputs = locate(generated, real, captions, fit_on, named, reading, Path(scratch))
-        plan = make_plan(metrics, network, weights, named, _what_is_given(inputs, judge, save_statistics))
-        asked = Asked(listed(network), trained, captions, fit_on, judge, boxes, size, overwrite)
-        warn_of_unused(asked, plan, inputs, real)
+        located = locate(generated, real, captions, fit_on, named, reading, Path(scratch))
         layouts = read_boxes(Path(boxes).expanduser()) if boxes is not None else Layouts()
-        failures = _Failures()
-        steps = [step for step in plan.steps if failures.passes([step], partial(_require, step[0], inputs, layouts))]
-        loaded = _load_all(steps, plan, judge, size, resolve_device(device), failures)
-        steps = [step for step in steps if step not in failures.steps]
-        if not steps:
-            raise failures.first()
-        failures.warn()
-        inputs = checked(
-            inputs, with_captions=captions is not None or any(metric in READ_CAPTIONS for metric, _ in steps)
+        given = _given(located, layouts)
+        serving = _serving(asked, located, weights)
+        requests = _requests(listed(metrics), serving, located, given, saving=save is not None)
+        to_save = [serving[Role.FEATURES][0]] if save else []
+        used = list(dict.fromkeys([*to_save, *(request.network for request in requests if request.network)]))
+        loader = NetworkLoader(
+            resolve_device(device),
+            _weights_by_network(weights, used, asked.networks) if requests or save else {},
+            _input_sizes(asked, located),
+            {DAMSM: _no_damsm} | ({GIVEN_JUDGE: lambda: judge} if judge else {}),
+            ADVICE,
         )
-        work = Work(inputs, layouts, loaded.get(SENTENCES))
-        scores = dict[str, Score]()
-        for step in steps:
-            if step[0] == "statistics":
-                save(work, loaded[step[1]])
+        warn_of_unused(asked, requests, used, located, real)
+
+        # Every network is loaded before the images are read, so that missing weights are known at once.
+        families = set(map(network_family, asked.trained_with))
+        scorer = ImageScorer(loader, lambda name: network_family(name) in families or None)
+        statistics_network = _statistics_network(scorer, located, to_save[0]) if save else None
+        fit = fits_a_judge(located, judge)
+        for request in requests:
+            if error := why_impossible(request.metric, given, isinstance(located.generated, ImageSet)):
+                scorer.failures.add(request.metric.key, error)
             else:
-                failures.passes([step], partial(_run, step, work, loaded, trained, scores))
-    if not scores and steps[0][0] != "statistics":
-        raise failures.first()
-    failures.warn()
-    return _under_protocol(scores, inputs)
+                scorer.add(request, fit=fit and request.network in serving[Role.MATCHING])
+        nothing_left = not (scorer.tasks or statistics_network)
+        scorer.failures.report(fatal=nothing_left)
+        if nothing_left:
+            raise InputError("Nothing can be scored from this alone: give REAL images, or --captions.")
+
+        reads_captions = any(task.metric.reads(Input.CAPTIONS) for task in scorer.tasks)
+        inputs = open_inputs(located, layouts, with_captions=reads_captions or captions is not None)
+        if save and statistics_network:
+            save(inputs.generated, statistics_network)
+        scores = scorer.score(inputs)
+    scorer.failures.report(fatal=not (scores or statistics_network))
+    _warn_of_training(scorer.tasks, families)
+    return scores
 
 
-class _Failures:
-    """The steps that cannot be done, gathered by cause."""
-
-    def __init__(self) -> None:
-        self.steps: set[Step] = set()
-        self._untold: dict[str, tuple[InputError, list[str]]] = {}
-
-    def passes(self, steps: Sequence[Step], attempt: Callable[[], object], only: type[InputError] = InputError) -> bool:
-        try:
-            attempt()
-        except only as error:
-            self.steps.update(steps)
-            self._untold.setdefault(str(error), (error, []))[1].extend(metric for metric, _ in steps)
-            return False
-        return True
-
-    def _explained(self) -> list[InputError]:
-        causes = self._untold.values()
-        self._untold = {}
-        return [type(error)(f"No {', '.join(dict.fromkeys(metrics))}. {error}") for error, metrics in causes]
-
-    def warn(self, errors: Iterable[InputError] | None = None) -> None:
-        for error in self._explained() if errors is None else errors:
-            log.warning("%s", error)
-
-    def first(self) -> InputError:
-        """The error to raise when nothing is left; the other causes become warnings."""
-        errors = self._explained()
-        self.warn(errors[1:])
-        return next(iter(errors), InputError("Nothing can be scored from this alone: give REAL images, or --captions."))
+def _given(located: LocatedInputs, layouts: Layouts) -> Input:
+    present = {
+        Input.STATISTICS: located.real is not None,
+        Input.REAL: isinstance(located.real, ImageSet),
+        Input.CAPTIONS: located.captions is not None,
+        Input.BOXES: bool(layouts.by_id),
+    }
+    return Input(sum(kind.value for kind, is_present in present.items() if is_present))
 
 
-def _what_is_given(inputs: Inputs, judge: FeatureExtractor | None, statistics_file: str | Path | None) -> Given:
-    return Given(
-        generated_images=isinstance(inputs.generated, ImageSet),
-        real_pictures=isinstance(inputs.real, ImageSet),
-        reference=inputs.real is not None,
-        captions=inputs.captions is not None,
-        training_pairs=bool(inputs.training),
-        judge=judge is not None,
-        statistics_file=statistics_file is not None,
-    )
+def _serving(asked: UserOptions, located: LocatedInputs, weights: WeightsArgument) -> Serving:
+    """The protocol's networks, or those of --network where the protocol is not a published one."""
+    protocol = located.protocol
+    serving = standard_networks(protocol, asked.networks)
+    extractors = [name for name in asked.networks if name not in (*BACKBONES, *DETECTORS)]
+    if protocol is not None and protocol.dataset:
+        if others := set(extractors) - set(protocol.networks):
+            raise InputError(f"The protocol {protocol.name} uses {protocol.networks[0]}, not {min(others)}.")
+    elif extractors:
+        serving |= {Role.FEATURES: extractors, Role.CLASSIFIER: extractors}
+    if isinstance(weights, Mapping) and FINETUNED in weights:
+        serving[Role.CLASSIFIER] = [FINETUNED]
+    if asked.judge is not None:
+        matching = GIVEN_JUDGE
+    elif protocol is not None and protocol.judge == DAMSM:
+        matching = DAMSM
+    elif fits_a_judge(located, asked.judge):
+        matching = next((name for name in serving[Role.FEATURES] if name not in INCEPTIONS), "dinov2")
+    else:
+        matching = "clip"
+    return serving | {Role.MATCHING: [matching]}
 
 
-def _require(metric: str, inputs: Inputs, layouts: Layouts) -> None:
-    """Refuse before any network is loaded what the inputs cannot give."""
-    if metric != "fid" and not isinstance(inputs.generated, ImageSet):
-        raise InputError("Statistics give only the Fréchet distance; this needs the generated images.")
-    if metric == "fid" and inputs.real is None:
-        raise InputError("It needs REAL: a folder of images, or their .npz statistics.")
-    if metric in NEED_REAL_IMAGES and not isinstance(inputs.real, ImageSet):
-        raise InputError("It needs REAL, a folder of images.")
-    if metric in NEED_CAPTIONS and inputs.captions is None:
-        raise InputError("It needs the images' captions: give --captions.")
-    if metric == "scene_fid" and not layouts.by_id:
-        raise InputError("It needs the layouts: give --boxes with a COCO instances file.")
+def _requests(
+    names: Sequence[str], serving: Serving, located: LocatedInputs, given: Input, saving: bool
+) -> list[Request]:
+    """The metrics that are named; else the usual ones that the inputs allow."""
+    requests = [_parsed(name) for name in names]
+    if not names:
+        has_images = isinstance(located.generated, ImageSet)
+        requests = [
+            one for one in default_requests(located.protocol) if not why_impossible(one.metric, given, has_images)
+        ]
+        if saving and located.real is None:  # the folder holds real images, which need no score of their own
+            requests = [request for request in requests if request.metric.needs]
+    classifiers = [name for name in serving[Role.CLASSIFIER] if name not in WITHOUT_LOGITS]
+    if classifiers or not names:  # else a metric that was named says why it is missing
+        serving = {**serving, Role.CLASSIFIER: classifiers}
+    return with_networks(requests, serving)
 
 
-def _load_all(
-    steps: Sequence[Step],
-    plan: Plan,
-    judge: FeatureExtractor | None,
-    size: int | None,
-    device: torch.device,
-    failures: _Failures,
-) -> dict[str, Any]:
-    """Every network is loaded before any image is read, so that missing weights are known at once."""
-    loaded: dict[str, Any] = {"": None, "judge": judge}
-
-    def load(name: str) -> None:
-        loaded[name] = _load(name, plan.weights.get(name), size, device)
-
-    for name in dict.fromkeys(network for _, network in steps if network not in loaded):
-        failures.passes([step for step in steps if step[1] == name], partial(load, name), WeightsUnavailable)
-    judged = [step for step in steps if step[0] in JUDGED_METRICS and step not in failures.steps]
-    if plan.fitted and judged:
-        failures.passes(judged, partial(load, SENTENCES), WeightsUnavailable)
-    return loaded
+def _parsed(name: str) -> Request:
+    request = parse_request(name, [DAMSM])
+    if request is None:
+        raise unknown("metric", name, [metric.key for metric in image_metrics()])
+    return request
 
 
-def _load(name: str, weights: str | Path | None, size: int | None, device: torch.device) -> Any:
-    if name == SENTENCES:
-        return load_sentence_encoder(device)
-    if name == "damsm":
-        raise WeightsUnavailable("This protocol's judge is DAMSM, which a run holds: use `mirrorlab evaluate`.")
-    if name == FINETUNED and weights is None:
-        raise WeightsUnavailable(f"It needs an Inception-v3 fine-tuned on these classes: give --weights {name}=FILE.")
-    if name in BACKBONES:
-        return load_lpips(name, weights=weights, device=device)
-    if name in DETECTORS:
-        return load_detector(name, weights=weights, device=device)
-    try:
-        return load_network(name, weights=weights, size=size, device=device)
-    except WeightsUnavailable as error:
-        others = {
-            "clip": " R-precision can also be judged with --fit-on DATA.",
-            "inception": " Or try --network dinov2.",
-        }
-        raise WeightsUnavailable(f"{error}{others.get(name, '')}") from error
+def _weights_by_network(weights: WeightsArgument, used: Sequence[str], named: Sequence[str]) -> dict[str, str | Path]:
+    """Weights given without a name go to the first network that was named, or else to the first that is used."""
+    if weights is None:
+        return {}
+    files: dict[str, str | Path] = {**weights} if isinstance(weights, Mapping) else {"": os.fspath(weights)}
+    if "" in files:
+        if not used:
+            raise InputError("These metrics use no network, so they take no weights.")
+        first = next((name for name in named if name in used), used[0])
+        if first in files:
+            raise InputError(f"Two weights are given for {first}. Name each one's network: --weights NETWORK=FILE.")
+        files[first] = files.pop("")
+    if idle := [name for name in files if name not in used]:
+        raise InputError(f"Weights are given for {idle[0]}, but these metrics use {', '.join(used) or 'no network'}.")
+    return files
 
 
-def _run(step: Step, work: Work, loaded: dict[str, Any], trained: Sequence[str], scores: dict[str, Score]) -> None:
-    metric, network = step
-    found = STEPS[metric](work, loaded[network])
-    families = {"inception" if name in INCEPTIONS else name for name in trained}
-    if ("inception" if network in INCEPTIONS else network) in families:
-        other = next((name for name in ("dinov2", "clip", "inception") if name not in families), "timm/MODEL")
-        log.warning(
-            "%s took part in training, which flatters %s. For an independent judge: --network %s.",
-            network,
-            metric,
-            other,
-        )
-        found = {name: replace(s, protocol={**s.protocol, "judge_in_training": True}) for name, s in found.items()}
-    scores |= found
+def _input_sizes(asked: UserOptions, located: LocatedInputs) -> Callable[[str], int | None]:
+    """--size, or else the protocol's. Files of statistics keep the standard sizes, so that they fit any images."""
+    protocol = located.protocol
+    with_statistics = asked.save_statistics is not None or isinstance(located.real, FidStatistics)
+    if asked.size is not None or protocol is None or with_statistics or not isinstance(located.generated, ImageSet):
+        return lambda network: asked.size
+    side = min(located.generated.usual_size())
+    return lambda network: protocol.input_size(network, side)
 
 
-def _saver(file: str | Path | None, inputs: Iterable[Any], overwrite: bool) -> Callable[[Work, FeatureExtractor], None]:
-    """What saves the statistics. A place where they may not go is refused now, before any work."""
+def _no_damsm() -> FeatureExtractor:
+    raise WeightsUnavailable("This protocol's judge is DAMSM, which a run holds: use `mirrorlab evaluate`.")
+
+
+def _warn_of_training(tasks: Iterable[Task], families: set[str]) -> None:
+    other = next((name for name in ("dinov2", "clip", "inception") if name not in families), "timm/MODEL")
+    for task in tasks:
+        if network_family(task.network) in families:
+            message = "%s took part in training, which flatters %s. For an independent judge: --network %s."
+            log.warning(message, task.network, task.metric.key, other)
+
+
+def _statistics_network(scorer: ImageScorer, located: LocatedInputs, name: str) -> FeatureExtractor | None:
+    """The network on which statistics are saved; None, with a failure, where none can be."""
+    network = None
+    if not isinstance(located.generated, ImageSet):
+        scorer.failures.add("statistics", InputError("They are saved of images, not of other statistics."))
+        return None
+    with scorer.failures.of("statistics", WeightsUnavailable):
+        network = scorer.networks.get(name)
+    return network if isinstance(network, FeatureExtractor) else None
+
+
+def _saver(
+    file: str | Path | None, inputs: Iterable[Any], overwrite: bool
+) -> Callable[[ImageSet, FeatureExtractor], None] | None:
+    """What saves the statistics. A place where they may not go is refused at once, before any work."""
     if file is None:
-        return lambda work, network: None
+        return None
     path = Path(file).expanduser()
     if path.suffix.lower() != ".npz":
         raise InputError(f"Statistics are saved as .npz; {file} has another ending.")
     read = [Path(one).expanduser() for one in inputs if isinstance(one, str | os.PathLike)]
     outputs = statistics_output(path, read, overwrite)
 
-    def save(work: Work, network: FeatureExtractor) -> None:
-        statistics = FidStatistics.of(work.features("generated", network).vectors, network.protocol)
+    def save(images: ImageSet, network: FeatureExtractor) -> None:
+        statistics = FidStatistics.of(images.features(network).vectors, network.protocol)
         outputs.write(path, statistics.to_bytes())
         log.info("Saved the statistics of %d images on %s in %s.", statistics.count, network.name, path)
 
     return save
-
-
-def _under_protocol(scores: dict[str, Score], inputs: Inputs) -> dict[str, Score]:
-    if inputs.protocol is None or not isinstance(inputs.generated, ImageSet):
-        return scores
-    own_reference = inputs.real is not None and inputs.real_title != inputs.protocol.statistics
-    real = len(inputs.real) if isinstance(inputs.real, ImageSet) else None
-    departures = inputs.protocol.departures(len(inputs.generated), inputs.generated.usual_size(), own_reference, real)
-    if departures:
-        log.warning("This departs from the protocol %s: %s.", inputs.protocol.name, "; ".join(departures))
-    stated = inputs.protocol.stated(departures)
-    return {name: replace(score, protocol={**stated, **score.protocol}) for name, score in scores.items()}

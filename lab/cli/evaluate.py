@@ -9,6 +9,12 @@ from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Device, Json, Plugins
 from mirrorlab.cli.output import print_scores
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.metric import Input, image_metrics, run_metrics
+
+METRICS = (
+    f"Only these. Of images: {', '.join(metric.key for metric in image_metrics() if Input.BOXES not in metric.needs)}. "
+    f"Of the run: {', '.join(metric.key for metric in run_metrics())}. Of captions: those of `score captions`."
+)
 
 
 def command(
@@ -17,9 +23,10 @@ def command(
     protocol: Annotated[
         str, typer.Option(help="mirrorlab, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco.")
     ] = "mirrorlab",
+    metrics: Annotated[list[str] | None, typer.Option(metavar="A,B", help=METRICS)] = None,
     samples: Annotated[int | None, typer.Option(help="Score fewer images than the protocol asks.")] = None,
     weights: Annotated[
-        list[str] | None, typer.Option(metavar="NETWORK=FILE", help="A judge's weights; may be repeated.")
+        list[str] | None, typer.Option(metavar="NETWORK=FILE", help="A metric network's weights; may be repeated.")
     ] = None,
     statistics: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Reference statistics for FID, in place of real images.")
@@ -47,6 +54,7 @@ def command(
         run,
         data,
         protocol=protocol,
+        metrics=metrics or None,
         samples=samples,
         weights=files,
         statistics=statistics,

@@ -12,13 +12,17 @@ from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_json, print_scores
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.eval.metric import SIMILARITY, by_name, caption_metrics, caption_sets
 from mirrorlab.eval.score import Score, scores_to_json
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.options import ReadOptions
     from mirrorlab.eval.captions import Difference
 
-_CLIP = ("clip_score", "ref_clip_score", "clipscore", "refclipscore")
+METRICS = (
+    f"Among {', '.join(metric.key for metric in caption_metrics())}; "
+    f"or the groups {', '.join(caption_sets())}. By default coco."
+)
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -30,9 +34,7 @@ def command(
     references: Annotated[
         Path | None, typer.Argument(metavar="[REFERENCES]", help="An annotation file, or a data set's folder.")
     ] = None,
-    metrics: Annotated[
-        list[str] | None, _option("A,B", "Names, or the groups coco (the default), bleu, rouge, diversity and all.")
-    ] = None,
+    metrics: Annotated[list[str] | None, _option("A,B", METRICS)] = None,
     images: Annotated[Path | None, _option("DIR", "The images; adds CLIPScore and RefCLIPScore.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores with their protocols.")] = False,
     people: Annotated[bool, typer.Option(help="Also score people's captions, one held out an image.")] = False,
@@ -112,13 +114,13 @@ def command(
     if training:
         seen = read_annotated(training, "train", reading["training"], [system.path for system in systems])
         options["training"] = [text for group in seen.captions.values() for text in group]
-    pictures = ids.images_of(list(ours), images, annotated) if images else None
+    image_files = ids.images_of(list(ours), images, annotated) if images else None
     scoring = None if asked == [] else Scoring.of(ours, truth, asked, options)
 
     paired = scoring.against(captions[1], seed) if scoring and against else None
     scores = scoring.scores(intervals=True, people=people, seed=seed) if scoring else {}
-    if pictures:
-        scores |= _clip_scores(pictures, ours, truth, weights, device, needed=not scores)
+    if image_files:
+        scores |= _clip_scores(image_files, ours, truth, weights, device, needed=not scores)
     parts = scoring.by_group(groups, seed) if scoring and groups is not None else {}
     _print(scores | parts if as_json else scores, paired, as_json)
     if parts and not as_json:
@@ -144,16 +146,17 @@ def _warn_of_idle(needed: str, given: object, options: Mapping[str, object]) -> 
 
 def _text_metrics(metrics: Sequence[str] | None, images: Path | None) -> list[str] | None:
     """The names other than CLIPScore's, checked before anything slow starts; None for the default."""
-    from mirrorlab.eval.captions.scorer import metric_names
+    from mirrorlab.eval.captions.scorer import choose_metrics
 
     if not metrics:
         return None
     names = ",".join(metrics).split(",")
-    others = [name for name in names if name.strip().lower() not in _CLIP]
+    of_images = {name for name, metric in by_name().items() if metric.group == SIMILARITY}
+    others = [name for name in names if name.strip().lower() not in of_images]
     if others != names and images is None:
         raise InputError("CLIPScore needs the images: add --images DIR.")
     if others:
-        metric_names(others, has_training=True)
+        choose_metrics(others, has_training=True)
     return others
 
 

@@ -10,10 +10,11 @@ from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_scores
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.metric import image_metrics
 
 METRICS = (
-    "Among fid, is, kid, precision_recall, swd, lpips, gan_train, scene_fid, r_precision, vs_similarity, clip_score, "
-    "soa. By default the usual ones that the inputs allow."
+    f"Among {', '.join(metric.key for metric in image_metrics())}. By default those of "
+    f"{', '.join(metric.key for metric in image_metrics() if metric.default)} that the inputs allow."
 )
 NETWORKS = (
     "inception (the default), inception-clean, inception-torchvision, dinov2, clip, resnet50 or timm/MODEL; "

@@ -13,8 +13,9 @@ from mirrorlab.corpus.scenes.faithfulness import judge_images
 from mirrorlab.cycles.captioner import RunCaptioner, Values
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.eval.images.arrays import mean_interval
+from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.score import Score
-from mirrorlab.evaluation.evaluator import share_a_network, spread
+from mirrorlab.evaluation.evaluator import share_a_network
 from mirrorlab.pipeline import Pipeline, Pixels
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data

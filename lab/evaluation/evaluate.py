@@ -9,10 +9,13 @@ from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images import FidStatistics, limits
 from mirrorlab.eval.images.options import DataOptions, as_read_options
 from mirrorlab.eval.images.protocols import Protocol, load_protocol
+from mirrorlab.eval.images.scorer import Failures, ImageScorer
+from mirrorlab.eval.metric import CaptionMetric, Names, find
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
 from mirrorlab.evaluation.held_out import held_out_split
-from mirrorlab.evaluation.networks import load_metric_networks
+from mirrorlab.evaluation.networks import image_scorer
+from mirrorlab.evaluation.selection import SelectedMetrics, select_metrics
 from mirrorlab.pipeline import Pipeline, open_pipeline
 from mirrorlab.runs.data import Data, data_of, load_data
 from mirrorlab.runs.folder import Run
@@ -27,6 +30,7 @@ def evaluate(
     data: Place | None = None,
     *,
     protocol: str = OUR_PROTOCOL,
+    metrics: Names = None,
     samples: int | None = None,
     weights: Mapping[str, Place] | None = None,
     statistics: Place | None = None,
@@ -37,12 +41,16 @@ def evaluate(
 ) -> dict[str, Score]:
     """Score the run's generator and captioner on the held-out split of `data`, by default the data it was trained on.
 
+    `metrics` names the only metrics to compute, of images or of captions; by default the protocol's and all else
+    that applies to the run.
+
     `samples` lowers the protocol's count. `weights` gives files by network name, and `statistics` an .npz file to
     use in place of the real images. `captioner` names another run, whose captioner re-describes the images.
     `data_options` holds `data.KEY` settings, which replace the run's own.
     """
     if samples is not None:
         limits.check_range("--samples", samples, 2, limits.IMAGES)
+    selected = None if metrics is None else select_metrics(metrics)
     options = as_read_options(data_options)
     device = str(own_device(device))
     named = load_protocol(protocol)
@@ -51,17 +59,41 @@ def evaluate(
     parts = {name for name in ("generator", "captioner") if folder.holds(name)}
     if not parts:
         raise InputError(f"{folder.path} has neither a generator nor a captioner yet, so there is nothing to score.")
+    if selected:
+        selected.check_parts(parts, captioner is not None)
+        parts &= selected.parts()
     second = None if captioner is None else open_pipeline(captioner, device)
     if second:
         second.components.trained("captioner")
     reference = None if statistics is None else FidStatistics.load(Path(statistics).expanduser())
     loaded = _load(folder, None if data is None else Path(data), options, named, quiet)
+    if selected and "oracle" in selected.run_keys and not loaded.is_scenes:
+        raise InputError("No oracle. It reads only the built-in scenes, and this data is not those.")
     files = {name: Path(file) for name, file in (weights or {}).items()}
-    networks = load_metric_networks(pipeline, loaded, named, files, quiet) if "generator" in parts else None
-    evaluator = Evaluator(pipeline, loaded, named, networks, samples, quiet, reference)
-    for option, reason in _unused(evaluator, samples, files, reference, second).items():
+    scorer = None
+    if "generator" in parts:
+        scorer = image_scorer(pipeline, loaded, named, quiet, selected.images if selected else None, files)
+        _report_missing_networks(scorer, selected, named)
+    evaluator = Evaluator(pipeline, loaded, named, scorer, samples, quiet, reference)
+    for option, reason in _unused(evaluator, samples, files, reference, second, selected).items():
         log.warning("%s has no effect: %s.", option, reason)
-    return evaluator.evaluate("captioner" in parts, CAPTION_METRICS, second).scores
+    caption_metrics = selected.captions if selected else CAPTION_METRICS
+    results = evaluator.evaluate("captioner" in parts, caption_metrics, second, selected.run_keys if selected else None)
+    failures = scorer.failures if scorer else Failures()
+    for name in selected.of_run if selected else ():
+        if not any(score.startswith(name) for score in results.scores):
+            failures.add(name, InputError("This kind of run does not give it."))
+    if selected and selected.captions and not any(isinstance(find(name), CaptionMetric) for name in results.scores):
+        failures.add(", ".join(selected.captions), InputError("This kind of run does not give it."))
+    failures.report(fatal=not results.scores)
+    return results.scores
+
+
+def _report_missing_networks(scorer: ImageScorer, selected: SelectedMetrics | None, protocol: Protocol) -> None:
+    """Warnings, unless nothing that was asked for is left."""
+    scorer.failures.report(fatal=selected is not None and not (scorer.tasks or selected.captions or selected.of_run))
+    if selected is None and not (scorer.tasks or protocol.judge):
+        raise InputError(f"No network of the protocol {protocol.name} can be had, so nothing can be scored.")
 
 
 def _load(run: Run, given: Path | None, options: ReadOptions, protocol: Protocol, quiet: bool) -> Data:
@@ -92,17 +124,19 @@ def _unused(
     weights: Collection[str],
     statistics: FidStatistics | None,
     second: Pipeline | None,
+    selected: SelectedMetrics | None,
 ) -> dict[str, str]:
     """The options that change no score, and why."""
-    networks = evaluator.scorer.networks if evaluator.scorer else None
-    used = {network.name for network in networks.networks} if networks else set()
-    why = "no score here uses it" if networks else "this run has no generator"
+    scorer = evaluator.scorer
+    used = {task.network for task in scorer.tasks} if scorer else set()
+    why = "no score here uses it" if scorer or selected else "this run has no generator"
     reasons = {f"--weights {name}": why for name in weights if name not in used}
-    if statistics is not None and not (networks and networks.distances):
+    if statistics is not None and evaluator.reference.statistics is None:
         reasons["--statistics"] = why
-    if second and (not networks or evaluator.pipeline.settings.needs == "picture"):
+    without_cycle = selected is not None and "cycle" not in selected.run_keys
+    if second and (not scorer or without_cycle or evaluator.pipeline.settings.needs == "picture"):
         reasons["--captioner"] = why
-    count = len(evaluator.prompts if networks else evaluator.examples)
+    count = len(evaluator.prompts if scorer else evaluator.examples)
     if samples is not None and samples > count:
         reasons[f"--samples {samples}"] = f"it only lowers the count, which is {count:,} here"
     return reasons

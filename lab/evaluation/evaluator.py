@@ -1,12 +1,12 @@
 """One scoring of a run: which images and prompts it takes, and the scores of both branches."""
 
-import copy
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,19 +14,29 @@ from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
 from mirrorlab.conditioning.drawing import Told, asked_of
-from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.files import key_of, naming
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.captions import perplexity, score_captions
+from mirrorlab.eval.captions.scorer import choose_metrics
 from mirrorlab.eval.images import FidStatistics
 from mirrorlab.eval.images.features import batches
+from mirrorlab.eval.images.inputs.pairing import Pair, Pairing
+from mirrorlab.eval.images.inputs.scoring_inputs import (
+    Reference,
+    ScoringInputs,
+    TrainingPairs,
+    held_out_protocol,
+    spread,
+)
+from mirrorlab.eval.images.inputs.sets import ImageSet, framed, in_memory, of_examples
 from mirrorlab.eval.images.protocols import Protocol
+from mirrorlab.eval.images.scorer import ImageScorer
+from mirrorlab.eval.metric import Input, run_metrics
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation import conditioning, oracle
 from mirrorlab.evaluation.held_out import TrainingView, held_out_split
-from mirrorlab.evaluation.images import ImageScorer, RealImages
-from mirrorlab.evaluation.networks import MetricNetworks, damsm_judge
+from mirrorlab.evaluation.networks import under_protocol
 from mirrorlab.pipeline import BATCH, Pipeline, Pixels
 from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
@@ -38,11 +48,6 @@ from mirrorlab.training.randomness import numpy_rng
 
 OUR_PROTOCOL = "mirrorlab"
 CYCLE_METRICS = ("bleu_4", "cider_d")
-Item = TypeVar("Item")
-
-
-def spread(items: Sequence[Item], count: int) -> list[Item]:
-    return [items[round(at)] for at in np.linspace(0, len(items) - 1, min(count, len(items)))]
 
 
 @dataclass
@@ -55,23 +60,25 @@ class EvaluationResults:
 
 
 class Evaluator:
-    """Set before training, when it does all its work on real images, and sat after it. No `panel`, no images."""
+    """It does its work on real images when it is made, which may be before training.
+
+    Without a `scorer`, no image is generated.
+    """
 
     def __init__(
         self,
         pipeline: Pipeline,
         data: Data,
         protocol: Protocol,
-        networks: MetricNetworks | None,
+        scorer: ImageScorer | None,
         samples: int | None,
         quiet: bool,
         statistics: FidStatistics | None = None,
     ) -> None:
-        self.pipeline = copy.copy(pipeline)
+        self.pipeline = under_protocol(pipeline, protocol)
         self.data = data
         self.protocol = protocol
         self.quiet = quiet
-        self.pipeline.max_words = protocol.caption_words or pipeline.max_words
         split = held_out_split(protocol, data)
         held_out = data.corpus.splits[split]
         self.examples = spread(held_out, samples or len(held_out))
@@ -79,24 +86,43 @@ class Evaluator:
         splits = data.corpus.splits
         self._rows = {id(e): (name, row) for name, examples in splits.items() for row, e in enumerate(examples)}
         self.told = self._ask_with_extras() if pipeline.settings.needs and pipeline.settings.task == "t2i" else []
-        self.stated: dict[str, Any] = {
-            "split": split,
-            "examples": key_of([(example.id, example.captions) for example in self.examples]),
-        }
+        self.stated = held_out_protocol(split, self.examples)
         self._view = TrainingView.of(pipeline.settings) if protocol.size is None else None
-        self.scorer = None
-        if networks is not None:
-            real = RealImages(self.examples, spread(splits["train"], len(self.examples)), self._framed)
-            self.scorer = ImageScorer(networks, protocol, real, statistics)
+        self.scorer = scorer
+        self.reference = Reference()
+        if scorer is not None:
+            self.reference = self._reference(scorer, statistics)
+            scorer.prepare(self.reference)
+
+    def _reference(self, scorer: ImageScorer, statistics: FidStatistics | None) -> Reference:
+        """`statistics` take the place of the real images on the first network that can use them."""
+        takers = [task.network for task in scorer.tasks if Input.STATISTICS in task.metric.needs]
+        return Reference(
+            images=self._real_images(self.examples),
+            statistics=statistics if takers else None,
+            statistics_network=next(iter(takers), None),
+            official=statistics is not None,
+            held_out=self.stated | ({"real_framing": str(self._view)} if self._view else {}),
+            training=TrainingPairs(self.data.corpus.splits["train"], self._real_images),
+        )
+
+    def _real_images(self, examples: Sequence[Example]) -> ImageSet:
+        """Framed as a published protocol says, or else as in training."""
+        found = of_examples("the data", examples)
+        if self.protocol.size is not None:
+            return framed(found, partial(self.protocol.frame, generated_size=self.pipeline.settings.size))
+        if self._view:
+            return framed(found, self._view.frame)
+        return replace(found, images=[self.pixels(example) for example in examples])
 
     def pixels(self, example: Example) -> Pixels:
         split, row = self._rows[id(example)]
         return self.data.prepared.images[split][row]
 
-    def captioned_pixels(self, example: Example, reader: Pipeline | None = None) -> Pixels:
+    def captioned_pixels(self, example: Example, captioner: Pipeline | None = None) -> Pixels:
         """The real image as a captioner sees it; by default the run's own."""
         split, row = self._rows[id(example)]
-        framing = (reader or self.pipeline).settings.caption_framing
+        framing = (captioner or self.pipeline).settings.caption_framing
         return self.data.framed(framing, self.quiet).prepared.images[split][row]
 
     def row_of(self, example: Example) -> int:
@@ -115,25 +141,32 @@ class Evaluator:
         """The same for every run, so that their images can be compared one by one."""
         return "exam", row
 
-    def _framed(self, example: Example) -> Pixels | Image.Image:
-        if self.protocol.size is not None:
-            return self.protocol.frame(example.image.open(), self.pipeline.settings.size)
-        return self._view.pixels(example) if self._view else self.pixels(example)
-
     def evaluate(
-        self, captions: bool, caption_metrics: Sequence[str], second: Pipeline | None = None
+        self,
+        captions: bool,
+        caption_metrics: Sequence[str],
+        second: Pipeline | None = None,
+        of_run: Collection[str] | None = None,
     ) -> EvaluationResults:
-        """`second` re-describes the generated images in place of the run's own captioner."""
+        """`second` re-describes the generated images in place of the run's own captioner.
+
+        `of_run` chooses among the metrics that only a run can give; by default all that apply are taken.
+        """
+        wanted = {metric.key for metric in run_metrics()} if of_run is None else of_run
         results = EvaluationResults()
         if self.scorer:
-            self._score_images(self.scorer, results)
+            results.generated = self._generate()
+            results.scores |= self._score_images(self.scorer, results.generated)
+            if self.data.is_scenes and "oracle" in wanted:
+                results.scores |= self.oracle_on_images()
         if captions:
-            self._score_captions(caption_metrics, results)
-        if self.scorer and (captions or second) and self.pipeline.settings.needs != "picture":
+            self._score_captions(caption_metrics, wanted, results)
+        if self.scorer and (captions or second) and self.pipeline.settings.needs != "picture" and "cycle" in wanted:
             self._score_cycle(second or self.pipeline, results)
         return results
 
-    def _score_images(self, scorer: ImageScorer, results: EvaluationResults) -> None:
+    def _generate(self) -> Sequence[Pixels]:
+        """One image for each prompt, kept in a temporary file."""
         pipeline = self.pipeline
         size = self.pipeline.settings.size
         count = len(self.prompts)
@@ -148,16 +181,12 @@ class Evaluator:
                 progress.show(done, count)
             file.flush()
             generated: Any = np.memmap(file, np.uint8, "r", shape=(count, size, size, 3))
-        departures = self.protocol.departures(count, (size, size), scorer.statistics is None, len(self.examples))
-        stated = {**self.protocol.stated(departures), **self.stated, "picture_size": size}
-        if self._view:
-            stated["real_framing"] = str(self._view)
-        if departures:
-            log.warning("This departs from the protocol %s: %s.", self.protocol.name, "; ".join(departures))
-        results.generated = generated
-        own = damsm_judge(pipeline) if pipeline.components.run.holds("damsm") else None
-        results.scores |= scorer.score(generated, self.prompts, stated, own)
-        results.scores |= self.oracle_on_images() if self.data.is_scenes else {}
+        return generated
+
+    def _score_images(self, scorer: ImageScorer, generated: Sequence[Pixels]) -> dict[str, Score]:
+        images = replace(in_memory(generated), labels=[example.label for example, _ in self.prompts])
+        pairs = [Pair(row, caption, caption, example.id) for row, (example, caption) in enumerate(self.prompts)]
+        return scorer.score(ScoringInputs(images, self.reference, Pairing("", pairs, ()), self.protocol))
 
     def oracle_on_images(self) -> dict[str, Score]:
         if not self.told:
@@ -167,9 +196,9 @@ class Evaluator:
             self.pipeline, examples, texts, self.told, [*map(self.noise_key, range(len(texts)))]
         )
 
-    def _against_references(self, said: Sequence[str], metrics: Sequence[str], **options: Any) -> dict[str, Score]:
-        references = {number: example.captions for number, example in enumerate(self.examples[: len(said)])}
-        return score_captions(dict(enumerate(said)), references, metrics, **options)
+    def _against_references(self, captions: Sequence[str], metrics: Sequence[str], **options: Any) -> dict[str, Score]:
+        references = {number: example.captions for number, example in enumerate(self.examples[: len(captions)])}
+        return score_captions(dict(enumerate(captions)), references, metrics, **options)
 
     def features(self, backbone: Backbone) -> Iterator[ImageFeatures]:
         """Of the examples, a batch at a time. Asking fills the cache."""
@@ -179,7 +208,7 @@ class Evaluator:
         )
         return (features.at(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
 
-    def _score_captions(self, metrics: Sequence[str], results: EvaluationResults) -> None:
+    def _score_captions(self, metrics: Sequence[str], wanted: Collection[str], results: EvaluationResults) -> None:
         pipeline = self.pipeline
         decoding = self.pipeline.decoding()
         captioner = pipeline.components.trained("captioner")
@@ -192,50 +221,55 @@ class Evaluator:
             nll = [0.0] * len(examples)
             counts = [0] * len(examples)
             if not captioner.no_likelihood:
-                reading = captioner(image, pipeline.text([example.captions[0] for example in examples]))
-                nll = reading.nll.sum(dim=1).tolist()
-                counts = reading.counts.tolist()
+                output = captioner(image, pipeline.text([example.captions[0] for example in examples]))
+                nll = output.nll.sum(dim=1).tolist()
+                counts = output.counts.tolist()
             return list(zip(pipeline.caption(image, decoding), nll, counts, strict=True))
 
         parts = distributed_map(work, zip(batches(self.examples, BATCH), self.features(backbone), strict=True))
         results.described, nll, counts = zip(*chain.from_iterable(parts), strict=True)
         results.captions = [caption.text for caption in results.described]
-        if self.data.is_scenes and captioner.needs:
+        by_oracle = self.data.is_scenes and "oracle" in wanted
+        if by_oracle and captioner.needs:
             results.scores |= conditioning.score_said(
                 pipeline, self.examples, results.described, list(self.features(backbone))
             )
         if captioner.needs == "regions":
-            results.scores |= conditioning.score_regions(self.examples, results.described)
+            if "dense_map" in wanted:
+                results.scores |= conditioning.score_regions(self.examples, results.described)
             return
-        scores = self._against_references(
-            results.captions, metrics, people=True, training=self.data.training_captions()
-        )
-        stated = {**self.stated, "beam": decoding.beam}
-        results.scores |= {name: replace(s, protocol={**s.protocol, **stated}) for name, s in scores.items()}
-        if not captioner.no_likelihood:
+        if metrics:
+            reads_training = any("training" in metric.resources for metric in choose_metrics(metrics, True))
+            training = self.data.training_captions() if reads_training else None
+            people = any(len(example.captions) > 1 for example in self.examples)
+            stated = {**self.stated, "beam": decoding.beam}
+            scores = self._against_references(results.captions, metrics, people=people, training=training)
+            for name, score in scores.items():
+                results.scores[name] = replace(score, protocol={**score.protocol, **stated})
+        if "perplexity" in wanted and not captioner.no_likelihood:
             words = (
                 pipeline.settings.caption.pretrained if captioner.reads_images else key_of(pipeline.vocabulary.words)
             )
             results.scores["perplexity"] = perplexity(nll, counts, protocol={**self.stated, "vocabulary": words})
-        if self.data.is_scenes and not pipeline.settings.needs:
+        if by_oracle and not pipeline.settings.needs:
             results.scores |= oracle.score_said(results.captions, self.examples)
 
-    def _score_cycle(self, reader: Pipeline, results: EvaluationResults) -> None:
+    def _score_cycle(self, captioner: Pipeline, results: EvaluationResults) -> None:
         """Captions of generated images, against the captions of the real image that the prompt came from."""
 
-        def read(images: Iterable[Pixels]) -> list[str]:
-            return reader.captions(square(Image.fromarray(pixels), reader.settings.size) for pixels in images)
+        def describe(images: Iterable[Pixels]) -> list[str]:
+            return captioner.captions(square(Image.fromarray(pixels), captioner.settings.size) for pixels in images)
 
         count = min(len(self.examples), len(self.prompts))
-        results.redescribed = read(results.generated[:count])
+        results.redescribed = describe(results.generated[:count])
         of_real = results.captions[:count]
-        if reader is not self.pipeline:
-            of_real = read(self.captioned_pixels(example, reader) for example in self.examples[:count])
+        if captioner is not self.pipeline:
+            of_real = describe(self.captioned_pixels(example, captioner) for example in self.examples[:count])
         real = self._against_references(of_real, CYCLE_METRICS, intervals=False)
         stated = {
             **self.stated,
-            "captioner": digest(reader.components.trained("captioner").state_dict())[:16],
-            "judge_in_training": share_a_network(self.pipeline, reader),
+            "captioner": digest(captioner.components.trained("captioner").state_dict())[:16],
+            "judge_in_training": share_a_network(self.pipeline, captioner),
         }
         for name, score in self._against_references(results.redescribed, CYCLE_METRICS).items():
             results.scores[f"cycle_{name}"] = replace(

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from PIL import Image
+
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.images.protocols import Protocol
-from mirrorlab.pipeline import Pixels
 from mirrorlab.runs.data import Data
 from mirrorlab.settings import RunSettings
 
@@ -47,7 +47,7 @@ class TrainingView:
     def __str__(self) -> str:
         return f"middle {self.size} of {self.scaled} px, as in training"
 
-    def pixels(self, example: Example) -> Pixels:
+    def frame(self, image: Image.Image) -> Image.Image:
         margin = (self.scaled - self.size) // 2
         middle = slice(margin, margin + self.size)
-        return square(example.image.open(), self.scaled)[middle, middle]
+        return Image.fromarray(square(image, self.scaled)[middle, middle])

@@ -1,42 +1,48 @@
-"""Which networks judge a run's images. What cannot be had is named at once, and a stand-in bears its own name."""
+"""Which networks score a run's images. What cannot be had is named at once, and a stand-in bears its own name."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import copy
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 
 from PIL import Image
 from torch import Tensor
 
 from mirrorlab.corpus.batches import to_tensor
-from mirrorlab.corpus.errors import InputError, log, unknown
+from mirrorlab.corpus.errors import log, unknown
 from mirrorlab.corpus.io.images import square
-from mirrorlab.eval.images import FeatureExtractor, WeightsUnavailable, load_network
-from mirrorlab.eval.images.networks.fitted_judge import SentenceEncoder, load_sentence_encoder
-from mirrorlab.eval.images.plan import FINETUNED
+from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.networks.loader import NetworkLoader
+from mirrorlab.eval.images.networks.weights import WeightsUnavailable
 from mirrorlab.eval.images.protocols import Protocol
+from mirrorlab.eval.images.scorer import ImageScorer
+from mirrorlab.eval.images.selection import (
+    DAMSM,
+    KNOWN_NETWORKS,
+    Request,
+    Serving,
+    default_requests,
+    standard_networks,
+    with_networks,
+)
+from mirrorlab.eval.metric import Role
+from mirrorlab.evaluation.small_judge import NAME as SMALL_JUDGE
 from mirrorlab.evaluation.small_judge import small_judge
 from mirrorlab.pipeline import Pipeline
 from mirrorlab.runs.data import Data
 
-SMALL_INPUT = {"dinov2": 112, "resnet50": 128}
-"""Enlarging images of at most 64 px any further adds cost and no detail."""
+SPARE_CLASSIFIER = "resnet50"
+FITTED_ON = "dinov2"
 
 
-@dataclass(frozen=True)
-class MetricNetworks:
-    distances: Sequence[FeatureExtractor]  # for FID, KID, precision and recall
-    classifier: FeatureExtractor | None  # for the Inception Score
-    matcher: FeatureExtractor | None  # for R-precision: reads captions itself, or is fitted to `sentences`
-    sentences: SentenceEncoder | None = None
-    sentences_in_training: bool = False
-
-    @property
-    def networks(self) -> list[FeatureExtractor]:
-        every = [*self.distances, self.classifier, self.matcher]
-        return list({network.name: network for network in every if network}.values())
+def under_protocol(pipeline: Pipeline, protocol: Protocol) -> Pipeline:
+    """The same networks, reading as many words of a caption as the protocol says."""
+    changed = copy.copy(pipeline)
+    changed.max_words = protocol.caption_words or pipeline.max_words
+    return changed
 
 
-def damsm_judge(pipeline: Pipeline) -> FeatureExtractor:
+def damsm_network(pipeline: Pipeline) -> FeatureExtractor:
     """The run's own encoders, as published protocols use them."""
     part = pipeline.components.trained
     size = pipeline.settings.size
@@ -53,7 +59,9 @@ def damsm_judge(pipeline: Pipeline) -> FeatureExtractor:
     for name in ("text_encoder", "trunk", "damsm"):  # loaded now: weights made in inference mode cannot be filled
         part(name)
     protocol = {"network": "the run's own DAMSM", "trunk": pipeline.settings.trunk.name, "judge_in_training": True}
-    return FeatureExtractor("damsm", protocol, prepare, forward, pipeline.device, cpu_batch=32, texts=texts)
+    return FeatureExtractor(
+        DAMSM, protocol, prepare, forward, pipeline.device, cpu_batch=32, texts=texts, cacheable=False
+    )
 
 
 def _served_training(pipeline: Pipeline, name: str) -> bool:
@@ -63,45 +71,81 @@ def _served_training(pipeline: Pipeline, name: str) -> bool:
     return family in f"{settings.trunk.name} {settings.text.model if settings.text.encoder == 'bert' else ''}".lower()
 
 
-def _load(pipeline: Pipeline, name: str, protocol: Protocol, weights: Mapping[str, Path]) -> FeatureExtractor | None:
-    size = SMALL_INPUT.get(name) if protocol.size is None and pipeline.settings.size <= 64 else None
-    try:
-        if name == FINETUNED and name not in weights:
-            raise WeightsUnavailable(f"Give an Inception-v3 fine-tuned on these classes as --weights {name}=FILE.")
-        network = load_network(name, weights=weights.get(name), size=size, device=pipeline.device)
-    except WeightsUnavailable as error:
-        log.warning("No scores by %s. %s", name, error)
-        return None
-    return replace(network, protocol={**network.protocol, "judge_in_training": _served_training(pipeline, name)})
+def _with_fallbacks(serving: Serving, roles: Collection[Role], loader: NetworkLoader, pretrained: bool) -> Serving:
+    """For our protocol: ResNet-50 stands in for a missing classifier, and the small judge where nothing can be had."""
 
-
-def load_metric_networks(
-    pipeline: Pipeline, data: Data, protocol: Protocol, weights: Mapping[str, Path], quiet: bool
-) -> MetricNetworks:
-    """A published protocol gets its own networks or none. Ours falls back: to ResNet-50, then to the small judge."""
-    names = list(dict.fromkeys(filter(None, (*protocol.networks, protocol.classifier))))
-    for name in weights.keys() - {*names, "resnet50"}:
-        raise unknown(f"network for the protocol {protocol.name}:", name, names)
-    ours = protocol.dataset is None
-    if ours and pipeline.settings.report.judges == "small" and not weights:
-        names = []
-    loaded = {name: _load(pipeline, name, protocol, weights) for name in names}
-    distances = [network for name in protocol.networks if (network := loaded.get(name))]
-    classifier = loaded.get(protocol.classifier or "")
-    if not ours:
-        if not (distances or classifier or protocol.judge):
-            raise InputError(f"No network of the protocol {protocol.name} can be had, so nothing can be scored.")
-        return MetricNetworks(distances, classifier, None)
-    if distances and not classifier:
-        classifier = _load(pipeline, "resnet50", protocol, weights)
-    if loaded.get("dinov2"):
+    @cache
+    def available(name: str) -> bool:
         try:
-            sentences = load_sentence_encoder(pipeline.device)
+            return pretrained and loader.get(name) is not None
+        except WeightsUnavailable as error:
+            log.warning("No scores by %s. %s", name, error)
+            return False
+
+    def can_fit() -> bool:
+        try:
+            return available(FITTED_ON) and loader.sentence_encoder is not None
         except WeightsUnavailable as error:
             log.warning("No judge can be fitted on DINOv2. %s", error)
-        else:
-            return MetricNetworks(
-                distances, classifier, loaded["dinov2"], sentences, _served_training(pipeline, "minilm")
-            )
-    small = small_judge(data, quiet)
-    return MetricNetworks(distances or [small], classifier or small, small)
+            return False
+
+    def features() -> list[str]:
+        return [name for name in serving[Role.FEATURES] if available(name)]
+
+    def classifiers() -> list[str]:
+        if standard := [name for name in serving[Role.CLASSIFIER] if available(name)]:
+            return standard
+        if features() and available(SPARE_CLASSIFIER):
+            return [SPARE_CLASSIFIER]
+        return [] if can_fit() else [SMALL_JUDGE]
+
+    choices = {
+        Role.FEATURES: lambda: features() or [SMALL_JUDGE],
+        Role.CLASSIFIER: classifiers,
+        Role.MATCHING: lambda: [FITTED_ON if can_fit() else SMALL_JUDGE],
+    }
+    return {**serving, **{role: choose() for role, choose in choices.items() if role in roles}}
+
+
+def image_scorer(
+    pipeline: Pipeline,
+    data: Data,
+    protocol: Protocol,
+    quiet: bool,
+    requests: Sequence[Request] | None = None,
+    weights: Mapping[str, Path] | None = None,
+    coming: Collection[str] = (),
+) -> ImageScorer:
+    """The scorer of a run's images, with its networks loaded. A published protocol gets its own networks or none.
+
+    Without `requests`, the protocol's metrics are taken. `coming` names the components that are yet to be trained.
+    """
+    weights = weights or {}
+    for name in sorted(weights.keys() - set(KNOWN_NETWORKS)):
+        raise unknown("network", name, KNOWN_NETWORKS)
+    requests = default_requests(protocol) if requests is None else requests
+    run = pipeline.components.run
+
+    def own_damsm() -> FeatureExtractor:
+        if not run.holds(DAMSM):
+            raise WeightsUnavailable("This run has no DAMSM.")
+        return damsm_network(under_protocol(pipeline, protocol))
+
+    own = {SMALL_JUDGE: lambda: small_judge(data, quiet), DAMSM: own_damsm}
+    loader = NetworkLoader(
+        pipeline.device, weights, lambda name: protocol.input_size(name, pipeline.settings.size), own
+    )
+    serving: Serving = standard_networks(protocol, weights) | {Role.MATCHING: [DAMSM]}
+    if protocol.dataset is None:
+        has_weights = bool(weights.keys() & {*protocol.networks, SPARE_CLASSIFIER})
+        roles = {request.metric.network for request in requests if not request.network}
+        serving = _with_fallbacks(serving, roles, loader, has_weights or pipeline.settings.report.judges != "small")
+        if DAMSM in coming or run.holds(DAMSM):
+            serving = {**serving, Role.MATCHING: [*serving[Role.MATCHING], DAMSM]}
+    scorer = ImageScorer(loader, lambda name: None if name in own else _served_training(pipeline, name))
+    for request in with_networks(requests, serving):
+        scorer.add(request, deferred=request.network == DAMSM and bool(coming))
+    for request in requests:
+        if not (request.network or serving[request.metric.network]):
+            scorer.failures.add(request.metric.key, WeightsUnavailable("None of its networks can be had."))
+    return scorer

@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from mirrorlab.eval.comparison.escaping import one_line
+from mirrorlab.eval.metric import describe, grouped
 from mirrorlab.experiments.charts import curve_chart, difference_charts, style_of
 from mirrorlab.experiments.plan import Plan
 from mirrorlab.experiments.summary import Entry, Scored
@@ -15,14 +16,6 @@ HEADLINES = (
     "oracle_one_object", "oracle_objects", "r_precision_dinov2", "r_precision_small_judge", "fid", "fd_dinov2",
     "fd_small_judge", "redescription_independent", "cheating_gap", "cider_d",
 )  # fmt: skip
-GROUPS = {
-    "Faithfulness, by the oracle (%)": ("oracle_",),
-    "Pictures": ("fid", "fd_", "is", "kid", "precision", "recall", "r_precision", "vs_"),
-    "Re-description and the cheating gap": ("redescription_", "cheating_", "cycle_"),
-    "Round trips": ("from_",),
-    "Word swaps, best of several, interpolation": ("swap_", "best_of", "interpolation_"),
-    "Captions": ("",),
-}
 
 
 def number(value: float, sign: str = "") -> str:
@@ -38,13 +31,6 @@ def decided(difference: Entry) -> bool:
 
 def _names(variants: Sequence[Entry], table: str) -> list[str]:
     return list(dict.fromkeys(name for variant in variants for name in variant[table]))
-
-
-def _groups(variants: Sequence[Entry]) -> dict[str, list[str]]:
-    groups: dict[str, list[str]] = {title: [] for title in GROUPS}
-    for name in _names(variants, "scores"):
-        groups[next(title for title, starts in GROUPS.items() if name.startswith(starts))].append(name)
-    return {title: names for title, names in groups.items() if names}
 
 
 def _headlines(variants: Sequence[Entry]) -> Iterator[Entry]:
@@ -80,7 +66,8 @@ def render(plan: Plan, report: Entry, scored: Scored) -> str:
         report=report,
         variants=variants,
         styles=[style_of(place) for place in range(len(variants))],
-        groups=_groups(variants),
+        groups=grouped(_names(variants, "scores")),
+        describe=describe,
         headlines=list(_headlines(variants)),
         training=_charts(variants, "curves", "step"),
         drift=_charts(variants, "drift", "round"),

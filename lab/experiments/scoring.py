@@ -10,13 +10,13 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.files import key_of, write_json
 from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.cycles.measures import measure
+from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.score import scores_to_json
-from mirrorlab.evaluation.evaluator import spread
 from mirrorlab.experiments.checks import begun
 from mirrorlab.experiments.plan import Member, Plan
 from mirrorlab.pipeline import Pipeline, open_pipeline
 from mirrorlab.report.figures import inline, png
-from mirrorlab.report.write import CAPTION_METRICS, Reporter
+from mirrorlab.report.write import Reporter
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run
 from mirrorlab.stages.context import StageContext
@@ -51,7 +51,7 @@ def _ordinary_scores(member: Member, context: StageContext) -> dict[str, Any]:
     if context.settings.report.write:
         work(context, member.stages, time.monotonic())
         return read_stored_json(member.path / "report.json")["scores"]
-    return scores_to_json(Reporter(context, (), None).evaluator.evaluate(True, CAPTION_METRICS).scores)["scores"]
+    return scores_to_json(Reporter(context, (), None).evaluate(captions=True).scores)["scores"]
 
 
 def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:

@@ -14,7 +14,9 @@ from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.eval.comparison.escaping import one_line
-from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator, spread
+from mirrorlab.eval.images.inputs.scoring_inputs import spread
+from mirrorlab.eval.metric import describe, grouped
+from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator
 from mirrorlab.pipeline import Pixels
 from mirrorlab.report import conditioning
 from mirrorlab.report.figures import curves, inline, lit, png, sheet, thumbnail, word_maps
@@ -24,23 +26,10 @@ from mirrorlab.training.progress import clock_time
 SHOWN = 16
 SHOWN_ATTENTION = 4
 ON_SHEET = 64
-GROUPS = {
-    "oracle_": "Faithfulness, by the oracle (%)",
-    "cycle_": "Re-description of generated images",
-    **dict.fromkeys(("fid", "fd_", "is", "kid", "precision", "recall", "r_precision", "vs_"), "Pictures"),
-    "": "Captions",
-}
 
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3f}"
-
-
-def _grouped(scores: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    groups: dict[str, dict[str, Any]] = {}
-    for name, score in scores.items():
-        groups.setdefault(next(title for start, title in GROUPS.items() if name.startswith(start)), {})[name] = score
-    return groups
 
 
 def word_strip(pixels: Pixels, words: Sequence[str], maps: Tensor | None) -> dict[str, Any]:
@@ -75,7 +64,7 @@ def _trips(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[st
         }
 
 
-def _drawing_attention(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
+def _generator_attention(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
     for row in spread(range(len(evaluator.examples)), SHOWN_ATTENTION) if len(results.generated) else ():
         (prompt,) = evaluator.pipeline.clean_prompts([evaluator.prompts[row][1]], warn=False)
         if attention := evaluator.pipeline.generate(
@@ -84,7 +73,7 @@ def _drawing_attention(evaluator: Evaluator, results: EvaluationResults) -> Iter
             yield word_strip(results.generated[row], tokenize(prompt), attention[-1][0])
 
 
-def _reading_attention(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
+def _captioner_attention(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
     for row in spread(range(len(results.described)), SHOWN_ATTENTION):
         if (maps := word_maps(results.described[row])) is not None:
             yield word_strip(evaluator.captioned_pixels(evaluator.examples[row]), results.described[row].words, maps)
@@ -114,10 +103,11 @@ def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator, results: E
         "page.html",
         name=run.path.resolve().name,
         report=report,
-        groups=_grouped(report["scores"]),
+        groups=grouped(report["scores"]),
+        describe=describe,
         trips=list(_trips(evaluator, results)) if results.scores else [],
-        drawing=list(_drawing_attention(evaluator, results)),
-        reading=list(_reading_attention(evaluator, results)),
+        drawing=list(_generator_attention(evaluator, results)),
+        reading=list(_captioner_attention(evaluator, results)),
         curves={stage: curves(read_stored_json(path)) for stage, path in logs.items() if path.is_file()},
         settings=json.dumps(report["settings"], indent=2, ensure_ascii=False),
     )

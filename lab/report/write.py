@@ -12,9 +12,10 @@ from mirrorlab.conditioning.captioning import with_after
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images import extract
 from mirrorlab.eval.images.protocols import load_protocol
+from mirrorlab.eval.images.scorer import ImageScorer
 from mirrorlab.eval.score import scores_to_json
-from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
-from mirrorlab.evaluation.networks import MetricNetworks, load_metric_networks
+from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, EvaluationResults, Evaluator
+from mirrorlab.evaluation.networks import image_scorer
 from mirrorlab.pipeline import Pipeline
 from mirrorlab.report.files import NUMBERS, PAGE, SHEET, report_outputs
 from mirrorlab.report.page import render, sample_sheet
@@ -36,7 +37,7 @@ PROBE = 16
 
 
 class Reporter:
-    """Made before training: it finds its judges, scores the real images, and says how many `seconds` to keep free."""
+    """Made before training: it loads the metrics' networks, and says how many `seconds` it needs."""
 
     def __init__(self, context: StageContext, coming: Collection[str], budget: float | None) -> None:
         self.run = context.components.run
@@ -44,21 +45,20 @@ class Reporter:
         protocol = load_protocol(OUR_PROTOCOL)
         self.parts = {name for name in ("generator", "captioner") if name in coming or self.run.holds(name)}
         self.outputs = report_outputs(self.run, with_sheet="generator" in self.parts)
-        networks = (
-            load_metric_networks(pipeline, context.data, protocol, {}, context.quiet)
-            if "generator" in self.parts
-            else None
-        )
+        scorer = None
+        if "generator" in self.parts:
+            scorer = image_scorer(pipeline, context.data, protocol, context.quiet, coming=coming)
+            scorer.failures.report()
         samples = min(context.settings.report.samples, len(context.pairs("test")))
         self.seconds = 0.0
         if budget is not None:
-            judging, own = distributed.broadcast(_seconds_per_sample(context, networks, self.parts))
-            while samples // 2 >= FEWEST_SAMPLES and samples * (3 * judging + own) > SHARE * budget:
+            scoring, own = distributed.broadcast(_seconds_per_sample(context, scorer, self.parts))
+            while samples // 2 >= FEWEST_SAMPLES and samples * (3 * scoring + own) > SHARE * budget:
                 samples //= 2
-            self.seconds = FIXED_SECONDS + samples * (judging + own)
-        if networks:
-            log.info("Showing %d real test images to the judges.", samples)
-        self.evaluator = Evaluator(pipeline, context.data, protocol, networks, samples, context.quiet)
+            self.seconds = FIXED_SECONDS + samples * (scoring + own)
+        if scorer:
+            log.info("Extracting the features of %d real test images.", samples)
+        self.evaluator = Evaluator(pipeline, context.data, protocol, scorer, samples, context.quiet)
         if _seen_beforehand(context, self.parts):
             self.evaluator.features(context.components.built("trunk"))
 
@@ -66,11 +66,17 @@ class Reporter:
     def written(run: Run) -> bool:
         return all((run.path / name).is_file() for name in (NUMBERS, PAGE))
 
+    def evaluate(self, captions: bool) -> EvaluationResults:
+        results = self.evaluator.evaluate(captions, CAPTION_METRICS)
+        if self.evaluator.scorer:
+            self.evaluator.scorer.failures.report()
+        return results
+
     def write(self, clock: Clock) -> None:
         run = self.run
         index = self.run.index
         log.info("Scoring on %d test images.", len(self.evaluator.examples))
-        results = self.evaluator.evaluate("captioner" in self.parts, CAPTION_METRICS)
+        results = self.evaluate("captioner" in self.parts)
         if not distributed.is_main_process():
             return
         shown = {"recipe", "preset", "settings", "pretrained", "started_from", "encoders_from", "stages", "resumed_at"}
@@ -103,15 +109,15 @@ def _seen_beforehand(context: StageContext, parts: Collection[str]) -> bool:
 
 @torch.no_grad()
 def _seconds_per_sample(
-    context: StageContext, networks: MetricNetworks | None, parts: Collection[str]
+    context: StageContext, scorer: ImageScorer | None, parts: Collection[str]
 ) -> tuple[float, float]:
-    """For one pass of the judges, and for the run's own networks; timed on copies, which may be untrained."""
+    """For one pass of the metrics' networks, and for the run's own; timed on copies, which may be untrained."""
     pairs = context.pairs("test")
     pixels = pairs.pixels[pairs.spread(PROBE)]
     started = time.monotonic()
-    for network in networks.networks if networks else ():
+    for network in scorer.extractors() if scorer else ():
         extract(network, pixels)
-    judging = time.monotonic() - started
+    scoring = time.monotonic() - started
     names = ("trunk", *parts, *["text_encoder"] * ("generator" in parts))
     own = {name: copy.deepcopy(context.components.built(name)).eval() for name in names}
     text = Pipeline(context.components).text([pairs.examples[row].captions[0] for row in pairs.spread(PROBE)])
@@ -124,4 +130,4 @@ def _seconds_per_sample(
         image = with_after(image, image)
     if "captioner" in own and not own["captioner"].no_likelihood:  # the others cost little, and cannot speak yet
         own["captioner"].describe(image, decoding_of(context.settings))
-    return judging / len(pixels), (1 + ("generator" in own)) * (time.monotonic() - started) / len(pixels)
+    return scoring / len(pixels), (1 + ("generator" in own)) * (time.monotonic() - started) / len(pixels)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from mirrorlab.eval.captions.ngrams import NGrams
+from mirrorlab.eval.captions.pairing import PairedCaptions
 from mirrorlab.eval.captions.statistics import SentenceStatistics
 
 _TINY = 1e-15
@@ -23,7 +24,8 @@ def _closest_length(grams: NGrams) -> np.ndarray:
     return np.minimum.reduceat(distance * span + grams.reference_length, grams.first_reference) % span
 
 
-def bleu(grams: NGrams, n: int) -> SentenceStatistics:
+def bleu(pairs: PairedCaptions, n: int) -> SentenceStatistics:
+    grams = pairs.grams
     columns = [grams.candidate_length, _closest_length(grams)]
     for extra, order in enumerate(grams.orders[:n]):
         most = np.zeros_like(order.candidate_count)

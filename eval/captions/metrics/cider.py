@@ -1,69 +1,15 @@
 """CIDEr and CIDEr-D (Vedantam et al. 2015), and the document frequencies that weigh their n-grams."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.files import key_of
-from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.corpus.errors import log
+from mirrorlab.eval.captions.frequencies import DocumentFrequencies
 from mirrorlab.eval.captions.ngrams import ORDERS, NGrams
+from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics, divide, mean_of
 
 _SIGMA = 6.0
-_FORMAT = "mirrorlab-document-frequencies"
-
-
-@dataclass(frozen=True)
-class DocumentFrequencies:
-    """In how many of `pictures` images' references each n-gram occurs.
-
-    N-grams seen once are left out: they weigh the same as unseen ones.
-    """
-
-    counts: Mapping[str, int]
-    pictures: int
-    tokenizer: str
-
-    @cached_property
-    def key(self) -> str:
-        return key_of(self.pictures, self.counts)
-
-    def save(self, path: str | Path, overwrite: bool = False) -> None:
-        """A file that mirrorlab did not write is replaced only with `overwrite`."""
-        Outputs(overwrite=overwrite, option="`path`").write_all({Path(path): self.as_json().encode()})
-
-    def as_json(self) -> str:
-        header = {"format": _FORMAT, "version": 1, "pictures": self.pictures, "tokenizer": self.tokenizer}
-        return json.dumps({**header, "counts": self.counts})
-
-    @classmethod
-    def load(cls, path: str | Path) -> "DocumentFrequencies":
-        try:
-            saved = json.loads(Path(path).read_bytes())
-            if saved["format"] != _FORMAT:
-                raise ValueError(saved["format"])
-            version = saved["version"]
-            if version == 1:
-                counts = {gram: int(count) for gram, count in saved["counts"].items()}
-                if saved["pictures"] < max(counts.values(), default=1):
-                    raise ValueError("more occurrences than images")
-                return cls(counts, int(saved["pictures"]), str(saved["tokenizer"]))
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is not a file of document frequencies; --save-frequencies writes one.") from error
-        raise InputError(f"{path} has format version {version}; upgrade mirrorlab to read it.")
-
-
-def frequencies_of(grams: NGrams, tokenizer: str) -> DocumentFrequencies:
-    counts: dict[str, int] = {}
-    for n in range(1, ORDERS + 1):
-        pairs = zip(grams.spelled(n), grams.images_with(n).tolist(), strict=True)
-        counts.update((gram, count) for gram, count in pairs if count > 1)
-    return DocumentFrequencies(counts, grams.images, tokenizer)
 
 
 def _rarity(grams: NGrams, n: int, saved: DocumentFrequencies | None) -> np.ndarray:
@@ -97,3 +43,17 @@ def cider(grams: NGrams, defended: bool, saved: DocumentFrequencies | None) -> S
         "frequencies": "the scored references" if saved is None else f"saved, {saved.pictures} pictures, {saved.key}",
     }
     return mean_of(values, protocol)
+
+
+def prepare(pairs: PairedCaptions, resources: Resources) -> dict[str, DocumentFrequencies | None]:
+    if len(pairs.ids) == 1 and resources.frequencies is None:
+        log.warning(
+            "CIDEr of a single image is always 0: it weighs words by how rare they are among the scored "
+            "images. Save the document frequencies of a larger set with --save-frequencies, and give them "
+            "with --frequencies."
+        )
+    return {"saved": resources.frequencies}
+
+
+def compute(pairs: PairedCaptions, defended: bool, saved: DocumentFrequencies | None) -> SentenceStatistics:
+    return cider(pairs.grams, defended, saved)

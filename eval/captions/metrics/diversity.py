@@ -1,11 +1,14 @@
 """What overlap scores hide: copied captions, a small vocabulary, and sentences that stop mid-phrase."""
 
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable
 
 import numpy as np
 
-from mirrorlab.eval.captions.ngrams import Tokens
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics, mean_of
+from mirrorlab.eval.captions.tokenizers.choose import tokenizer_named
 
 _DANGLING = frozenset(
     ["a", "an", "the", "and", "or", "of", "with", "in", "on", "at", "to", "for", "from", "is", "are", "its", "their"]
@@ -22,28 +25,35 @@ def _first_seen(groups: Iterable[Iterable[Hashable]]) -> np.ndarray:
     return np.diff(sizes)
 
 
-def vocabulary(candidates: Sequence[Tokens]) -> SentenceStatistics:
-    rows = _first_seen(candidates)[:, None]
+def vocabulary(pairs: PairedCaptions) -> SentenceStatistics:
+    rows = _first_seen(pairs.candidates)[:, None]
     return SentenceStatistics(rows, lambda sums: sums[..., 0], {"variant": "distinct tokens used"}, additive=False)
 
 
-def distinct(candidates: Sequence[Tokens]) -> SentenceStatistics:
-    rows = _first_seen([tuple(candidate)] for candidate in candidates)[:, None] / len(candidates)
+def distinct(pairs: PairedCaptions) -> SentenceStatistics:
+    rows = _first_seen([tuple(candidate)] for candidate in pairs.candidates)[:, None] / len(pairs.candidates)
     return SentenceStatistics(
         rows, lambda sums: sums[..., 0], {"variant": "distinct captions per picture"}, additive=False
     )
 
 
-def novel(candidates: Sequence[Tokens], training: Collection[str]) -> SentenceStatistics:
+def prepare_novel(pairs: PairedCaptions, resources: Resources) -> dict[str, set[str]]:
+    if resources.training is None:
+        raise InputError("novel needs the training captions (--training).")
+    split = tokenizer_named(pairs.tokenizer)
+    return {"training": {" ".join(split(caption)) for caption in resources.training}}
+
+
+def novel(pairs: PairedCaptions, training: Collection[str]) -> SentenceStatistics:
     """`training` holds the training captions as tokens joined by spaces."""
     protocol = {"variant": "share of captions not seen in training", "training_captions": len(training)}
-    return mean_of([float(" ".join(candidate) not in training) for candidate in candidates], protocol)
+    return mean_of([float(" ".join(candidate) not in training) for candidate in pairs.candidates], protocol)
 
 
-def dangling(candidates: Sequence[Tokens]) -> SentenceStatistics:
-    values = [float(bool(candidate) and candidate[-1].lower() in _DANGLING) for candidate in candidates]
+def dangling(pairs: PairedCaptions) -> SentenceStatistics:
+    values = [float(bool(candidate) and candidate[-1].lower() in _DANGLING) for candidate in pairs.candidates]
     return mean_of(values, {"variant": "share of captions ending in an English article, preposition or link word"})
 
 
-def length(candidates: Sequence[Tokens]) -> SentenceStatistics:
-    return mean_of([float(len(candidate)) for candidate in candidates], {"variant": "mean tokens per caption"})
+def length(pairs: PairedCaptions) -> SentenceStatistics:
+    return mean_of([float(len(candidate)) for candidate in pairs.candidates], {"variant": "mean tokens per caption"})

@@ -10,6 +10,7 @@ from itertools import combinations
 import numpy as np
 
 from mirrorlab.eval.captions.ngrams import NGrams, Tokens
+from mirrorlab.eval.captions.pairing import PairedCaptions
 from mirrorlab.eval.captions.statistics import SentenceStatistics, divide, mean_of
 
 _BETA = 1.2
@@ -61,29 +62,34 @@ def weighted_subsequence(candidate: Tokens, reference: Tokens) -> float:
     return float(worth[-1] ** (1 / _WEIGHT))
 
 
-def rouge_l(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> SentenceStatistics:
-    hits = [n for pair in zip(candidates, references, strict=True) for n in common_subsequences(*pair)]
+def rouge_l(pairs: PairedCaptions) -> SentenceStatistics:
+    grams = pairs.grams
+    hits = [n for pair in zip(pairs.candidates, pairs.references, strict=True) for n in common_subsequences(*pair)]
     return _f_score(grams, np.array(hits), grams.candidate_length, grams.reference_length, "ROUGE-L")
 
 
-def rouge_w(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> SentenceStatistics:
-    pairs = zip(candidates, references, strict=True)
-    hits = [weighted_subsequence(candidate, reference) for candidate, group in pairs for reference in group]
+def rouge_w(pairs: PairedCaptions) -> SentenceStatistics:
+    grams = pairs.grams
+    captions = zip(pairs.candidates, pairs.references, strict=True)
+    hits = [weighted_subsequence(candidate, reference) for candidate, group in captions for reference in group]
     return _f_score(grams, np.array(hits), grams.candidate_length, grams.reference_length, f"ROUGE-W-{_WEIGHT}")
 
 
-def rouge_s(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> SentenceStatistics:
+def rouge_s(pairs: PairedCaptions) -> SentenceStatistics:
+    grams = pairs.grams
     hits = []
-    for candidate, group in zip(candidates, references, strict=True):
-        pairs = Counter(combinations(candidate, 2))
+    for candidate, group in zip(pairs.candidates, pairs.references, strict=True):
+        skip_bigrams = Counter(combinations(candidate, 2))
         words = set(candidate)
         for reference in group:
-            hits.append((pairs & Counter(combinations([word for word in reference if word in words], 2))).total())
+            shared = [word for word in reference if word in words]
+            hits.append((skip_bigrams & Counter(combinations(shared, 2))).total())
     ours, theirs = (length * (length - 1) / 2 for length in (grams.candidate_length, grams.reference_length))
     return _f_score(grams, np.array(hits), ours, theirs, "ROUGE-S, any gap")
 
 
-def rouge_n(grams: NGrams, n: int) -> SentenceStatistics:
+def rouge_n(pairs: PairedCaptions, n: int) -> SentenceStatistics:
+    grams = pairs.grams
     order = grams.orders[n - 1]
     clipped = np.minimum(order.reference_count[order.shared], order.candidate_count[order.partner])
     hits = np.bincount(order.reference[order.shared], clipped, len(grams.owner))

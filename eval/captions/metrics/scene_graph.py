@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.captions.metrics.meteor.language import load_wordnet
 from mirrorlab.eval.captions.metrics.propositions import NUMBERS, Proposition, propositions
-from mirrorlab.eval.captions.metrics.wordnet import WordNet
+from mirrorlab.eval.captions.metrics.wordnet import WordNet, installed_dictionary
 from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics, mean_of
 
 _MODEL = "en_core_web_sm"
@@ -101,3 +103,15 @@ class SceneGraphs:
 def _sentence(tokens: Sequence[str]) -> str:
     """Tokens as the kind of sentence that the parser learned from, whatever the caption's case and punctuation."""
     return " ".join(token for token in tokens if not token.startswith("-")).capitalize() + "."
+
+
+def prepare(pairs: PairedCaptions, resources: Resources) -> dict[str, SceneGraphs]:
+    if resources.meteor_folder and (wordnet := load_wordnet(resources.meteor_folder)):
+        return {"graphs": SceneGraphs(wordnet, "METEOR 1.5's copy")}
+    if dictionary := installed_dictionary():
+        return {"graphs": SceneGraphs(WordNet.from_dictionary(dictionary), "dictionary files")}
+    raise InputError("scene_graph needs WordNet: pip install 'mirrorlab[meteor]', or name its folder in WNSEARCHDIR.")
+
+
+def compute(pairs: PairedCaptions, graphs: SceneGraphs) -> dict[str, SentenceStatistics]:
+    return graphs(pairs)

@@ -10,9 +10,10 @@ import tempfile
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.eval.captions.metrics.toolkit import toolkit_folder
 from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics, mean_of
+from mirrorlab.eval.captions.toolkit import toolkit_folder
 
 _PARSER = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _CATEGORIES = {
@@ -87,3 +88,7 @@ def spice(pairs: PairedCaptions, command: list[str]) -> dict[str, SentenceStatis
             raise InputError(f"SPICE gave no scores (exit status {done.returncode}): {cause}") from error
     protocol = {"variant": "SPICE 1.0, official jar"}
     return {name: mean_of(column, protocol) for name, column in columns.items() if not all(map(math.isnan, column))}
+
+
+def prepare(pairs: PairedCaptions, resources: Resources) -> dict[str, list[str]]:
+    return {"command": spice_command(resources.spice_jar)}

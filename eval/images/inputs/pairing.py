@@ -46,6 +46,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Pairing:
+    """`by` says how the images were matched with their captions; it is empty where the caller made both."""
+
     by: str
     pairs: Sequence[Pair]
     keys: Sequence[str]
@@ -152,7 +154,7 @@ def _without_columns(names: Sequence[str], path: Path, encoding: str | None) -> 
     if path.suffix.lower() in (".txt", ""):
         lines = [line.strip() for line in read_text(path, encoding, "data.encoding").rstrip().split("\n")]
         if 2 * sum(bool(_KEYED_LINE.match(line)) for line in lines) < sum(map(bool, lines)):
-            return _by_line(names, [_tidy(line) for line in lines], path)
+            return _by_line(names, [tidy(line) for line in lines], path)
     return None
 
 
@@ -227,7 +229,7 @@ def _by_coco_ids(names: Sequence[str], path: Path, encoding: str | None) -> Pair
 def _entries_with_ids(annotations: object) -> list[dict[str, str]]:
     """The entries that have both ids and a caption. An image of any other is then reported as having none."""
     entries = [
-        {key: _id(entry[key]) for key in ("id", "image_id")} | {"caption": _tidy(entry["caption"])}
+        {key: _id(entry[key]) for key in ("id", "image_id")} | {"caption": tidy(entry["caption"])}
         for entry in (annotations if isinstance(annotations, list) else [])
         if isinstance(entry, dict) and {"id", "image_id"} <= entry.keys() and isinstance(entry.get("caption"), str)
     ]
@@ -238,7 +240,7 @@ def _id(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def _tidy(caption: str) -> str:
+def tidy(caption: str) -> str:
     return " ".join(caption.split())
 
 

@@ -1,62 +1,64 @@
 """Opening what is to be scored: the two sets, the captions, and the pairs that a judge is fitted on."""
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.io.folders import split_named
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.eval.images.inputs.boxes import Layouts
 from mirrorlab.eval.images.inputs.checks import check_against_real, check_generated
 from mirrorlab.eval.images.inputs.overlap import separated, without_generated
-from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions, Captions, NameIndex, Pair, Pairing, pair_captions
-from mirrorlab.eval.images.inputs.reference import held_out, whole_folder
-from mirrorlab.eval.images.inputs.sets import ImageSet, framed, gather, inspected
+from mirrorlab.eval.images.inputs.pairing import (
+    CaptionFileOptions,
+    Captions,
+    NameIndex,
+    Pair,
+    Pairing,
+    pair_captions,
+    tidy,
+)
+from mirrorlab.eval.images.inputs.reference import HeldOut, held_out, whole_folder
+from mirrorlab.eval.images.inputs.scoring_inputs import (
+    Reference,
+    ScoringInputs,
+    TrainingPairs,
+    held_out_protocol,
+    source_rows,
+)
+from mirrorlab.eval.images.inputs.sets import Frame, ImageSet, framed, gather, inspected, of_examples
 from mirrorlab.eval.images.inputs.statistics import FidStatistics
 from mirrorlab.eval.images.protocols import Protocol
 
 Side = ImageSet | FidStatistics
 
 
+FITTING_IMAGES = 10_000
+
+
 @dataclass(frozen=True)
-class Inputs:
-    """`training` holds real pairs to fit a judge on. `real_title` names the reference."""
+class LocatedInputs:
+    """Listed, but not yet opened. `data_set` is REAL under a protocol, and `fit_on` holds the pairs of --fit-on."""
 
     generated: Side
     real: Side | None
     real_title: str
     captions: Captions | None
-    training: Sequence[Example]
+    data_set: HeldOut | None
+    fit_on: Sequence[Example]
     protocol: Protocol | None
     reading: CaptionFileOptions
-    pairing: Pairing | None = None
 
-    def twins(self) -> list[int] | None:
-        """For each pair, the real image that its caption describes; None unless every pair has one."""
-        if self.pairing is None or not isinstance(self.real, ImageSet):
-            return None
-        index = NameIndex(self.real.names)
-        places = {name: place for place, name in enumerate(self.real.names)}
-        found = [index.find(pair.source) if pair.source else None for pair in self.pairing.pairs]
-        return None if None in found else [places[name] for name in found if name is not None]
-
-    def negative_labels(self) -> tuple[list[str] | None, str]:
-        """What a caption's negatives must differ in, for each pair, and what to call that."""
-        sources = [pair.source for pair in self.pairing.pairs if pair.source] if self.pairing else []
-        if not sources:
-            return None, "other captions"
-        if self.protocol is None or self.protocol.negatives_from != "other pictures":
-            classes: Sequence[str | None] = [PurePosixPath(source).parent.name for source in sources]
-            if isinstance(self.real, ImageSet) and (twins := self.twins()):
-                classes = [self.real.labels[twin] or own for twin, own in zip(twins, classes, strict=True)]
-            if len(set(classes)) > 1 and all(name and not split_named(name) for name in classes):
-                return [str(name) for name in classes], "other classes"
-        return sources, "other pictures"
+    @property
+    def training(self) -> Sequence[Example]:
+        """The pairs on which a judge can be fitted."""
+        return self.fit_on or (self.data_set.training if self.data_set else ())
 
 
 def locate(
@@ -67,10 +69,11 @@ def locate(
     protocol: Protocol | None,
     reading: CaptionFileOptions,
     scratch: Path,
-) -> Inputs:
+) -> LocatedInputs:
     """List the images without opening any."""
     ours = _side(generated, scratch / "generated")
-    theirs, training = _reference(real, protocol, reading.options, scratch / "real")
+    theirs, data_set = _locate_real(real, protocol, reading.options, scratch / "real")
+    training: Sequence[Example] = ()
     if fit_on is not None:
         corpus = fit_on if isinstance(fit_on, Corpus) else read_corpus(fit_on, reading.options)
         training = corpus.splits.get("train", ())
@@ -80,25 +83,29 @@ def locate(
         if isinstance(theirs, ImageSet):
             ours, theirs = separated(ours, theirs)
         training = without_generated(training, ours)
+        if data_set:
+            data_set = replace(data_set, training=without_generated(data_set.training, ours))
         if captions is None and _is_path(generated):
             captions = _captions_beside(Path(generated).expanduser(), ours, reading)
     for title, side in (("Generated", ours), ("Real", theirs)):
         if isinstance(side, ImageSet):
             log.info("%s: %s images from %s.", title, f"{len(side):,}", side.origin)
     title = Path(real).resolve().name if _is_path(real) else "in memory"
-    return Inputs(ours, theirs, title, captions, training, protocol, reading)
+    return LocatedInputs(ours, theirs, title, captions, data_set, training, protocol, reading)
 
 
-def _reference(
+def _locate_real(
     real: Any, protocol: Protocol | None, options: ReadOptions, scratch: Path
-) -> tuple[Side | None, Sequence[Example]]:
-    """And the training pairs that come with it."""
+) -> tuple[Side | None, HeldOut | None]:
     if real is None:
-        return None, ()
+        return None, None
     if not _is_path(real) or _is_statistics(real):
-        return _side(real, scratch), ()
+        return _side(real, scratch), None
     path = Path(real).expanduser()
-    return held_out(path, protocol, options) if protocol else (whole_folder(path), ())
+    if protocol is None:
+        return whole_folder(path), None
+    found = held_out(path, protocol, options)
+    return found.images, found if found.examples else None
 
 
 def _captions_beside(folder: Path, images: ImageSet, reading: CaptionFileOptions) -> Path | None:
@@ -125,31 +132,74 @@ def _side(source: Any, scratch: Path) -> Side:
     return FidStatistics.load(Path(source).expanduser()) if _is_statistics(source) else gather(source, scratch)
 
 
-def checked(inputs: Inputs, with_captions: bool) -> Inputs:
+def open_inputs(inputs: LocatedInputs, layouts: Layouts, with_captions: bool) -> ScoringInputs:
     """Open every image, pair the captions, and warn of all that could mislead."""
     ours = inputs.generated
     theirs = inputs.real
     pairing = None
+    frame = None
     messages = list[str]()
     if isinstance(ours, ImageSet):
         count = len(ours)
         ours = inspected(ours)
         messages += check_generated(ours)
+        if inputs.protocol is not None:
+            frame = partial(inputs.protocol.frame, generated_size=min(ours.usual_size()))
         if with_captions and inputs.captions is not None:
             pairing, notes = _pair(ours, inputs.captions, inputs.reading, complete=len(ours) == count)
             origin = inputs.captions if _is_path(inputs.captions) else "memory"
             log.info("Captions: %s from %s, paired by %s.", f"{len(pairing.pairs):,}", origin, pairing.by)
             messages += notes
     if isinstance(theirs, ImageSet):
-        files = theirs = inspected(theirs)
-        if inputs.protocol is not None and isinstance(ours, ImageSet):
-            theirs = inspected(framed(files, partial(inputs.protocol.frame, generated_size=min(ours.usual_size()))))
+        files = inspected(replace(theirs, cached=True))
+        theirs = files
+        if frame is not None:
+            theirs = inspected(framed(files, frame))
             theirs.looks["jpeg"] = files.looks["jpeg"]
         if isinstance(ours, ImageSet):
             messages += check_against_real(ours, theirs, framed=inputs.protocol is not None)
     for message in messages:
         log.warning("%s", message)
-    return replace(inputs, generated=ours, real=theirs, pairing=pairing)
+    if pairing and inputs.protocol and inputs.data_set:
+        pairing = _with_sources(pairing, inputs.protocol.prompts(inputs.data_set.examples))
+    return ScoringInputs(ours, _reference(inputs, theirs, pairing, frame), pairing, inputs.protocol, layouts)
+
+
+def _with_sources(pairing: Pairing, prompts: Sequence[tuple[Example, str]]) -> Pairing:
+    """Captions that are just the protocol's prompts, in order, belong to the examples that those are taken from."""
+    if any(pair.source for pair in pairing.pairs):
+        return pairing
+    if [tidy(pair.caption) for pair in pairing.pairs] != [tidy(caption) for _, caption in prompts]:
+        return pairing
+    pairs = [replace(pair, source=example.id) for pair, (example, _) in zip(pairing.pairs, prompts, strict=True)]
+    return replace(pairing, pairs=pairs)
+
+
+def _reference(inputs: LocatedInputs, real: Side | None, pairing: Pairing | None, frame: Frame | None) -> Reference:
+    def open_training(examples: Sequence[Example]) -> ImageSet:
+        found = of_examples("the training pairs", examples)
+        return inspected(framed(found, frame) if frame else found)
+
+    images = real if isinstance(real, ImageSet) else None
+    data_set = inputs.data_set
+    reference = Reference(
+        images=images,
+        statistics=real if isinstance(real, FidStatistics) else None,
+        title=inputs.real_title,
+        official=inputs.protocol is not None and inputs.real_title == inputs.protocol.statistics,
+    )
+    if data_set and images:
+        readable = set(images.names)
+        examples = [example for example in data_set.examples if example.id in readable]
+        training = TrainingPairs(data_set.training, open_training) if data_set.training else None
+        reference = replace(reference, held_out=held_out_protocol(data_set.split, examples), training=training)
+    if pairing and inputs.training and (inputs.fit_on or not source_rows(pairing, images)):
+        # The captions may be those of training images, on which no judge of them is fitted.
+        scored = NameIndex(pair.source for pair in pairing.pairs if pair.source)
+        examples = [example for example in inputs.training if scored.find(example.id) is None]
+        step = math.ceil(len(examples) / FITTING_IMAGES) or 1
+        reference = replace(reference, fit_on=TrainingPairs(examples[::step], open_training))
+    return reference
 
 
 def _pair(

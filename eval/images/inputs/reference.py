@@ -1,16 +1,27 @@
 """Which of the images in REAL are the reference."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.loading.read import read_corpus
+from mirrorlab.corpus.loading.splits import complete_splits
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images.inputs.sets import ImageSet, from_folder, of_examples
 from mirrorlab.eval.images.protocols import Protocol
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The real images under a protocol. The other fields are empty where they are no data set's."""
+
+    images: ImageSet
+    split: str = ""
+    examples: Sequence[Example] = ()
+    training: Sequence[Example] = ()
 
 
 def whole_folder(path: Path) -> ImageSet:
@@ -30,8 +41,8 @@ def whole_folder(path: Path) -> ImageSet:
     return found
 
 
-def held_out(path: Path, protocol: Protocol, options: ReadOptions) -> tuple[ImageSet, Sequence[Example]]:
-    """The protocol's real images, and the data set's training pairs. A folder needs no captions."""
+def held_out(path: Path, protocol: Protocol, options: ReadOptions) -> HeldOut:
+    """A folder needs no captions."""
     try:
         corpus = read_corpus(path, options)
         split = protocol.split_among([name for name, examples in corpus.splits.items() if examples])
@@ -39,9 +50,20 @@ def held_out(path: Path, protocol: Protocol, options: ReadOptions) -> tuple[Imag
         if not path.is_dir() or options.model_fields_set:
             raise
         log.info("%s is taken as a plain folder of images. As a data set: %s", path, error)
-        return _held_out_folder(path, protocol), ()
+        return HeldOut(_held_out_folder(path, protocol))
     found = of_examples(path.resolve().name, corpus.splits[split])
-    return replace(found, origin=f"the {split} split of {path}"), corpus.splits.get("train", ())
+    found = replace(found, origin=f"the {split} split of {path}")
+    return HeldOut(found, split, corpus.splits[split], _training_pairs(corpus))
+
+
+def _training_pairs(corpus: Corpus) -> Sequence[Example]:
+    """Those that a run trains on, which leave out any that it sets aside for a missing split."""
+    if not corpus.splits.get("train"):
+        return ()
+    try:
+        return complete_splits(corpus).splits["train"]
+    except InputError:  # too few to set any aside
+        return corpus.splits["train"]
 
 
 def _held_out_folder(path: Path, protocol: Protocol) -> ImageSet:

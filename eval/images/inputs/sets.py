@@ -4,7 +4,9 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -19,7 +21,7 @@ from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.cache import Store
-from mirrorlab.eval.images.features import batches, with_progress
+from mirrorlab.eval.images.features import ExtractedFeatures, FeatureExtractor, batches, extract, with_progress
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
 
 THUMBNAIL = 12
@@ -41,6 +43,8 @@ class ImageSet:
     """Whether the caller gave the images one by one, so that captions may be given in the same order."""
     origin: str = "memory"
     """Where they were found, for a notice."""
+    cached: bool = False
+    """Whether their features are kept on disk, as is worth it for real images."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -54,12 +58,32 @@ class ImageSet:
             labels=[self.labels[row] for row in rows],
         )
 
+    def features(self, network: FeatureExtractor) -> ExtractedFeatures:
+        """The images pass through each network once."""
+        if network.name not in self._features:
+            self._features[network.name] = extract(network, self.images, cache=self.cached and network.cacheable)
+        return self._features[network.name]
+
     def digest(self) -> str:
         """Equal for the same images under any names and in any order."""
-        return hashlib.sha256(b"".join(sorted(self.looks["key"].tolist()))).hexdigest()[:16]
+        return hashlib.sha256(b"".join(sorted(self._content_keys))).hexdigest()[:16]
 
     def usual_size(self) -> tuple[int, int]:
-        return Counter(map(tuple, self.looks["size"].tolist())).most_common(1)[0][0]
+        """Width and height. Until the set is inspected, those of its first readable image."""
+        if len(self.looks):
+            return Counter(map(tuple, self.looks["size"].tolist())).most_common(1)[0][0]
+        for image in self.images:
+            with suppress(InputError):
+                return as_rgb(image).size
+        raise InputError(f"None of the images of {self.title} can be read.")
+
+    @cached_property
+    def _features(self) -> dict[str, ExtractedFeatures]:
+        return {}
+
+    @cached_property
+    def _content_keys(self) -> list[bytes]:
+        return self.looks["key"].tolist() if len(self.looks) else list(map(content_key, each_image(self.images)))
 
 
 @dataclass(frozen=True)
@@ -86,6 +110,10 @@ def gather(source: Any, scratch: Path) -> ImageSet:
     else:
         stream = islice(each_image(source), limits.IMAGES + 1)
         images = [_saved(image, scratch, index) for index, image in enumerate(stream)]
+    return in_memory(images)
+
+
+def in_memory(images: Sequence[ImageInput]) -> ImageSet:
     if not len(images):
         raise InputError("There are no images to score.")
     limits.check_range("The number of images", len(images), 1, limits.IMAGES)
@@ -115,7 +143,9 @@ def from_folder(folder: Path) -> ImageSet:
 
 def of_examples(title: str, examples: Sequence[Example]) -> ImageSet:
     images: list[ImageSource] = [example.image for example in examples]
-    return ImageSet(title, images, [e.id for e in examples], [e.label for e in examples], np.empty(0, LOOK))
+    return ImageSet(
+        title, images, [e.id for e in examples], [e.label for e in examples], np.empty(0, LOOK), cached=True
+    )
 
 
 def framed(found: ImageSet, frame: Frame) -> ImageSet:

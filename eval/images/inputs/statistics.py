@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.outputs import Named, Outputs
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, as_rows, blocks
+from mirrorlab.eval.images.features import FeatureExtractor
 
 FORMAT = 1
 METRIC = "The Fréchet distance"
@@ -34,7 +35,7 @@ class FidStatistics:
 
     @classmethod
     def of(cls, vectors: Any, protocol: Stated = None) -> "FidStatistics":
-        rows = as_rows(vectors, "pictures", METRIC, least=2)
+        rows = as_rows(vectors, "images", METRIC, least=2)
         limits.check_range("The length of the vectors", rows.shape[1], 1, limits.STATISTICS_WIDTH)
         mean = rows.mean(axis=0, dtype=np.float64)
         scatter = np.zeros((len(mean), len(mean)))
@@ -45,6 +46,17 @@ class FidStatistics:
 
     def digest(self) -> str:
         return hashlib.sha256(self.mean.tobytes()).hexdigest()[:16]
+
+    def check_made_by(self, network: FeatureExtractor) -> None:
+        if not self.protocol:
+            log.warning("The .npz file does not say which network or images made it; %s is assumed.", network.name)
+        for key in ("weights", "resize", "size"):
+            ours = network.protocol.get(key)
+            if (theirs := self.protocol.get(key, ours)) != ours:
+                raise InputError(
+                    f"The statistics were made with {self.protocol.get('network')} and {key} {theirs}; "
+                    f"{network.name} here has {key} {ours}."
+                )
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         statistics_output(Path(path), (), overwrite).write(path, self.to_bytes())

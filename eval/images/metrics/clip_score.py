@@ -7,10 +7,11 @@ import numpy as np
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import mean_interval, paired_units, unit
-from mirrorlab.eval.images.features import FeatureExtractor, embed_texts, extract
+from mirrorlab.eval.images.features import FeatureExtractor, caption_vectors, extract
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
 from mirrorlab.eval.images.networks.backbones import load_network
 from mirrorlab.eval.images.pixels import ImageInput
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.score import Score, Scores
 
 PROMPT = "A photo depicts "
 WEIGHT = 2.5
@@ -31,12 +32,6 @@ def clip_scores(
     return clip_scores_of(network, extract(network, images, cache=True).vectors, captions, references)
 
 
-def clip_texts(network: FeatureExtractor, captions: Sequence[str], prompt: str = "") -> np.ndarray:
-    if network.texts is None:
-        raise InputError(f"The network {network.name} does not read captions.")
-    return embed_texts(network.texts, [prompt + caption for caption in captions], network.device)
-
-
 def clip_scores_of(
     network: FeatureExtractor,
     vectors: np.ndarray,
@@ -44,7 +39,7 @@ def clip_scores_of(
     references: Sequence[Sequence[str]] | None = None,
 ) -> dict[str, Score]:
     """The same from image vectors [N, D] that are already extracted."""
-    images, texts = paired_units(vectors, clip_texts(network, captions, PROMPT), "CLIPScore")
+    images, texts = paired_units(vectors, caption_vectors(network, captions, PROMPT), "CLIPScore")
     values = {"clip_score": WEIGHT * (images * texts).sum(axis=1).clip(min=0)}
     if references is not None:
         nearest = _nearest_reference(network, texts, references)
@@ -59,6 +54,13 @@ def _nearest_reference(network: FeatureExtractor, texts: np.ndarray, references:
     counts = np.array([len(group) for group in references])
     if len(counts) != len(texts) or not counts.all() or any(isinstance(group, str) for group in references):
         raise InputError("RefCLIPScore needs a list of at least one reference for every image.")
-    others = unit(clip_texts(network, [text for group in references for text in group], PROMPT))
+    others = unit(caption_vectors(network, [text for group in references for text in group], PROMPT))
     cosines = (others * np.repeat(texts, counts, axis=0)).sum(axis=1)
     return np.maximum.reduceat(cosines, np.cumsum(counts) - counts).clip(min=0)
+
+
+def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
+    def measure(vectors: np.ndarray) -> Score:
+        return clip_scores_of(network, vectors, inputs.captions)["clip_score"]
+
+    return {"clip_score": inputs.against_captions(network, measure)}

@@ -8,8 +8,12 @@ from scipy.linalg import lapack
 
 from mirrorlab.corpus.errors import log
 from mirrorlab.eval.images.arrays import Z_95, Stated, as_rows, blocks, check_widths
+from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
+from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.inputs.statistics import METRIC, FidStatistics
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.images.networks.backbones import score_name
+from mirrorlab.eval.score import Score, Scores
 
 
 @dataclass(frozen=True)
@@ -88,3 +92,23 @@ def _variance(side: _Gaussian, other: _Gaussian, singular: np.ndarray, other_axe
         moved = np.square(centred @ transport.T).sum(axis=1)
         influence[block] = 2 * centred @ (side.mean - other.mean) + np.square(centred).sum(axis=1) - moved
     return float(influence.var(ddof=1) / len(influence))
+
+
+def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
+    saved = inputs.reference.statistics_for(network)
+    files = [side for side in (inputs.generated_side, saved) if isinstance(side, FidStatistics)]
+    for statistics in files:
+        statistics.check_made_by(network)
+    real = saved or inputs.real.features(network).vectors
+    stated = {**network.protocol, **inputs.reference.protocol(saved)}
+    name = score_name("fid", network)
+
+    def measure(side: ImageSet | FidStatistics) -> Scores:
+        generated = side.features(network).vectors if isinstance(side, ImageSet) else side
+        return {name: frechet_distance(generated, real, protocol=stated)}
+
+    has_images = isinstance(inputs.generated_side, ImageSet)
+    scores = inputs.with_baseline(measure) if has_images else measure(inputs.generated_side)
+    if files and not scores[name].value:
+        log.warning("The statistics are those of the very images that they are compared with.")
+    return scores

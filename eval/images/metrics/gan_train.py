@@ -7,7 +7,10 @@ import numpy as np
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import Stated, as_rows, check_widths, numbered, share_interval
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
+from mirrorlab.eval.images.networks.backbones import network_suffix
+from mirrorlab.eval.score import Score, Scores
 
 Labelled = tuple[Any, Sequence[Hashable]]
 """Vectors [N, D] and their N class labels."""
@@ -59,3 +62,18 @@ def _fit_linear(rows: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.
     scatter[np.diag_indices_from(scatter)] += RIDGE * np.trace(scatter) / min(rows.shape) or 1.0
     weights = np.linalg.solve(scatter, centred.T @ targets)
     return weights, targets.mean(axis=0) - mean @ weights
+
+
+def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
+    """Within each class, real images go in turn to the classifier's training and to its test."""
+    labels = inputs.real.labels
+    if None in inputs.generated.labels or None in labels:
+        raise InputError(
+            "It needs every image's class: a data set with labels, or both sets in one sub-folder per class."
+        )
+    generated = inputs.generated.features(network).vectors, inputs.generated.labels
+    real = inputs.real.features(network).vectors
+    order = sorted(range(len(labels)), key=lambda row: str(labels[row]))
+    train, test = ((real[rows], [labels[row] for row in rows]) for rows in (order[0::2], order[1::2]))
+    scores = classifier_scores(generated, train, test, protocol={**network.protocol, **inputs.reference.protocol()})
+    return {f"{name}_{network_suffix(network.name)}": score for name, score in scores.items()}

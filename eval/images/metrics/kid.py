@@ -6,7 +6,11 @@ import numpy as np
 
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Z_95, Stated, as_rows, blocks, check_widths
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
+from mirrorlab.eval.images.inputs.sets import ImageSet
+from mirrorlab.eval.images.networks.backbones import score_name
+from mirrorlab.eval.score import Score, Scores
 
 
 def kernel_distance(
@@ -75,3 +79,13 @@ def _kernel_sums(
         rows[block] = kernel.sum(axis=1)
         columns += kernel.sum(axis=0)
     return total / in_x.shape[1], rows, columns
+
+
+def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
+    real = inputs.real.features(network).vectors
+    stated = {**network.protocol, **inputs.reference.protocol()}
+
+    def measure(images: ImageSet) -> Scores:
+        return {score_name("kid", network): kernel_distance(images.features(network).vectors, real, protocol=stated)}
+
+    return inputs.with_baseline(measure)

@@ -7,9 +7,11 @@ import numpy as np
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, mean_interval, numbered
+from mirrorlab.eval.images.inputs.pairing import sample_group
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
 from mirrorlab.eval.images.networks.lpips import Lpips
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.score import Score, Scores
 
 SMALLEST = 32
 
@@ -65,3 +67,12 @@ def _choose_pairs(groups: np.ndarray, most: int, seed: int) -> tuple[np.ndarray,
     ends = np.cumsum(partners)
     first = np.searchsorted(ends, drawn, side="right")
     return order[first], order[first + ends[first] - drawn]
+
+
+def compute(inputs: ScoringInputs, network: Lpips) -> Scores:
+    groups = [sample_group(name) for name in inputs.generated.names]
+    for pair in inputs.pairing.pairs if inputs.pairing else ():
+        groups[pair.image] = pair.caption
+    several_per_caption = len(set(groups)) < len(groups)
+    score = lpips_diversity(network, inputs.generated.images, groups if several_per_caption else None)
+    return {"lpips" if network.name == "alex" else f"lpips_{network.name}": score}

@@ -7,7 +7,11 @@ import numpy as np
 
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, as_rows, blocks, check_widths
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
+from mirrorlab.eval.images.inputs.sets import ImageSet
+from mirrorlab.eval.images.networks.backbones import score_name
+from mirrorlab.eval.score import Score, Scores
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
@@ -44,3 +48,14 @@ def precision_recall(generated: Any, real: Any, *, neighbours: int = 3, protocol
         recalled |= (distances <= our_radii[block, None]).any(axis=0)
     stated = {"generated": len(ours), "real": len(theirs), "neighbours": neighbours, **(protocol or {})}
     return Score(float(precise.mean()), stated), Score(float(recalled.mean()), stated)
+
+
+def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
+    real = inputs.real.features(network).vectors
+    stated = {**network.protocol, **inputs.reference.protocol()}
+
+    def measure(images: ImageSet) -> Scores:
+        precision, recall = precision_recall(images.features(network).vectors, real, protocol=stated)
+        return {score_name("precision", network): precision, score_name("recall", network): recall}
+
+    return inputs.with_baseline(measure)

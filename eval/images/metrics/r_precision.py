@@ -8,8 +8,12 @@ import numpy as np
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, blocks, caption_groups, mean_interval, numbered, paired_units
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
+from mirrorlab.eval.images.networks.backbones import network_suffix
+from mirrorlab.eval.images.networks.matching import Matcher
+from mirrorlab.eval.score import Score, Scores
 
+NEGATIVES = 99
 ROUNDING = 1e-9
 """Cosines closer than this are equal."""
 
@@ -19,7 +23,7 @@ def r_precision(
     text_vectors: Any,
     labels: Sequence[Hashable] | None = None,
     *,
-    negatives: int = 99,
+    negatives: int = NEGATIVES,
     protocol: Stated = None,
 ) -> Score:
     """The percentage of images whose own caption is nearer, by cosine, than `negatives` captions of other classes.
@@ -68,3 +72,15 @@ def _too_few(negatives: int, available: int, one_class: bool) -> str:
     if one_class:
         return f"{wanted}, but all these images are of one class. Score several classes, or give no labels."
     return f"{wanted}, but some image has only {available}. Score at least {negatives - available} more captions."
+
+
+def compute(inputs: ScoringInputs, matcher: Matcher) -> Scores:
+    texts = matcher.texts(inputs.captions)
+    labels, origin = inputs.negative_labels()
+    negatives = (inputs.protocol and inputs.protocol.negatives) or NEGATIVES
+    stated = {**matcher.protocol, "negatives_from": origin}
+
+    def measure(vectors: np.ndarray) -> Score:
+        return r_precision(matcher.images(vectors), texts, labels, negatives=negatives, protocol=stated)
+
+    return {f"r_precision_{network_suffix(matcher.network.name)}": inputs.against_captions(matcher.network, measure)}

@@ -4,6 +4,7 @@ import json
 import re
 import tomllib
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
@@ -13,9 +14,10 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import Stated, mean_interval
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import full_precision, with_progress
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
 from mirrorlab.eval.images.networks.detectors import Detector
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.score import Score, Scores
 
 RESAMPLES = 1000
 
@@ -75,7 +77,7 @@ def object_accuracy(
     if strange := [kind for kind in kinds if kind not in detector.labels]:
         raise InputError(f"The detector {detector.protocol['network']} has no class {strange[0]!r}; SOA needs COCO's.")
     found = _detect(detector, (images[index] for index in used))
-    tries = np.array([[kind in asked[index] for kind in kinds] for index in used])  # [pictures, kinds]
+    tries = np.array([[kind in asked[index] for kind in kinds] for index in used])  # [images, kinds]
     hits = tries & np.array([[kind in labels for kind in kinds] for labels in found])
     stated = {**detector.protocol, "generated": len(used), "objects": int(tries.sum()), "classes": len(kinds)}
     stated |= protocol or {}
@@ -112,3 +114,25 @@ def _class_interval(images: np.ndarray, kinds: np.ndarray, values: np.ndarray) -
     draws = (np.bincount(random.integers(count, size=count), minlength=count) for _ in range(RESAMPLES))
     low, high = np.percentile([_class_mean(kinds, values, draw[images]) for draw in draws], [2.5, 97.5])
     return float(low), float(high)
+
+
+def _by_captions(inputs: ScoringInputs, detector: Detector) -> Sequence[Score]:
+    generated = [inputs.generated.images[pair.image] for pair in inputs.paired.pairs]
+    stated = {"objects_from": "captions", **inputs.caption_protocol}
+    scores = object_accuracy(detector, generated, inputs.captions, protocol=stated)
+    if not inputs.source_rows:
+        return scores
+    real = object_accuracy(detector, [inputs.real.images[row] for row in inputs.source_rows], inputs.captions)
+    return [replace(score, real=of_real.value) for score, of_real in zip(scores, real, strict=True)]
+
+
+def compute(inputs: ScoringInputs, detector: Detector) -> Scores:
+    wanted = [object_of_folder(name) for name in inputs.generated.names]
+    if any(wanted):
+        by_class, by_image = object_accuracy(
+            detector, inputs.generated.images, wanted, protocol={"objects_from": "folders"}
+        )
+    else:
+        by_class, by_image = _by_captions(inputs, detector)
+    suffix = "" if detector.name == "yolo" else f"_{detector.name}"
+    return {f"soa_c{suffix}": by_class, f"soa_i{suffix}": by_image}

@@ -9,8 +9,10 @@ from scipy.ndimage import convolve1d
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import Stated
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
+from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.score import Score, Scores
 
 SMALLEST = 16
 LARGEST = 256
@@ -86,3 +88,10 @@ def _distance(ours: np.ndarray, theirs: np.ndarray, random: np.random.Generator)
         directions /= np.linalg.norm(directions, axis=1, keepdims=True)
         total += float(np.abs(np.sort(directions @ ours.T) - np.sort(directions @ theirs.T)).mean(dtype=np.float64))
     return total / REPEATS
+
+
+def compute(inputs: ScoringInputs, network: None) -> Scores:
+    def measure(images: ImageSet) -> Scores:
+        return sliced_wasserstein(images.images, inputs.real.images, protocol=inputs.reference.protocol())
+
+    return inputs.with_baseline(measure)

@@ -34,6 +34,7 @@ TENSORFLOW_INCEPTION = (
 TORCHVISION_INCEPTION = "https://download.pytorch.org/models/inception_v3_google-0cc3c7bd.pth"
 DINOV2 = "facebook/dinov2-small"
 CLIP = "openai/clip-vit-base-patch32"
+FINETUNED = "inception-finetuned"
 RESNET50 = "timm/resnet50.a1_in1k"
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CLIP_PIXELS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -54,9 +55,10 @@ INCEPTIONS = {
     "inception-torchvision": _Inception(
         TORCHVISION_INCEPTION, False, inception.dmgan_input, "bilinear, DM-GAN's range"
     ),
-    "inception-finetuned": _Inception(None, False, inception.finetuned_input, "bilinear"),
+    FINETUNED: _Inception(None, False, inception.finetuned_input, "bilinear"),
 }
 NETWORKS = (*INCEPTIONS, "dinov2", "resnet50", "clip")
+WITHOUT_LOGITS = ("dinov2", "clip")
 
 
 def load_network(
@@ -100,6 +102,11 @@ def score_name(metric: str, network: FeatureExtractor | str) -> str:
     return f"{metric.replace('fid', 'fd')}_{network_suffix(name)}"
 
 
+def network_family(name: str) -> str:
+    """The variants of Inception count as one network."""
+    return "inception" if name in INCEPTIONS else name
+
+
 def network_suffix(name: str) -> str:
     return name.removeprefix("timm/").split(".")[0].replace("-", "_")
 
@@ -114,7 +121,7 @@ def _load_inception(name: str, weights: Weights, size: int, device: torch.device
         raise InputError(f"{path} does not hold Inception-v3 weights with their classifier, in torchvision's names.")
     classes = len(state["fc.weight"])
     if variant.address is not None and classes != (1008 if variant.tensorflow else 1000):
-        fitting = {1008: "inception", 1000: "inception-torchvision"}.get(classes, "inception-finetuned")
+        fitting = {1008: "inception", 1000: "inception-torchvision"}.get(classes, FINETUNED)
         raise InputError(f"{path} has {classes} classes, so it is not for {name}. Use the network {fitting}.")
     try:
         forward = inception.build_inception(state, variant.tensorflow, device)

@@ -61,7 +61,7 @@ class FittedJudge:
 
     def images(self, vectors: Any) -> np.ndarray:
         """[N, K], from vectors [N, D] of the image network that the judge was fitted on."""
-        rows = as_rows(vectors, "pictures", "The judge")
+        rows = as_rows(vectors, "images", "The judge")
         check_widths(rows.shape[1], len(self.image_mean))
         return (rows - self.image_mean) @ self.image_map
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mirrorlab.eval.captions import score_captions
+from mirrorlab.eval.captions import score_captions, score_each
 from mirrorlab.eval.score import Score, scores_to_json
 
 QUICK = ("--metrics", "bleu_4,cider_d")
@@ -105,3 +105,27 @@ def test_absent_clip_weights_cost_no_other_score(cli, save, references_file, tmp
     assert (outcome.code, outcome.out.split()[0]) == (0, "bleu_1")
     assert "CLIP is not on this machine" in outcome.err
     assert cli(*arguments, "--metrics", "clip_score").code == 2
+
+
+def test_cider_of_one_image_is_explained_and_can_be_had(cli, scored, save, references, references_file, tmp_path):
+    one = save("one.json", [{"image_id": 1, "caption": references[1][0]}])
+    arguments = [one, references_file, "--metrics", "cider_d"]
+    outcome = cli("score", "captions", *arguments, "--save-frequencies", tmp_path / "df.json")
+    assert outcome.out.split() == ["cider_d", "0.0000"]
+    assert "always 0" in outcome.err
+    assert "--frequencies" in outcome.err
+    assert scored(*arguments, "--frequencies", tmp_path / "df.json")["cider_d"]["value"] > 10 / 3
+
+
+@pytest.mark.parametrize("first", ["a dog\rruns", "a dog\nruns", "a dog\u2028runs", "a dog ||| runs", "", "..."])
+def test_every_caption_stays_with_its_image(scored, save, small_language, tmp_path, first):
+    ours, theirs = {"1": first, "2": "a cat", "3": "a bird"}, {"1": ["a dog runs"], "2": ["a cat"], "3": ["a bird"]}
+    each = score_each(ours, theirs, ["rouge_l", "meteor"], meteor_data=small_language)
+    for values in each.values():
+        assert (values["2"], values["3"]) == (1, 1)
+        assert (values["1"] > 0) == ("dog" in first)
+    assert (each["rouge_l"]["1"] == 1) == (first.split() == ["a", "dog", "runs"])
+    results = save("ours.json", [{"image_id": name, "caption": text} for name, text in ours.items()])
+    options = ["--metrics", "rouge_l,meteor", "--meteor-data", small_language, "--per-picture", tmp_path / "each.json"]
+    scored(results, save("theirs.json", theirs), *options)
+    assert json.loads((tmp_path / "each.json").read_bytes())["pictures"] == each

@@ -1,4 +1,5 @@
 import gzip
+import json
 import logging
 
 import pytest
@@ -87,3 +88,16 @@ def test_batches_do_not_change_scores(small_language, candidates, references, mo
     together = score_each(candidates, references, ["meteor"], meteor_data=small_language)
     monkeypatch.setattr("mirrorlab.eval.captions.metrics.meteor.metric._BATCH_CELLS", 1)
     assert score_each(candidates, references, ["meteor"], meteor_data=small_language) == together
+
+
+def test_meteor_is_version_1_5_and_says_so(toolkit, cli, save):
+    ours, theirs = (
+        save("a.json", {"1": "the cat was sat on the mat"}),
+        save("b.json", {"1": ["the cat sat on the mat"]}),
+    )
+    score = json.loads(cli("score", "captions", ours, theirs, "--metrics", "meteor", "--json").out)["scores"]["meteor"]
+    assert score["value"] == pytest.approx(0.51196, abs=5e-6)
+    assert score["protocol"]["stages"] == ["exact", "stem", "synonym", "paraphrase"]
+    notice = cli("score", "captions", ours, theirs, "--metrics", "meteor").err
+    assert "METEOR 1.5" in notice
+    assert "exact, stem, synonym, paraphrase" in notice

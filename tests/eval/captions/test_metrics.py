@@ -155,3 +155,13 @@ def test_perplexity_refuses_what_is_no_likelihood(nll, tokens):
 def test_bad_input_is_named(ours, theirs, metrics, message):
     with pytest.raises(InputError, match=message):
         score_captions(ours, theirs, metrics)
+
+
+def test_a_caption_that_stops_mid_phrase_loses_and_is_counted(references):
+    references[4] = ["a man with a dog"]
+    cut, whole = (
+        score_each(dict.fromkeys(references, text), references, ["cider_d", "dangling"])
+        for text in ("a man with a", "a man with a dog")
+    )
+    assert cut["cider_d"][4] < whole["cider_d"][4]
+    assert (cut["dangling"][4], whole["dangling"][4]) == (1, 0)

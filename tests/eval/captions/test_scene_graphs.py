@@ -7,7 +7,8 @@ import pytest
 from mirrorlab.eval.captions import score_captions
 from mirrorlab.eval.captions.metrics.wordnet import WordNet, installed_dictionary
 from mirrorlab.eval.captions.pairing import pair_up
-from mirrorlab.eval.captions.scorer import CaptionScorer, Resources
+from mirrorlab.eval.captions.resources import Resources
+from mirrorlab.eval.captions.scorer import CaptionScorer
 
 JAVA = """#!{python}
 import json, sys

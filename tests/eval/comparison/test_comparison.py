@@ -5,8 +5,8 @@ import re
 import pytest
 
 from mirrorlab.eval.comparison import compare
-from mirrorlab.eval.comparison.kinds import direction, family
 from mirrorlab.eval.comparison.published import published
+from mirrorlab.eval.metric import describe
 from mirrorlab.eval.score import Score
 
 PROTOCOL = {"network": {"name": "inception", "resize": "bilinear"}, "samples": 300}
@@ -90,19 +90,6 @@ def test_overlapping_intervals_are_pointed_out(low, overlaps):
     assert any("overlaps" in note for note in compare(systems).tables()[0].notes) == overlaps
 
 
-def test_directions():
-    assert {direction(name) for name in ("fid", "fd_dinov2", "kid_clip", "scene_fid", "perplexity", "swd_64")} == {-1}
-    assert {direction(name) for name in ("is", "is_resnet50", "r_precision", "soa_c", "ref_clip_score", "cider_d")} == {
-        1
-    }
-    assert {direction(name) for name in ("distinct", "length", "gan_base", "mystery")} == {0}
-
-
-def test_a_caption_metric_of_redescribed_images_is_a_score_of_images():
-    assert {family(name) for name in ("cycle_cider_d", "oracle_objects", "lpips")} == {"Pictures"}
-    assert {family(name) for name in ("cider_d", "oracle_caption_objects", "scene_graph_size")} == {"Captions"}
-
-
 def test_published_rows_are_marked_as_quoted_and_never_ranked(report, save):
     texts = report(save("a.json", fid=entry(40)), save("b.json", fid=entry(50)), "--published", "cub")
     assert all("AttnGAN (quoted)" in text and "DM-GAN README" in text for text in texts.values())
@@ -118,7 +105,9 @@ def test_published_rows_follow_the_kind_of_score_and_our_scale(report, save):
 
 @pytest.mark.parametrize("name", ["coco", "cub", "flickr8k", "flickr30k", "flowers", "nocaps"])
 def test_every_published_row_has_a_source_and_known_metrics(name):
-    assert all(row.source and row.values and all(map(direction, row.values)) for row in published(name))
+    assert all(
+        row.source and row.values and all(describe(name).direction for name in row.values) for row in published(name)
+    )
 
 
 def test_users_text_stays_text(report, save):

@@ -141,11 +141,11 @@ def test_protocols_fix_the_prompts(name, count):
 
 def test_every_protocol_names_known_networks_and_metrics():
     from mirrorlab.eval.images.networks.backbones import NETWORKS
-    from mirrorlab.eval.images.plan import METRICS
+    from mirrorlab.eval.metric import image_metrics
 
     for protocol in map(images.load_protocol, images.protocol_names()):
         assert {*protocol.networks, protocol.classifier} <= {*NETWORKS, None}
-        assert set(protocol.metrics) <= set(METRICS)
+        assert set(protocol.metrics or ()) <= {metric.key for metric in image_metrics()}
 
 
 def test_importing_the_package_loads_no_torch():

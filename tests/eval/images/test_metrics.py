@@ -153,3 +153,24 @@ def test_unfit_arrays_are_refused(measure, other, cause):
 def test_a_callers_protocol_is_merged_in():
     score = images.frechet_distance(normal(9, 4), normal(8, 4), protocol={"judge_in_training": True})
     assert score.protocol == {"generated": 9, "real": 8, "judge_in_training": True}
+
+
+def test_input_sorted_by_class_scores_like_shuffled_input():
+    logits = 20 * np.eye(10)[np.arange(5000) // 500]
+    shuffled = np.random.default_rng(0).permutation(logits)
+    assert images.inception_score(logits).value == pytest.approx(images.inception_score(shuffled).value, rel=0.01)
+    assert images.inception_score(logits).value > 9.8
+
+
+def test_r_precision_is_100_for_perfect_embeddings_and_about_1_for_random_ones():
+    texts, others = np.random.default_rng(0).normal(size=(2, 2000, 32))
+    labels = np.arange(2000) % 50
+    assert images.r_precision(texts, texts, labels).value == pytest.approx(100)
+    assert images.r_precision(others, texts, labels).value == pytest.approx(1, abs=0.4)
+
+
+@pytest.mark.parametrize(("count", "labels", "cause"), [(200, ["gull"] * 200, "one class"), (99, None, "only 98")])
+def test_r_precision_explains_a_set_without_enough_negatives(count, labels, cause):
+    texts = np.random.default_rng(0).normal(size=(count, 8))
+    with pytest.raises(InputError, match=cause):
+        images.r_precision(texts, texts, labels)

@@ -63,4 +63,4 @@ def test_a_judge_is_fitted_on_the_training_split_and_gives_a_real_row(or_skip, s
     outcome = score(wrong, data, "--protocol", "mirrorlab", "--captions", data, "--metrics", "vs_similarity")
     found = outcome.scores["vs_similarity_test_resnet"]
     assert found["value"] < 0 < 0.8 < found["real"]
-    assert found["protocol"]["fitted_on"]["pictures"] == 40
+    assert found["protocol"]["fitted_on"]["pictures"] == 10

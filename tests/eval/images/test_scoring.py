@@ -1,4 +1,4 @@
-"""What users of other text-to-image code have reported about scoring."""
+"""`score_images`: the forms of its input, degenerate sets, and what each score states."""
 
 import numpy as np
 import pytest
@@ -26,27 +26,6 @@ def test_files_arrays_and_tensors_score_alike(small, draw, save):
 def test_floats_in_the_wrong_range_are_refused(spoil, small, draw):
     with pytest.raises(InputError, match="uint8, or floats from 0 to 1"):
         images.score_images(spoil(np.stack(draw(10))), **small)
-
-
-def test_input_sorted_by_class_scores_like_shuffled_input():
-    logits = 20 * np.eye(10)[np.arange(5000) // 500]
-    shuffled = np.random.default_rng(0).permutation(logits)
-    assert images.inception_score(logits).value == pytest.approx(images.inception_score(shuffled).value, rel=0.01)
-    assert images.inception_score(logits).value > 9.8
-
-
-def test_r_precision_is_100_for_perfect_embeddings_and_about_1_for_random_ones():
-    texts, others = np.random.default_rng(0).normal(size=(2, 2000, 32))
-    labels = np.arange(2000) % 50
-    assert images.r_precision(texts, texts, labels).value == pytest.approx(100)
-    assert images.r_precision(others, texts, labels).value == pytest.approx(1, abs=0.4)
-
-
-@pytest.mark.parametrize(("count", "labels", "cause"), [(200, ["gull"] * 200, "one class"), (99, None, "only 98")])
-def test_r_precision_explains_a_set_without_enough_negatives(count, labels, cause):
-    texts = np.random.default_rng(0).normal(size=(count, 8))
-    with pytest.raises(InputError, match=cause):
-        images.r_precision(texts, texts, labels)
 
 
 def test_every_report_states_count_reference_network_and_resize(score, draw, save):

@@ -13,6 +13,7 @@ from mirrorlab.cycles.cheating import cheating
 from mirrorlab.cycles.context import CycleContext
 from mirrorlab.cycles.drift import overlap
 from mirrorlab.cycles.options import MEASURES, CycleOptions
+from mirrorlab.eval.metric import find
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
 
@@ -79,12 +80,26 @@ def test_a_faint_mark_opens_the_gap_and_jpeg_and_noise_close_it(context):
     assert gaps == [(1.5, 0.5), (0.5, 0.5), (0.5, 0.5)]
 
 
+def test_the_gap_is_the_independent_captioners_loss_less_the_runs_own(trained, train, cli, tmp_path):
+    other = train(tmp_path / "other", seed=1, stage="caption")
+    done = cli("probe", trained, "--judge", other, "--measures", "cheating", "--samples", 3, "--json")
+    scores = json.loads(done.out)["scores"]
+    own = open_pipeline(trained, "cpu")
+    context = CycleContext(own, own, load_data(None, own.settings, True), CycleOptions(samples=3))
+    captioners = [RunCaptioner(open_pipeline(run, "cpu")) for run in (trained, other)]
+    for entry, images in (("value", context.generated), ("real", context.real)):
+        ours, theirs = (captioner.nll(images, context.texts).mean() for captioner in captioners)
+        assert abs(theirs - ours) > 0.01
+        assert scores["cheating_gap"][entry] == pytest.approx(theirs - ours, abs=1e-5)
+    assert "not independent" not in done.err
+
+
 def test_probe_takes_every_measure_and_says_when_its_judge_is_not_independent(trained, cli, tmp_path):
     options = "--measures", ",".join(MEASURES), "--samples", 3, "--rounds", 2, "--chart", tmp_path / "drift.png"
     done = cli("probe", trained, "--judge", trained, "--json", *options)
     found = json.loads(done.out)
     assert "not independent" in done.err
-    assert found["scores"]["cheating_gap"]["value"] == 0
+    assert all(map(find, found["scores"]))
     assert found["scores"]["best_of_gain"]["value"] >= 0
     assert found["scores"]["redescription_independent"]["protocol"]["judge_in_training"]
     assert found["drift"]["from_text_picture"][0] == pytest.approx(1)

@@ -11,9 +11,11 @@ import torch
 from PIL import Image
 
 import mirrorlab
-from mirrorlab.eval.images import FeatureExtractor, FidStatistics, load_protocol, scoring
+from mirrorlab.eval.images import FeatureExtractor, FidStatistics, load_protocol
+from mirrorlab.eval.images.networks import loader
 from mirrorlab.evaluation import networks
 from mirrorlab.evaluation.evaluator import Evaluator
+from mirrorlab.evaluation.selection import select_metrics
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
 
@@ -22,7 +24,7 @@ STORED = Path(__file__).parents[1] / "stored" / "format-1"
 
 @pytest.fixture
 def seen(monkeypatch):
-    """The images shown to the judges, which are all one cheap network here."""
+    """The images shown to the metrics' networks, which are all one cheap network here."""
     pictures = []
 
     def prepare(picture):
@@ -34,8 +36,7 @@ def seen(monkeypatch):
         return replace(stub, name=name, protocol=protocol)
 
     stub = FeatureExtractor("", {}, prepare, lambda pixels: (pixels.flatten(1), pixels.flatten(1)), torch.device("cpu"))
-    monkeypatch.setattr(networks, "load_network", load)
-    monkeypatch.setattr(scoring, "load_network", load)
+    monkeypatch.setattr(loader, "load_network", load)
     monkeypatch.setattr("mirrorlab.evaluation.evaluate.CAPTION_METRICS", ("bleu",))
     return pictures
 
@@ -92,10 +93,10 @@ def test_the_reference_is_framed_as_in_training(seen, tmp_path, crop, border_see
     gan = pipeline.settings.t2i
     gan = gan.model_copy(update={"augment": gan.augment.model_copy(update={"crop": crop})})
     pipeline.settings = pipeline.settings.model_copy(update={"t2i": gan})
-    judges = networks.MetricNetworks([networks.load_network("inception")], None, None)
-    evaluator = Evaluator(
-        pipeline, load_data(data, pipeline.settings, True), load_protocol("mirrorlab"), judges, None, True
-    )
+    loaded = load_data(data, pipeline.settings, True)
+    protocol = load_protocol("mirrorlab")
+    scorer = networks.image_scorer(pipeline, loaded, protocol, True, select_metrics("fid_inception").images)
+    evaluator = Evaluator(pipeline, loaded, protocol, scorer, None, True)
     size = pipeline.settings.size
     assert {picture.size for picture in seen} == {(size, size)}
     assert {np.array(picture)[..., 2].max() > 100 for picture in seen} == {border_seen}

@@ -10,6 +10,7 @@ import torch
 
 import mirrorlab
 from mirrorlab.eval.images import FeatureExtractor, FidStatistics, WeightsUnavailable
+from mirrorlab.eval.images.networks import loader
 from mirrorlab.evaluation import networks
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.shared_encoders.image.backbones import BackboneSettings
@@ -89,7 +90,7 @@ def test_without_any_weights_the_small_judge_stands_in_by_name(train, tmp_path, 
     def unavailable(name, **_):
         raise WeightsUnavailable(f"{name}.pth is missing.")
 
-    monkeypatch.setattr(networks, "load_network", unavailable)
+    monkeypatch.setattr(loader, "load_network", unavailable)
     run = train(tmp_path / "run", settings={"report.write": True, "report.judges": "pretrained"})
     assert "inception.pth is missing" in caplog.text
     assert [name for name in report_of(run)["scores"] if name.startswith(("fid", "fd"))] == ["fd_small_judge"]
@@ -106,7 +107,7 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
 
     protocol = {"network": "stub", "weights": "0", "resize": "none", "size": 2}
     stub = FeatureExtractor("", protocol, prepare, lambda pixels: (pixels.flatten(1), None), torch.device("cpu"))
-    monkeypatch.setattr(networks, "load_network", lambda name, **_: replace(stub, name=name))
+    monkeypatch.setattr(loader, "load_network", lambda name, **_: replace(stub, name=name))
     scores = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240)
     stated = scores["fid_torchvision"].protocol
     assert (stated["name"], stated["generated"], stated["real"]) == ("dmgan-cub", 240, 160)

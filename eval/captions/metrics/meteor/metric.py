@@ -4,12 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mirrorlab.corpus.errors import log
 from mirrorlab.eval.captions.metrics.meteor.alignment import align
 from mirrorlab.eval.captions.metrics.meteor.arrays import spread
-from mirrorlab.eval.captions.metrics.meteor.language import Language
+from mirrorlab.eval.captions.metrics.meteor.language import Language, load_language
 from mirrorlab.eval.captions.metrics.meteor.matching import Batch, find_matches
 from mirrorlab.eval.captions.metrics.meteor.normalise import normalise
 from mirrorlab.eval.captions.ngrams import Tokens
+from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics, divide
 
 _ALPHA = 0.85
@@ -79,3 +82,21 @@ def meteor(
     }
     rows = np.vstack([_best_rows(batch, language) for batch in _batches(candidates, references)])
     return SentenceStatistics(rows, _formula, protocol)
+
+
+def prepare(pairs: PairedCaptions, resources: Resources) -> dict[str, Language]:
+    if not pairs.is_english:
+        return {"language": Language(english=False)}
+    folder = resources.meteor_folder
+    language = load_language(folder) if folder else Language()
+    if language.metric_name != "meteor":
+        log.warning(
+            "METEOR lacks language data, so it is reported as %s, which does not compare with published scores. "
+            "For METEOR 1.5: pip install 'mirrorlab[meteor]'",
+            language.metric_name,
+        )
+    return {"language": language}
+
+
+def compute(pairs: PairedCaptions, language: Language) -> dict[str, SentenceStatistics]:
+    return {language.metric_name: meteor(pairs.candidates, pairs.references, language)}
