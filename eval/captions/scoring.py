@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 from mirrorlab.corpus.errors import InputError, log, some_quoted
-from mirrorlab.eval.captions.metrics.cider import DocumentFrequencies, frequencies_of
-from mirrorlab.eval.captions.pairing import Pairs, by_text_id, pair_up
-from mirrorlab.eval.captions.scorer import Resources, Scorer
-from mirrorlab.eval.captions.statistics import Statistics, bootstrap, interval_of, randomisation_test
+from mirrorlab.eval.captions.frequencies import DocumentFrequencies, frequencies_of
+from mirrorlab.eval.captions.pairing import PairedCaptions, by_text_id, pair_up
+from mirrorlab.eval.captions.resources import Resources
+from mirrorlab.eval.captions.scorer import CaptionScorer
+from mirrorlab.eval.captions.statistics import SentenceStatistics, bootstrap, interval_of, randomisation_test
 from mirrorlab.eval.score import Score
 
 Candidates = Mapping[Any, str]
@@ -38,7 +39,9 @@ class Difference:
     p_value: float
 
 
-def _paired(candidates: Candidates, references: References | None, options: Options) -> tuple[Pairs, Resources]:
+def _paired(
+    candidates: Candidates, references: References | None, options: Options
+) -> tuple[PairedCaptions, Resources]:
     given: dict[str, Any] = dict(options)
     tokenizer = given.pop("tokenizer", None)
     if isinstance(given.get("frequencies"), str | Path):
@@ -52,15 +55,9 @@ def _paired(candidates: Candidates, references: References | None, options: Opti
 class Scoring:
     """One system's statistics, computed once for all that follows from them."""
 
-    def __init__(self, pairs: Pairs, resources: Resources, metrics: Sequence[str] | None) -> None:
+    def __init__(self, pairs: PairedCaptions, resources: Resources, metrics: Sequence[str] | None) -> None:
         self._pairs = pairs
-        self._scorer = Scorer(metrics, pairs, resources)
-        if len(pairs.ids) == 1 and resources.frequencies is None and {"cider", "cider_d"} & set(self._scorer.names):
-            log.warning(
-                "CIDEr of a single image is always 0: it weighs words by how rare they are among the scored "
-                "images. Save the document frequencies of a larger set with --save-frequencies, and give them "
-                "with --frequencies."
-            )
+        self._scorer = CaptionScorer(metrics, pairs, resources)
 
     @classmethod
     def of(
@@ -69,7 +66,7 @@ class Scoring:
         return cls(*_paired(candidates, references, options), metrics)
 
     @cached_property
-    def _found(self) -> dict[str, Statistics]:
+    def _found(self) -> dict[str, SentenceStatistics]:
         return self._scorer(self._pairs)
 
     def scores(self, intervals: bool, people: bool, seed: int) -> dict[str, Score]:

@@ -10,13 +10,14 @@ from itertools import combinations
 import numpy as np
 
 from mirrorlab.eval.captions.ngrams import NGrams, Tokens
-from mirrorlab.eval.captions.statistics import Statistics, divide, mean_of
+from mirrorlab.eval.captions.pairing import PairedCaptions
+from mirrorlab.eval.captions.statistics import SentenceStatistics, divide, mean_of
 
 _BETA = 1.2
 _WEIGHT = 1.2
 
 
-def _f_score(grams: NGrams, hits: np.ndarray, ours: np.ndarray, theirs: np.ndarray, variant: str) -> Statistics:
+def _f_score(grams: NGrams, hits: np.ndarray, ours: np.ndarray, theirs: np.ndarray, variant: str) -> SentenceStatistics:
     """`hits` [R] out of `ours` [N] units in the candidate and `theirs` [R] in the reference."""
     precision = np.maximum.reduceat(divide(hits, ours[grams.owner]), grams.first_reference)
     recall = np.maximum.reduceat(divide(hits, theirs), grams.first_reference)
@@ -61,29 +62,34 @@ def weighted_subsequence(candidate: Tokens, reference: Tokens) -> float:
     return float(worth[-1] ** (1 / _WEIGHT))
 
 
-def rouge_l(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Statistics:
-    hits = [n for pair in zip(candidates, references, strict=True) for n in common_subsequences(*pair)]
+def rouge_l(pairs: PairedCaptions) -> SentenceStatistics:
+    grams = pairs.grams
+    hits = [n for pair in zip(pairs.candidates, pairs.references, strict=True) for n in common_subsequences(*pair)]
     return _f_score(grams, np.array(hits), grams.candidate_length, grams.reference_length, "ROUGE-L")
 
 
-def rouge_w(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Statistics:
-    pairs = zip(candidates, references, strict=True)
-    hits = [weighted_subsequence(candidate, reference) for candidate, group in pairs for reference in group]
+def rouge_w(pairs: PairedCaptions) -> SentenceStatistics:
+    grams = pairs.grams
+    captions = zip(pairs.candidates, pairs.references, strict=True)
+    hits = [weighted_subsequence(candidate, reference) for candidate, group in captions for reference in group]
     return _f_score(grams, np.array(hits), grams.candidate_length, grams.reference_length, f"ROUGE-W-{_WEIGHT}")
 
 
-def rouge_s(grams: NGrams, candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]]) -> Statistics:
+def rouge_s(pairs: PairedCaptions) -> SentenceStatistics:
+    grams = pairs.grams
     hits = []
-    for candidate, group in zip(candidates, references, strict=True):
-        pairs = Counter(combinations(candidate, 2))
+    for candidate, group in zip(pairs.candidates, pairs.references, strict=True):
+        skip_bigrams = Counter(combinations(candidate, 2))
         words = set(candidate)
         for reference in group:
-            hits.append((pairs & Counter(combinations([word for word in reference if word in words], 2))).total())
+            shared = [word for word in reference if word in words]
+            hits.append((skip_bigrams & Counter(combinations(shared, 2))).total())
     ours, theirs = (length * (length - 1) / 2 for length in (grams.candidate_length, grams.reference_length))
     return _f_score(grams, np.array(hits), ours, theirs, "ROUGE-S, any gap")
 
 
-def rouge_n(grams: NGrams, n: int) -> Statistics:
+def rouge_n(pairs: PairedCaptions, n: int) -> SentenceStatistics:
+    grams = pairs.grams
     order = grams.orders[n - 1]
     clipped = np.minimum(order.reference_count[order.shared], order.candidate_count[order.partner])
     hits = np.bincount(order.reference[order.shared], clipped, len(grams.owner))

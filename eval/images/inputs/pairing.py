@@ -27,7 +27,7 @@ BY_LINE = "line number"
 
 
 @dataclass(frozen=True)
-class Reading:
+class CaptionFileOptions:
     """How files of captions are read, and which split is taken of one that has several."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
@@ -46,6 +46,8 @@ class Pair:
 
 @dataclass(frozen=True)
 class Pairing:
+    """`by` says how the images were matched with their captions; it is empty where the caller made both."""
+
     by: str
     pairs: Sequence[Pair]
     keys: Sequence[str]
@@ -96,7 +98,7 @@ def sample_group(name: str) -> str:
 
 
 def pair_captions(
-    names: Sequence[str], captions: Captions, reading: Reading | None = None
+    names: Sequence[str], captions: Captions, reading: CaptionFileOptions | None = None
 ) -> tuple[Pairing, list[str]]:
     """The pairs, and messages about missing and doubled ids. `captions` is a file, a folder or a mapping."""
     if isinstance(captions, Mapping):
@@ -104,7 +106,7 @@ def pair_captions(
         pairing = _by_image(names, {str(key): value for key, value in captions.items()})
     elif isinstance(captions, str | os.PathLike):
         origin = str(captions)
-        pairing = _from_file(names, Path(captions).expanduser(), reading or Reading())
+        pairing = _from_file(names, Path(captions).expanduser(), reading or CaptionFileOptions())
     else:
         raise InputError("Images in a folder pair with captions by name: give a caption file or a mapping of names.")
     paired = {pair.image for pair in pairing.pairs}
@@ -133,7 +135,7 @@ def _doubled(names: Sequence[str], pairs: Sequence[Pair]) -> list[str]:
     return [f"{len(doubled):,} ids are doubled, and every copy is scored: {some(doubled)}."] if doubled else []
 
 
-def _from_file(names: Sequence[str], path: Path, reading: Reading) -> Pairing:
+def _from_file(names: Sequence[str], path: Path, reading: CaptionFileOptions) -> Pairing:
     options = reading.options
     found = _without_columns(names, path, options.encoding) if path.is_file() else None
     names_columns = options.caption_column or options.picture_column
@@ -152,7 +154,7 @@ def _without_columns(names: Sequence[str], path: Path, encoding: str | None) -> 
     if path.suffix.lower() in (".txt", ""):
         lines = [line.strip() for line in read_text(path, encoding, "data.encoding").rstrip().split("\n")]
         if 2 * sum(bool(_KEYED_LINE.match(line)) for line in lines) < sum(map(bool, lines)):
-            return _by_line(names, [_tidy(line) for line in lines], path)
+            return _by_line(names, [tidy(line) for line in lines], path)
     return None
 
 
@@ -227,7 +229,7 @@ def _by_coco_ids(names: Sequence[str], path: Path, encoding: str | None) -> Pair
 def _entries_with_ids(annotations: object) -> list[dict[str, str]]:
     """The entries that have both ids and a caption. An image of any other is then reported as having none."""
     entries = [
-        {key: _id(entry[key]) for key in ("id", "image_id")} | {"caption": _tidy(entry["caption"])}
+        {key: _id(entry[key]) for key in ("id", "image_id")} | {"caption": tidy(entry["caption"])}
         for entry in (annotations if isinstance(annotations, list) else [])
         if isinstance(entry, dict) and {"id", "image_id"} <= entry.keys() and isinstance(entry.get("caption"), str)
     ]
@@ -238,7 +240,7 @@ def _id(value: object) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 
 
-def _tidy(caption: str) -> str:
+def tidy(caption: str) -> str:
     return " ".join(caption.split())
 
 

@@ -1,4 +1,4 @@
-"""How well images fit their captions, from vectors of both in one space."""
+"""R-precision, from AttnGAN: Xu et al. 2018."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -7,25 +7,15 @@ import numpy as np
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images import limits
-from mirrorlab.eval.images.arrays import Stated, as_rows, blocks, check_widths, mean_interval, numbered, unit
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.images.arrays import Stated, blocks, caption_groups, mean_interval, numbered, paired_units
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
+from mirrorlab.eval.images.networks.backbones import network_suffix
+from mirrorlab.eval.images.networks.matching import Matcher
+from mirrorlab.eval.score import Score, Scores
 
+NEGATIVES = 99
 ROUNDING = 1e-9
 """Cosines closer than this are equal."""
-
-
-def paired_units(image_vectors: Any, text_vectors: Any, metric: str) -> tuple[np.ndarray, np.ndarray]:
-    images = as_rows(image_vectors, "pictures", metric)
-    texts = as_rows(text_vectors, "captions", metric)
-    if len(images) != len(texts):
-        raise InputError(f"{metric} needs one caption per image, and has {len(texts)} for {len(images)}.")
-    check_widths(images.shape[1], texts.shape[1])
-    return unit(images), unit(texts)
-
-
-def caption_groups(texts: np.ndarray) -> np.ndarray:
-    """Images of one caption are not independent, so intervals count them together."""
-    return numbered([row.tobytes() for row in texts])
 
 
 def r_precision(
@@ -33,7 +23,7 @@ def r_precision(
     text_vectors: Any,
     labels: Sequence[Hashable] | None = None,
     *,
-    negatives: int = 99,
+    negatives: int = NEGATIVES,
     protocol: Stated = None,
 ) -> Score:
     """The percentage of images whose own caption is nearer, by cosine, than `negatives` captions of other classes.
@@ -84,9 +74,13 @@ def _too_few(negatives: int, available: int, one_class: bool) -> str:
     return f"{wanted}, but some image has only {available}. Score at least {negatives - available} more captions."
 
 
-def vs_similarity(picture_vectors: Any, text_vectors: Any, *, protocol: Stated = None) -> Score:
-    """Visual-semantic similarity (Zhang et al. 2018): the mean cosine of an image and its caption."""
-    images, texts = paired_units(picture_vectors, text_vectors, "VS similarity")
-    cosines = (images * texts).sum(axis=1)
-    interval = mean_interval(cosines, caption_groups(texts), -1, 1)
-    return Score(float(cosines.mean()), {"generated": len(texts), **(protocol or {})}, interval)
+def compute(inputs: ScoringInputs, matcher: Matcher) -> Scores:
+    texts = matcher.texts(inputs.captions)
+    labels, origin = inputs.negative_labels()
+    negatives = (inputs.protocol and inputs.protocol.negatives) or NEGATIVES
+    stated = {**matcher.protocol, "negatives_from": origin}
+
+    def measure(vectors: np.ndarray) -> Score:
+        return r_precision(matcher.images(vectors), texts, labels, negatives=negatives, protocol=stated)
+
+    return {f"r_precision_{network_suffix(matcher.network.name)}": inputs.against_captions(matcher.network, measure)}

@@ -1,31 +1,24 @@
-"""Scores of the objects within images: SOA (Hinz et al. 2020), and the crops of SceneFID (Sylvain et al. 2021)."""
+"""Semantic Object Accuracy (SOA): Hinz et al. 2020."""
 
 import json
-import math
 import re
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
-from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.formats.entries import as_text
-from mirrorlab.corpus.io.text import read_json
 from mirrorlab.eval.images.arrays import Stated, mean_interval
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import full_precision, with_progress
-from mirrorlab.eval.images.inputs.pixels import ImageInput, as_rgb, content_key, each_image
+from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
 from mirrorlab.eval.images.networks.detectors import Detector
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
+from mirrorlab.eval.score import Score, Scores
 
-Box = tuple[float, float, float, float]
-"""Left, top, right and bottom, as shares of the image's width and height."""
-CROP_SIZE = 224
 RESAMPLES = 1000
 
 
@@ -84,7 +77,7 @@ def object_accuracy(
     if strange := [kind for kind in kinds if kind not in detector.labels]:
         raise InputError(f"The detector {detector.protocol['network']} has no class {strange[0]!r}; SOA needs COCO's.")
     found = _detect(detector, (images[index] for index in used))
-    tries = np.array([[kind in asked[index] for kind in kinds] for index in used])  # [pictures, kinds]
+    tries = np.array([[kind in asked[index] for kind in kinds] for index in used])  # [images, kinds]
     hits = tries & np.array([[kind in labels for kind in kinds] for labels in found])
     stated = {**detector.protocol, "generated": len(used), "objects": int(tries.sum()), "classes": len(kinds)}
     stated |= protocol or {}
@@ -123,40 +116,23 @@ def _class_interval(images: np.ndarray, kinds: np.ndarray, values: np.ndarray) -
     return float(low), float(high)
 
 
-def object_crops(images: Iterable[ImageInput], boxes: Iterable[Sequence[Box]]) -> Iterator[Image.Image]:
-    """Every box of every image at 224 px. The Fréchet distance between such crops is SceneFID."""
-    for image, layout in zip(images, boxes, strict=True):
-        whole = as_rgb(image)
-        for box in layout:
-            left, top, right, bottom = (np.clip(box, 0, 1) * (whole.size * 2)).tolist()
-            if right > left and bottom > top:
-                yield whole.resize((CROP_SIZE, CROP_SIZE), Image.Resampling.BILINEAR, box=(left, top, right, bottom))
+def _by_captions(inputs: ScoringInputs, detector: Detector) -> Sequence[Score]:
+    generated = [inputs.generated.images[pair.image] for pair in inputs.paired.pairs]
+    stated = {"objects_from": "captions", **inputs.caption_protocol}
+    scores = object_accuracy(detector, generated, inputs.captions, protocol=stated)
+    if not inputs.source_rows:
+        return scores
+    real = object_accuracy(detector, [inputs.real.images[row] for row in inputs.source_rows], inputs.captions)
+    return [replace(score, real=of_real.value) for score, of_real in zip(scores, real, strict=True)]
 
 
-@dataclass(frozen=True)
-class Layouts:
-    """Each image's boxes by its id, and the ids by file name."""
-
-    by_id: Mapping[str, Sequence[Box]] = field(default_factory=dict)
-    ids: Mapping[str, str] = field(default_factory=dict)
-
-
-def read_boxes(path: Path) -> Layouts:
-    """The layouts of a COCO instances file. Crowds are left out."""
-    data = read_json(path)
-    try:
-        images = {as_text(image["id"]): image for image in data["images"]}
-        layouts: dict[str, list[Box]] = {key: [] for key in images}
-        for entry in data["annotations"]:
-            key = as_text(entry["image_id"])
-            if key in images and not int(entry.get("iscrowd") or 0):
-                (x, y, w, h) = map(float, entry["bbox"])
-                width = images[key]["width"]
-                height = images[key]["height"]
-                box = x / float(width), y / float(height), (x + w) / float(width), (y + h) / float(height)
-                if not all(map(math.isfinite, box)):
-                    raise ValueError(f"image {key} has the box {entry['bbox']}")
-                layouts[key].append(box)
-        return Layouts(layouts, {image["file_name"]: key for key, image in images.items() if "file_name" in image})
-    except (KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
-        raise InputError(f"{path} is not a COCO instances file with image sizes and boxes ({error!r}).") from error
+def compute(inputs: ScoringInputs, detector: Detector) -> Scores:
+    wanted = [object_of_folder(name) for name in inputs.generated.names]
+    if any(wanted):
+        by_class, by_image = object_accuracy(
+            detector, inputs.generated.images, wanted, protocol={"objects_from": "folders"}
+        )
+    else:
+        by_class, by_image = _by_captions(inputs, detector)
+    suffix = "" if detector.name == "yolo" else f"_{detector.name}"
+    return {f"soa_c{suffix}": by_class, f"soa_i{suffix}": by_image}

@@ -65,7 +65,7 @@ def test_statistics_go_out_and_come_back(score, draw, save, tmp_path):
 
 
 def test_statistics_of_another_network_are_refused(score, draw, save, tmp_path):
-    images.Statistics.of(np.eye(96), {"network": "other", "resize": "nearest"}).save(tmp_path / "other.npz")
+    images.FidStatistics.of(np.eye(96), {"network": "other", "resize": "nearest"}).save(tmp_path / "other.npz")
     outcome = score(save("g", draw(4)), tmp_path / "other.npz", "--metrics", "fid")
     assert outcome.code == 2
     assert "made with other" in outcome.err
@@ -141,11 +141,11 @@ def test_protocols_fix_the_prompts(name, count):
 
 def test_every_protocol_names_known_networks_and_metrics():
     from mirrorlab.eval.images.networks.backbones import NETWORKS
-    from mirrorlab.eval.images.plan import METRICS
+    from mirrorlab.eval.metric import image_metrics
 
     for protocol in map(images.load_protocol, images.protocol_names()):
         assert {*protocol.networks, protocol.classifier} <= {*NETWORKS, None}
-        assert set(protocol.metrics) <= set(METRICS)
+        assert set(protocol.metrics or ()) <= {metric.key for metric in image_metrics()}
 
 
 def test_importing_the_package_loads_no_torch():

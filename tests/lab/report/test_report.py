@@ -9,7 +9,8 @@ import pytest
 import torch
 
 import mirrorlab
-from mirrorlab.eval.images import Network, Statistics, WeightsUnavailable
+from mirrorlab.eval.images import FeatureExtractor, FidStatistics, WeightsUnavailable
+from mirrorlab.eval.images.networks import loader
 from mirrorlab.evaluation import networks
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.shared_encoders.image.backbones import BackboneSettings
@@ -89,7 +90,7 @@ def test_without_any_weights_the_small_judge_stands_in_by_name(train, tmp_path, 
     def unavailable(name, **_):
         raise WeightsUnavailable(f"{name}.pth is missing.")
 
-    monkeypatch.setattr(networks, "load_network", unavailable)
+    monkeypatch.setattr(loader, "load_network", unavailable)
     run = train(tmp_path / "run", settings={"report.write": True, "report.judges": "pretrained"})
     assert "inception.pth is missing" in caplog.text
     assert [name for name in report_of(run)["scores"] if name.startswith(("fid", "fd"))] == ["fd_small_judge"]
@@ -105,8 +106,8 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
         return torch.tensor(np.array(picture.resize((2, 2)))).float()
 
     protocol = {"network": "stub", "weights": "0", "resize": "none", "size": 2}
-    stub = Network("", protocol, prepare, lambda pixels: (pixels.flatten(1), None), torch.device("cpu"))
-    monkeypatch.setattr(networks, "load_network", lambda name, **_: replace(stub, name=name))
+    stub = FeatureExtractor("", protocol, prepare, lambda pixels: (pixels.flatten(1), None), torch.device("cpu"))
+    monkeypatch.setattr(loader, "load_network", lambda name, **_: replace(stub, name=name))
     scores = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240)
     stated = scores["fid_torchvision"].protocol
     assert (stated["name"], stated["generated"], stated["real"]) == ("dmgan-cub", 240, 160)
@@ -115,7 +116,7 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
     assert scores["r_precision_damsm"].protocol["judge_in_training"]
     assert not any(name.startswith("is") for name in scores)
 
-    Statistics.of(np.random.default_rng(0).normal(size=(50, 12))).save(tmp_path / "real.npz")
+    FidStatistics.of(np.random.default_rng(0).normal(size=(50, 12))).save(tmp_path / "real.npz")
     against_file = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240, statistics=tmp_path / "real.npz")
     assert len(against_file["fid_torchvision"].protocol["departures"]) == 3
     assert against_file["fid_torchvision"].value != scores["fid_torchvision"].value
