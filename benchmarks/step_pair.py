@@ -18,12 +18,12 @@ from mirrorlab.settings import parse_settings
 from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image.backbones import build_backbone
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
+from mirrorlab.t2i.discriminators.stacked import StackedDiscriminator
 from mirrorlab.t2i.generators.stacked import StackedGenerator
 from mirrorlab.t2i.layers import initialise_orthogonally
-from mirrorlab.t2i.losses.terms import phases
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.step import GanStep, Networks
+from mirrorlab.t2i.train import phases, train_step
 from mirrorlab.training.devices import laid_out, memory_format
 from mirrorlab.training.job import Job
 from mirrorlab.training.trainer import Trainer
@@ -64,8 +64,8 @@ class Case:
             inception(torch.randn(2, 3, 299, 299))
         generator = plain.Generator(self.generator_width, TEXT)
         initialise_orthogonally(generator)
-        judges = nn.ModuleList(plain.Discriminator(stage, self.discriminator_width, TEXT) for stage in range(3))
-        return generator, judges, plain.ImageEncoder(inception, TEXT)
+        discriminators = nn.ModuleList(plain.Discriminator(stage, self.discriminator_width, TEXT) for stage in range(3))
+        return generator, discriminators, plain.ImageEncoder(inception, TEXT)
 
 
 class Plain:
@@ -111,7 +111,7 @@ class Tuned:
         changes = {"generator.widths": [case.generator_width] * 3, "discriminator.width": case.discriminator_width}
         changes |= {"precision": precision, "batch": case.batch}
         settings = parse_settings(merged(load_recipe("attngan").values("paper"), {"t2i": nested(changes)}))
-        generator, judges, encoder = case.networks()
+        generator, discriminators, encoder = case.networks()
         with patch("timm.create_model", return_value=copy.deepcopy(encoder.inception)):
             backbone = build_backbone(settings.trunk, SIZE)
         probe = backbone.probe()
@@ -120,25 +120,31 @@ class Tuned:
         with patch("torch.nn.init.orthogonal_", lambda weight: weight):  # slow, and about to be overwritten
             ours: dict[str, Any] = {
                 "generator": StackedGenerator(own.generator, SIZE, TEXT),
-                "discriminator": DISCRIMINATORS["stacked"].build(own.discriminator, [64, 128, 256], TEXT, probe),
+                "discriminator": StackedDiscriminator(own.discriminator, [64, 128, 256], TEXT, probe),
                 "damsm": Damsm(probe, TEXT, settings.encoders.gammas).requires_grad_(False),
             }
         _fill(ours["generator"], generator.parameters())
-        _fill(ours["discriminator"], judges.parameters())
+        _fill(ours["discriminator"], discriminators.parameters())
         _fill(ours["damsm"], iter([*encoder.to_regions.parameters(), *encoder.to_whole.parameters()]))
         for network in (*ours.values(), backbone):
             network.to(device, memory_format=memory_format(device))
         real, noise, sentence, words, mask = case.inputs()
         ours["generator"].sample = lambda text: ours["generator"](text, noise)
-        networks = Networks(text_encoder=None, backbone=backbone, redescriber=None, **ours)
+        networks = Networks(text_encoder=None, backbone=backbone, stream=None, **ours)
         alike = torch.zeros(case.batch, case.batch, dtype=torch.bool, device=device)
         real = laid_out(real)
         batch = Batch(np.arange(case.batch), real, Text(mask.long(), (), mask[:, 0]), alike)
         text = TextFeatures(sentence.contiguous(), words.mT.contiguous(), mask)
         trained = {name: ours[name] for name in ("generator", "discriminator")}
-        steps = phases(own, "generator", "discriminator")
         job = Job(
-            trained, steps, lambda _: GanStep(networks, own, batch, text), 1, ["generator"], dict, replayable=True
+            components=trained,
+            phases=phases(own, "generator", "discriminator"),
+            train_step=train_step,
+            context_at=lambda _: GanStep(networks, own, batch, text),
+            steps_per_epoch=1,
+            ema=["generator"],
+            validate=dict,
+            replayable=True,
         )
         self.trainer = Trainer(job, own, device, (0,))
         self.step = self.trainer.step

@@ -33,8 +33,7 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run
 from mirrorlab.settings import decoding_of
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
-from mirrorlab.t2i.generators.base import Generated
-from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.t2i.generators.base import Generated, generator_class
 from mirrorlab.training.devices import choose_device
 from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.randomness import numpy_rng, seeded
@@ -137,7 +136,7 @@ class Pipeline:
     @torch.no_grad()
     def planned(self, prompts: Sequence[str], keys: Sequence[object], told: Sequence[Told]) -> list[Told]:
         """Where the run has a planner, with its objects in place of none."""
-        if not GENERATORS[self.settings.t2i.generator.kind].planned or all(one.extras.objects for one in told):
+        if not generator_class(self.settings.t2i.generator).plans_layouts or all(one.extras.objects for one in told):
             return list(told)
         shape = self.settings.t2i.generator.objects, 5
         noise = np.stack([numpy_rng("layout", key).standard_normal(shape, np.float32) for key in keys])

@@ -27,7 +27,7 @@ from mirrorlab.shared_encoders.image.backbones import (
 )
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings, check_text
 from mirrorlab.t2i.checks import check_gan, word_reader
-from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.t2i.generators.base import generator_class
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.job import weighted
 from mirrorlab.training.settings import (
@@ -41,7 +41,11 @@ from mirrorlab.training.settings import (
     Settings,
 )
 
-_GAN_STAGES = {"layout", "sketch", "t2i", "statistics"}
+PRE_STAGES = ("layout", "sketch")
+"""The stages that a generator may ask for before its own. Their settings are tables in `t2i`."""
+ADVERSARIAL_STAGES = ("sketch", "t2i")
+"""The stages that train a generator against a discriminator."""
+_GAN_STAGES = {*PRE_STAGES, "t2i", "statistics"}
 GAN_PARTS = frozenset(
     {*_GAN_STAGES, "planner", "sketcher", "sketch_discriminator", "generator", "discriminator", "joint_captioner"}
 )
@@ -74,7 +78,7 @@ class MutualSettings(Settings):
     captioner: Literal["frozen", "joint"] = "frozen"
     # Weights in a joint captioner's loss, where real pairs have 1:
     generated: Factor = 1.0  # the step's generated images
-    captions: Factor = 0.0  # images drawn for the pictureless captions
+    captions: Factor = 0.0  # images drawn for the captions without images
     after: Count = 0  # steps before either counts
     batch: Batch = 16
     optimiser: JointOptimiser = JointOptimiser()
@@ -117,7 +121,7 @@ class RunSettings(Settings):
         """What the generator, or else the captioner, takes beside a caption or an image; of `corpus.extras.NEEDS`."""
         if self.task == "caption":
             return CAPTIONERS[self.caption.model].needs
-        return GENERATORS[self.t2i.generator.kind].main.needs
+        return generator_class(self.t2i.generator).needs
 
     @property
     def caption_framing(self) -> Framing:
@@ -265,7 +269,7 @@ def check_combination(settings: RunSettings) -> None:
     if settings.text.encoder not in TEXT_ENCODERS:
         raise unknown("text.encoder", settings.text.encoder, TEXT_ENCODERS)
     weighted("encoders.losses", settings.encoders.losses, damsm.TERMS)
-    paints = settings.task == "t2i"
+    generates = settings.task == "t2i"
     if settings.redescribes and settings.redescriber is None:
         refuse_as_redescriber(settings)
     if settings.redescriber is not None and not settings.redescribes:
@@ -273,9 +277,9 @@ def check_combination(settings: RunSettings) -> None:
     check_captioner(settings.caption, settings.scst, settings.trunk)
     _check_backbone(settings)
     _check_mutual(settings)
-    if paints:
+    if generates:
         if settings.size & (settings.size - 1):
             raise InputError(f"The setting size must be a power of two, not {settings.size}.")
         check_gan(settings.t2i, settings.size)
     _check_extras(settings)
-    check_text(settings.text, settings.encoders.losses, word_reader(settings.t2i) if paints else None)
+    check_text(settings.text, settings.encoders.losses, word_reader(settings.t2i) if generates else None)

@@ -5,7 +5,6 @@ and to each word's attention [B, T, H, W], or None if it reads no words.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from einops import rearrange
@@ -30,8 +29,11 @@ class Slot:
 
 
 class Refiner(nn.Module):
+    """A user's refiner needs only the `width`, and may be any module."""
+
     width: int
     reads_words = True
+    reads_tiled_mask = False
 
     def __init__(self, slot: Slot) -> None:
         super().__init__()
@@ -40,6 +42,8 @@ class Refiner(nn.Module):
 
 class WordAttention(Refiner):
     """AttnGAN, equation 2."""
+
+    reads_tiled_mask = True
 
     def __init__(self, slot: Slot) -> None:
         super().__init__(slot)
@@ -52,8 +56,11 @@ class WordAttention(Refiner):
         return torch.cat([hidden, context], dim=1), attention
 
 
-class GlobalLocalAttention(WordAttention):
-    """MirrorGAN's GLAM, equations 4 and 5. As in the official code, sentence attention is a softmax over channels."""
+class GLAM(WordAttention):
+    """MirrorGAN's global-local collaborative attentive module: attention to words (equation 4) and the sentence (5).
+
+    As in the official code, sentence attention is a softmax over channels.
+    """
 
     def __init__(self, slot: Slot) -> None:
         super().__init__(slot)
@@ -62,10 +69,11 @@ class GlobalLocalAttention(WordAttention):
         self.merge = nn.Conv2d(3 * slot.hidden, self.width, 1, bias=False)
 
     def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor]:
-        local, attention = super().forward(hidden, text, condition)
-        sentence = self.to_sentence(condition)[:, None, None, :]
-        overall = sentence * self.compare(hidden.movedim(1, -1) * sentence).softmax(dim=-1)
-        return self.merge(torch.cat([local, laid_out(overall.movedim(-1, 1))], dim=1)), attention
+        with_words, attention = super().forward(hidden, text, condition)  # [B, 2C, H, W]
+        sentence = self.to_sentence(condition)[:, None, None, :]  # [B, 1, 1, C]
+        sentence_attention = self.compare(hidden.movedim(1, -1) * sentence).softmax(dim=-1)  # [B, H, W, C]
+        sentence_context = laid_out((sentence * sentence_attention).movedim(-1, 1))
+        return self.merge(torch.cat([with_words, sentence_context], dim=1)), attention
 
 
 class ChannelAttention(WordAttention):
@@ -102,6 +110,8 @@ class JointConvolution(Refiner):
 class DynamicMemory(Refiner):
     """DM-GAN, sections 3.1 to 3.3: gated writing, key-value reading, and a gated response."""
 
+    reads_tiled_mask = True
+
     def __init__(self, slot: Slot) -> None:
         super().__init__(slot)
         hidden = slot.hidden
@@ -127,9 +137,9 @@ class DynamicMemory(Refiner):
         return torch.cat([mixed, mixed], dim=1), attention
 
 
-REFINERS: dict[str, Any] = {
+REFINERS: dict[str, type[Refiner]] = {
     "word-attention": WordAttention,
-    "global-local-attention": GlobalLocalAttention,
+    "global-local-attention": GLAM,
     "channel-attention": ChannelAttention,
     "joint": JointConvolution,
     "memory": DynamicMemory,
@@ -137,7 +147,17 @@ REFINERS: dict[str, Any] = {
 OWN_PARTS = "If it is one of your own, name its file with --plugin."
 
 
-def refiner_named(name: str) -> Any:
+def refiner_named(name: str) -> type[Refiner]:
     if name not in REFINERS:
         raise InputError(f"{unknown('t2i.generator.refiner', name, REFINERS)} {OWN_PARTS}")
     return REFINERS[name]
+
+
+def refine(refiner: Refiner, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Calls the refiner, and holds it to its `width`."""
+    refined, attention = refiner(hidden, text, condition)
+    expected = [len(hidden), refiner.width, *hidden.shape[2:]]
+    if [*refined.shape] != expected:
+        name = type(refiner).__name__
+        raise InputError(f"{name} gave features of shape {[*refined.shape]}; its width promises {expected}.")
+    return refined, attention

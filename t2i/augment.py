@@ -17,7 +17,7 @@ def flip(images: Tensor, text: Text) -> Tensor:
 
 def crop(images: Tensor, size: int) -> Tensor:
     """A random square of each image. Differentiable."""
-    (count, colours, side, _) = images.shape
+    count, colours, side, _ = images.shape
     device = images.device
     if side == size:
         return images

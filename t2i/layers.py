@@ -1,14 +1,23 @@
-"""Blocks of the generators."""
+"""Layers that several generators or discriminators use."""
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution
 from mirrorlab.t2i.ops.normalisation import BatchNorm
 from mirrorlab.training.devices import laid_out
+
+
+def doublings(size: int, start: int = 4) -> int:
+    """How often a side of `start` pixels doubles until it is `size`."""
+    return (size // start).bit_length() - 1
+
+
+def unit(features: Tensor) -> Tensor:
+    """Scaled to a mean square of 1 along the last axis."""
+    return F.rms_norm(features, features.shape[-1:])
 
 
 def glu(features: Tensor) -> Tensor:
@@ -46,7 +55,13 @@ def attend(hidden: Tensor, keys: Tensor, values: Tensor, mask: Tensor, tiled: bo
 
 
 def rectified(convolution: nn.Module, channels: int) -> nn.Sequential:
+    """The convolution, then batch normalisation and a ReLU."""
     return nn.Sequential(convolution, BatchNorm(channels), nn.ReLU(inplace=True))
+
+
+def scale_and_shift(features: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """(1 + scale) features + shift, so that zeros change nothing."""
+    return torch.addcmul(shift, features, 1 + scale)
 
 
 def seed_map(features: Tensor, side: int = 4) -> Tensor:
@@ -54,45 +69,9 @@ def seed_map(features: Tensor, side: int = 4) -> Tensor:
     return laid_out(features.unflatten(1, (-1, side, side)))
 
 
-class WordCues(nn.Module):
-    """SD-GAN's semantic-conditioned normalisation: the words that a pixel attends to scale and shift it."""
-
-    def __init__(self, channels: int, text: int) -> None:
-        super().__init__()
-        self.to_words = nn.Linear(text, channels)
-        self.to_moves = nn.Linear(channels, 2 * channels)
-
-    def forward(self, features: Tensor, text: TextFeatures) -> Tensor:
-        words = self.to_words(text.words)
-        # A 1x1 convolution of the attended words is the attended convolution of the words, of which there are fewer.
-        moves, _ = attend(features, words / words.shape[-1] ** 0.5, self.to_moves(words), text.mask)
-        scale, shift = moves.chunk(2, dim=1)
-        return torch.addcmul(shift, features, 1 + scale)
-
-
-class UpBlock(nn.Module):
-    """Doubles the side. With a `style` width, a vector scales and shifts every channel; with `words`, words do."""
-
-    def __init__(self, inputs: int, outputs: int, gated: bool, style: int | None, words: int | None = None) -> None:
-        super().__init__()
-        channels = outputs * (2 if gated else 1)
-        self.gated = gated
-        self.conv = UpConvolution(inputs, channels)
-        self.norm = BatchNorm(channels)
-        self.modulation = nn.Linear(style, 2 * channels) if style else None
-        self.cues = WordCues(channels, words) if words else None
-
-    def forward(self, features: Tensor, style: Tensor, text: TextFeatures) -> Tensor:
-        features = self.norm(self.conv(features))
-        if self.modulation is not None:
-            scale, shift = self.modulation(style)[..., None, None].chunk(2, dim=1)
-            features = torch.addcmul(shift, features, 1 + scale)
-        if self.cues is not None:
-            features = self.cues(features, text)
-        return glu(features) if self.gated else F.leaky_relu(features, 0.2, inplace=True)
-
-
 class ResidualBlock(nn.Module):
+    """StackGAN++'s, with a GLU."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first = nn.Sequential(conv3x3(width, 2 * width), BatchNorm(2 * width))
@@ -103,6 +82,8 @@ class ResidualBlock(nn.Module):
 
 
 class RectifiedResidual(nn.Sequential):
+    """StackGAN's and HDGAN's, with a ReLU."""
+
     def __init__(self, width: int) -> None:
         super().__init__(rectified(conv3x3(width, width), width), conv3x3(width, width), BatchNorm(width))
 

@@ -9,26 +9,30 @@ from typing import Any, Literal, TypeVar
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.t2i.attention import REFINERS
-from mirrorlab.t2i.losses.terms import DISCRIMINATOR_TERMS, GENERATOR_TERMS
+from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
+from mirrorlab.t2i.generators.base import GENERATORS
+from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES, Loss
 from mirrorlab.t2i.settings import GanSettings
 
 Part = TypeVar("Part")
 TABLES: Mapping[str, dict[str, Any]] = {
     "refiner": REFINERS,
-    "generator": GENERATOR_TERMS,
-    "discriminator": DISCRIMINATOR_TERMS,
+    "generator": GENERATORS,
+    "discriminator": DISCRIMINATORS,
+    "generator loss": G_LOSSES,
+    "discriminator loss": D_LOSSES,
 }
 BUILT_IN = {where: frozenset(table) for where, table in TABLES.items()}
 
 
-def _adder(where: str, name: str) -> Callable[[Part], Part]:
+def _adder(where: str, name: str, as_entry: Callable[[Any], object] = lambda part: part) -> Callable[[Part], Part]:
     if not isinstance(name, str) or not name or "." in name:
         raise InputError(f'A part needs a name without dots, as in @mirrorlab.register_loss("mine"); got {name!r}.')
     if name in BUILT_IN[where]:
         raise InputError(f"{name!r} is built in. Give your part another name.")
 
     def add(part: Part) -> Part:
-        TABLES[where][name] = part
+        TABLES[where][name] = as_entry(part)
         return part
 
     return add
@@ -43,14 +47,16 @@ def register_loss(name: str, trains: Literal["generator", "discriminator"] = "ge
     """Decorates a function of the step, which recipes can then weigh among that network's losses."""
     if trains not in ("generator", "discriminator"):
         raise unknown("network", trains, ["generator", "discriminator"])
-    return _adder(trains, name)
+    return _adder(f"{trains} loss", name, Loss)
 
 
 def only_built_in(settings: GanSettings) -> bool:
     return (
-        settings.generator.refiner in BUILT_IN["refiner"]
-        and settings.generator.losses.keys() <= BUILT_IN["generator"]
-        and settings.discriminator.losses.keys() <= BUILT_IN["discriminator"]
+        settings.generator.kind in BUILT_IN["generator"]
+        and settings.discriminator.kind in BUILT_IN["discriminator"]
+        and settings.generator.refiner in BUILT_IN["refiner"]
+        and settings.generator.losses.keys() <= BUILT_IN["generator loss"]
+        and settings.discriminator.losses.keys() <= BUILT_IN["discriminator loss"]
     )
 
 
@@ -60,5 +66,6 @@ def load_plugin(path: Path) -> None:
     spec = importlib.util.spec_from_file_location(name, path) if path.is_file() and path.suffix == ".py" else None
     if spec is None or spec.loader is None:
         raise InputError(f"The plugin {path} is not a Python file." if path.exists() else f"{path} does not exist.")
-    sys.modules[name] = module = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[name] = module
     spec.loader.exec_module(module)

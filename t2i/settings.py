@@ -41,7 +41,7 @@ class GeneratorSettings(Settings):
     modulated: bool = False  # noise and sentence scale and shift every upsampling block
     style_text: Factor = 1.0  # scales the sentence there; less leaves more to the noise
     seed_text: bool = True  # when modulated, the first map is made from the sentence too, not only from the noises
-    side_pictures: bool = True  # every stage of "stacked" gives an image to be judged, not only the last
+    side_pictures: bool = True  # every stage of "stacked" gives an image to the discriminator, not only the last
     word_cues: bool = False  # each pixel's words scale and shift every upsampling block
     orthogonal: bool = True  # initial weights; otherwise torch's own
     objects: Few = 8  # of a layout or a graph, the largest so many are drawn
@@ -65,7 +65,7 @@ class DiscriminatorSettings(Settings):
         1.0  # on the first layer of the heads on the backbone, which spectral normalisation keeps small
     )
     residual_gain: Factor = 0.0  # at which the residual branches of "one-way" start
-    dense: bool = False  # those heads also give a verdict on each single feature vector
+    dense: bool = False  # those heads also give a logit for each single feature vector
     classes: Annotated[int, Field(ge=0, le=10**6)] = (
         0  # stacked heads can also name an image's class, among at most so many
     )
@@ -81,7 +81,7 @@ class AugmentSettings(Settings):
     flip: bool = True  # real images whose caption names no side
     crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # real images are cut from ones this much larger
     crop_from: Framing = "centre"  # their central square, or anywhere along the longer side too
-    shift: Fraction = 0.0  # real and generated images move by up to this share of their side before they are judged
+    shift: Fraction = 0.0  # real and generated images move by up to this share of their side before D sees them
 
 
 class PlannerSettings(LoopSettings):

@@ -1,9 +1,8 @@
-"""One GAN step. It remembers its passes: the generator and the backbone each run once, for both phases."""
+"""What the losses of one step can read. Each pass is remembered, so it runs once however many losses read it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -14,15 +13,9 @@ from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextEncoder, TextFeatures
 from mirrorlab.t2i import augment
-from mirrorlab.t2i.discriminators.heads import Code
-from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS, Discriminator
+from mirrorlab.t2i.discriminators.base import Discriminator, ExtraLogits, Features, Head, View
 from mirrorlab.t2i.generators.base import Generated, Generator
 from mirrorlab.t2i.settings import GanSettings
-
-
-class Redescriber(Protocol):
-    def nll(self, image: ImageFeatures, text: Text) -> Tensor:
-        """[B]: how unlikely each caption is for its image, per token."""
 
 
 @dataclass(frozen=True)
@@ -32,29 +25,12 @@ class Networks:
     text_encoder: TextEncoder
     backbone: Backbone
     damsm: Damsm
-    redescriber: Redescriber | None
-
-
-@dataclass(frozen=True)
-class View:
-    """Images as their judges see them."""
-
-    images: Sequence[Tensor]
-    backbone: Backbone
-
-    @property
-    def pictures(self) -> Sequence[Tensor]:
-        """The name by which released plugins know `images`."""
-        return self.images
-
-    @cached_property
-    def features(self) -> ImageFeatures:
-        return self.backbone(self.images[-1])
+    stream: Callable[[ImageFeatures, Text], Tensor] | None  # see `losses/stream.py`
 
 
 @dataclass(frozen=True)
 class GanStep:
-    """Its fields are all that a step takes from outside; every pass waits until a loss asks for it."""
+    """Its fields are all that a step takes from outside."""
 
     networks: Networks
     settings: GanSettings
@@ -62,17 +38,21 @@ class GanStep:
     text: TextFeatures
     classes: Tensor | None = None  # [B, classes]; each row sums to 1
 
+    def generate(self) -> Generated:
+        """The generator's pass. The first call makes it, and `generated` holds it."""
+        return self.generated
+
     @cached_property
     def generated(self) -> Generated:
         return self.networks.generator.sample(self.text)
 
     @cached_property
-    def meaning(self) -> Tensor:
-        """[B, D]: what the discriminator is told of the caption."""
+    def sentence_embedding(self) -> Tensor:
+        """[B, D]: the caption, as the discriminator gets it."""
         condition = self.generated.condition
         if condition and self.settings.discriminator.reads == "condition":
             return condition.mean.detach()
-        return self.networks.generator.read(self.text).sentence
+        return self.networks.generator.normalised(self.text).sentence
 
     @cached_property
     def fake(self) -> View:
@@ -80,52 +60,55 @@ class GanStep:
 
     @cached_property
     def real(self) -> View:
+        """At the sizes of the generated images."""
         full = self.batch.images
         factors = [full.shape[-1] // images.shape[-1] for images in self.generated.images]
         return self._view([full if factor == 1 else F.avg_pool2d(full, factor) for factor in factors])
 
-    def codes(self, term: str) -> list[tuple[Any, Code, Code]]:
-        """For the discriminator's phase: each head that serves the term, with its real and its generated codes."""
-        return [entry for entry in self._codes if term in entry[0].serves]
+    def _view(self, images: Sequence[Tensor]) -> View:
+        return View([augment.shift(stage, self.settings.augment.shift) for stage in images], self.networks.backbone)
 
-    def live_codes(self, term: str) -> list[tuple[Any, Code]]:
-        """For the generator's phase: by the updated discriminator, with a path back to the generator."""
-        return [entry for entry in self._live_codes if term in entry[0].serves]
+    # For the discriminator's update. Generated images are detached.
+
+    def d_features(self, loss: str) -> list[tuple[Head, Features, Features]]:
+        """Each head that serves the loss, with its features of the real and of the generated images."""
+        return [(head, real, fake) for head, real, fake in self._d_features if loss in head.serves]
 
     @cached_property
     def real_inputs(self) -> list[Tensor]:
         """A gradient penalty differentiates the discriminator's one pass on the real images by these."""
         penalised = self.settings.uses("gradient_penalty")
-        return [tensor.detach().requires_grad_(penalised) for tensor in self.inputs(self.real)]
+        return [tensor.detach().requires_grad_(penalised) for tensor in self.networks.discriminator.inputs(self.real)]
 
     @cached_property
-    def _codes(self) -> list[tuple[Any, Code, Code]]:
+    def _d_features(self) -> list[tuple[Head, Features, Features]]:
         discriminator = self.networks.discriminator
-        own = self.settings.discriminator
         real = self.real_inputs
-        fake = [tensor.detach() for tensor in self.inputs(self.fake)]
-        if (own.spectral or DISCRIMINATORS[own.kind].batch_free) and not real[0].requires_grad:
-            joint = discriminator([torch.cat(pair) for pair in zip(real, fake, strict=True)])
-            half = len(real[0])
-            return [(head, code[:half], code[half:]) for head, code in joint]
-        return [(*first, second[1]) for first, second in zip(discriminator(real), discriminator(fake), strict=True)]
+        fake = [tensor.detach() for tensor in discriminator.inputs(self.fake)]
+        if discriminator.mixes_rows or real[0].requires_grad:
+            passes = zip(discriminator(real), discriminator(fake), strict=True)
+            return [(head, of_real, of_fake) for (head, of_real), (_, of_fake) in passes]
+        joint = discriminator([torch.cat(pair) for pair in zip(real, fake, strict=True)])
+        half = len(real[0])
+        return [(head, features[:half], features[half:]) for head, features in joint]
 
     @cached_property
-    def _live_codes(self) -> list[tuple[Any, Code]]:
-        return self.networks.discriminator(self.inputs(self.fake))
-
-    @cached_property
-    def real_verdict(self) -> Any:
-        """Of the discriminator's judge of the extra input, which sees images unmoved."""
+    def d_extra(self) -> ExtraLogits:
+        """The extra discriminator on the real images, which it sees unshifted."""
         return self.networks.discriminator.judge(self.batch.images, self.text)
 
+    # For the generator's update: by the updated discriminator, with a path back to the generator.
+
+    def g_features(self, loss: str) -> list[tuple[Head, Features]]:
+        """Each head that serves the loss, with its features of the generated images."""
+        return [(head, fake) for head, fake in self._g_features if loss in head.serves]
+
     @cached_property
-    def live_verdict(self) -> Any:
+    def _g_features(self) -> list[tuple[Head, Features]]:
+        discriminator = self.networks.discriminator
+        return discriminator(discriminator.inputs(self.fake))
+
+    @cached_property
+    def g_extra(self) -> ExtraLogits:
+        """The extra discriminator on the generated images."""
         return self.networks.discriminator.judge(self.generated.images[-1], self.text)
-
-    def _view(self, images: Sequence[Tensor]) -> View:
-        return View([augment.shift(stage, self.settings.augment.shift) for stage in images], self.networks.backbone)
-
-    def inputs(self, view: View) -> list[Tensor]:
-        from_backbone = DISCRIMINATORS[self.settings.discriminator.kind].from_backbone
-        return [*view.images, *(from_backbone(view.features) if from_backbone else ())]

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
 
-PATIENCE = timedelta(hours=12)  # the others wait while the leader decodes a large data set
-_alone = ContextVar("alone", default=False)
+TIMEOUT = timedelta(hours=12)  # the others wait while the main process decodes a large data set
+_single = ContextVar("single_process", default=False)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -40,28 +40,28 @@ def join(device: torch.device) -> torch.device:
     if device.type not in ("cpu", "cuda"):
         raise InputError(f"Several processes cannot share the device {device.type!r}. Start one, or use --device cpu.")
     if not _joined():
-        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
         atexit.register(dist.destroy_process_group)
     return device
 
 
 def is_main_process() -> bool:
-    """Only the leader writes, validates and reads the clock."""
+    """Only the main process writes, validates and reads the clock."""
     return not _joined() or dist.get_rank() == 0
 
 
 def world_size() -> int:
-    return dist.get_world_size() if _joined() and not _alone.get() else 1
+    return dist.get_world_size() if _joined() and not _single.get() else 1
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def single_process() -> Iterator[None]:
     """Work as if there were no other process."""
-    token = _alone.set(True)
+    token = _single.set(True)
     try:
         yield
     finally:
-        _alone.reset(token)
+        _single.reset(token)
 
 
 def barrier() -> None:
@@ -70,10 +70,10 @@ def barrier() -> None:
 
 @contextmanager
 def main_process_first() -> Iterator[None]:
-    """The others enter when the leader has left, and so find what it wrote or cached."""
+    """The others enter when the main process has left, and so find what it wrote or cached."""
     if not is_main_process():
         barrier()
-    with alone():
+    with single_process():
         yield
     if is_main_process():
         barrier()
@@ -160,7 +160,7 @@ def distributed_map(work: Callable[[Item], Result], items: Iterable[Item]) -> It
     remaining = iter(items)
     rank = dist.get_rank()
     while turn := list(islice(remaining, world_size())):
-        with alone():
+        with single_process():
             result = work(turn[rank]) if rank < len(turn) else None
         results: list[Any] = [None] * world_size()
         dist.all_gather_object(results, result)

@@ -1,6 +1,7 @@
 """What a method hands to the loop: networks, named loss terms, and a context for each step."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -38,16 +39,31 @@ class Phase:
 
 
 @dataclass(frozen=True)
+class Updates:
+    """What the trainer lends to a job's `train_step`."""
+
+    due: Sequence[str]  # the phases that train on this batch, by name
+    update: Callable[[str], None]  # runs that phase's losses, backward pass and optimiser, if it is due
+    autocast: Callable[[], AbstractContextManager[object]]  # for a forward pass outside the losses
+
+
+def each_in_turn(context: object, updates: Updates) -> None:
+    for phase in updates.due:
+        updates.update(phase)
+
+
+@dataclass(frozen=True)
 class Job:
-    """`settle` and `validate` get copies of the averaged components, so neither can disturb training."""
+    """`update_statistics` and `validate` get copies of the EMA networks, so neither can disturb training."""
 
     components: Components
     phases: Sequence[Phase]
     context_at: Callable[[int], Any]  # of the n-th batch; without accumulation, n is the step
     steps_per_epoch: int  # without accumulation
-    ema: Sequence[str]
+    ema: Sequence[str]  # the components whose result is an exponential moving average (EMA) of their weights
     validate: Callable[[Components], dict[str, float]]
-    settle: Callable[[Components], None] | None = None
+    update_statistics: Callable[[Components], None] | None = None  # of batch normalisation, before each validation
+    train_step: Callable[[Any, Updates], None] = each_in_turn  # what is done with one batch's context
     keep_highest: str | None = None  # the validation figure that picks the result; without one, the last step does
     slack: float = 0.0  # newer weights win while that figure is within this of its highest; further off is a collapse
     patience: int | None = None  # the stage ends after so many epochs without a new highest figure

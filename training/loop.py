@@ -146,7 +146,7 @@ class Loop:
         history = self.history
         job = self.trainer.job
         self.trainer.check_finite(history.step)
-        weights, figures = self.trainer.assess()
+        weights, figures = self.trainer.validate_ema()
         row = history.rows[-1]
         figure = f"validation/{job.keep_highest}"
         row |= {f"validation/{name}": value for name, value in figures.items()}
@@ -197,19 +197,20 @@ def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, obser
         loop = Loop(trainer, checkpoints, observer)
     history = loop.history
     pace = Pace(length)
-    leads = distributed.is_main_process()
+    is_main = distributed.is_main_process()
     with stop_requests() as asked:
         while True:
-            over, stopped = distributed.any_rank(leads and (pace.over(history.step) or loop.stalled()), asked.is_set())
+            over = is_main and (pace.over(history.step) or loop.stalled())
+            over, stopped = distributed.any_rank(over, asked.is_set())
             if over or stopped:
                 break
             losses = loop.step()
             if (steps := pace.calibrate(history.step, loop.validating)) is not None:
                 observer.planned(steps)
             observer.stepped(history.step, pace.steps, losses)
-            if leads and time.monotonic() >= loop.next_save:
+            if is_main and time.monotonic() >= loop.next_save:
                 loop.save()
-        if leads:
+        if is_main:
             loop.save() if stopped else loop.finish()
         (stopped,) = distributed.any_rank(stopped or asked.is_set())  # also, nobody goes on before the result is stored
     if stopped:

@@ -61,7 +61,7 @@ class LoopSettings(Settings):
     steps: PositiveCount | None = None
     epochs: Annotated[float, Field(gt=0), Limit(10**9)] = 100
     share: PositiveFactor = 1.0
-    average: Fraction = 0.999  # the most that the moving average of the weights keeps per step; 0 turns it off
+    average: Fraction = 0.999  # the decay of the EMA of the weights, at most; 0 turns the EMA off
 
 
 FREE_FIELDS = frozenset({"steps", "epochs", "share", "precision", "replay"})

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -10,13 +11,15 @@ from torch import Tensor, nn
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import in_precision
-from mirrorlab.training.job import Job, Phase
+from mirrorlab.training.job import Job, Phase, Updates
 from mirrorlab.training.randomness import seeded
 from mirrorlab.training.replay import Replay
 from mirrorlab.training.settings import LoopSettings
 
-HALF_LIFE = 0.05
-"""Of the moving average, as a share of the steps so far: early on, it soon forgets the initial weights."""
+EMA_HALF_LIFE = 0.05
+"""As a share of the steps so far: early on, the EMA soon forgets the initial weights."""
+
+EMA_PREFIX = "average."  # of its tensors in a checkpoint
 
 Values = dict[tuple[str, str], Tensor]
 """Of each term, by phase and name."""
@@ -59,8 +62,8 @@ class Trainer:
         self.optimisers = {phase.name: self._optimiser(phase) for phase in job.phases}
         live = self.live.state_dict()
         pairs = [(tensor, live[name]) for name, tensor in self.ema_networks.state_dict().items()]
-        self._weights = list(zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
-        self._counters = list(zip(*(pair for pair in pairs if not pair[0].is_floating_point()), strict=True))
+        self._ema_weights = list(zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
+        self._ema_counters = list(zip(*(pair for pair in pairs if not pair[0].is_floating_point()), strict=True))
 
     def _optimiser(self, phase: Phase) -> torch.optim.Optimizer:
         parameters = [p for name in phase.trains for p in self.live[name].parameters() if p.requires_grad]
@@ -102,19 +105,29 @@ class Trainer:
         return values
 
     def _work(self, phases: Sequence[Phase], descend: bool) -> Callable[[object], Values]:
-        def work(context: object) -> Values:
-            values: Values = {}
-            for phase in phases:
-                values |= {(phase.name, name): value for name, value in self.backward(phase, context).items()}
-                if descend:
-                    self._descend(phase)
-            return values
-
+        work = partial(self._train_on, phases, descend)
         if self.replays is None:
             return work
         if (names := tuple(f"{phase.name}/{term}" for phase in phases for term in phase.terms)) not in self.replays:
             self.replays[names] = Replay(work, self.device)
         return self.replays[names]
+
+    def _train_on(self, phases: Sequence[Phase], descend: bool, context: object) -> Values:
+        """Hand one batch to the job's `train_step`. Without `descend`, its gradients only accumulate."""
+        due = {phase.name: phase for phase in phases}
+        values: Values = {}
+
+        def update(name: str) -> None:
+            if name not in due:
+                return
+            for term, value in self.backward(due[name], context).items():
+                values[name, term] = value
+            if descend:
+                self._descend(due[name])
+
+        autocast = partial(in_precision, self.device, self.settings.precision)
+        self.job.train_step(context, Updates(list(due), update, autocast))
+        return values
 
     def backward(self, phase: Phase, context: object) -> dict[str, Tensor]:
         """Add one batch's share to the gradients of the phase's weights, and return its share of each term."""
@@ -147,18 +160,18 @@ class Trainer:
         return max(1, self.job.steps_per_epoch // self.settings.accumulate)
 
     def _update_ema(self, step: int) -> None:
-        kept = min(self.settings.average, 0.5 ** (1 / (HALF_LIFE * (step + 1))))
-        if self._weights:
-            torch._foreach_lerp_(self._weights[0], self._weights[1], 1 - kept)
-        if self._counters:
-            torch._foreach_copy_(self._counters[0], self._counters[1])
+        decay = min(self.settings.average, 0.5 ** (1 / (EMA_HALF_LIFE * (step + 1))))
+        if self._ema_weights:
+            torch._foreach_lerp_(self._ema_weights[0], self._ema_weights[1], 1 - decay)
+        if self._ema_counters:
+            torch._foreach_copy_(self._ema_counters[0], self._ema_counters[1])
 
-    def assess(self) -> tuple[dict[str, Tensor], dict[str, float]]:
-        """The weights that the stage would hand on now, and their validation figures."""
+    def validate_ema(self) -> tuple[dict[str, Tensor], dict[str, float]]:
+        """The weights that the stage would store at this step, with the EMA where it keeps one, and their figures."""
         result = _copy_of(self.ema_networks)
-        with seeded(self.device, *self.key, "validation"), torch.no_grad(), distributed.alone():
-            if self.job.settle:
-                self.job.settle(dict(result.items()))
+        with seeded(self.device, *self.key, "validation"), torch.no_grad(), distributed.single_process():
+            if self.job.update_statistics:
+                self.job.update_statistics(dict(result.items()))
             figures = self.job.validate(dict(result.items()))
         weights = self.live.state_dict() | result.state_dict()
         return {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}, figures
@@ -169,7 +182,7 @@ class Trainer:
                 raise Diverged(f"The weights {name!r} were no longer finite after step {step}.")
 
     def state(self) -> dict[str, Tensor]:
-        tensors = self.live.state_dict(prefix="live.") | self.ema_networks.state_dict(prefix="average.")
+        tensors = self.live.state_dict(prefix="live.") | self.ema_networks.state_dict(prefix=EMA_PREFIX)
         for phase, optimiser in self.optimisers.items():
             for index, entries in optimiser.state_dict()["state"].items():
                 tensors |= {f"optimiser.{phase}.{index}.{name}": value for name, value in entries.items()}
@@ -177,7 +190,7 @@ class Trainer:
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         self.live.load_state_dict(under("live.", tensors))
-        self.ema_networks.load_state_dict(under("average.", tensors))
+        self.ema_networks.load_state_dict(under(EMA_PREFIX, tensors))
         for phase, optimiser in self.optimisers.items():
             parameters = optimiser.param_groups[0]["params"]
             state: dict[int, dict[str, Tensor]] = {}

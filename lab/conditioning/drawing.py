@@ -15,7 +15,8 @@ from mirrorlab.corpus.vocabulary import detokenize, has_words, tokenize
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import Run
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.conditional.base import Brief, Prompt
+from mirrorlab.t2i.conditional.base import ConditionalGenerator, PromptInputs
+from mirrorlab.t2i.generators.base import Generator
 
 
 class Told(NamedTuple):
@@ -41,9 +42,10 @@ def asked_of(run: Run, example: Example, caption: str, rng: np.random.Generator)
 
 @torch.no_grad()
 def prompt_for(
-    components: Components, generator: torch.nn.Module, captions: Sequence[str], told: Sequence[Told], limit: int
-) -> Prompt:
+    components: Components, generator: Generator, captions: Sequence[str], told: Sequence[Told], limit: int
+) -> TextFeatures:
     """`limit` is the most words that are read of any one text."""
+    assert isinstance(generator, ConditionalGenerator)
     run = components.run
     device = components.device
     encoder = components.trained("text_encoder")
@@ -51,7 +53,7 @@ def prompt_for(
     def read(texts: Sequence[str]) -> TextFeatures:
         return encoder(Text.encode(texts, run.vocabulary, limit, device))
 
-    brief = Brief(captions, [one.extras for one in told], read, run.index.names)
+    inputs = PromptInputs(captions, [one.extras for one in told], read, run.index.names)
     if images := [one.image for one in told if one.image is not None and run.settings.needs == "picture"]:
-        brief = replace(brief, seen=components.trained("trunk")(to_tensor(np.stack(images), device)))
-    return generator.prompt(brief)  # type: ignore[operator]
+        inputs = replace(inputs, source=components.trained("trunk")(to_tensor(np.stack(images), device)))
+    return generator.prompt(inputs)

@@ -15,6 +15,7 @@ from mirrorlab.runs import redescriber
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.runs.folder import Run, copy_file, sole_writer
+from mirrorlab.settings import ADVERSARIAL_STAGES
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage
 from mirrorlab.train.resume import data_record, new_run
@@ -37,7 +38,7 @@ def adopt(run: Run, stage: Stage, source: Run) -> None:
     else:
         run.index.stages.append(record)
     run.index.pretrained |= source.index.pretrained
-    if stage.name in ("sketch", "t2i"):
+    if stage.name in ADVERSARIAL_STAGES:
         run.index.unpaired = source.index.unpaired
     run.save()
 
@@ -72,7 +73,7 @@ class TaskRunner:
             for stage in stages[: len(task.sources)]:
                 if task.sources[stage.name] != member.path:
                     adopt(run, stage, Run.open(task.sources[stage.name]))
-            if member.settings.redescriber and self.plan.redescriber and task.what in ("sketch", "t2i", SCORING):
+            if member.settings.redescriber and self.plan.redescriber and task.what in (*ADVERSARIAL_STAGES, SCORING):
                 redescriber.keep_copy(run, Run.open(self.plan.redescriber))
             data = self.data.framed(member.settings.framing, self.quiet)
             context = StageContext(Components(run, choose_device(self.device)), data, self.quiet)

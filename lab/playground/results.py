@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from torch import Tensor
 
 from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.corpus.batches import to_pixels
@@ -14,7 +13,6 @@ from mirrorlab.model import Model
 from mirrorlab.pipeline import Pipeline, Pixels, Shown
 from mirrorlab.report.figures import inline, png, word_maps
 from mirrorlab.report.page import word_strip
-from mirrorlab.t2i.generators.base import Generated
 
 Json = dict[str, Any]
 
@@ -34,21 +32,11 @@ def drawn(pipeline: Pipeline, text: str, seed: int, count: int) -> Json:
     return {"prompt": prompt, "pictures": [_image(pixels) for pixels in images]}
 
 
-def _with_sketch(pipeline: Pipeline, prompt: str, key: object) -> tuple[list[Tensor], Generated]:
-    """StackGAN returns only its second stage; the first is what that stage encodes."""
-    generator = pipeline.components.trained("generator")
-    sketches = []
-    if not hasattr(generator, "sketcher"):
-        return [], pipeline.generate([prompt], [key])
-    with generator.encode.register_forward_pre_hook(lambda _, given: sketches.append(given[0])):
-        return sketches, pipeline.generate([prompt], [key])
-
-
 def explained(pipeline: Pipeline, text: str, seed: int, copy: int) -> Json:
     """The stages of one drawn image, and each attending stage's map for each word."""
     (prompt,) = pipeline.clean_prompts([text], warn=False)
-    sketches, generated = _with_sketch(pipeline, prompt, _key(seed, copy))
-    stages = [to_pixels(stage)[0] for stage in (*sketches, *generated.images)]
+    generated = pipeline.generate([prompt], [_key(seed, copy)])
+    stages = [to_pixels(stage)[0] for stage in (*generated.sketches, *generated.images)]
     attention = [
         {"size": maps.shape[-1], "words": word_strip(stages[-1], tokenize(prompt), maps[0])["words"]}
         for maps in generated.attention

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Final, Literal, Protocol, cast, overload
 
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.captioner import Captioner, Given
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.corpus.errors import InputError, log
@@ -16,18 +16,18 @@ from mirrorlab.eval.images.metrics.soa import word_lists
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.image.backbones import build_backbone
+from mirrorlab.shared_encoders.image.backbones import Backbone, build_backbone
 from mirrorlab.shared_encoders.pretrained import VALUES, Pretrained, pretrained_parts
-from mirrorlab.shared_encoders.text import TEXT_ENCODERS
+from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextEncoder
 from mirrorlab.t2i.conditional.planner import Planner
-from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
-from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.t2i.discriminators.base import DISCRIMINATORS, Discriminator
+from mirrorlab.t2i.generators.base import Generator, generator_class
 from mirrorlab.training.devices import memory_format
 from mirrorlab.training.randomness import seeded
 
-SCST_CAPTIONER = "scst_captioner"
+SCST_CAPTIONER: Final = "scst_captioner"
 """Where a run holds this, it serves as the captioner."""
-JOINT_CAPTIONER = "joint_captioner"
+JOINT_CAPTIONER: Final = "joint_captioner"
 """The captioner as it trained on beside the generator. It serves before either of the others."""
 Part = Callable[[str], Any]
 Builder = Callable[[RunSettings, Vocabulary, Part], nn.Module]
@@ -42,23 +42,28 @@ def _captioner(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.
     return CAPTIONERS[settings.caption.model](settings.caption, given)
 
 
-def _generator(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
-    kind = GENERATORS[settings.t2i.generator.kind]
-    further = [part("sketcher")] if kind.sketcher else [part("trunk").probe()] if settings.needs == "picture" else []
-    return kind.main(settings.t2i.generator, settings.size, settings.text.width, *further)
+def _construct(generator: type[Generator], settings: RunSettings, part: Part) -> Generator:
+    return generator(settings.t2i.generator, settings.size, settings.text.width, *map(part, generator.takes))
 
 
-def _sketcher(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
-    return GENERATORS[settings.t2i.generator.kind].sketcher(settings.t2i.generator, settings.size, settings.text.width)
+def _generator(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> Generator:
+    return _construct(generator_class(settings.t2i.generator), settings, part)
 
 
-def _discriminator(generator: str, settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
+def _sketcher(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> Generator:
+    sketch_generator = generator_class(settings.t2i.generator).sketch_generator
+    assert sketch_generator is not None
+    return _construct(sketch_generator, settings, part)
+
+
+def _discriminator(against: str, settings: RunSettings, vocabulary: Vocabulary, part: Part) -> Discriminator:
     own = settings.t2i.discriminator
-    sizes = part(generator).sizes(settings.t2i.generator, settings.size)
+    generator: Generator = part(against)
+    sizes = generator.sizes(settings.t2i.generator, settings.size)
     text = settings.t2i.generator.condition if own.reads == "condition" else settings.text.width
-    discriminator = DISCRIMINATORS[own.kind].build(own, sizes, text, part("trunk").probe())
-    if judge := part(generator).judge:
-        discriminator.judge = judge(settings.t2i, settings.size, settings.text.width)
+    discriminator = DISCRIMINATORS[own.kind](own, sizes, text, part("trunk").probe())
+    if generator.extra_discriminator:
+        discriminator.judge = generator.extra_discriminator(settings.t2i, settings.size, settings.text.width)
     return discriminator
 
 
@@ -79,6 +84,27 @@ INITIAL = "initial"
 """The folder of a fine-tuned run that holds the weights it started from."""
 
 
+class ByName(Protocol):
+    """Gives the component of that name, with its own type."""
+
+    @overload
+    def __call__(self, name: Literal["text_encoder"]) -> TextEncoder: ...
+    @overload
+    def __call__(self, name: Literal["trunk"]) -> Backbone: ...
+    @overload
+    def __call__(self, name: Literal["damsm"]) -> Damsm: ...
+    @overload
+    def __call__(self, name: Literal["captioner", "scst_captioner", "joint_captioner"]) -> Captioner: ...
+    @overload
+    def __call__(self, name: Literal["planner"]) -> Planner: ...
+    @overload
+    def __call__(self, name: Literal["generator", "sketcher"]) -> Generator: ...
+    @overload
+    def __call__(self, name: Literal["discriminator", "sketch_discriminator"]) -> Discriminator: ...
+    @overload
+    def __call__(self, name: str) -> Any: ...  # a name that is only known at run time
+
+
 class Components:
     def __init__(self, run: Run, device: torch.device) -> None:
         self.run = run
@@ -86,8 +112,22 @@ class Components:
         self._built: dict[str, nn.Module] = {}
         self._frozen: set[str] = set()
 
-    def built(self, name: str) -> Any:
-        """Initial weights depend on the seed and the name alone, and are the same on every device."""
+    @property
+    def built(self) -> ByName:
+        """As it stands. Initial weights depend on the seed and the name alone, and are the same on every device."""
+        return cast(ByName, self._build)
+
+    @property
+    def to_train(self) -> ByName:
+        """With the weights that training starts from."""
+        return cast(ByName, self._load_initial)
+
+    @property
+    def trained(self) -> ByName:
+        """With the run's stored weights, frozen."""
+        return cast(ByName, self._load_trained)
+
+    def _build(self, name: str) -> nn.Module:
         if name not in self._built:
             with seeded(torch.device("cpu"), self.run.settings.seed_for(name), "weights", name):
                 component = BUILDERS[name](self.run.located_settings, self.run.vocabulary, self.built)
@@ -111,14 +151,13 @@ class Components:
                 *(self.run.path, network.name),
             )
 
-    def to_train(self, name: str) -> Any:
+    def _load_initial(self, name: str) -> nn.Module:
         component = self.built(name)
         if self.run.weights_path(name, INITIAL).is_file():
             self._fill(name, grown(self.run.load_weights(name, INITIAL), component.state_dict()))
         return component
 
-    def trained(self, name: str) -> Any:
-        """With the run's stored weights, frozen."""
+    def _load_trained(self, name: str) -> nn.Module:
         if name == "captioner" and self.run.settings.mutual.joint and self.run.holds(JOINT_CAPTIONER):
             name = JOINT_CAPTIONER
         if name == "captioner" and self.run.settings.scst.enabled and self.run.holds(SCST_CAPTIONER):
@@ -133,8 +172,9 @@ class Components:
                 )
             if name.endswith("captioner") and reads_text_encoder(self.run.settings.caption):
                 self.trained("text_encoder")  # it reads that encoder's word embeddings
-            if name == "generator" and GENERATORS[self.run.settings.t2i.generator.kind].sketcher:
-                self.trained("sketcher")
+            if name == "generator":
+                for taken in generator_class(self.run.settings.t2i.generator).takes:
+                    self.trained(taken)
             self._fill(name, self.run.load_weights(name))
             self.built(name).eval().requires_grad_(False)
             self._frozen.add(name)

@@ -15,6 +15,7 @@ from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.decoding.sampling import scheduled_inputs
 from mirrorlab.caption.losses import BACKBONE_TERMS, CaptionStep, terms_of
 from mirrorlab.caption.models import CAPTIONERS
+from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.conditioning.captioning import dense_lesson, style_asked, styled_lesson
 from mirrorlab.conditioning.judging import captions_follow
 from mirrorlab.corpus.batches import Pairs, Text
@@ -155,6 +156,7 @@ def caption_job(context: StageContext) -> Job:
         image = _thinned(image, settings.region_dropout)
         if not (share := min(settings.sampling_rise * (step // epoch), settings.sampling_most)):
             return captioner(image, text)
+        assert isinstance(captioner, Stepwise)
         inputs, targets = shifted(text)
         return captioner.read(image, scheduled_inputs(captioner, image, inputs, share), targets)
 
@@ -184,6 +186,7 @@ def scst_job(context: StageContext) -> Job:
     if reads_text_encoder(context.settings.caption):
         parts.trained("text_encoder")
     captioner = parts.built(SCST_CAPTIONER)
+    assert isinstance(captioner, Stepwise)
     features = context.features_for_captioner(parts.trained("trunk"), "train")
     captioner.load_state_dict(parts.run.load_weights("captioner"))
     references = [[words for words in map(tokenize, example.captions) if words] for example in train.examples]

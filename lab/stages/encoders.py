@@ -37,7 +37,7 @@ def encoders_job(context: StageContext) -> Job:
     val = _with_all_sentences(context.pairs("val"))
     components = {name: context.components.to_train(name) for name in ("text_encoder", "trunk", "damsm")}
     terms = weighted("encoders.losses", settings.losses, TERMS)
-    backbone = components["trunk"]
+    backbone = context.components.built("trunk")
     cached = {}
     if backbone.frozen:
         cached["val"] = context.features(backbone, "val", val.spread(VALIDATION_IMAGES))

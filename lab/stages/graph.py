@@ -7,15 +7,15 @@ from typing import Any
 
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.io.files import key_of
-from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER
-from mirrorlab.settings import RunSettings, needs_encoders, refuse_as_redescriber
+from mirrorlab.runs.components import SCST_CAPTIONER
+from mirrorlab.settings import PRE_STAGES, RunSettings, needs_encoders, refuse_as_redescriber
 from mirrorlab.stages.caption import caption_job, check_sources, scst_job
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.encoders import check_crops, encoders_job
 from mirrorlab.stages.identity import identity_of
 from mirrorlab.stages.layout import layout_job
-from mirrorlab.stages.t2i import check_data, gan_job
-from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.stages.t2i import check_data, gan_job, gan_stages
+from mirrorlab.t2i.generators.base import generator_class
 from mirrorlab.training.job import Job
 from mirrorlab.training.settings import LoopSettings
 
@@ -28,14 +28,13 @@ class Stage:
     settings: LoopSettings
     identity: dict[str, Any]  # the settings that decide what it learns, by dotted name
     job: Callable[[StageContext], Job]
-    check: Callable[[StageContext], None] | None = (
-        None  # before any stage trains: checks the data, and decodes what it needs
-    )
+    # Runs before any stage trains: checks the data, and decodes what it needs.
+    check: Callable[[StageContext], None] | None = None
 
     @property
     def section(self) -> str:
         """Where its `settings` stand among the run's."""
-        return f"t2i.{self.name}" if self.name in ("layout", "sketch") else self.name
+        return f"t2i.{self.name}" if self.name in PRE_STAGES else self.name
 
     def key(self, data: str) -> str:
         """Stages with equal keys learn the same weights in the same number of steps."""
@@ -63,16 +62,12 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
     reads_captioner = settings.mutual.active or (settings.redescribes and settings.redescriber is None)
     own = identity("t2i", "gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions")
     needs: tuple[Stage, ...] = tuple(stages) if reads_captioner else (encoders,)
-    gans: list[tuple[str, tuple[str, str], LoopSettings]] = [("t2i", ("generator", "discriminator"), settings.t2i)]
-    if GENERATORS[settings.t2i.generator.kind].sketcher:
-        gans.insert(0, ("sketch", ("sketcher", "sketch_discriminator"), settings.t2i.sketch))
-    if GENERATORS[settings.t2i.generator.kind].planned:
+    generator = generator_class(settings.t2i.generator)
+    if generator.plans_layouts:
         stages.append(Stage("layout", (encoders,), ("planner",), settings.t2i.layout, own, layout_job))
         needs = (*needs, stages[-1])
-    for name, pair, loop in gans:
-        job = partial(gan_job, name, *pair, loop)
-        joint = (JOINT_CAPTIONER,) if settings.mutual.joint and name == "t2i" else ()
-        stages.append(Stage(name, needs, (*pair, *joint), loop, own, job, check_data))
+    for gan in gan_stages(settings):
+        stages.append(Stage(gan.name, needs, gan.makes, gan.loop, own, partial(gan_job, gan), check_data))
         needs = (*needs, stages[-1])
     return {stage.name: stage for stage in stages}
 

@@ -1,15 +1,14 @@
 """The planner learns which objects a caption calls for, and where they may lie."""
 
 from statistics import fmean
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch
 from mirrorlab.stages.context import StageContext
-from mirrorlab.t2i.conditional.planner import Plan, in_caption_order
-from mirrorlab.training.job import Components, Job, Phase
+from mirrorlab.t2i.conditional.planner import Plan, Planner, in_caption_order
+from mirrorlab.training.job import Components, Job, Phase, Term
 from mirrorlab.training.randomness import steps_per_epoch
 
 
@@ -20,7 +19,7 @@ def layout_job(context: StageContext) -> Job:
     encoder = context.components.trained("text_encoder")
     planner = context.components.to_train("planner")
 
-    def losses(planner: Any, batch: Batch, split: str) -> dict[str, Tensor]:
+    def losses(planner: Planner, batch: Batch, split: str) -> dict[str, Tensor]:
         examples = context.data.corpus.splits[split]
         objects = (examples[row].extras.largest(most).objects for row in batch.rows)
         listed = [in_caption_order(*pair) for pair in zip(objects, batch.text.words, strict=True)]
@@ -32,7 +31,10 @@ def layout_job(context: StageContext) -> Job:
         found = [losses(networks["planner"], batch, "val") for batch in context.validation_batches()]
         return {f"{name}_log_likelihood": -fmean(one[name].item() for one in found) for name in found[0]}
 
-    terms: Any = {"labels": (1.0, lambda step: step["labels"]), "boxes": (0.2, lambda step: step["boxes"])}
+    terms: dict[str, tuple[float, Term]] = {
+        "labels": (1.0, lambda step: step["labels"]),
+        "boxes": (0.2, lambda step: step["boxes"]),
+    }
     return Job(
         {"planner": planner},
         [Phase("planner", ["planner"], terms, settings.optimiser)],

@@ -16,9 +16,10 @@ from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.stages.caption import caption_validation
 from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.unpaired import gather
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training import distributed
-from mirrorlab.training.job import Components, Job, Phase, Term
+from mirrorlab.training.job import Components, Job, Phase, Term, Updates
 from mirrorlab.training.randomness import numpy_rng
 
 
@@ -33,7 +34,7 @@ def _without_dropout(network: nn.Module) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Steady:
+class JointRedescriber:
     """A captioner in training, as a re-describer."""
 
     captioner: Captioner
@@ -84,7 +85,7 @@ def mixed_batches(
     return batch_at
 
 
-class Lessons:
+class CaptionerLosses:
     """The captioner's loss terms in the GAN's stage. No gradient of theirs reaches the generator."""
 
     def __init__(self, context: StageContext, captioner: Captioner, loose: Sequence[str]) -> None:
@@ -128,15 +129,21 @@ class Lessons:
         return Phase("captioner", [JOINT_CAPTIONER], terms, self.settings.optimiser)
 
 
-def with_captioner(job: Job, context: StageContext, captioner: Captioner, loose: Sequence[str]) -> Job:
-    """The GAN's job with a third phase. `loose` are the captions that have no image."""
-    lessons = Lessons(context, captioner, loose)
+def with_captioner(job: Job, context: StageContext, captioner: Captioner) -> Job:
+    """The GAN's job with a third phase."""
+    loose = gather(context).captions if context.settings.mutual.captions else ()  # captions that have no image
+    losses = CaptionerLosses(context, captioner, loose)
     own = {JOINT_CAPTIONER: captioner}
     validate_captioner = caption_validation(context, own)
 
     def context_at(number: int) -> GanStep:
-        lessons.number = number
+        losses.number = number
         return job.context_at(number)
+
+    def train_step(step: GanStep, updates: Updates) -> None:
+        if updates.due != ["captioner"]:  # where batches accumulate, each phase gets them by itself
+            job.train_step(step, updates)
+        updates.update("captioner")
 
     def validate(ema: Components) -> dict[str, float]:
         figures = job.validate(ema)
@@ -145,8 +152,9 @@ def with_captioner(job: Job, context: StageContext, captioner: Captioner, loose:
     return replace(
         job,
         components={**job.components, **own},
-        phases=[*job.phases, lessons.phase()],
+        phases=[*job.phases, losses.phase()],
         context_at=context_at,
+        train_step=train_step,
         ema=[*job.ema, JOINT_CAPTIONER],
         validate=validate,
     )

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -13,12 +12,13 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.stages.context import StageContext
+from mirrorlab.t2i.generators.base import Generator
 from mirrorlab.training import distributed
 from mirrorlab.training.randomness import numpy_rng, rows_at
 
 
 @torch.no_grad()
-def prompted(context: StageContext, generator: Any, pairs: Pairs, batch: Batch) -> tuple[Batch, TextFeatures]:
+def prompted(context: StageContext, generator: Generator, pairs: Pairs, batch: Batch) -> tuple[Batch, TextFeatures]:
     """The batch with the captions that are asked for, which differ from the image's own in an edit."""
     with torch.autocast(pairs.device.type, enabled=False):
         if generator.needs is None:

@@ -15,6 +15,7 @@ from mirrorlab.corpus.io.text import read_text
 from mirrorlab.corpus.loading.cache import stamps_of
 from mirrorlab.corpus.vocabulary import has_words
 from mirrorlab.runs.data import decode, warn_of
+from mirrorlab.settings import ADVERSARIAL_STAGES
 from mirrorlab.stages.context import StageContext
 
 
@@ -79,7 +80,7 @@ def check_unpaired(context: StageContext) -> None:
     found = gather(context)
     if (mutual.pictures and not found.images) or (mutual.captions and not found.captions):
         raise InputError("unpaired.kept hides none of so few pairs. Lower it.")
-    if (run.stage("sketch") or run.stage("t2i")) and run.index.unpaired != found.fingerprint:
+    if any(map(run.stage, ADVERSARIAL_STAGES)) and run.index.unpaired != found.fingerprint:
         raise InputError(
             f"The unpaired images or captions have changed since {run.path} began to learn from them. Put them "
             f"back, or name a new folder with --out and add --start-from {run.path}."

@@ -2,7 +2,7 @@
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.runs.folder import Run, StageRecord
-from mirrorlab.settings import RunSettings
+from mirrorlab.settings import PRE_STAGES, RunSettings
 from mirrorlab.stages.graph import Stage, stage_graph
 from mirrorlab.train.request import differences
 
@@ -32,7 +32,7 @@ def refuse_conflicts(run: Run, settings: RunSettings) -> None:
         for key in ("batch", "accumulate")
     ]
     for name in records:
-        stage = after.get(name) or (after.get("t2i") if name in ("layout", "sketch") else None)
+        stage = after.get(name) or (after.get("t2i") if name in PRE_STAGES else None)
         if stage is None:
             raise InputError(
                 f"{run.path} has begun a {name} stage, and these settings have none. "

@@ -9,7 +9,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.loading.cache import UNCROPPED, image_bytes, is_cached, require_room
 from mirrorlab.runs.components import Components
-from mirrorlab.settings import RunSettings
+from mirrorlab.settings import ADVERSARIAL_STAGES, RunSettings
 from mirrorlab.shared_encoders.image.cache import feature_bytes
 from mirrorlab.stages.context import VALIDATION_IMAGES, StageContext
 from mirrorlab.stages.graph import Stage
@@ -40,7 +40,7 @@ def image_copies(settings: RunSettings, stages: Sequence[Stage], corpus: Corpus,
     crops: set[tuple[float, str]] = set()
     if "encoders" in names and settings.encoders.crop > 1:
         crops.add((settings.encoders.crop, UNCROPPED))
-    if names & {"sketch", "t2i"} and augment.crop > 1:
+    if names & {*ADVERSARIAL_STAGES} and augment.crop > 1:
         crops.add((augment.crop, UNCROPPED if augment.crop_from == "whole" else "centre"))
     for crop, framing in sorted(crops):
         yield corpus.splits["train"], round(settings.size * crop), framing

@@ -191,7 +191,7 @@ def _keep_as_made(context: StageContext, stage: Stage, record: StageRecord, trai
     folder = context.components.run
     with distributed.main_process_first(), meter(stage.name, quiet=True) as progress:
         if distributed.is_main_process():
-            weights, figures = trainer.assess()
+            weights, figures = trainer.validate_ema()
             row = {"step": 0.0} | {f"validation/{name}": value for name, value in figures.items()}
             RunLogger(folder, stage, record, clock, progress).improved(weights, row)
     record.done = True

@@ -8,9 +8,8 @@ from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image.backbones import BACKBONE_READS
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.stages.graph import stage_graph, stages_for
-from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
-from mirrorlab.t2i.generators.stacked import StackedGenerator
-from mirrorlab.t2i.kinds import GENERATORS
+from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
+from mirrorlab.t2i.generators.base import GENERATORS, class_with_all_options
 from mirrorlab.train.budgets import SECTIONS
 
 Finding = tuple[str, Iterable[str]]
@@ -34,6 +33,7 @@ def unread(
         *_of_stages(settings, stage),
         *_of_data(scenes),
         *_of_parts(settings),
+        *_of_gan(settings),
         *_of_lengths(settings),
         *_of_switches(settings),
         *_of_tables(settings),
@@ -76,8 +76,8 @@ def _of_data(scenes: bool | None) -> Iterator[Finding]:
 
 def part_options(settings: RunSettings) -> Iterator[tuple[str, str, str, Mapping[str, Set[str]]]]:
     """For each part: its table, what it is, the kind that was chosen, and the options that each kind reads."""
-    generators = {name: kind.main.reads for name, kind in GENERATORS.items()}
-    discriminators = {name: {*kind.reads} for name, kind in DISCRIMINATORS.items()}
+    generators = {kind: class_with_all_options(kind).reads for kind in GENERATORS}
+    discriminators = {kind: one.reads for kind, one in DISCRIMINATORS.items()}
     yield "text", "text encoder", settings.text.encoder, {name: one.reads for name, one in TEXT_ENCODERS.items()}
     yield "trunk", "trunk", settings.trunk.kind, BACKBONE_READS
     yield "caption", "captioner", settings.caption.model, {name: one.reads for name, one in CAPTIONERS.items()}
@@ -103,6 +103,17 @@ def _of_parts(settings: RunSettings) -> Iterator[Finding]:
         yield f"{named} always sees the central square", ["caption.framing"]
 
 
+def _of_gan(settings: RunSettings) -> Iterator[Finding]:
+    """Options that the generator or the discriminator has, but says that these settings switch off."""
+    if settings.task != "t2i":
+        return
+    gan = settings.t2i
+    for reason, options in class_with_all_options(gan.generator.kind).unread(gan.generator):
+        yield reason, [f"t2i.generator.{option}" for option in options]
+    for reason, options in DISCRIMINATORS[gan.discriminator.kind].unread(gan):
+        yield reason, [f"t2i.discriminator.{option}" for option in options]
+
+
 def _of_lengths(settings: RunSettings) -> Iterator[Finding]:
     stages = stage_graph(settings).values()
     for stage in stages:
@@ -119,7 +130,6 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
     caption = settings.caption
     gan = settings.t2i
     mutual = settings.mutual
-    generator = gan.generator
     needs = {
         "report.write=true": (settings.report.write, "report.samples report.judges"),
         "a generator": (settings.task == "t2i", "report.judges"),
@@ -130,17 +140,10 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
         "mutual.captioner=joint": (mutual.joint, "mutual.generated mutual.after mutual.batch mutual.optimiser"),
         "mutual.pictures above 0": (mutual.pictures > 0, "mutual.temperature"),
         "t2i.augment.crop above 1": (gan.augment.crop > 1, "t2i.augment.crop_from"),
-        "the class loss": (gan.uses("class"), "t2i.discriminator.classes"),
-        "t2i.generator.augmented=true": (generator.augmented, "t2i.generator.condition_noise"),
-        "t2i.generator.modulated=true": (generator.modulated, "t2i.generator.style_text t2i.generator.seed_text"),
     }
     for needed, (given, keys) in needs.items():
         if not given:
             yield f"that needs {needed}", keys.split()
-    stacked = settings.task == "t2i" and issubclass(GENERATORS[generator.kind].main, StackedGenerator)
-    if stacked and len(generator.widths) == 1:
-        later = "refiner tiled_mask side_pictures residual_blocks"
-        yield "t2i.generator.widths gives only one stage", _within("t2i.generator", later)
 
 
 def _of_tables(settings: RunSettings) -> Iterator[Finding]:

@@ -1,1 +1,1 @@
-"""Generators that take more than a caption, with their judges and losses."""
+"""Generators that take more than a caption, each in a file named after its paper."""

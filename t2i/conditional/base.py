@@ -1,39 +1,45 @@
 """How the extra input reaches a generator: beside the text's features, in a prompt that the generator itself makes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import NEEDS, Extras
 from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.generators.base import Generator
+from mirrorlab.t2i.generators.base import Generator, check_stage_sides
+from mirrorlab.t2i.generators.modulated import ModulatedGenerator
+from mirrorlab.t2i.layers import unit
+from mirrorlab.t2i.losses.base import cannot_have
+from mirrorlab.t2i.settings import GanSettings
+
+Extra = TypeVar("Extra")
+"""A generator's extra input, as tensors."""
 
 
 @dataclass(frozen=True)
-class Prompt(TextFeatures):
-    """Its text features are those that discriminators and DAMSM hold the image against."""
+class Prompt(TextFeatures, Generic[Extra]):
+    """Its text features are those that discriminators and DAMSM compare the image with."""
 
-    given: Any
+    extra: Extra
 
 
 @dataclass(frozen=True)
-class Brief:
+class PromptInputs:
     """What a prompt is made from: B captions with their extras, and the frozen networks that read them."""
 
     captions: Sequence[str]
     extras: Sequence[Extras]
     read: Callable[[Sequence[str]], TextFeatures]
     names: Sequence[str]  # of the keypoints that the run knows
-    seen: ImageFeatures | None = None  # of the images to edit
+    source: ImageFeatures | None = None  # of the images to edit
 
-    def prompt(self, given: object, text: TextFeatures | None = None) -> Prompt:
+    def prompt(self, extra: Extra, text: TextFeatures | None = None) -> Prompt[Extra]:
         text = text or self.read(self.captions)
-        return Prompt(text.sentence, text.words, text.mask, given)
+        return Prompt(text.sentence, text.words, text.mask, extra)
 
     def vectors(self, texts: Sequence[Sequence[str]]) -> Tensor:
         """[B, K, D] of unit mean square, for B lists of at most K short texts. Each distinct text is read once."""
@@ -44,20 +50,50 @@ class Brief:
         return vectors[[numbers[text] for text in padded]].unflatten(0, (len(texts), longest))
 
 
-def unit(features: Tensor) -> Tensor:
-    return F.rms_norm(features, features.shape[-1:])
+def together(text: TextFeatures, count: int) -> TextFeatures:
+    """Each `count` texts in a row as one: with all their words, and the mean of their sentences."""
+    sentence, words, mask = (tensor.unflatten(0, (-1, count)) for tensor in (text.sentence, text.words, text.mask))
+    return TextFeatures(sentence.mean(dim=1), words.flatten(1, 2), mask.flatten(1))
 
 
-class Directed(Generator):
-    """A generator whose `draw` gets a `Prompt`."""
+def check_discriminator_reads_sentence(settings: GanSettings) -> None:
+    """For a generator that makes several conditions for one image."""
+    if settings.discriminator.reads == "condition":
+        raise InputError(
+            f"The {settings.generator.kind!r} generator has several conditions. Set t2i.discriminator.reads=sentence."
+        )
 
-    needs: str
 
-    def prompt(self, brief: Brief) -> Prompt:
+class ConditionalGenerator(Generator, Generic[Extra]):
+    """A generator whose text is a `Prompt`."""
+
+    needs: ClassVar[str]
+    command: ClassVar[str] = "generate --given FILE.json"  # with which a user gives the extra input
+
+    def prompt(self, inputs: PromptInputs) -> Prompt[Extra]:
         raise NotImplementedError
 
-    def read(self, text: TextFeatures) -> TextFeatures:
+    def extra(self, text: TextFeatures) -> Extra:
         if not isinstance(text, Prompt):
-            command = "edit" if self.needs == "picture" else "generate --given FILE.json"
-            raise InputError(f"This generator draws from {NEEDS[self.needs].what}. Use `mirrorlab {command}`.")
-        return replace(text, sentence=unit(text.sentence), words=unit(text.words)) if self.settings.unit_text else text
+            raise InputError(f"This generator draws from {NEEDS[self.needs].what}. Use `mirrorlab {self.command}`.")
+        return text.extra
+
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        super().check(settings, size)
+        check_stage_sides(settings.generator, size)
+        for loss in ("interpolation", "siamese", "words"):  # they pair captions anew, without their extra input
+            if settings.uses(loss):
+                raise cannot_have(settings, loss)
+        need = NEEDS[cls.needs]
+        if need.spatial and (settings.augment.flip or settings.augment.crop > 1):
+            raise InputError(
+                f"Mirrored or cropped images would contradict {need.what}. "
+                "Set t2i.augment.flip=false and t2i.augment.crop=1."
+            )
+
+
+class ConditionalStackedGenerator(ConditionalGenerator[Extra], ModulatedGenerator):
+    """One that builds on AttnGAN's stages."""
+
+    reads = ModulatedGenerator.reads - {"word_cues"}

@@ -1,93 +1,89 @@
-"""Discriminator parts that hold an image against the extra input, and their losses."""
-
-from dataclasses import dataclass
-from typing import Any
+"""The discriminator of objects in their boxes, and the losses of any discriminator of the extra input."""
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from mirrorlab.shared_encoders.damsm import cosines
-from mirrorlab.t2i.conditional.base import Prompt, unit
-from mirrorlab.t2i.conditional.layout import MASK, Layout, crop
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.conditional.base import Prompt
+from mirrorlab.t2i.conditional.layout import Layout, crop
+from mirrorlab.t2i.discriminators.base import ExtraDiscriminator, ExtraLogits
 from mirrorlab.t2i.discriminators.projected import PatchHead
+from mirrorlab.t2i.generators.base import generator_class
+from mirrorlab.t2i.losses.adversarial import d_criterion, g_criterion
+from mirrorlab.t2i.losses.base import Check, cannot_have, d_loss, g_loss
 from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.t2i.step import GanStep
 
-CROP = 16
-MARGIN = 0.125
-SCALE = 10.0
-SAME = 0.999
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """On n objects or stories."""
-
-    logits: Tensor  # [n, ...]; that it is real, and fits
-    embedded: Tensor  # [n, D]; what the judge takes it for ...
-    asked: Tensor  # [n, D]; ... and what it was to be
-
-    def naming(self) -> Tensor:
-        """A classifier's loss, among the distinct things that the batch asked for."""
-        repeats = (cosines(self.asked.float(), self.asked.float()) > SAME).fill_diagonal_(False)
-        logits = SCALE * cosines(self.embedded, self.asked).float().masked_fill(repeats, -torch.inf)
-        return -logits.log_softmax(dim=1).diagonal().mean()
+CROP = 16  # the least side of an object's crop
+MARGIN = 0.125  # around its box, as a share of the box's sides
+SCALE = 10.0  # from cosines to logits
+SAME = 0.999  # the cosine above which two labels count as one
 
 
-class Judge(nn.Module):
-    def __init__(self, settings: GanSettings, size: int, text: int) -> None:
-        super().__init__()
-
-    def forward(self, images: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
-        """With `mismatched`, each image is held against its neighbour's input."""
-        raise NotImplementedError
-
-
-class ObjectJudge(Judge):
-    """Sees each box by itself, with its label."""
+class ObjectDiscriminator(ExtraDiscriminator):
+    """Sees each box by itself, with its label. The extra input is a `Layout`, or holds one as `layout`."""
 
     channels = 3
 
     def __init__(self, settings: GanSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
-        self.head = PatchHead(self.channels, max(CROP, size // 4), 2 * settings.discriminator.width, text, whole=True)
         self.side = max(CROP, size // 4)
+        self.head = PatchHead(self.channels, self.side, 2 * settings.discriminator.width, text, whole=True)
 
-    def shown(self, images: Tensor, layout: Layout) -> Tensor:
+    def crops(self, images: Tensor, layout: Layout) -> Tensor:
         return crop(images, layout, self.side, MARGIN)
 
-    def forward(self, images: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
-        layout: Any = getattr(prompt.given, "layout", prompt.given)
-        layout = layout.rolled() if mismatched else layout
-        code = self.head(self.shown(images, layout))
+    def forward(self, images: Tensor, prompt: TextFeatures, mismatched: bool = False) -> ExtraLogits:
+        assert isinstance(prompt, Prompt)
+        layout: Layout = prompt.extra if isinstance(prompt.extra, Layout) else prompt.extra.layout
+        if mismatched:
+            layout = layout.rolled()
+        features = self.head(self.crops(images, layout))
         labels = layout.labels[layout.present]
-        logits = self.head.unconditional(code) + self.head.conditional(code, labels)[:, None]
-        return Verdict(logits, self.head.embed(code), labels)
+        logits = self.head.unconditional(features) + self.head.conditional(features, labels)[:, None]
+        return ExtraLogits(logits, self.head.embed(features), labels)
 
 
-class ShapeJudge(ObjectJudge):
-    """Obj-GAN's object-wise and shape discriminators in one: it also sees each object's mask."""
+def _needs_extra_discriminator(loss: str) -> Check:
+    def check(settings: GanSettings, size: int) -> None:
+        if generator_class(settings.generator).extra_discriminator is None:
+            raise cannot_have(settings, loss)
 
-    channels = 4
-
-    def shown(self, images: Tensor, layout: Layout) -> Tensor:
-        masks = F.pad(layout.masks[layout.present][:, None], [round(MARGIN * MASK)] * 4)
-        masks = F.interpolate(masks, self.side, mode="bilinear")
-        return torch.cat([super().shown(images, layout), 2 * masks - 1], dim=1)
+    return check
 
 
-class StoryJudge(Judge):
-    """StoryGAN, equation 7: the codes of all frames, side by side, times those of their sentences."""
+@d_loss("given", _needs_extra_discriminator("given"))
+def d_extra_input(step: GanStep) -> Tensor:
+    """Real images with their extra input, against generated ones and against real ones with another's."""
+    real_weight, fake_weight, wrong_weight = step.settings.discriminator.balance
+    discriminator = step.networks.discriminator.judge
+    loss = real_weight * d_criterion(step, step.d_extra.logits, real=True).mean()
+    fake = discriminator(step.generated.images[-1].detach(), step.text)
+    loss = loss + fake_weight * d_criterion(step, fake.logits, real=False).mean()
+    if wrong_weight:
+        wrong = discriminator(step.batch.images, step.text, mismatched=True)
+        loss = loss + wrong_weight * d_criterion(step, wrong.logits, real=False).mean()
+    return loss
 
-    def __init__(self, settings: GanSettings, size: int, text: int) -> None:
-        super().__init__(settings, size, text)
-        self.frames = settings.generator.frames
-        self.head = PatchHead(3, size, 2 * settings.discriminator.width, text, whole=False)
-        self.to_code = nn.Sequential(nn.Flatten(), nn.Linear(16 * self.head.to_sentence.in_features, text))
-        self.verdict = nn.Linear(self.frames * text, 1)
 
-    def forward(self, images: Tensor, prompt: Prompt, mismatched: bool = False) -> Verdict:
-        stories = len(images) // self.frames
-        seen = self.to_code(self.head(images).whole).reshape(stories, -1)
-        told = unit(prompt.sentence).reshape(stories, -1).roll(int(mismatched), 0)
-        return Verdict(self.verdict(seen * told), seen, told)
+@g_loss("given", _needs_extra_discriminator("given"), trained_by="given")
+def g_extra_input(step: GanStep) -> Tensor:
+    return g_criterion(step, step.g_extra.logits)
+
+
+def _classification(found: ExtraLogits) -> Tensor:
+    """An auxiliary classifier's loss, among the distinct things that the batch asked for."""
+    repeats = (cosines(found.wanted.float(), found.wanted.float()) > SAME).fill_diagonal_(False)
+    logits = SCALE * cosines(found.embedded, found.wanted).float().masked_fill(repeats, -torch.inf)
+    return -logits.log_softmax(dim=1).diagonal().mean()
+
+
+@d_loss("naming", _needs_extra_discriminator("naming"))
+def d_naming(step: GanStep) -> Tensor:
+    return _classification(step.d_extra)
+
+
+@g_loss("naming", _needs_extra_discriminator("naming"), trained_by="naming")
+def g_naming(step: GanStep) -> Tensor:
+    return _classification(step.g_extra)

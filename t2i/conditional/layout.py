@@ -10,8 +10,9 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import Region
-from mirrorlab.t2i.conditional.base import Brief
+from mirrorlab.t2i.conditional.base import PromptInputs
 from mirrorlab.t2i.layers import rectified, seed_map
+from mirrorlab.t2i.losses.base import register_own_loss
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import laid_out
@@ -20,6 +21,7 @@ from mirrorlab.training.devices import laid_out
 MASK = 16
 FINER = 4
 WHOLE = (0.0, 0.0, 1.0, 1.0)
+LAYOUT_SIDE = 16  # of the map that a `LayoutEncoder` reads
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,13 @@ def _mask_of(region: Region) -> np.ndarray:
     return np.asarray(canvas.reduce(FINER), np.float32) / 255
 
 
-def layout_of(brief: Brief, most: int, needs_boxes: bool = True, with_masks: bool = False) -> Layout:
+def layout_of(inputs: PromptInputs, most: int, needs_boxes: bool = True, with_masks: bool = False) -> Layout:
     """Of each image's `most` largest objects."""
-    listed = [extras.largest(most).objects for extras in brief.extras]
+    listed = [extras.largest(most).objects for extras in inputs.extras]
     if not all(listed) or (needs_boxes and not all(region.box for objects in listed for region in objects)):
         box = ', "box": [0.1, 0.1, 0.5, 0.5]' * needs_boxes
         raise InputError(f'This generator needs "objects", each such as {{"label": "red circle"{box}}}.')
-    labels = brief.vectors([[region.label for region in objects] for objects in listed])
+    labels = inputs.vectors([[region.label for region in objects] for objects in listed])
     rows = [[*objects, *[Region("")] * (labels.shape[1] - len(objects))] for objects in listed]
     flags = [[(bool(one.label), bool(one.box), bool(one.outline) and with_masks) for one in row] for row in rows]
     present, boxed, masked = torch.tensor(flags, device=labels.device).unbind(dim=-1)
@@ -110,7 +112,7 @@ def fill(vectors: Tensor, layout: Layout, size: int) -> Tensor:
 
 def crop(features: Tensor, layout: Layout, side: int, margin: float = 0.0) -> Tensor:
     """[B, C, H, H] to [n, C, side, side]: the box of each present object, widened by a share of its sides."""
-    (start, length) = _edges(layout.boxes)
+    start, length = _edges(layout.boxes)
     size = features.shape[-1]
     start = start - margin * length
     length = (1 + 2 * margin) * length
@@ -123,6 +125,17 @@ def crop(features: Tensor, layout: Layout, side: int, margin: float = 0.0) -> Te
 def mean_over(losses: Tensor, chosen: Tensor) -> Tensor:
     """Of losses [B, K], over the `chosen` objects of all processes."""
     return (losses * chosen).sum() / distributed.mean(chosen.sum()).clamp(min=1e-6)
+
+
+class LayoutEncoder(nn.Sequential):
+    """A map [B, C, LAYOUT_SIDE, LAYOUT_SIDE] of what is where, as one vector."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        halvings = [nn.Conv2d(channels, 16, 4, 2, 1), nn.LeakyReLU(0.2), nn.Conv2d(16, 16, 4, 2, 1), nn.LeakyReLU(0.2)]
+        super().__init__(*halvings, nn.Flatten(), nn.Linear(LAYOUT_SIDE**2, width))
+
+
+register_own_loss("masks")
 
 
 class MaskNetwork(nn.Module):

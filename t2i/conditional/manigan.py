@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,14 +9,17 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
+from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.attention import Slot, WordAttention
-from mirrorlab.t2i.conditional.base import Brief, Directed, Prompt
-from mirrorlab.t2i.generators.base import Generated
-from mirrorlab.t2i.generators.stacked import StackedGenerator
+from mirrorlab.t2i.conditional.base import ConditionalStackedGenerator, Prompt, PromptInputs
+from mirrorlab.t2i.generators.base import Generated, register_generator
 from mirrorlab.t2i.layers import conv3x3, rectified
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.losses.base import register_own_loss
+from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 from mirrorlab.training.devices import laid_out
+
+register_own_loss("correction")
 
 
 class AffineCombination(nn.Module):
@@ -50,16 +52,19 @@ class Relevance(nn.Module):
         return torch.sigmoid(1 + 4 * F.interpolate(match, side, mode="bilinear"))
 
 
-class Editor(Directed, StackedGenerator):
+@register_generator("editing")
+class ManiGANGenerator(ConditionalStackedGenerator[ImageFeatures]):
     """After its stages, the detail-correction module attends to the words once more and gives what is to be added."""
 
     needs = "picture"
+    command = "edit"
+    takes = ("trunk",)
     own_losses = ("correction",)
-    reads = (StackedGenerator.reads | {"swaps"}) - {"side_pictures"}
+    reads = (ConditionalStackedGenerator.reads | {"swaps"}) - {"side_pictures"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int, probe: ImageFeatures) -> None:
+    def __init__(self, settings: GeneratorSettings, size: int, text: int, backbone: Backbone) -> None:
+        regions = backbone.probe().regions.shape[-1]
         super().__init__(settings, size, text)
-        regions = probe.regions.shape[-1]
         width = settings.widths[-1]
         self.combinations = nn.ModuleList(AffineCombination(width, regions) for width in settings.widths)
         self.attend = WordAttention(Slot(width, size, text, settings.condition))
@@ -69,32 +74,38 @@ class Editor(Directed, StackedGenerator):
         self.to_rgb = nn.ModuleList([conv3x3(width, 3)])
         nn.init.normal_(self.to_rgb[0].get_parameter("weight"), std=0.01)
 
-    @staticmethod
-    def sizes(settings: GeneratorSettings, size: int) -> list[int]:
+    @classmethod
+    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
         return [size]
 
-    @staticmethod
-    def reads_words(settings: GeneratorSettings) -> bool:
+    @classmethod
+    def reads_words(cls, settings: GeneratorSettings) -> bool:
         return True
 
-    def prompt(self, brief: Brief) -> Prompt:
-        if brief.seen is None:
+    def prompt(self, inputs: PromptInputs) -> Prompt[ImageFeatures]:
+        if inputs.source is None:
             raise InputError("This generator edits images. Use `mirrorlab edit PICTURE TEXT`.")
-        return brief.prompt(brief.seen)
+        return inputs.prompt(inputs.source)
 
-    def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        source = text.given.images
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        encoded = self.extra(text)
+        source = encoded.images
+        assert source is not None
         style = self.style(text, latent)
         condition = self.conditioning(text.sentence, noises[0])
-        regions = laid_out(
-            rearrange(text.given.regions, "b (h w) c -> b c h w", h=math.isqrt(text.given.regions.shape[1]))
-        )
-        hidden = self.combinations[0](self.first(text, condition.drawn, style), regions, source)
+        regions = laid_out(rearrange(encoded.regions, "b (h w) c -> b c h w", h=math.isqrt(encoded.regions.shape[1])))
+        hidden = self.combinations[0](self.first(text, condition.sample, style), regions, source)
         for stage, combination in zip(self.later, self.combinations[1:], strict=True):
-            hidden = combination(stage(hidden, text, condition.drawn, style)[0], regions, source)
-        attended, attention = self.attend(hidden, text, condition.drawn)
+            hidden = combination(stage(hidden, text, condition.sample, style)[0], regions, source)
+        attended, attention = self.attend(hidden, text, condition.sample)
         correction = self.to_rgb[0](F.leaky_relu(self.detail(self.mix(attended), regions, source), 0.2))
         correction = correction * self.relevance(regions, text.sentence, source.shape[-1])
         edited = source + correction  # a clipped pixel would get no gradient to bring it back
         losses = {"correction": correction.float().square().mean()}
         return Generated([edited if self.training else edited.clamp(-1, 1)], [attention], condition, losses)
+
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        super().check(settings, size)
+        if any(settings.discriminator.losses.get(loss) for loss in ("conditional", "contrastive", "word_contrast")):
+            raise InputError("An edit's text does not describe the real image, so the discriminator must not read it.")

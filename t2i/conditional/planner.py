@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from mirrorlab.corpus.extras.types import Region
 from mirrorlab.corpus.vocabulary import END, PAD, SPECIALS, START, Vocabulary, tokenize
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.conditional.base import unit
 from mirrorlab.t2i.conditional.layout import mean_over
+from mirrorlab.t2i.layers import unit
 
 COMPONENTS = 8  # of the Gaussian mixture over a box's centre and sides
 LEAST_SPREAD = 0.02
@@ -90,7 +90,7 @@ class Planner(nn.Module):
 
     def forward(self, text: TextFeatures, plan: Plan) -> dict[str, Tensor]:
         """The negative log-likelihoods of the plan's labels and boxes, per object."""
-        (state, context, label, box) = self._start(text)
+        state, context, label, box = self._start(text)
         named = []
         placed = []
         for number in range(plan.labels.shape[1]):
@@ -111,7 +111,7 @@ class Planner(nn.Module):
 
     def plan(self, text: TextFeatures, noise: Tensor) -> list[tuple[Region, ...]]:
         """At least one object for each caption, and at most K. `noise` [B, K, 5] is standard normal."""
-        (state, context, label, box) = self._start(text)
+        state, context, label, box = self._start(text)
         words = self.vocabulary.words
         found = [list[Region]() for _ in noise]
         ended = [False] * len(noise)

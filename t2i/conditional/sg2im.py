@@ -3,21 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.t2i.conditional.base import Brief, Directed, Prompt
-from mirrorlab.t2i.conditional.discriminators import ObjectJudge
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.conditional.base import ConditionalGenerator, Prompt, PromptInputs
+from mirrorlab.t2i.conditional.discriminators import ObjectDiscriminator
 from mirrorlab.t2i.conditional.layout import Layout, MaskNetwork, fill, layout_of, mean_over
-from mirrorlab.t2i.generators.base import Generated
+from mirrorlab.t2i.generators.base import Generated, register_generator
 from mirrorlab.t2i.layers import conv3x3, joined
+from mirrorlab.t2i.losses.base import register_own_loss
 from mirrorlab.t2i.ops.normalisation import BatchNorm
 from mirrorlab.t2i.settings import GeneratorSettings
 
 LAYERS = 3
+
+register_own_loss("boxes")
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,8 @@ class GraphConvolution(nn.Module):
     def forward(self, objects: Tensor, predicates: Tensor, ends: Tensor) -> tuple[Tensor, Tensor]:
         triples = torch.cat([torch.einsum("besk,bkc->besc", ends, objects), predicates[:, :, None]], dim=2)
         made = self.of_triple(triples.flatten(2)).view(triples.shape)
-        heard = torch.einsum("besk,besc->bkc", ends, made[:, :, :2]) / ends.sum(dim=(1, 2)).clamp(min=1)[..., None]
-        return objects + self.of_object(heard), predicates + made[:, :, 2]
+        messages = torch.einsum("besk,besc->bkc", ends, made[:, :, :2]) / ends.sum(dim=(1, 2)).clamp(min=1)[..., None]
+        return objects + self.of_object(messages), predicates + made[:, :, 2]
 
 
 def _refinement(inputs: int, outputs: int) -> nn.Sequential:
@@ -51,42 +54,43 @@ def _refinement(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(*(part for layer in layers for part in layer))
 
 
-class SceneGraphGenerator(Directed):
+@register_generator("scene-graph")
+class Sg2ImGenerator(ConditionalGenerator[Graph]):
     """Boxes and masks are predicted wherever none are given. In training the true ones make the layout."""
 
     needs = "graph"
     conditions = 0
     own_losses = ("boxes", "masks")
-    judge = ObjectJudge
-    reads = Directed.reads | {"condition", "objects"}
+    extra_discriminator = ObjectDiscriminator
+    reads = ConditionalGenerator.reads | {"condition", "objects"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
-        super().__init__(settings)
+        super().__init__(settings, size, text)
         width = settings.condition
-        drawn = settings.widths[-1]
+        last_width = settings.widths[-1]
         self.size = size
         self.to_object = nn.Linear(text, width)
         self.to_predicate = nn.Linear(text, width)
         self.graph = nn.ModuleList(GraphConvolution(width) for _ in range(LAYERS))
         self.to_box = _perceptron(width, 2 * width, 4)
         self.shapes = MaskNetwork(width, settings.widths[0])
-        self.to_layout = nn.Linear(width, drawn)
+        self.to_layout = nn.Linear(width, last_width)
         widths = (settings.noise, *settings.widths)
-        self.cascade = nn.ModuleList(_refinement(inputs + drawn, outputs) for inputs, outputs in pairwise(widths))
-        self.to_rgb = nn.Conv2d(drawn, 3, 1)
+        self.cascade = nn.ModuleList(_refinement(inputs + last_width, outputs) for inputs, outputs in pairwise(widths))
+        self.to_rgb = nn.Conv2d(last_width, 3, 1)
 
-    def prompt(self, brief: Brief) -> Prompt:
-        layout = layout_of(brief, self.settings.objects, needs_boxes=False, with_masks=True)
-        listed = [extras.largest(self.settings.objects).relations for extras in brief.extras]
-        predicates = brief.vectors([[how for _, how, _ in relations] for relations in listed])
+    def prompt(self, inputs: PromptInputs) -> Prompt[Graph]:
+        layout = layout_of(inputs, self.settings.objects, needs_boxes=False, with_masks=True)
+        listed = [extras.largest(self.settings.objects).relations for extras in inputs.extras]
+        predicates = inputs.vectors([[how for _, how, _ in relations] for relations in listed])
         ends = torch.zeros(*predicates.shape[:2], 2, layout.present.shape[1])
         for row, relations in enumerate(listed):
             for number, (first, _, second) in enumerate(relations):
                 ends[row, number, 0, first] = ends[row, number, 1, second] = 1
-        return brief.prompt(Graph(layout, predicates, ends.to(predicates.device)))
+        return inputs.prompt(Graph(layout, predicates, ends.to(predicates.device)))
 
-    def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        graph = text.given
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        graph = self.extra(text)
         objects = self.to_object(graph.layout.labels)
         predicates = self.to_predicate(graph.predicates)
         for layer in self.graph:
@@ -104,4 +108,4 @@ class SceneGraphGenerator(Directed):
                 hidden = module(joined(pooled, latent))
             else:
                 hidden = module(torch.cat([pooled, F.interpolate(hidden, scale_factor=2)], dim=1))
-        return Generated([self.to_rgb(hidden).tanh()], losses=losses, layout=layout)
+        return Generated([self.to_rgb(hidden).tanh()], losses=losses)

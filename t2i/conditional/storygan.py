@@ -1,8 +1,7 @@
 """StoryGAN (Li et al. 2019): a story encoder, and a recurrent context encoder that gives each frame its gist."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,17 +9,24 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.conditional.base import Brief, Directed, Prompt
-from mirrorlab.t2i.conditional.discriminators import StoryJudge
-from mirrorlab.t2i.generators.base import ConditioningAugmentation, Generated
-from mirrorlab.t2i.generators.stacked import StackedGenerator
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.conditional.base import (
+    ConditionalStackedGenerator,
+    Prompt,
+    PromptInputs,
+    check_discriminator_reads_sentence,
+)
+from mirrorlab.t2i.discriminators.base import ExtraDiscriminator, ExtraLogits
+from mirrorlab.t2i.discriminators.projected import PatchHead
+from mirrorlab.t2i.generators.base import ConditioningAugmentation, Generated, register_generator
+from mirrorlab.t2i.layers import unit
+from mirrorlab.t2i.registry import Unread
+from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 
 
 @dataclass(frozen=True)
 class Story:
     sentences: Tensor  # [B, F, D]
-    told: Tensor  # [B, F]; False at padding
+    present: Tensor  # [B, F]; False at padding
     frames: Tensor  # [B]; which one to draw
 
 
@@ -43,13 +49,31 @@ class Text2Gist(nn.Module):
         return self.to_gist(torch.cat([filtered.flatten(1), inputs], dim=1)), context
 
 
-class StoryGenerator(Directed, StackedGenerator):
+class StoryDiscriminator(ExtraDiscriminator):
+    """Equation 7: the features of all frames, side by side, times those of their sentences."""
+
+    def __init__(self, settings: GanSettings, size: int, text: int) -> None:
+        super().__init__(settings, size, text)
+        self.frames = settings.generator.frames
+        self.head = PatchHead(3, size, 2 * settings.discriminator.width, text, whole=False)
+        self.to_code = nn.Sequential(nn.Flatten(), nn.Linear(16 * self.head.to_sentence.in_features, text))
+        self.verdict = nn.Linear(self.frames * text, 1)  # to the logit; stored weights have this name
+
+    def forward(self, images: Tensor, prompt: TextFeatures, mismatched: bool = False) -> ExtraLogits:
+        stories = len(images) // self.frames
+        of_frames = self.to_code(self.head(images).last).reshape(stories, -1)
+        of_sentences = unit(prompt.sentence).reshape(stories, -1).roll(int(mismatched), 0)
+        return ExtraLogits(self.verdict(of_frames * of_sentences), of_frames, of_sentences)
+
+
+@register_generator("story")
+class StoryGANGenerator(ConditionalStackedGenerator[Story]):
     """Each row of a batch is one frame. Frames of one story must get the same noise."""
 
     needs = "story"
     conditions = 2
-    judge = StoryJudge
-    reads = StackedGenerator.reads | {"frames"}
+    extra_discriminator = StoryDiscriminator
+    reads = ConditionalStackedGenerator.reads | {"frames"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
@@ -58,29 +82,45 @@ class StoryGenerator(Directed, StackedGenerator):
         self.cell = nn.GRUCell(text + settings.noise, text)
         self.gist = Text2Gist(text, text)
 
-    def prompt(self, brief: Brief) -> Prompt:
-        if not all(stories := [extras.story for extras in brief.extras]):
+    def prompt(self, inputs: PromptInputs) -> Prompt[Story]:
+        if not all(stories := [extras.story for extras in inputs.extras]):
             raise InputError('This generator needs a "story": a list of sentences, one for each frame.')
-        sentences = brief.vectors(stories)
-        lengths, frames = sentences.new_tensor([(len(one.story), one.frame) for one in brief.extras]).long().T
-        told = torch.arange(sentences.shape[1], device=sentences.device) < lengths[:, None]
-        return brief.prompt(Story(sentences, told, frames), brief.read([one.story_so_far for one in brief.extras]))
+        sentences = inputs.vectors(stories)
+        lengths, frames = sentences.new_tensor([(len(one.story), one.frame) for one in inputs.extras]).long().T
+        present = torch.arange(sentences.shape[1], device=sentences.device) < lengths[:, None]
+        return inputs.prompt(
+            Story(sentences, present, frames), inputs.read([one.story_so_far for one in inputs.extras])
+        )
 
     def noise_for(self, count: int, device: torch.device) -> Tensor:
         noise = super().noise_for(count, device)
         frames = self.settings.frames
         return noise[torch.arange(count, device=device) // frames * frames]
 
-    def draw(self, text: Any, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        story = text.given
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        story = self.extra(text)
         gists = []
-        whole = (story.sentences * story.told[..., None]).sum(dim=1) / story.told.sum(dim=1, keepdim=True)
+        whole = (story.sentences * story.present[..., None]).sum(dim=1) / story.present.sum(dim=1, keepdim=True)
         condition = self.story_encoder(whole, noises[1])
-        context = self.to_context(condition.drawn)
+        context = self.to_context(condition.sample)
         state = None
         for sentence in story.sentences.unbind(dim=1):
             state = self.cell(torch.cat([sentence, latent], dim=1), state)
             gist, context = self.gist(state, context)
             gists.append(gist)
         gist = torch.stack(gists, dim=1)[torch.arange(len(latent)), story.frames]
-        return replace(super().draw(TextFeatures(gist, text.words, text.mask), latent, noises), condition=condition)
+        return replace(super().generate(TextFeatures(gist, text.words, text.mask), latent, noises), condition=condition)
+
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        super().check(settings, size)
+        frames = settings.generator.frames
+        if settings.batch % frames:
+            raise InputError(f"A batch holds whole stories, so t2i.batch must be a multiple of {frames} frames.")
+        check_discriminator_reads_sentence(settings)
+
+    @classmethod
+    def unread(cls, settings: GeneratorSettings) -> Iterator[Unread]:
+        """The story encoder always samples its condition."""
+        for reason, options in super().unread(settings):
+            yield reason, tuple(option for option in options if option != "condition_noise")

@@ -1,1 +1,1 @@
-"""The discriminators."""
+"""The discriminators, each in a file named after its paper."""

@@ -1,5 +1,9 @@
-"""The feature discriminator's small heads, on pixels and on the backbone's maps."""
+"""Small heads on the pixels and on the maps of a frozen backbone, after Projected GANs (Sauer et al. 2021).
 
+Heads on a pretrained backbone learn in minutes what heads on pixels alone learn in hours.
+"""
+
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import torch
@@ -7,13 +11,16 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
+from mirrorlab.shared_encoders.image.backbones import ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
-from mirrorlab.t2i.discriminators.heads import Code, Head
-from mirrorlab.t2i.generators.base import doublings
+from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, View, register_discriminator
+from mirrorlab.t2i.layers import doublings
+from mirrorlab.t2i.registry import Unread
+from mirrorlab.t2i.settings import GanSettings
 
 
 class PatchHead(Head):
-    """A small spectrally normalised head: patch scores, and a pooled vector to hold against the sentence."""
+    """A small spectrally normalised head: logits for patches, and a pooled vector to compare with the sentence."""
 
     serves = frozenset({"unconditional", "conditional", "interpolation", "siamese", "contrastive", "picture_contrast"})
 
@@ -21,27 +28,29 @@ class PatchHead(Head):
         super().__init__()
         halvings = max(doublings(size), 0)
         widths = [channels, *(max(width >> n, 16) for n in reversed(range(halvings)))]
-        convolutions = [nn.Conv2d(inputs, outputs, 4, 2, 1) for inputs, outputs in pairwise(widths)]
+        convolutions = [nn.Conv2d(*pair, 4, 2, 1) for pair in pairwise(widths)]
         self.body = nn.Sequential()
         for convolution in convolutions or [nn.Conv2d(channels, width, 3, 1, 1)]:
             self.body.extend(nn.Sequential(spectral_norm(convolution), nn.LeakyReLU(0.2, inplace=True)))
-        code = widths[-1] if convolutions else width
-        self.to_patch = spectral_norm(nn.Linear(code, 1))
-        self.to_sentence = nn.Linear(code, text)
-        self.to_whole = nn.Sequential(nn.Linear(16 * code, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1)) if whole else None
+        outputs = widths[-1] if convolutions else width
+        self.to_patch = spectral_norm(nn.Linear(outputs, 1))
+        self.to_sentence = nn.Linear(outputs, text)
+        self.to_whole = None
+        if whole:
+            self.to_whole = nn.Sequential(nn.Linear(16 * outputs, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
 
-    def unconditional(self, code: Code) -> Tensor:
-        patches = self.to_patch(code.whole.movedim(1, -1)).flatten(1)
+    def unconditional(self, features: Features) -> Tensor:
+        patches = self.to_patch(features.last.movedim(1, -1)).flatten(1)
         if self.to_whole is None:
             return patches
-        whole = self.to_whole(adaptive_average(code.whole, 4).movedim(1, -1).flatten(1))
+        whole = self.to_whole(adaptive_average(features.last, 4).movedim(1, -1).flatten(1))
         return torch.cat([patches, whole.expand_as(patches)], dim=1)  # it weighs as much as all patches
 
-    def embed(self, code: Code) -> Tensor:
-        return self.to_sentence(code.pooled)
+    def embed(self, features: Features) -> Tensor:
+        return self.to_sentence(features.pooled)
 
-    def conditional(self, code: Code, sentence: Tensor) -> Tensor:
-        return (self.embed(code) * F.normalize(sentence, dim=-1)).sum(dim=-1)
+    def conditional(self, features: Features, sentence: Tensor) -> Tensor:
+        return (self.embed(features) * F.normalize(sentence, dim=-1)).sum(dim=-1)
 
 
 class BackboneHead(PatchHead):
@@ -55,16 +64,39 @@ class BackboneHead(PatchHead):
             first, second = (spectral_norm(nn.Conv2d(*pair, 1)) for pair in ((channels, 64), (64, 1)))
             self.to_each = nn.Sequential(first, nn.LeakyReLU(0.2, inplace=True), second)
 
-    def forward(self, inputs: Tensor) -> Code:
+    def forward(self, inputs: Tensor) -> Features:
         first, *rest = self.body.children()
         hidden = self.gain * first(inputs)
         for layer in rest:
             hidden = layer(hidden)
-        return Code(hidden, None if self.to_each is None else self.gain * self.to_each(inputs))
+        return Features(hidden, None if self.to_each is None else self.gain * self.to_each(inputs))
 
-    def unconditional(self, code: Code) -> Tensor:
-        patches = super().unconditional(code)
-        if code.regions is None:
+    def unconditional(self, features: Features) -> Tensor:
+        patches = super().unconditional(features)
+        if features.regions is None:
             return patches
-        each = code.regions.flatten(1)
+        each = features.regions.flatten(1)
         return torch.cat([patches.repeat(1, max(each.shape[1] // patches.shape[1], 1)), each], dim=1)  # of equal weight
+
+
+@register_discriminator("feature")
+class ProjectedDiscriminator(Discriminator):
+    serves = PatchHead.serves
+    reads = Discriminator.reads | {"whole", "gain", "dense"}
+
+    def make_heads(self, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Sequence[Head]:
+        settings = self.settings
+        on_pixels = [PatchHead(3, size, settings.width, text, settings.whole) for size in sizes]
+        on_backbone = [
+            BackboneHead(channels, side, settings.width, text, settings.whole, settings.gain, settings.dense)
+            for _, channels, side, _ in (level.shape for level in probe.maps)
+        ]
+        return [*on_pixels, *on_backbone]
+
+    def inputs(self, view: View) -> list[Tensor]:
+        return [*view.images, *view.features.maps]
+
+    @classmethod
+    def unread(cls, settings: GanSettings) -> Iterator[Unread]:
+        if not settings.uses("unconditional"):
+            yield "that needs the unconditional loss", ("whole", "dense")

@@ -1,34 +1,40 @@
-"""What every generator offers."""
+"""What every generator offers and declares. A new one is a file in this folder, with `@register_generator`."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.discriminators.base import ExtraDiscriminator
+from mirrorlab.t2i.layers import unit
+from mirrorlab.t2i.registry import Registry, Unread
+from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 from mirrorlab.training.distributed import drawn
+
+SMALLEST_SIDE = 8  # of the image of a generator's first stage
 
 
 @dataclass(frozen=True)
 class Condition:
-    """All [B, K]."""
+    """The conditioning vector c, with the distribution that it was sampled from. All [B, K]."""
 
-    drawn: Tensor
+    sample: Tensor
     mean: Tensor
-    log_variance: Tensor | None = None  # without augmentation
+    log_variance: Tensor | None = None  # None without augmentation
 
 
 @dataclass(frozen=True)
 class Generated:
-    images: Sequence[Tensor]  # those to be judged, each [B, 3, H, W] in [-1, 1], small to large
+    images: Sequence[Tensor]  # those that the discriminator sees, each [B, 3, H, W] in [-1, 1], small to large
     attention: Sequence[Tensor] = ()  # [B, T, H, W] for each stage that attends to words
     condition: Condition | None = None
     losses: Mapping[str, Tensor] = field(default_factory=dict)  # one for each of the generator's `own_losses`
-    layout: Any = None  # where it decided on boxes or masks itself
+    sketches: Sequence[Tensor] = ()  # the images of its frozen `sketch_generator`
 
     @property
     def pictures(self) -> Sequence[Tensor]:
@@ -37,7 +43,10 @@ class Generated:
 
 
 class ConditioningAugmentation(nn.Module):
-    """StackGAN, section 3.2: the condition is drawn from a Gaussian around the sentence."""
+    """StackGAN, section 3.2: the condition is sampled from a Gaussian around the sentence embedding.
+
+    Together with the text encoder before it, this is MirrorGAN's STEM, the semantic text embedding module.
+    """
 
     def __init__(self, text: int, condition: int, gated: bool) -> None:
         super().__init__()
@@ -46,7 +55,9 @@ class ConditioningAugmentation(nn.Module):
 
     def forward(self, sentence: Tensor, noise: Tensor) -> Condition:
         moments = self.linear(sentence)
-        mean, log_variance = (F.glu(moments, dim=-1) if self.gated else moments).chunk(2, dim=-1)
+        if self.gated:
+            moments = F.glu(moments, dim=-1)
+        mean, log_variance = moments.chunk(2, dim=-1)
         return Condition(mean + noise * (log_variance / 2).exp(), mean, log_variance)
 
 
@@ -73,43 +84,46 @@ def conditioning(settings: GeneratorSettings, text: int, gated: bool = False) ->
 
 
 class Generator(nn.Module):
-    """All its randomness arrives in `noise` [B, noise_width]: the latent vector, then each condition's own noise."""
+    """A subclass writes `generate` and a constructor, and declares whatever differs from the defaults below.
 
-    conditions = 1  # how often it makes a condition of the sentence
-    needs: str | None = None  # beside the caption, of `corpus.extras.NEEDS`
-    judge: Any = None  # the discriminator's part that holds an image against that
-    own_losses: tuple[str, ...] = ()
-    reads = frozenset({"noise", "categorical", "unit_text", "widths"})  # which of the generators' options
+    The constructor gets the settings, the image size, the width of the text features, and the components in `takes`.
+    All randomness arrives in `noise` [B, noise_width]: the latent vector z, then each condition's own noise.
+    """
 
-    def __init__(self, settings: GeneratorSettings) -> None:
+    reads: ClassVar[frozenset[str]] = frozenset({"noise", "categorical", "unit_text", "widths"})  # of its settings
+    conditions: ClassVar[int] = 1  # how many conditioning vectors it makes of the text
+    own_losses: ClassVar[tuple[str, ...]] = ()  # the names in `Generated.losses`
+    takes: ClassVar[tuple[str, ...]] = ()  # components of the run, which are trained and frozen before it trains
+
+    # The stages that train before it:
+    sketch_generator: ClassVar[type["Generator"] | None] = None  # "sketch" trains this, as the component "sketcher"
+    plans_layouts: ClassVar[bool] = False  # "layout" trains a box generator, for prompts that give no boxes
+
+    # Its input beside the caption, and the discriminator that compares an image with that input:
+    needs: ClassVar[str | None] = None  # a key of `corpus.extras.types.NEEDS`
+    extra_discriminator: ClassVar[type[ExtraDiscriminator] | None] = None
+
+    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__()
         self.settings = settings
         self.noise_parts = [settings.noise, *[settings.condition] * self.conditions]
         self.noise_width = sum(self.noise_parts)
 
-    @staticmethod
-    def sizes(settings: GeneratorSettings, size: int) -> list[int]:
-        """Of the images that it returns."""
-        return [size]
-
-    @staticmethod
-    def reads_words(settings: GeneratorSettings) -> bool:
-        return False
-
-    def read(self, text: TextFeatures) -> TextFeatures:
-        if not self.settings.unit_text:
-            return text
-        sentence, words = (F.rms_norm(features, features.shape[-1:]) for features in (text.sentence, text.words))
-        return TextFeatures(sentence, words, text.mask)
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        """From z [B, noise], and noise [B, condition] for each of its `conditions`."""
+        raise NotImplementedError
 
     def forward(self, text: TextFeatures, noise: Tensor) -> Generated:
         latent, *others = noise.split(self.noise_parts, dim=1)
         if self.settings.categorical:
             latent = torch.zeros_like(latent).scatter_(1, latent.argmax(dim=1, keepdim=True), latent.shape[1] ** 0.5)
-        return self.draw(self.read(text), latent, [self.settings.condition_noise * part for part in others])
+        noises = [self.settings.condition_noise * part for part in others]
+        return self.generate(self.normalised(text), latent, noises)
 
-    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        raise NotImplementedError
+    def normalised(self, text: TextFeatures) -> TextFeatures:
+        if not self.settings.unit_text:
+            return text
+        return replace(text, sentence=unit(text.sentence), words=unit(text.words))
 
     def noise_for(self, count: int, device: torch.device) -> Tensor:
         return drawn(lambda rows: torch.randn(rows, self.noise_width, device=device), count)
@@ -117,14 +131,77 @@ class Generator(nn.Module):
     def sample(self, text: TextFeatures) -> Generated:
         return self(text, self.noise_for(len(text.sentence), text.sentence.device))
 
+    @classmethod
+    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+        """Of the images that it returns."""
+        return [size]
 
-def doublings(size: int, start: int = 4) -> int:
-    return (size // start).bit_length() - 1
+    @classmethod
+    def reads_words(cls, settings: GeneratorSettings) -> bool:
+        return False
+
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        """Raises an `InputError` for settings that it cannot work with."""
+        kind = settings.generator.kind
+        if cls.sketch_generator:
+            cls.sketch_generator.check(settings, size)
+        if not cls.conditions and settings.discriminator.reads == "condition":
+            raise InputError(f"The {kind!r} generator makes no condition. Set t2i.discriminator.reads=sentence.")
+        if settings.generator.word_cues and "word_cues" not in cls.reads:
+            raise InputError(f"The {kind!r} generator takes no word cues. Set t2i.generator.word_cues=false.")
+
+    @classmethod
+    def unread(cls, settings: GeneratorSettings) -> Iterator[Unread]:
+        """The options among its `reads` that these settings switch off."""
+        if not settings.augmented:
+            yield "that needs t2i.generator.augmented=true", ("condition_noise",)
+
+
+Choice = Callable[[GeneratorSettings], bool]
+GENERATORS: Registry[type[Generator]] = Registry("t2i.generator.kind")
+_VARIANTS: dict[str, tuple[Choice, type[Generator]]] = {}
+register_generator = GENERATORS.register
+
+
+def register_variant(kind: str, when: Choice) -> Callable[[type[Generator]], type[Generator]]:
+    """Decorates a class with further options, which takes the place of that kind's own `when` settings use them."""
+
+    def add(variant: type[Generator]) -> type[Generator]:
+        _VARIANTS[kind] = when, variant
+        return variant
+
+    return add
+
+
+def generator_class(settings: GeneratorSettings) -> type[Generator]:
+    if settings.kind in _VARIANTS:
+        when, variant = _VARIANTS[settings.kind]
+        if when(settings):
+            return variant
+    return GENERATORS[settings.kind]
+
+
+def class_with_all_options(kind: str) -> type[Generator]:
+    return _VARIANTS[kind][1] if kind in _VARIANTS else GENERATORS[kind]
+
+
+def stage_sides(settings: GeneratorSettings, size: int) -> list[int]:
+    """One stage for each of the `widths`, each with twice the side of the one before."""
+    return [size >> halvings for halvings in reversed(range(len(settings.widths)))]
+
+
+def check_stage_sides(settings: GeneratorSettings, size: int) -> None:
+    if stage_sides(settings, size)[0] < SMALLEST_SIDE:
+        raise InputError(
+            f"A generator that ends at {size} px would start below {SMALLEST_SIDE} px. "
+            "Give t2i.generator.widths fewer entries, or raise size."
+        )
 
 
 @torch.no_grad()
-def measure_statistics(generator: Generator, texts: Iterable[TextFeatures]) -> None:
-    """Averaged weights have statistics of their own: measure them for every batch normalisation."""
+def update_batch_norm(generator: Generator, texts: Iterable[TextFeatures]) -> None:
+    """An EMA of the weights has batch statistics of its own. Measure them on these texts."""
     norms = [layer for layer in generator.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
     for norm in norms:
         norm.reset_running_stats()

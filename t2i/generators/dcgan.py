@@ -1,4 +1,4 @@
-"""DCGAN's generator, told of the text at its input: GAN-INT-CLS (Reed et al. 2016) and TAC-GAN (Dash et al. 2017)."""
+"""DCGAN's generator with the text joined to its latent vector, as in GAN-INT-CLS (Reed et al. 2016)."""
 
 from collections.abc import Sequence
 
@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.generators.base import CONDITIONING, Generated, Generator, conditioning, doublings
-from mirrorlab.t2i.layers import conv3x3, rectified, seed_map
+from mirrorlab.t2i.generators.base import CONDITIONING, Generated, Generator, conditioning, register_generator
+from mirrorlab.t2i.layers import conv3x3, doublings, rectified, seed_map
 from mirrorlab.t2i.ops.normalisation import BatchNorm
 from mirrorlab.t2i.settings import GeneratorSettings
 
@@ -27,7 +27,8 @@ class Bottleneck(nn.Module):
         return features + self.residual(features)
 
 
-class TransposedGenerator(Generator):
+@register_generator("transposed")
+class DCGANGenerator(Generator):
     """At most four doublings, so larger images start from a larger map. The first maps get residual blocks."""
 
     kernel = 4
@@ -35,13 +36,13 @@ class TransposedGenerator(Generator):
     reads = Generator.reads | CONDITIONING | {"residual_blocks"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
-        super().__init__(settings)
+        super().__init__(settings, size, text)
         times = min(doublings(size), 4)
         self.side = size >> times
         widths = [*(settings.widths[0] << n for n in reversed(range(times))), 3]
         self.conditioning = conditioning(settings, text)
         self.linear = nn.Linear(settings.noise + settings.condition, widths[0] * self.side**2, bias=self.biased)
-        self.paint = nn.Sequential()
+        self.paint = nn.Sequential()  # the upsampling layers; stored weights have this name
         for n, width in enumerate(widths[:-1]):
             norm = BatchNorm(width)
             odd = self.kernel % 2
@@ -54,14 +55,7 @@ class TransposedGenerator(Generator):
             if weight.ndim > 1:
                 nn.init.normal_(weight, 0, 0.02)
 
-    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
-        hidden = seed_map(self.linear(torch.cat([latent, condition.drawn], dim=1)), self.side)
+        hidden = seed_map(self.linear(torch.cat([latent, condition.sample], dim=1)), self.side)
         return Generated([self.paint(hidden).tanh()], condition=condition)
-
-
-class WideTransposedGenerator(TransposedGenerator):
-    """As DCGAN was written in TensorFlow: 5x5 kernels with biases, and normalisation without a scale."""
-
-    kernel = 5
-    biased = True

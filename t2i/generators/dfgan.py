@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.generators.base import Generated, Generator, doublings
-from mirrorlab.t2i.layers import seed_map
+from mirrorlab.t2i.generators.base import Generated, Generator, register_generator
+from mirrorlab.t2i.layers import doublings, seed_map
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.settings import GeneratorSettings
 
@@ -22,7 +22,7 @@ def _predictor(style: int, channels: int, initially: float) -> nn.Sequential:
 
 
 class Fusion(nn.Module):
-    """Two rounds of scaling, shifting and rectifying each channel."""
+    """The DFBlock: two rounds of an affine transformation of each channel and a leaky ReLU."""
 
     def __init__(self, style: int, channels: int) -> None:
         super().__init__()
@@ -31,8 +31,8 @@ class Fusion(nn.Module):
 
     def forward(self, hidden: Tensor, style: Tensor) -> Tensor:
         for scale, shift in zip(self.scales, self.shifts, strict=True):
-            moved = torch.addcmul(shift(style)[..., None, None], hidden, scale(style)[..., None, None])
-            hidden = F.leaky_relu(moved, 0.2, inplace=True)
+            affine = torch.addcmul(shift(style)[..., None, None], hidden, scale(style)[..., None, None])
+            hidden = F.leaky_relu(affine, 0.2, inplace=True)
         return hidden
 
 
@@ -52,17 +52,18 @@ class FusionBlock(nn.Module):
         return F.interpolate(self.shortcut(hidden), scale_factor=2) + residual
 
 
-class DeepFusionGenerator(Generator):
+@register_generator("deep-fusion")
+class DFGANGenerator(Generator):
     conditions = 0
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
-        super().__init__(settings)
+        super().__init__(settings, size, text)
         widths = [settings.widths[0] << min(n, 3) for n in range(doublings(size), -1, -1)]
         self.linear = nn.Linear(settings.noise, 16 * widths[0])
         self.blocks = nn.ModuleList(FusionBlock(settings.noise + text, *pair) for pair in pairwise(widths))
         self.to_rgb = nn.Conv2d(widths[-1], 3, 3, padding=1)
 
-    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         style = torch.cat([latent, text.sentence], dim=1)
         hidden = seed_map(self.linear(latent))
         for block in self.blocks:

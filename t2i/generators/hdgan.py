@@ -6,21 +6,28 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.generators.base import CONDITIONING, Generated, Generator, conditioning, doublings
-from mirrorlab.t2i.generators.stacked import StackedGenerator
-from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, rectified, seed_map
+from mirrorlab.t2i.generators.base import (
+    CONDITIONING,
+    Generated,
+    Generator,
+    check_stage_sides,
+    conditioning,
+    register_generator,
+    stage_sides,
+)
+from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, doublings, rectified, seed_map
 from mirrorlab.t2i.ops.convolutions import UpConvolution
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 
 
-class NestedGenerator(Generator):
-    """`widths` are those of the judged sizes. Below them the width doubles at every second halving."""
+@register_generator("nested")
+class HDGANGenerator(Generator):
+    """`widths` are those of the sizes that give an image. Below them the width doubles at every second halving."""
 
-    sizes = staticmethod(StackedGenerator.sizes)
-    reads = Generator.reads | CONDITIONING | {"max_width", "residual_blocks", "side_pictures"}
+    reads = Generator.reads | CONDITIONING | {"max_width", "residual_blocks"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
-        super().__init__(settings)
+        super().__init__(settings, size, text)
         below = range(doublings(self.sizes(settings, size)[0]), 0, -1)
         widths = [*(min(settings.widths[0] << n // 2, settings.max_width) for n in below), *settings.widths]
         self.conditioning = conditioning(settings, text)
@@ -37,10 +44,19 @@ class NestedGenerator(Generator):
             self.scales.append(nn.Sequential(*doubling, *residuals))
         self.to_rgb = nn.ModuleList(conv3x3(width, 3) for width in settings.widths)
 
-    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
-        hidden = [seed_map(self.seed(torch.cat([condition.drawn, latent], dim=1)))]
+        hidden = [seed_map(self.seed(torch.cat([condition.sample, latent], dim=1)))]
         for scale in self.scales:
             hidden.append(scale(hidden[-1]))
-        judged = zip(self.to_rgb, hidden[-len(self.to_rgb) :], strict=True)
-        return Generated([to_rgb(features).tanh() for to_rgb, features in judged], condition=condition)
+        outputs = zip(self.to_rgb, hidden[-len(self.to_rgb) :], strict=True)
+        return Generated([to_rgb(features).tanh() for to_rgb, features in outputs], condition=condition)
+
+    @classmethod
+    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+        return stage_sides(settings, size)
+
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        super().check(settings, size)
+        check_stage_sides(settings.generator, size)

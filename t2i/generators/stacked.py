@@ -1,108 +1,95 @@
-"""The tree of StackGAN++ and its descendants: a first image, then stages that refine and double it, all at once."""
+"""The generator of StackGAN++, AttnGAN, DM-GAN and MirrorGAN. In AttnGAN's notation (equation 1):
 
-from collections.abc import Callable, Sequence
-from functools import partial
+    c   = F_ca(sentence)                        `conditioning`; with the text encoder, MirrorGAN's STEM
+    h_0 = F_0(z, c)                             `first`
+    h_i = F_i(h_i-1, F_attn(words, h_i-1))      `later`
+    x_i = G_i(h_i)                              `to_rgb`
+
+The four differ only in F_attn, the refiner. In `attention.py` it is `JointConvolution` for StackGAN++,
+`WordAttention` for AttnGAN, `DynamicMemory` for DM-GAN and `GLAM` for MirrorGAN.
+"""
+
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.attention import Slot, refiner_named
-from mirrorlab.t2i.generators.base import CONDITIONING, Generated, Generator, conditioning, doublings
-from mirrorlab.t2i.layers import ResidualBlock, UpBlock, conv3x3, initialise_orthogonally, seed_map
+from mirrorlab.t2i.attention import Refiner, refine, refiner_named
+from mirrorlab.t2i.generators.base import Generated, conditioning, register_generator, stage_sides
+from mirrorlab.t2i.generators.multistage import MultiStageGenerator, first_stage_widths, later_stages
+from mirrorlab.t2i.layers import ResidualBlock, conv3x3, glu, initialise_orthogonally, seed_map
+from mirrorlab.t2i.ops.convolutions import UpConvolution
+from mirrorlab.t2i.ops.normalisation import BatchNorm
 from mirrorlab.t2i.settings import GeneratorSettings
 
-Up = Callable[[int, int], UpBlock]
 
+class UpBlock(nn.Module):
+    """[B, inputs, H, W] to [B, outputs, 2H, 2W]: upsampling, a 3x3 convolution, batch normalisation and a GLU."""
 
-def stage_sides(settings: GeneratorSettings, size: int) -> list[int]:
-    return [size >> halvings for halvings in reversed(range(len(settings.widths)))]
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.conv = UpConvolution(inputs, 2 * outputs)
+        self.norm = BatchNorm(2 * outputs)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return glu(self.norm(self.conv(hidden)))
 
 
 class FirstStage(nn.Module):
-    def __init__(self, settings: GeneratorSettings, size: int, style: int, up: Up) -> None:
-        super().__init__()
-        widths = [min(settings.widths[0] << n, settings.max_width) for n in range(doublings(size), 0, -1)]
-        widths.append(settings.widths[0])
-        self.seeding = style if settings.seed_text else settings.noise  # the style begins with the latent vector
-        self.linear = nn.Linear(settings.condition + self.seeding, 2 * 16 * widths[0], bias=False)
-        self.norm = nn.BatchNorm1d(2 * 16 * widths[0])
-        self.blocks = nn.ModuleList(up(*pair) for pair in pairwise(widths))
+    """F_0: the condition and the latent vector become a 4x4 map, which is doubled to the first image's side."""
 
-    def forward(self, text: TextFeatures, condition: Tensor, style: Tensor) -> Tensor:
-        hidden = seed_map(F.glu(self.norm(self.linear(torch.cat([condition, style[:, : self.seeding]], dim=1))), dim=1))
-        for block in self.blocks:
-            hidden = block(hidden, style, text)
-        return hidden
+    def __init__(self, inputs: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.linear = nn.Linear(inputs, 2 * widths[0] * 4 * 4, bias=False)
+        self.norm = nn.BatchNorm1d(2 * widths[0] * 4 * 4)
+        self.blocks = nn.Sequential(*(UpBlock(*pair) for pair in pairwise(widths)))
+
+    def forward(self, condition: Tensor, latent: Tensor) -> Tensor:
+        hidden = self.linear(torch.cat([condition, latent], dim=1))
+        hidden = F.glu(self.norm(hidden), dim=1)
+        return self.blocks(seed_map(hidden))
 
 
 class NextStage(nn.Module):
-    def __init__(self, settings: GeneratorSettings, slot: Slot, outputs: int, up: Up) -> None:
+    """F_i: the refiner brings in the text, residual blocks mix it with the hidden image, and the side doubles."""
+
+    def __init__(self, refiner: Refiner, residual_blocks: int, outputs: int) -> None:
         super().__init__()
-        self.refiner = refiner_named(settings.refiner)(slot)
-        self.residual = nn.Sequential(*(ResidualBlock(self.refiner.width) for _ in range(settings.residual_blocks)))
-        self.up = up(self.refiner.width, outputs)
+        self.refiner = refiner
+        self.residual = nn.Sequential(*(ResidualBlock(refiner.width) for _ in range(residual_blocks)))
+        self.up = UpBlock(refiner.width, outputs)
 
-    def forward(
-        self, hidden: Tensor, text: TextFeatures, condition: Tensor, style: Tensor
-    ) -> tuple[Tensor, Tensor | None]:
-        refined, attention = self.refiner(hidden, text, condition)
-        if refined.shape != (expected := (len(hidden), self.refiner.width, *hidden.shape[2:])):
-            name = type(self.refiner).__name__
-            raise InputError(f"{name} gave features of shape {[*refined.shape]}; its width promises {[*expected]}.")
-        return self.up(self.residual(refined), style, text), attention
+    def forward(self, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor | None]:
+        hidden, attention = refine(self.refiner, hidden, text, condition)
+        return self.up(self.residual(hidden)), attention
 
 
-class StackedGenerator(Generator):
-    reads = (
-        Generator.reads | CONDITIONING | {"max_width", "refiner", "tiled_mask", "residual_blocks", "gated", "modulated"}
-    )
-    reads |= {"style_text", "seed_text", "side_pictures", "word_cues", "orthogonal"}
-
+@register_generator("stacked")
+class StackedGenerator(MultiStageGenerator):
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
-        super().__init__(settings)
-        style = settings.noise + text if settings.modulated else None
-        sizes = stage_sides(settings, size)
-        up = partial(UpBlock, gated=settings.gated, style=style, words=text if settings.word_cues else None)
+        super().__init__(settings, size, text)
+        refiner = refiner_named(settings.refiner)
+        first_side = stage_sides(settings, size)[0]
         self.conditioning = conditioning(settings, text, gated=True)
-        self.first = FirstStage(settings, sizes[0], style or settings.noise, up)
+        self.first = FirstStage(settings.condition + settings.noise, first_stage_widths(settings, first_side))
         self.later = nn.ModuleList(
-            NextStage(settings, Slot(inputs, side, text, settings.condition, settings.tiled_mask), outputs, up)
-            for side, (inputs, outputs) in zip(sizes, pairwise(settings.widths), strict=False)
+            NextStage(refiner(slot), settings.residual_blocks, outputs)
+            for slot, outputs in later_stages(settings, size, text)
         )
-        self.to_rgb = nn.ModuleList(
-            conv3x3(width, 3) for width in settings.widths[0 if settings.side_pictures else -1 :]
-        )
-        if settings.orthogonal:
-            initialise_orthogonally(self)
+        self.to_rgb = nn.ModuleList(conv3x3(width, 3) for width in settings.widths)
+        initialise_orthogonally(self)
 
-    @staticmethod
-    def sizes(settings: GeneratorSettings, size: int) -> list[int]:
-        return stage_sides(settings, size) if settings.side_pictures else [size]
-
-    @staticmethod
-    def reads_words(settings: GeneratorSettings) -> bool:
-        attends = len(settings.widths) > 1 and getattr(refiner_named(settings.refiner), "reads_words", True)
-        return attends or settings.word_cues
-
-    def style(self, text: TextFeatures, latent: Tensor) -> Tensor:
-        if not self.settings.modulated:
-            return latent
-        return torch.cat([latent, self.settings.style_text * F.rms_norm(text.sentence, text.sentence.shape[1:])], dim=1)
-
-    def images(self, hidden: Sequence[Tensor]) -> list[Tensor]:
-        return [to_rgb(last).tanh() for to_rgb, last in zip(self.to_rgb, hidden[-len(self.to_rgb) :], strict=True)]
-
-    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
-        style = self.style(text, latent)
-        hidden = [self.first(text, condition.drawn, style)]
-        attention = []
+        hidden = [self.first(condition.sample, latent)]  # each [B, C, H, W]
+        attention = []  # each [B, T, H, W]
         for stage in self.later:
-            refined, looked = stage(hidden[-1], text, condition.drawn, style)
+            refined, word_maps = stage(hidden[-1], text, condition.sample)
             hidden.append(refined)
-            attention += [] if looked is None else [looked]
-        return Generated(self.images(hidden), attention, condition)
+            if word_maps is not None:
+                attention.append(word_maps)
+        images = [to_rgb(features).tanh() for to_rgb, features in zip(self.to_rgb, hidden, strict=True)]
+        return Generated(images, attention, condition)

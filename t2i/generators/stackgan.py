@@ -6,26 +6,42 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.pretrained import Borrowed
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.generators.base import CONDITIONING, Generated, Generator, conditioning, doublings
-from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, initialise_orthogonally, joined, rectified, seed_map
+from mirrorlab.t2i.generators.base import (
+    CONDITIONING,
+    SMALLEST_SIDE,
+    Generated,
+    Generator,
+    conditioning,
+    register_generator,
+)
+from mirrorlab.t2i.layers import (
+    RectifiedResidual,
+    conv3x3,
+    doublings,
+    initialise_orthogonally,
+    joined,
+    rectified,
+    seed_map,
+)
 from mirrorlab.t2i.ops.convolutions import UpConvolution
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 
 
 def _to_image(width: int, times: int) -> nn.Sequential:
-    """Double the side and halve the channels `times` over, then colour the result."""
+    """Double the side and halve the channels `times` over, then convert to RGB."""
     widths = [max(width >> n, 1) for n in range(times + 1)]
     blocks = (rectified(UpConvolution(inputs, outputs), outputs) for inputs, outputs in pairwise(widths))
     return nn.Sequential(*blocks, conv3x3(widths[-1], 3), nn.Tanh())
 
 
-class Sketcher(Generator):
-    """Stage I."""
+class StackGANSketcher(Generator):
+    """Stage I. `paint` is the name of the upsampling layers in stored weights."""
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
-        super().__init__(settings)
+        super().__init__(settings, size, text)
         width = 8 * settings.widths[0]
         self.conditioning = conditioning(settings, text)
         self.seed = nn.Sequential(
@@ -37,24 +53,36 @@ class Sketcher(Generator):
         if settings.orthogonal:
             initialise_orthogonally(self)
 
-    @staticmethod
-    def sizes(settings: GeneratorSettings, size: int) -> list[int]:
+    @classmethod
+    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
         return [size // settings.enlarge]
 
-    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        super().check(settings, size)
+        if cls.sizes(settings.generator, size)[0] < SMALLEST_SIDE:
+            raise InputError(
+                f"A generator that ends at {size} px would start below {SMALLEST_SIDE} px. "
+                "Lower t2i.generator.enlarge, or raise size."
+            )
+
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
-        hidden = seed_map(self.seed(torch.cat([latent, condition.drawn], dim=1)))
+        hidden = seed_map(self.seed(torch.cat([latent, condition.sample], dim=1)))
         return Generated([self.paint(hidden)], condition=condition)
 
 
-class Redrawer(Generator):
+@register_generator("two-stage")
+class StackGANGenerator(Generator):
     """Stage II. It takes no latent vector of its own; what varies comes from the frozen sketch."""
 
     conditions = 2
+    sketch_generator = StackGANSketcher
+    takes = ("sketcher",)
     reads = Generator.reads | CONDITIONING | {"enlarge", "residual_blocks", "orthogonal"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int, sketcher: Generator) -> None:
-        super().__init__(settings)
+        super().__init__(settings, size, text)
         width = settings.widths[0]
         self.sketcher = Borrowed(sketcher)
         self.conditioning = conditioning(settings, text)
@@ -71,11 +99,11 @@ class Redrawer(Generator):
         if settings.orthogonal:
             initialise_orthogonally(self)
 
-    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         with torch.no_grad():
-            (sketch,) = self.sketcher.network.draw(text, latent, noises).images
+            (sketch,) = self.sketcher.network.generate(text, latent, noises).images
         condition = self.conditioning(text.sentence, noises[1])
-        hidden = self.join(joined(self.encode(sketch), condition.drawn))
+        hidden = self.join(joined(self.encode(sketch), condition.sample))
         for residual in self.residuals:
             hidden = residual(hidden).relu()
-        return Generated([self.paint(hidden)], condition=condition)
+        return Generated([self.paint(hidden)], condition=condition, sketches=[sketch])

@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.generators.base import Generated, Generator, doublings
-from mirrorlab.t2i.layers import attend, joined, seed_map
+from mirrorlab.t2i.generators.base import Generated, Generator, register_generator
+from mirrorlab.t2i.layers import attend, doublings, joined, scale_and_shift, seed_map
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.training.devices import laid_out
@@ -29,7 +29,7 @@ class Modulation(nn.Module):
         side = cues.shape[-1]
         scale, shift = self.moves(cues.movedim(1, -1))[:, :, None, :, None].chunk(2, dim=-1)  # [B, h, 1, w, 1, C]
         cells = self.norm(features).movedim(1, -1).unflatten(2, (side, -1)).unflatten(1, (side, -1))
-        return laid_out(torch.addcmul(shift, cells, 1 + scale).relu().flatten(1, 2).flatten(2, 3).movedim(-1, 1))
+        return laid_out(scale_and_shift(cells, scale, shift).relu().flatten(1, 2).flatten(2, 3).movedim(-1, 1))
 
 
 class ModulatedBlock(nn.Module):
@@ -46,38 +46,39 @@ class ModulatedBlock(nn.Module):
         return F.interpolate(self.shortcut(hidden), scale_factor=2) + residual
 
 
-class SelfModulatedGenerator(Generator):
+@register_generator("self-modulated")
+class XMCGANGenerator(Generator):
     """The first third of the blocks follow noise and sentence. Then each region attends to words, for the rest."""
 
     conditions = 0
     reads = Generator.reads | {"max_width"}
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
-        super().__init__(settings)
+        super().__init__(settings, size, text)
         factors = [16, 16, *[8] * (doublings(size) - 4), 4, 2, 1][-doublings(size) - 1 :]
         widths = [min(factor * settings.widths[0], settings.max_width) for factor in factors]
-        overall = 2 * settings.noise
+        global_condition = 2 * settings.noise
         early = max(doublings(size) // 3, 1)
         self.to_condition = nn.Linear(text, settings.noise)
         self.linear = nn.Linear(settings.noise, 16 * widths[0])
-        self.early = nn.ModuleList(ModulatedBlock(overall, *pair) for pair in pairwise(widths[: early + 1]))
+        self.early = nn.ModuleList(ModulatedBlock(global_condition, *pair) for pair in pairwise(widths[: early + 1]))
         self.to_query = nn.Conv2d(widths[early], text, 1)
-        self.late = nn.ModuleList(ModulatedBlock(text + overall, *pair) for pair in pairwise(widths[early:]))
-        self.last = Modulation(text + overall, widths[-1])
+        self.late = nn.ModuleList(ModulatedBlock(text + global_condition, *pair) for pair in pairwise(widths[early:]))
+        self.last = Modulation(text + global_condition, widths[-1])
         self.to_rgb = nn.Conv2d(widths[-1], 3, 3, padding=1)
 
-    @staticmethod
-    def reads_words(settings: GeneratorSettings) -> bool:
+    @classmethod
+    def reads_words(cls, settings: GeneratorSettings) -> bool:
         return True
 
-    def draw(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        overall = torch.cat([self.to_condition(text.sentence), latent], dim=1)
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        global_condition = torch.cat([self.to_condition(text.sentence), latent], dim=1)
         hidden = seed_map(self.linear(latent))
         for block in self.early:
-            hidden = block(hidden, overall[..., None, None])
+            hidden = block(hidden, global_condition[..., None, None])
         words = F.normalize(text.words, dim=-1)
         context, attention = attend(F.normalize(self.to_query(hidden), dim=1), SHARPNESS * words, words, text.mask)
-        cues = joined(context, overall)
+        cues = joined(context, global_condition)
         for block in self.late:
             hidden = block(hidden, cues)
         return Generated([self.to_rgb(self.last(hidden, cues)).tanh()], [attention])

@@ -1,25 +1,25 @@
 """The losses in which generator and discriminator oppose each other. Each is a sum over the discriminator's heads."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.discriminators.heads import Code
+from mirrorlab.t2i.discriminators.base import Features, Head
+from mirrorlab.t2i.losses.base import d_loss, g_loss, total
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training import distributed
 
-
-def total(losses: Iterable[Tensor]) -> Tensor:
-    return torch.stack(list(losses)).sum()
+PickRows = Callable[[Tensor], Tensor]
 
 
-def penalty(step: GanStep, logits: Tensor, real: bool) -> Tensor:
-    """The discriminator's cost of each logit."""
+def d_criterion(step: GanStep, logits: Tensor, real: bool) -> Tensor:
+    """The discriminator's loss for each logit."""
     criterion = step.settings.discriminator.criterion
     logits = logits.float()
     if criterion == "least-squares":
@@ -28,80 +28,102 @@ def penalty(step: GanStep, logits: Tensor, real: bool) -> Tensor:
     return F.relu(1 - margin) if criterion == "hinge" else F.softplus(-margin)
 
 
-def fooling(step: GanStep, logits: Tensor) -> Tensor:
-    return (-logits.float() if step.settings.discriminator.criterion == "hinge" else penalty(step, logits, True)).mean()
+def g_criterion(step: GanStep, logits: Tensor) -> Tensor:
+    """The generator's mean loss, in the non-saturating form."""
+    if step.settings.discriminator.criterion == "hinge":
+        return (-logits.float()).mean()
+    return d_criterion(step, logits, real=True).mean()
 
 
-def _following(rows: Tensor) -> Tensor:
+@d_loss("unconditional")
+def d_unconditional(step: GanStep) -> Tensor:
+    real_weight, fake_weight, _ = step.settings.discriminator.balance
+    return total(
+        real_weight * d_criterion(step, head.unconditional(real), real=True).mean()
+        + fake_weight * d_criterion(step, head.unconditional(fake), real=False).mean()
+        for head, real, fake in step.d_features("unconditional")
+    )
+
+
+@g_loss("unconditional", trained_by="unconditional")
+def g_unconditional(step: GanStep) -> Tensor:
+    return total(g_criterion(step, head.unconditional(fake)) for head, fake in step.g_features("unconditional"))
+
+
+def _own_rows(rows: Tensor) -> Tensor:
+    return rows
+
+
+def _next_rows(rows: Tensor) -> Tensor:
     """Each example's successor in the joined batch. The very last has none, so the last process gets a row less."""
     every = distributed.gathered(rows)
     return every[1:][distributed.local_slice(len(every))]
 
 
-def tell_real_from_fake(step: GanStep) -> Tensor:
-    real, fake, _ = step.settings.discriminator.balance
-    return total(
-        real * penalty(step, head.unconditional(real_code), True).mean()
-        + fake * penalty(step, head.unconditional(fake_code), False).mean()
-        for head, real_code, fake_code in step.codes("unconditional")
-    )
+def _matching_aware(step: GanStep, loss: str, logits_of: Callable[[Head, Features, PickRows], Tensor]) -> Tensor:
+    """GAN-CLS: real images with their captions, against generated ones and against real ones with the next caption.
 
-
-def _tell_pairs(step: GanStep, term: str, verdict: Callable[[Any, Code, Callable[[Tensor], Tensor]], Tensor]) -> Tensor:
-    """Real images with their captions, against generated ones and against real ones with the next caption.
-
-    `verdict` gets a head, a code, and a function that picks the rows of text to go with that code.
+    `logits_of` gets a head, its features, and a function that picks the rows of text to go with them.
     """
-    real, fake, wrong = step.settings.discriminator.balance
+    real_weight, fake_weight, wrong_weight = step.settings.discriminator.balance
     alike = step.batch.alike
-    losses = []
     differs = ~alike.diagonal(offset=distributed.local_slice(alike.shape[1]).start + 1)
-    for head, real_code, fake_code in step.codes(term):
-        losses.append(real * penalty(step, verdict(head, real_code, lambda rows: rows), True).mean())
-        losses.append(fake * penalty(step, verdict(head, fake_code, lambda rows: rows), False).mean())
-        if wrong:
-            logits = verdict(head, real_code[: len(differs)], _following)
-            cost = (penalty(step, logits, False).flatten() * differs).sum()
-            losses.append(wrong * cost / distributed.mean(differs.sum()).clamp(min=1e-6))
+    losses = []
+    for head, real, fake in step.d_features(loss):
+        losses.append(real_weight * d_criterion(step, logits_of(head, real, _own_rows), real=True).mean())
+        losses.append(fake_weight * d_criterion(step, logits_of(head, fake, _own_rows), real=False).mean())
+        if wrong_weight:
+            logits = logits_of(head, real[: len(differs)], _next_rows)
+            wrong = (d_criterion(step, logits, real=False).flatten() * differs).sum()
+            losses.append(wrong_weight * wrong / distributed.mean(differs.sum()).clamp(min=1e-6))
     return total(losses)
 
 
-def tell_pairs_apart(step: GanStep) -> Tensor:
-    return _tell_pairs(step, "conditional", lambda head, code, pick: head.conditional(code, pick(step.meaning)))
+@d_loss("conditional")
+def d_conditional(step: GanStep) -> Tensor:
+    def logits_of(head: Head, features: Features, pick: PickRows) -> Tensor:
+        return head.conditional(features, pick(step.sentence_embedding))
+
+    return _matching_aware(step, "conditional", logits_of)
 
 
-def tell_words_apart(step: GanStep) -> Tensor:
-    parts = vars(step.networks.generator.read(step.text)).values()
-    return _tell_pairs(step, "words", lambda head, code, pick: head.by_word(code, TextFeatures(*map(pick, parts))))
+@g_loss("conditional", trained_by="conditional")
+def g_conditional(step: GanStep) -> Tensor:
+    return total(
+        g_criterion(step, head.conditional(fake, step.sentence_embedding))
+        for head, fake in step.g_features("conditional")
+    )
 
 
-def gradient_penalty(step: GanStep) -> Tensor:
-    """DF-GAN's matching-aware penalty: the verdict should be flat, in image and sentence, at real pairs."""
-    sentence = step.meaning.detach().requires_grad_()
-    verdict = total(head.conditional(real, sentence).sum() for head, real, _ in step.codes("conditional"))
-    slopes = torch.autograd.grad(verdict, [*step.real_inputs, sentence], create_graph=True, materialize_grads=True)
-    return torch.stack([slope.float().square().flatten(1).sum(dim=1) for slope in slopes]).sum(dim=0).pow(3).mean()
+def check_reads_sentence(settings: GanSettings, size: int) -> None:
+    if settings.discriminator.reads == "condition":
+        raise InputError("A discriminator that reads words needs t2i.discriminator.reads=sentence.")
 
 
-def look_real(step: GanStep) -> Tensor:
-    return total(fooling(step, head.unconditional(code)) for head, code in step.live_codes("unconditional"))
+@d_loss("words", check_reads_sentence, reads_words=True)
+def d_word_level(step: GanStep) -> Tensor:
+    """ControlGAN's word-level loss."""
+    text = step.networks.generator.normalised(step.text)
+
+    def logits_of(head: Head, features: Features, pick: PickRows) -> Tensor:
+        return head.by_word(features, TextFeatures(pick(text.sentence), pick(text.words), pick(text.mask)))
+
+    return _matching_aware(step, "words", logits_of)
 
 
-def look_like_a_pair(step: GanStep) -> Tensor:
-    return total(fooling(step, head.conditional(code, step.meaning)) for head, code in step.live_codes("conditional"))
+@g_loss("words", check_reads_sentence, reads_words=True, trained_by="words")
+def g_word_level(step: GanStep) -> Tensor:
+    text = step.networks.generator.normalised(step.text)
+    return total(g_criterion(step, head.by_word(fake, text)) for head, fake in step.g_features("words"))
 
 
-def show_the_words(step: GanStep) -> Tensor:
-    text = step.networks.generator.read(step.text)
-    return total(fooling(step, head.by_word(code, text)) for head, code in step.live_codes("words"))
-
-
-def interpolation(step: GanStep) -> Tensor:
-    """GAN-INT: images drawn from halfway between two captions should pass too. They get the words of both."""
+@g_loss("interpolation", trained_by="conditional")
+def g_interpolation(step: GanStep) -> Tensor:
+    """GAN-INT: images generated from halfway between two captions should pass too. They get the words of both."""
     text = step.text
     part = distributed.local_slice(step.batch.alike.shape[1])
     sentence, words, mask = (distributed.gathered(rows).roll(1, 0)[part] for rows in vars(text).values())
     between = TextFeatures(
         (text.sentence + sentence) / 2, torch.cat([text.words, words], dim=1), torch.cat([text.mask, mask], dim=1)
     )
-    return look_like_a_pair(replace(step, text=between))
+    return g_conditional(replace(step, text=between))

@@ -41,9 +41,9 @@ def _kernel_gradient(inputs: Tensor, outputs: Tensor, side: int, stride: int) ->
     pixels = max(CACHE // depth, 512)
     total = inputs.new_zeros(outputs.shape[1], depth)
     seen = _pieces(_patches(inputs, side, stride), pixels)
-    slopes = _pieces(outputs.movedim(1, -1), pixels)
-    for patches, slope in zip(seen, slopes, strict=True):
-        total.addmm_(slope.T, patches)
+    gradients = _pieces(outputs.movedim(1, -1), pixels)
+    for patches, gradient in zip(seen, gradients, strict=True):
+        total.addmm_(gradient.T, patches)
     return total.unflatten(1, (side, side, -1)).movedim(-1, 1)
 
 
@@ -59,9 +59,9 @@ class _ToKernel(torch.autograd.Function):
         return kernel.new_zeros(()).expand(shape)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (features,) = ctx.saved_tensors
-        inputs, outputs = (slope, features) if ctx.up else (features, slope)
+        inputs, outputs = (gradient, features) if ctx.up else (features, gradient)
         return _kernel_gradient(inputs, outputs, ctx.side, ctx.stride), None, None, None, None
 
 
@@ -73,10 +73,10 @@ class _Convolution(torch.autograd.Function):
         return torch.convolution(features, kernel, None, *ctx.layout)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         wanted = [ctx.needs_input_grad[0], False, False]
-        to_features = torch.ops.aten.convolution_backward(slope, *ctx.saved_tensors, None, *ctx.layout, wanted)[0]
-        return to_features, None, slope, None, None
+        to_features = torch.ops.aten.convolution_backward(gradient, *ctx.saved_tensors, None, *ctx.layout, wanted)[0]
+        return to_features, None, gradient, None, None
 
 
 def convolve(features: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, up: bool = False) -> Tensor:

@@ -29,12 +29,12 @@ class _Normalised(torch.autograd.Function):
         return F.batch_norm(features, mean, variance, weight, bias, eps=eps)
 
     @staticmethod
-    def backward(ctx: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         features, weight, mean, inverse = ctx.saved_tensors
-        slopes = torch.ops.aten.native_batch_norm_backward(
-            slope, features, weight, None, None, mean, inverse, True, ctx.eps, ctx.needs_input_grad[:3]
+        gradients = torch.ops.aten.native_batch_norm_backward(
+            gradient, features, weight, None, None, mean, inverse, True, ctx.eps, ctx.needs_input_grad[:3]
         )
-        return *slopes, None, None, None
+        return *gradients, None, None, None
 
 
 class BatchNorm(nn.BatchNorm2d):

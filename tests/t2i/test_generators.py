@@ -2,12 +2,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from mirrorlab.recipes.load import load_recipe
+from mirrorlab.settings import parse_settings
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.attention import REFINERS
-from mirrorlab.t2i.discriminators.heads import StackHead
+from mirrorlab.t2i.discriminators.stacked import StackedHead
+from mirrorlab.t2i.generators.base import GENERATORS, generator_class
+from mirrorlab.t2i.generators.modulated import ModulatedGenerator
 from mirrorlab.t2i.generators.stacked import StackedGenerator
-from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.t2i.layers import attend, glu
 from mirrorlab.t2i.settings import GeneratorSettings
 
@@ -32,7 +35,7 @@ def test_no_pixel_attends_to_padding_or_to_another_caption(refiner):
 def test_the_default_sizes_are_the_published_ones(refiner):
     with torch.device("meta"):
         assert millions(StackedGenerator(GeneratorSettings(refiner=refiner), 256, 256)) == 7.1
-        assert round(millions(*(StackHead(size, 64, 256) for size in (64, 128, 256)))) == 98
+        assert round(millions(*(StackedHead(size, 64, 256) for size in (64, 128, 256)))) == 98
 
 
 def test_an_image_is_never_mirrored_if_its_caption_names_a_side(text):
@@ -61,10 +64,10 @@ def test_a_tiled_mask_gives_pixels_the_padding_of_their_batch_mates():
     assert (attention > 0).sum(dim=1).flatten(1).tolist() == [[3, 1, 3, 1]] * 2
 
 
-@pytest.mark.parametrize("kind", [name for name, kind in GENERATORS.items() if not (kind.sketcher or kind.main.needs)])
+@pytest.mark.parametrize("kind", [name for name, kind in GENERATORS.items() if not (kind.takes or kind.needs)])
 def test_every_generator_draws_a_caption_alone_as_in_a_batch_and_reads_words_only_if_it_says_so(kind):
     settings = GeneratorSettings(kind=kind, widths=(4, 4), noise=5, word_cues=kind == "stacked")
-    generator, mask = GENERATORS[kind].main(settings, 32, 6).eval(), torch.arange(9) < torch.tensor([[9], [2]])
+    generator, mask = generator_class(settings)(settings, 32, 6).eval(), torch.arange(9) < torch.tensor([[9], [2]])
     sentence, words, noise = torch.randn(2, 6), torch.randn(2, 9, 6), torch.randn(2, generator.noise_width)
     together = generator(TextFeatures(sentence, words, mask), noise).images
     alone = generator(TextFeatures(sentence[1:], words[1:, :2], mask[1:, :2]), noise[1:]).images
@@ -72,3 +75,25 @@ def test_every_generator_draws_a_caption_alone_as_in_a_batch_and_reads_words_onl
     torch.testing.assert_close(together[-1][1:], alone[-1], atol=1e-4, rtol=1e-3)
     reworded = generator(TextFeatures(sentence, -words, mask), noise).images
     assert torch.equal(reworded[-1], together[-1]) != generator.reads_words(settings)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "expected"),
+    [
+        *((recipe, StackedGenerator) for recipe in ("stackgan++", "attngan", "dmgan", "mirrorgan")),
+        *((recipe, ModulatedGenerator) for recipe in ("sdgan", "mirrorgan-fast")),
+    ],
+)
+def test_the_switches_choose_between_the_two_stacked_generators(recipe, expected):
+    assert generator_class(parse_settings(load_recipe(recipe).values("paper")).t2i.generator) is expected
+
+
+def test_the_modulated_generator_with_every_switch_off_is_the_papers():
+    settings = GeneratorSettings(widths=(4, 4), max_width=8)
+    text = TextFeatures(torch.randn(2, 6), torch.randn(2, 3, 6), torch.ones(2, 3, dtype=torch.bool))
+    found = []
+    for kind in (StackedGenerator, ModulatedGenerator):
+        torch.manual_seed(0)
+        generator = kind(settings, 16, 6)
+        found.append((generator.state_dict(), generator.sample(text).images))
+    torch.testing.assert_close(*found, atol=0, rtol=0)

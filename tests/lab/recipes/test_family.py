@@ -11,8 +11,9 @@ from mirrorlab.runs.folder import Run
 from mirrorlab.settings import parse_settings
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import stage_graph
-from mirrorlab.t2i.kinds import GENERATORS
-from mirrorlab.t2i.losses import adversarial, terms
+from mirrorlab.t2i.generators.base import generator_class
+from mirrorlab.t2i.losses.base import G_LOSSES, Loss
+from mirrorlab.t2i.losses.regularisers import gradient_penalty
 
 SMALL = {"scenes": 32, "report.write": False, "encoders.batch": 4, "caption.batch": 4, "t2i.batch": 4}
 
@@ -38,10 +39,10 @@ SMALL = {"scenes": 32, "report.write": False, "encoders.batch": 4, "caption.batc
 )
 def test_paper_size_generators_have_the_official_number_of_parameters(recipe, preset, size, text, official):
     settings = parse_settings(load_recipe(recipe).values(preset)).t2i.generator
-    kind = GENERATORS[settings.kind]
+    generator = generator_class(settings)
     with torch.device("meta"):
-        networks = [kind.sketcher(settings, size, text)] if kind.sketcher else []
-        networks.append(kind.main(settings, size, text, *networks))
+        networks = [generator.sketch_generator(settings, size, text)] if generator.sketch_generator else []
+        networks.append(generator(settings, size, text, *networks))
     assert sum(weight.numel() for network in networks for weight in network.parameters()) == official
 
 
@@ -60,16 +61,16 @@ def test_stackgan_trains_its_stages_in_turn_and_draws_on_the_frozen_first(train,
     assert mirrorlab.load(run).generate("a red circle") != picture
 
 
-def test_the_gradient_penalty_is_the_sixth_power_of_the_joint_slope(train, tmp_path):
+def test_the_gradient_penalty_is_the_sixth_power_of_the_joint_gradient(train, tmp_path):
     run = Run.open(train(tmp_path / "run", recipe="dfgan", stage="t2i", settings=SMALL))
     context = StageContext(Components(run, torch.device("cpu")), load_data(None, run.settings, True), True)
     step = stage_graph(run.settings)["t2i"].job(context).context_at(0)
     (head,) = step.networks.discriminator.heads
     norms = []
-    for pair in zip(step.real.images[0].split(1), step.meaning.split(1), strict=True):
-        slopes = torch.func.grad(lambda picture, text: head.conditional(head(picture), text).sum(), (0, 1))(*pair)
-        norms.append(torch.cat([slope.flatten() for slope in slopes]).norm())
-    torch.testing.assert_close(adversarial.gradient_penalty(step), torch.stack(norms).pow(6).mean(), atol=0, rtol=1e-3)
+    for pair in zip(step.real.images[0].split(1), step.sentence_embedding.split(1), strict=True):
+        gradients = torch.func.grad(lambda picture, text: head.conditional(head(picture), text).sum(), (0, 1))(*pair)
+        norms.append(torch.cat([gradient.flatten() for gradient in gradients]).norm())
+    torch.testing.assert_close(gradient_penalty(step), torch.stack(norms).pow(6).mean(), atol=0, rtol=1e-3)
 
 
 def test_too_many_classes_or_none_are_refused_before_anything_trains(train, folder, tmp_path):
@@ -119,7 +120,7 @@ def test_a_dry_run_says_what_is_needed_and_writes_nothing(cli, micro, tmp_path):
 
 
 def test_a_dry_run_finds_a_loss_that_teaches_nothing(cli, micro, monkeypatch, tmp_path):
-    for name in terms.GENERATOR_TERMS:
-        monkeypatch.setitem(terms.GENERATOR_TERMS, name, lambda step: 0 * step.generated.images[-1].sum())
+    for name in G_LOSSES:
+        monkeypatch.setitem(G_LOSSES, name, Loss(lambda step: 0 * step.generated.images[-1].sum()))
     done = cli("run", "--out", tmp_path / "run", "--recipe", micro, "--dry-run")
     assert (done.code, "gives the generator a gradient" in done.err) == (2, True)

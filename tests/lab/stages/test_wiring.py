@@ -17,7 +17,7 @@ from mirrorlab.settings import parse_settings
 from mirrorlab.shared_encoders.damsm import TERMS as ENCODER_TERMS
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import stage_graph
-from mirrorlab.t2i.losses.terms import DISCRIMINATOR_TERMS, GENERATOR_TERMS
+from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES
 from mirrorlab.training.settings import LoopSettings
 from mirrorlab.training.trainer import Trainer
 
@@ -83,12 +83,12 @@ def moved_by(trained, stage, phase, section, term):
     return {name for name, after in snapshot().items() if not all(map(torch.equal, before[name], after))}
 
 
-@pytest.mark.parametrize("term", GENERATOR_TERMS)
+@pytest.mark.parametrize("term", G_LOSSES)
 def test_each_generator_term_alone_moves_the_generator_and_nothing_else(run_for, term):
     assert moved_by(run_for, "t2i", "generator", "t2i.generator", term) == {"generator"}
 
 
-@pytest.mark.parametrize("term", DISCRIMINATOR_TERMS)
+@pytest.mark.parametrize("term", D_LOSSES)
 def test_each_discriminator_term_alone_moves_the_discriminator(run_for, term):
     assert moved_by(run_for, "t2i", "discriminator", "t2i.discriminator", term) == {"discriminator"}
 
@@ -124,6 +124,22 @@ def test_the_backbone_runs_once_on_real_and_once_on_generated_images(trained):
     components.built("trunk").register_forward_hook(lambda *_: passes.append(1))
     Trainer(job, LoopSettings(), CPU, (0,)).step(0)
     assert len(passes) == 2
+
+
+def test_a_step_generates_once_before_any_loss_and_then_updates_each_network(trained):
+    run, events = Run.open(trained), []
+    context = StageContext(Components(run, CPU), load_data(None, run.settings, True), True)
+    job = stage_graph(run.settings)["t2i"].job(context)
+    job.components["generator"].register_forward_hook(lambda *_: events.append("generate"))
+    trainer = Trainer(job, LoopSettings(), CPU, (0,))
+    for phase in job.phases:
+        probe = (1.0, lambda step, name=phase.name: events.append(f"{name} loss") or torch.zeros(()))
+        terms = {"first": probe, **phase.terms}
+        phase.terms.clear()
+        phase.terms.update(terms)
+        trainer.optimisers[phase.name].register_step_post_hook(lambda *_, name=phase.name: events.append(name))
+    trainer.step(0)
+    assert events == ["generate", "discriminator loss", "discriminator", "generator loss", "generator"]
 
 
 def test_an_image_does_not_depend_on_its_batch_mates(trained):

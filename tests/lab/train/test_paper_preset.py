@@ -14,7 +14,7 @@ from mirrorlab.runs.folder import Run
 from mirrorlab.settings import parse_settings
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import stage_graph
-from mirrorlab.t2i.discriminators.heads import OneWayHead
+from mirrorlab.t2i.discriminators.dfgan import OneWayHead
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.loop import History, Loop
 from mirrorlab.training.settings import OptimiserSettings
@@ -118,7 +118,7 @@ def test_patience_counts_epochs_from_the_end_of_the_warm_up(epoch, warm_up, ends
 @pytest.mark.parametrize(("preset", "sees_detail"), [("tiny", True), ("laptop", True), ("paper", False)])
 def test_dfgans_small_discriminators_do_not_start_blind(preset, sees_detail):
     head = OneWayHead(32, 4, 8, settings_of("dfgan", preset).t2i.discriminator.residual_gain)
-    head(torch.randn(2, 3, 32, 32)).whole.square().sum().backward()
+    head(torch.randn(2, 3, 32, 32)).last.square().sum().backward()
     assert all(block.residual[0].weight.grad.any() == sees_detail for block in head.body[1:])
 
 

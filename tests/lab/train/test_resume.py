@@ -15,7 +15,7 @@ from filelock import FileLock
 import mirrorlab
 from mirrorlab import InputError
 from mirrorlab.runs.folder import Run
-from mirrorlab.t2i.losses import terms
+from mirrorlab.t2i.losses.base import G_LOSSES, Loss
 from mirrorlab.training import loop
 from mirrorlab.training.checkpoints import load_tensors
 from mirrorlab.training.trainer import Trainer
@@ -116,8 +116,8 @@ def test_a_damaged_checkpoint_falls_back(harm, trained, train, weights, at_step,
 
 
 def test_a_loss_that_is_not_finite_stops_with_the_last_good_state(train, at_step, monkeypatch, tmp_path):
-    poison, kl = [1.0], terms.kl
-    monkeypatch.setitem(terms.GENERATOR_TERMS, "kl", lambda step: kl(step) * poison[0])
+    poison, kl = [1.0], G_LOSSES["kl"]
+    monkeypatch.setitem(G_LOSSES, "kl", Loss(lambda step: kl(step) * poison[0]))
     at_step("t2i", 5, lambda: poison.insert(0, float("nan")))
     monkeypatch.setattr(loop, "SAVE_SECONDS", 0)
     monkeypatch.setattr(loop, "SAVE_COST", float("inf"))
@@ -182,11 +182,11 @@ def test_training_longer_equals_never_stopping(train, weights, trained, tmp_path
 
 def test_the_best_weights_outlast_a_stop(train, weights, index, monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "validation_gap", lambda step: 8)
-    assess, worse = (
-        Trainer.assess,
+    validate_ema, worse = (
+        Trainer.validate_ema,
         lambda trainer: -int(next(iter(trainer.optimisers["encoders"].state.values()))["step"]),
     )
-    monkeypatch.setattr(Trainer, "assess", lambda self: (assess(self)[0], {"log_likelihood": worse(self)}))
+    monkeypatch.setattr(Trainer, "validate_ema", lambda self: (validate_ema(self)[0], {"log_likelihood": worse(self)}))
     at_best = train(tmp_path / "eight", steps=8, stage="encoders")
     train(tmp_path / "run", steps=12, stage="encoders")
     longer = train(tmp_path / "run", steps=20, stage="encoders")
@@ -196,14 +196,14 @@ def test_the_best_weights_outlast_a_stop(train, weights, index, monkeypatch, tmp
 
 def test_earlier_generators_outlast_a_collapse(train, weights, monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(loop, "validation_gap", lambda step: 8)
-    assess, steps = Trainer.assess, iter([5.0, 1.0, 1.0])
+    validate_ema, steps = Trainer.validate_ema, iter([5.0, 1.0, 1.0])
 
     def collapsing(self):
-        state, figures = assess(self)
+        state, figures = validate_ema(self)
         return state, figures | ({"closeness": next(steps)} if "closeness" in figures else {})
 
     early = weights(train(tmp_path / "early", settings={"t2i.steps": 8}))["generator.safetensors"]
-    monkeypatch.setattr(Trainer, "assess", collapsing)
+    monkeypatch.setattr(Trainer, "validate_ema", collapsing)
     run = train(tmp_path / "run", settings={"t2i.steps": 16})
     assert weights(run)["generator.safetensors"] == early
     assert "collapsed by step 16" in caplog.text

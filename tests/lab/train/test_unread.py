@@ -21,8 +21,6 @@ from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import backbones
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
-from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
-from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.train.notices import warn_of_no_effect
 from mirrorlab.train.request import Request
 from mirrorlab.train.unread import part_options, unread
@@ -60,6 +58,9 @@ def warnings_of(caplog):
         ("scenes=99", {"data": Path("mine")}, {}),
         ("t2i.generator.refiner=memory", {"recipe": "dfgan"}, {}),
         ("t2i.generator.style_text=0.5", {"recipe": "attngan"}, {}),
+        ("t2i.generator.tiled_mask=true", {"recipe": "stackgan++"}, {"recipe": "dmgan"}),
+        ("t2i.generator.modulated=false", {"recipe": "dfgan"}, {"recipe": "attngan"}),
+        ("t2i.discriminator.spectral=true", {"recipe": "dfgan"}, {"recipe": "attngan"}),
         ("t2i.discriminator.gain=2", {"recipe": "attngan"}, {}),
         ("t2i.generator.lazy.damsm=2", {"recipe": "mirrorgan"}, {"recipe": "attngan"}),
         ("t2i.augment.crop_from=whole", {}, {"preset": "paper"}),
@@ -140,22 +141,13 @@ def read_by(*codes):
 CODE = {
     "text": {name: [encoder] for name, encoder in TEXT_ENCODERS.items()},
     "caption": {name: [model] for name, model in CAPTIONERS.items()},
-    "t2i.generator": {name: [kind.main, kind.sketcher] for name, kind in GENERATORS.items()},
-    "t2i.discriminator": {name: [kind.build] for name, kind in DISCRIMINATORS.items()},
 }
 READ_IN_VAIN = {
     "transformer": {"slots"},  # multiplied by 0
-    "editing": {"side_pictures"},  # it replaces those layers
-    "deep-fusion": {"condition", "condition_noise"},  # these three make no condition
-    "self-modulated": {"condition", "condition_noise"},
-    "scene-graph": {"condition_noise"},
 }
-READ_FOR_IT = {"editing": {"swaps"}}
 FOR_ALL = {
     "text": {"width", "max_words", "vectors"},
     "caption": {"model", "losses", "tune"},
-    "t2i.generator": set(),
-    "t2i.discriminator": {"width"},
 }
 """What every kind takes, or else refuses."""
 
@@ -165,7 +157,7 @@ def test_a_part_declares_what_its_code_reads(section, kind):
     declared = next(reads[kind] for table, _, _, reads in part_options(RunSettings()) if table == section)
     table = attrgetter(section)(RunSettings())
     read = (read_by(*CODE[section][kind]) & type(table).model_fields.keys()) - FOR_ALL[section]
-    assert declared == (read - READ_IN_VAIN.get(kind, set())) | READ_FOR_IT.get(kind, set())
+    assert declared == read - READ_IN_VAIN.get(kind, set())
 
 
 OTHER_BACKBONE_OPTIONS = {

@@ -1,0 +1,138 @@
+"""What every discriminator offers and declares. A new one is a file in this folder, with `@register_discriminator`.
+
+A discriminator is a list of heads: one for each image size, then any that read the backbone. A head turns its input
+into features once, and each loss asks it for the logits that it needs of those.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, cast
+
+from torch import Tensor, nn
+
+from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.registry import Registry, Unread
+from mirrorlab.t2i.settings import DiscriminatorSettings, GanSettings
+
+
+@dataclass(frozen=True)
+class View:
+    """Real or generated images of each size, after augmentation, and the backbone's features of the largest."""
+
+    images: Sequence[Tensor]
+    backbone: Backbone
+
+    @property
+    def pictures(self) -> Sequence[Tensor]:
+        """The name by which released plugins know `images`."""
+        return self.images
+
+    @cached_property
+    def features(self) -> ImageFeatures:
+        return self.backbone(self.images[-1])
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a head makes of its input."""
+
+    last: Tensor  # [B, C, 4, 4] or smaller, of its last layer
+    regions: Tensor | None = None  # [B, C, H, W], of an earlier layer
+
+    def __getitem__(self, rows: slice) -> "Features":
+        return Features(self.last[rows], None if self.regions is None else self.regions[rows])
+
+    @property
+    def pooled(self) -> Tensor:
+        return self.last.mean(dim=(2, 3))
+
+
+class Head(nn.Module):
+    """A subclass writes the methods that the losses in its `serves` call."""
+
+    body: nn.Module
+    serves: ClassVar[frozenset[str]]  # names of losses
+
+    def forward(self, inputs: Tensor) -> Features:
+        return Features(self.body(inputs))
+
+    def unconditional(self, features: Features) -> Tensor:
+        """Logits [B, ...] that the image is real."""
+        raise NotImplementedError
+
+    def conditional(self, features: Features, sentence: Tensor) -> Tensor:
+        """Logits [B, ...] that it is real and fits the sentence embedding [B, D]."""
+        raise NotImplementedError
+
+    def by_word(self, features: Features, text: TextFeatures) -> Tensor:
+        """Logits [B] that it shows the words."""
+        raise NotImplementedError
+
+    def classify(self, features: Features) -> Tensor:
+        """Logits [B, classes]."""
+        raise NotImplementedError
+
+    def embed(self, features: Features) -> Tensor:
+        """[B, D], to be compared with sentence embeddings."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ExtraLogits:
+    """Of n objects or stories."""
+
+    logits: Tensor  # [n, ...]; that it is real, and fits
+    embedded: Tensor  # [n, D]; what the discriminator takes it for ...
+    wanted: Tensor  # [n, D]; ... and what it was to be
+
+
+class ExtraDiscriminator(nn.Module):
+    """Compares an image with the generator's extra input, such as its boxes. The generator says which it needs."""
+
+    def __init__(self, settings: GanSettings, size: int, text: int) -> None:
+        super().__init__()
+
+    def forward(self, images: Tensor, prompt: TextFeatures, mismatched: bool = False) -> ExtraLogits:
+        """With `mismatched`, each image is compared with its neighbour's input."""
+        raise NotImplementedError
+
+
+class Discriminator(nn.Module):
+    """A subclass writes `make_heads`, and declares whatever differs from the defaults below."""
+
+    serves: ClassVar[frozenset[str]]  # the losses that any of its heads serves
+    reads: ClassVar[frozenset[str]] = frozenset({"width"})  # of its settings
+    judge: ExtraDiscriminator  # only beside a generator that names one; stored weights have this name
+
+    def __init__(self, settings: DiscriminatorSettings, sizes: Sequence[int], text: int, probe: ImageFeatures) -> None:
+        """`sizes` are the generator's, `text` is D, and `probe` shows the shapes of the backbone's features."""
+        super().__init__()
+        self.settings = settings
+        self.heads = nn.ModuleList(self.make_heads(sizes, text, probe))
+        # Without batch normalisation, real and generated images can share one pass.
+        self.mixes_rows = any(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for layer in self.modules())
+
+    def make_heads(self, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Sequence[Head]:
+        raise NotImplementedError
+
+    def inputs(self, view: View) -> list[Tensor]:
+        """One for each head."""
+        return list(view.images)
+
+    def forward(self, inputs: Sequence[Tensor]) -> list[tuple[Head, Features]]:
+        return [(cast(Head, head), head(tensor)) for head, tensor in zip(self.heads, inputs, strict=True)]
+
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        """Raises an `InputError` for settings that it cannot work with. `size` is its largest image's."""
+
+    @classmethod
+    def unread(cls, settings: GanSettings) -> Iterator[Unread]:
+        """The options among its `reads` that these settings switch off."""
+        return iter(())
+
+
+DISCRIMINATORS: Registry[type[Discriminator]] = Registry("t2i.discriminator.kind")
+register_discriminator = DISCRIMINATORS.register
