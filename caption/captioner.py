@@ -16,7 +16,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.corpus.vocabulary import END, PAD, START, Vocabulary, detokenize
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from mirrorlab.caption.decoding.sampling import draw_tokens
 from mirrorlab.caption.settings import SelfCriticalSettings
 from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.corpus.vocabulary import PAD, START
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
 from mirrorlab.training.job import Term
 

@@ -19,7 +19,7 @@ from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import PAD, UNKNOWN
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.pretrained import Borrowed
 from mirrorlab.shared_encoders.text.word_vectors import word_vectors
 

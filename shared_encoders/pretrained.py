@@ -15,8 +15,8 @@ VALUES = "values:"
 """Marks a hash that leaves out the tensors' names."""
 
 
-class Borrowed(nn.Module):
-    """Follows its holder to a device, but is never trained, copied or stored with it."""
+class ExternalModule(nn.Module):
+    """Wraps another component's network. It follows its holder to a device, but is never trained, copied or stored."""
 
     network: Any
 
@@ -35,7 +35,10 @@ class Borrowed(nn.Module):
         return self
 
 
-class Pretrained(Borrowed):
+Borrowed = ExternalModule  # MOVED
+
+
+class Pretrained(ExternalModule):
     """A frozen network from a model hub or a folder. A run refers to it by name and hash."""
 
     def __init__(self, name: str, network: nn.Module, unused: str | None = None) -> None:

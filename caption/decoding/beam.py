@@ -10,7 +10,7 @@ from torch import Tensor
 from mirrorlab.caption.decoding.constraints import FREE, Machine
 from mirrorlab.caption.decoding.state import Decoded, State, Stepper
 from mirrorlab.corpus.vocabulary import END, PAD, SPECIALS, START
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 FIRST_WORD = len(SPECIALS)
 FORCED_END = -100.0  # the most that ending at the length limit costs, so that a model that never ends is still heard

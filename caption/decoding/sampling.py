@@ -7,7 +7,7 @@ from torch import Tensor
 
 from mirrorlab.caption.decoding.state import Decoded, Stepper
 from mirrorlab.corpus.vocabulary import END, PAD, START, UNKNOWN
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 NEVER = (PAD, START)
 

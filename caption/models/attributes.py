@@ -18,7 +18,7 @@ from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.stepwise import Hidden, LossInputs, Recurrent
 from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.vocabulary import UNKNOWN
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 ATTENDED = 10
 

@@ -16,7 +16,7 @@ from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Places
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.stepwise import Hidden, Stepwise
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 KERNEL = 5
 

@@ -16,7 +16,7 @@ from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.extras.types import Spot
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
 
 CELLS = 4  # a region is sampled on a grid of this side

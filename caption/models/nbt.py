@@ -21,7 +21,7 @@ from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.stepwise import Hidden, LossInputs
 from mirrorlab.caption.words import is_plural, plural
 from mirrorlab.corpus.vocabulary import PAD, Vocabulary
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 CONFIDENCE = 0.5  # less confident detections are looked at, but not pointed at
 NEVER = -1e4  # a log-probability; finite, so that a row of them has a gradient

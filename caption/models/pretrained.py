@@ -13,7 +13,7 @@ from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import detokenize
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.transformers import pixel_statistics
 from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned, from_transformers, quiet_transformers
 

@@ -15,7 +15,7 @@ from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import tokenize
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 CHUNK = 256
 ORDERS = 3

@@ -14,7 +14,7 @@ from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import FUNCTION_WORDS, is_plural, plural
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import PAD
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 CONFIDENCE = 0.7
 MOST_OBJECTS = 3

@@ -16,7 +16,7 @@ from mirrorlab.caption.captioner import Given
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.stepwise import Hidden, Recurrent
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 class UpDown(Recurrent):

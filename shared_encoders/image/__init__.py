@@ -1,1 +1,21 @@
-"""Image backbones and detectors, and the cache of their features."""
+"""Image backbones. One pass serves DAMSM, the captioner and the feature discriminator.
+
+Each backbone imports its library (timm, transformers, ultralytics) only when it is built.
+"""
+
+from mirrorlab.shared_encoders.image import bottom_up, detr, inception, pixels, shapes, small, timm, transformers, yolo  # noqa: F401
+from mirrorlab.shared_encoders.image.base import BACKBONES, Backbone, BackboneSettings, build_backbone
+from mirrorlab.shared_encoders.image.features import ImageFeatures
+from mirrorlab.shared_encoders.image.inception import IMPORTED
+from mirrorlab.shared_encoders.image.small import SMALL, SmallBackbone
+
+__all__ = [
+    "BACKBONES",
+    "IMPORTED",
+    "SMALL",
+    "Backbone",
+    "BackboneSettings",
+    "ImageFeatures",
+    "SmallBackbone",
+    "build_backbone",
+]

@@ -9,12 +9,27 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.formats.region_files import RegionFiles
-from mirrorlab.shared_encoders.image.backbones import Backbone, BackboneSettings, ImageFeatures, Names, standardise
+from mirrorlab.shared_encoders.image.base import (
+    Backbone,
+    BackboneSettings,
+    Names,
+    register_backbone,
+)
+from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.pretrained import Pretrained
 
+FILES = "files"
 
+
+@register_backbone(FILES)
 class BottomUp(Backbone):
     """The network behind the files is unknown, so the first image's features stand for its weights."""
+
+    reads = frozenset({"count"})
+    needs_source = True
+    gives_grid = False
+    gives_boxes = True
+    no_gradient = "it reads precomputed features, which a generated image does not have"
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         super().__init__(settings, image_size)
@@ -29,8 +44,8 @@ class BottomUp(Backbone):
     def stamp(self) -> str:
         return self.files.stamp()
 
-    def switch(self, path: Path) -> None:
-        """To the features of other images. Those that both sets of files hold must be the same in both."""
+    def read_features_from(self, path: Path) -> None:
+        """The images that both sets of files hold must have the same features in both."""
         files = RegionFiles(path)
         for key in sorted({*files.keys()} & {*self.files.keys()})[:1]:
             old = self.files.read(key).features
@@ -38,6 +53,9 @@ class BottomUp(Backbone):
             if old.shape != new.shape or not np.allclose(old, new, rtol=1e-2, atol=1e-2):
                 raise InputError(f"{path} and {self.files.path} differ on image {key}: another network made them.")
         self.files = files
+
+    def check_image(self, names: Sequence[str]) -> None:
+        self.key(names)
 
     def key(self, names: Sequence[str]) -> str:
         if (key := self.files.key(names)) is None:
@@ -65,7 +83,7 @@ class BottomUp(Backbone):
                 boxes[row, :count] = torch.tensor(found.boxes[:count]).clamp(0, 1)
         return ImageFeatures([], regions, regions.sum(dim=1) / mask.sum(dim=1, keepdim=True), mask, boxes)
 
-    def look(self, images: Tensor, names: Names) -> ImageFeatures:
+    def extract(self, images: Tensor, names: Names) -> ImageFeatures:
         return self._batch([self.key(known) for known in names])
 
     def probe(self) -> ImageFeatures:

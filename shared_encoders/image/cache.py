@@ -12,25 +12,33 @@ from numpy.typing import NDArray
 from mirrorlab.corpus.batches import Batch, Pairs, to_tensor
 from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.io.files import atomic, cache_dir, read_rows
-from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
+from mirrorlab.shared_encoders.image.base import (
+    Backbone,
+)
+from mirrorlab.shared_encoders.image.features import ImageFeatures
 
 Rows = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class Features:
+class FeatureLookup:
+    """The features of a split's images, from the cache or from the backbone."""
+
     at: Callable[[Rows], ImageFeatures]  # by position in the split
 
     def __call__(self, batch: Batch) -> ImageFeatures:
         return self.at(batch.rows)
 
 
-def live_features(backbone: Backbone, pairs: Pairs) -> Features:
+Features = FeatureLookup  # MOVED
+
+
+def live_features(backbone: Backbone, pairs: Pairs) -> FeatureLookup:
     def at(rows: Rows) -> ImageFeatures:
         names = ((pairs.examples[row].id, pairs.examples[row].image.name) for row in rows)
-        return backbone.look(to_tensor(read_rows(pairs.pixels, rows), pairs.device), names).rounded()
+        return backbone.extract(to_tensor(read_rows(pairs.pixels, rows), pairs.device), names).rounded()
 
-    return Features(at)
+    return FeatureLookup(at)
 
 
 def _columns(features: ImageFeatures) -> dict[str, NDArray[Any]]:
@@ -49,7 +57,7 @@ def feature_bytes(backbone: Backbone) -> int:
 
 def cached_features(
     backbone: Backbone, pairs: Pairs, key: str, progress: Callable[[int], None], only: Rows | None = None
-) -> Features:
+) -> FeatureLookup:
     """Of all the images, or `only` of these rows, in rising order.
 
     `key` must change with the backbone's weights and settings, with the images, and with `only`.
@@ -78,4 +86,4 @@ def cached_features(
         tensors = {name: torch.from_numpy(records[name].copy()).to(pairs.device) for name in layout.names or ()}
         return ImageFeatures([], **{name: t.float() if t.is_floating_point() else t for name, t in tensors.items()})
 
-    return Features(at)
+    return FeatureLookup(at)

@@ -11,8 +11,14 @@ from einops import rearrange
 from torch import Tensor, nn
 from torchvision.models.inception import BasicConv2d, Inception3
 
-from mirrorlab.shared_encoders.image.backbones import Backbone, BackboneSettings, ImageFeatures
+from mirrorlab.shared_encoders.image.base import (
+    Backbone,
+    BackboneSettings,
+    register_backbone,
+)
+from mirrorlab.shared_encoders.image.features import ImageFeatures
 
+IMPORTED = "imported-inception"
 SIZE = 299
 
 
@@ -33,11 +39,14 @@ class FrozenConvolution(nn.Module):
         return F.conv2d(features, self.weight, self.bias, self.stride, self.padding).relu_()
 
 
+@register_backbone(IMPORTED)
 class ImportedBackbone(Backbone):
     """As in the official code, images go in at [-1, 1] and features come out unstandardised.
 
     Its maps are Mixed_6e [B, 768, 17, 17], which gives the regions, and Mixed_7c [B, 2048, 8, 8], which is pooled.
     """
+
+    weights_from_run = True
 
     align_corners: Tensor  # of the resize; the official repositories differ
 

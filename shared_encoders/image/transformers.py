@@ -8,7 +8,12 @@ import torch
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings, HubBackbone, ImageFeatures, standardise
+from mirrorlab.shared_encoders.image.base import (
+    BackboneSettings,
+    HubBackbone,
+    register_backbone,
+)
+from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.pretrained import fetching, from_transformers
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -22,8 +27,13 @@ def pixel_statistics(processor: Any) -> tuple[Any, Any]:
     return getattr(processor, "image_mean", None) or IMAGENET[0], getattr(processor, "image_std", None) or IMAGENET[1]
 
 
+@register_backbone("transformers")
 class TransformersBackbone(HubBackbone):
     """Its last layer. A class token, where there is one, joins the mean of the grid in `pooled`."""
+
+    reads = frozenset({"size", "grid"})
+    needs_source = True
+    tunable = True
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
         from transformers import AutoImageProcessor, AutoModel

@@ -1,4 +1,7 @@
-"""Opening an ultralytics checkpoint without running it. No other module imports that library."""
+"""YOLO as a backbone, from an ultralytics checkpoint that is opened without running it.
+
+No other module imports that library.
+"""
 
 import inspect
 import logging
@@ -19,8 +22,16 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.shared_encoders.image.base import (
+    BackboneSettings,
+    register_backbone,
+)
+from mirrorlab.shared_encoders.image.detector import Detector, pool_boxes
+from mirrorlab.shared_encoders.image.features import ImageFeatures
+from mirrorlab.shared_encoders.pretrained import Pretrained
 
 IMPORT_VARIABLES = {
     "YOLO_OFFLINE": "true",
@@ -28,6 +39,45 @@ IMPORT_VARIABLES = {
     "YOLO_VERBOSE": "false",
     "WORLD_SIZE": "1",  # or the import waits for every other process to import it too
 }
+
+
+@register_backbone("yolo")
+class Yolo(Detector):
+    """An ultralytics detector. Regions are pooled from the finest map that its head reads."""
+
+    reads = frozenset({"size", "count", "places"})
+    needs_source = True
+
+    CONFIDENCE = 0.05
+    OVERLAP = 0.7
+    STRIDE = 32
+
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        super().__init__(settings, image_size)
+        if not Path(settings.source).is_file():
+            raise InputError(f"trunk.name names the YOLO checkpoint {settings.source!r}, which is not a file.")
+        if self.size % self.STRIDE:
+            raise InputError(f"YOLO needs a trunk.size that is a multiple of {self.STRIDE}, not {self.size}.")
+        try:
+            network, self.suppress = load_yolo(Path(settings.source))
+        except ImportError as error:
+            raise InputError(str(error)) from error
+        self.network = Pretrained(settings.name, network)
+        self.count = settings.count
+        self.kinds = [network.names[kind] for kind in range(len(network.names))]
+
+    def features(self, images: Tensor) -> ImageFeatures:
+        network = self.network.network
+        levels = []
+
+        def keep(head: object, inputs: Any) -> None:
+            levels.append(inputs[0][0])
+
+        with network.model[-1].register_forward_pre_hook(keep):
+            raw = network((images + 1) / 2)[0].float()
+        detections = self.suppress(raw, self.CONFIDENCE, self.OVERLAP, end2end=getattr(network, "end2end", False))
+        scale = raw.new_tensor([self.size] * 4 + [1, 1])
+        return pool_boxes(levels[0], [rows / scale for rows in detections], self.count, 1, self.places)
 
 
 def load_yolo(path: Path) -> tuple[Any, Callable[..., Any]]:

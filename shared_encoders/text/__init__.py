@@ -1,7 +1,5 @@
 """Text encoders: one vector for each word of a caption, and one for the whole."""
 
-from typing import Any
-
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.text.bert import Bert
@@ -23,7 +21,7 @@ __all__ = [
 ]
 
 PRECOMPUTED = "precomputed"
-TEXT_ENCODERS: dict[str, Any] = {
+TEXT_ENCODERS: dict[str, type[TextEncoder]] = {
     "bilstm": BiLSTM,
     "bert": Bert,
     "char-cnn-rnn": CharCnnRnn,
@@ -33,11 +31,9 @@ TEXT_ENCODERS: dict[str, Any] = {
 
 def check_text(settings: TextSettings, encoder_losses: Weights, word_reader: str | None) -> None:
     """`word_reader` names a part of the GAN that needs word features, if there is one."""
-    if settings.encoder == PRECOMPUTED and settings.vectors is None:
-        raise InputError("text.encoder=precomputed needs a file of sentence vectors; name it in text.vectors.")
-    if settings.encoder != PRECOMPUTED and settings.vectors is not None:
-        raise InputError("text.vectors is read only by text.encoder=precomputed. Set that too, or text.vectors=none.")
-    if getattr(TEXT_ENCODERS[settings.encoder], "gives_words", True):
+    encoder = TEXT_ENCODERS[settings.encoder]
+    encoder.check(settings)
+    if encoder.gives_words:
         return
     lack = f"The {settings.encoder!r} text encoder gives one vector for a caption and none for its words"
     if word_reader:

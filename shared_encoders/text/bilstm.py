@@ -1,4 +1,8 @@
-"""A bidirectional LSTM over learned word embeddings (Xu et al. 2018, section 3.2)."""
+"""A bidirectional LSTM over learned word embeddings (Xu et al. 2018, section 3.2).
+
+MirrorGAN's STEM, the semantic text embedding module (Qiao et al. 2019, section 3.1), is this encoder together with
+the generator's conditioning augmentation.
+"""
 
 import torch
 from torch import nn
@@ -9,7 +13,10 @@ from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, Te
 
 
 class BiLSTM(TextEncoder):
-    """AttnGAN's text encoder. Two plain LSTMs equal one on packed sequences, and have fast CPU kernels."""
+    """The text encoder of AttnGAN and of MirrorGAN's STEM: word features w and the sentence vector s.
+
+    Two plain LSTMs equal one on packed sequences, and have fast CPU kernels.
+    """
 
     def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
         super().__init__()

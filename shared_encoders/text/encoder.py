@@ -1,12 +1,13 @@
 """What every text encoder offers."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.training.settings import (
     Count,
     Fraction,
@@ -41,8 +42,16 @@ class TextEncoder(nn.Module):
 
     embedding: nn.Embedding
     reads_unknown_words = False
-    gives_words = True  # otherwise `TextFeatures.words` is all zero, and whatever reads it is refused
+    gives_words: ClassVar[bool] = True  # otherwise `TextFeatures.words` is all zero, and whatever reads it is refused
     reads = frozenset({"embedding", "dropout"})  # which of the options that not all text encoders have
+
+    @classmethod
+    def check(cls, settings: TextSettings) -> None:
+        """Refuses the settings that it cannot be built from, without loading anything."""
+        if settings.vectors is not None:
+            raise InputError(
+                "text.vectors is read only by text.encoder=precomputed. Set that too, or text.vectors=none."
+            )
 
     def forward(self, text: Text) -> TextFeatures:
         raise NotImplementedError

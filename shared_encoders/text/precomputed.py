@@ -33,6 +33,11 @@ class Precomputed(TextEncoder):
         given = self.vectors.width
         self.to_sentence = nn.Identity() if given == settings.width else nn.Linear(given, settings.width)
 
+    @classmethod
+    def check(cls, settings: TextSettings) -> None:
+        if settings.vectors is None:
+            raise InputError("text.encoder=precomputed needs a file of sentence vectors; name it in text.vectors.")
+
     def forward(self, text: Text) -> TextFeatures:
         mask = text.mask
         rows = []

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mirrorlab.shared_encoders.image.backbones import standardise
+from mirrorlab.shared_encoders.image.features import standardise
 from mirrorlab.shared_encoders.pretrained import from_transformers
 from mirrorlab.shared_encoders.text.glove import Glove
 

@@ -8,7 +8,7 @@ from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.vocabulary import Vocabulary
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 VOCABULARY = Vocabulary(["a", "red", "cat"])
 SIZES = {"width": 8, "hidden": 8, "heads": 2, "layers": 2, "encoder_layers": 2, "slots": 2, "attributes": 3}

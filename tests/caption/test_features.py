@@ -13,7 +13,7 @@ import mirrorlab
 from mirrorlab.corpus.formats.region_files import RegionFiles
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.runs.folder import Run
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings, build_backbone
+from mirrorlab.shared_encoders.image import BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.image.yolo import import_ultralytics
 
 LAYER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}

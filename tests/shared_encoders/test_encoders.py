@@ -8,7 +8,7 @@ from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.examples import Example
 from mirrorlab.shared_encoders.damsm import Damsm, contrast
 from mirrorlab.shared_encoders.folding import fold_normalisation
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings, ImageFeatures, SmallBackbone
+from mirrorlab.shared_encoders.image import BackboneSettings, ImageFeatures, SmallBackbone
 from mirrorlab.shared_encoders.image.cache import cached_features
 from mirrorlab.shared_encoders.text import BiLSTM, TextSettings
 from mirrorlab.training.randomness import rows_at

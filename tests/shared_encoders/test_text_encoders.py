@@ -15,7 +15,7 @@ from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.scenes.shapes import COLOURS, SHAPES, Scene, Thing
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.damsm import Damsm, cosines
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings, SmallBackbone
+from mirrorlab.shared_encoders.image import BackboneSettings, SmallBackbone
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextFeatures, TextSettings
 from mirrorlab.shared_encoders.text.vectors import read_vectors
 

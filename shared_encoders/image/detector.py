@@ -1,0 +1,38 @@
+"""Backbones whose regions are detected objects, each with its box, kind and confidence."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.ops import roi_align
+
+from mirrorlab.shared_encoders.image.base import Backbone
+from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
+
+WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0, 0.0, 0.0)
+"""Box, score and kind of the one region that an image gets when nothing is found in it."""
+NO_GRADIENT = "it reads a detector's choice of boxes, and no gradient leads through that choice to the image"
+
+
+class Detector(Backbone):
+    """A subclass names the objects that it tells apart in `kinds`."""
+
+    gives_grid = False
+    gives_boxes = True
+    detects_objects = True
+    no_gradient = NO_GRADIENT
+
+
+def pool_boxes(level: Tensor, detections: list[Tensor], count: int, side: int, places: bool) -> ImageFeatures:
+    """RoI pooling: a region is `level` within a box, and that box. Each of `detections` is [n, 6]: box, score, kind."""
+    detections = [rows[:count].float() if len(rows) else level.new_tensor([WHOLE_IMAGE]).float() for rows in detections]
+    table = torch.stack([F.pad(rows, (0, 0, 0, count - len(rows))) for rows in detections])  # [B, count, 6]
+    mask = torch.arange(count) < torch.tensor([len(rows) for rows in detections])[:, None]
+    boxes = table[..., :4].clamp(0, 1)
+    mask = mask.to(level.device)
+    inside = roi_align(level.float(), list(boxes), side, spatial_scale=level.shape[-1], aligned=True)
+    regions = (
+        torch.cat([standardise(inside.reshape(len(detections), count, -1)), (4 * boxes - 2) * places], dim=-1)
+        * mask[..., None]
+    )
+    pooled = regions.sum(dim=1) / mask.sum(dim=1, keepdim=True)
+    return ImageFeatures([], regions, pooled, mask, boxes, table[..., 5].long(), table[..., 4])

@@ -1,0 +1,47 @@
+"""DETR (Carion et al. 2020) as a backbone."""
+
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.shared_encoders.image.base import BackboneSettings, HubBackbone, register_backbone
+from mirrorlab.shared_encoders.image.detector import Detector
+from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
+from mirrorlab.shared_encoders.image.transformers import IMAGENET, WAY_OUT
+from mirrorlab.shared_encoders.pretrained import from_transformers
+
+
+@register_backbone("detr")
+class Detr(Detector, HubBackbone):
+    """A region is the decoder's state for one of the most confident queries."""
+
+    reads = frozenset({"size", "count"})
+    needs_source = True
+
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        from transformers import DetrConfig, DetrForObjectDetection
+
+        super().__init__(settings, image_size)
+        config = from_transformers(DetrConfig, settings.source, WAY_OUT)
+        config.use_pretrained_backbone = False  # transformers 4 would fetch one from timm, only to overwrite it
+        network, report = from_transformers(
+            DetrForObjectDetection, settings.source, WAY_OUT, config=config, output_loading_info=True
+        )
+        if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
+            raise InputError(f"{settings.source} is not a DETR detector: it lacks {missing[0]}.")
+        self.kinds = [network.config.id2label[kind] for kind in range(network.config.num_labels)]
+        self.count = min(settings.count, network.config.num_queries)
+        self.adopt(settings, network.float(), *IMAGENET)
+
+    def features(self, images: Tensor) -> ImageFeatures:
+        output = self.network(pixel_values=self.normalised(images))
+        scores, kinds = output.logits.float().softmax(dim=-1)[..., :-1].max(dim=-1)  # the last class is "nothing"
+        scores, best = scores.topk(self.count, dim=1)
+        return ImageFeatures(
+            [],
+            standardise(output.last_hidden_state.take_along_dim(best[..., None], dim=1)),
+            standardise(output.encoder_last_hidden_state.mean(dim=1)),
+            boxes=box_convert(output.pred_boxes.take_along_dim(best[..., None], dim=1), "cxcywh", "xyxy").clamp(0, 1),
+            kinds=kinds.gather(1, best),
+            scores=scores,
+        )

@@ -1,0 +1,29 @@
+"""A detector of the built-in scenes' shapes, which needs no weights."""
+
+from torch import Tensor
+
+from mirrorlab.corpus.batches import to_pixels
+from mirrorlab.corpus.scenes.oracle import UNCLEAR, see
+from mirrorlab.corpus.scenes.shapes import SHAPES
+from mirrorlab.shared_encoders.image.base import BackboneSettings, register_backbone
+from mirrorlab.shared_encoders.image.detector import Detector, pool_boxes
+from mirrorlab.shared_encoders.image.features import ImageFeatures
+
+
+@register_backbone("shapes")
+class Shapes(Detector):
+    """For the built-in scenes: fixed geometry finds each shape. Its colour is left for the captioner to learn."""
+
+    reads = frozenset({"size", "count", "places"})
+    kinds = SHAPES
+
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        super().__init__(settings, image_size)
+        self.count = settings.count
+
+    def features(self, images: Tensor) -> ImageFeatures:
+        detections = [
+            [(*thing.box, 1.0, SHAPES.index(thing.shape)) for thing in see(pixels) if thing.shape != UNCLEAR]
+            for pixels in to_pixels(images)
+        ]
+        return pool_boxes(images, [images.new_tensor(rows) for rows in detections], self.count, 4, self.places)

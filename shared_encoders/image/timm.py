@@ -1,0 +1,36 @@
+"""Feature maps from a pretrained model of the timm library."""
+
+import torch
+from torch import Tensor
+
+from mirrorlab.shared_encoders.folding import fold_normalisation
+from mirrorlab.shared_encoders.image.base import BackboneSettings, HubBackbone, check_regions, register_backbone
+from mirrorlab.shared_encoders.pretrained import fetching
+
+
+@register_backbone("timm")
+class TimmBackbone(HubBackbone):
+    """Any timm model that gives feature maps."""
+
+    reads = frozenset({"size", "levels", "regions", "grid"})
+    tunable = True
+
+    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        import timm
+
+        super().__init__(settings, image_size)
+        way_out = "Check trunk.name, trunk.levels, trunk.size and the connection, or set trunk.name=small."
+        with fetching(settings.name, way_out):
+            network = timm.create_model(settings.name, pretrained=True, features_only=True, out_indices=settings.levels)
+            self.adopt(settings, network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+            fold_normalisation(network, torch.randn(1, 3, self.size, self.size))
+        self.channels_last = getattr(network, "output_fmt", None) == "NHWC"  # Swin and its kin
+
+    @classmethod
+    def check(cls, settings: BackboneSettings) -> None:
+        check_regions(settings, len(settings.levels))
+        super().check(settings)
+
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        maps = self.network(self.normalised(images))
+        return [level.permute(0, 3, 1, 2) for level in maps] if self.channels_last else maps
