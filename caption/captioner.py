@@ -1,7 +1,7 @@
 """What every captioner offers: to training, to users, and to a generator as its re-describer."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -18,16 +18,22 @@ from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.corpus.vocabulary import END, PAD, START, Vocabulary, detokenize
 from mirrorlab.shared_encoders.image import ImageFeatures
 
+COMMON_LOSSES = ("words", "coverage", "sentence")
+"""Those that a recipe may weigh for any captioner. One that a captioner lacks has no effect."""
+
 
 @dataclass(frozen=True)
-class Given:
+class CaptionerSpec:
     """What a captioner is built on."""
 
-    probe: ImageFeatures
+    probe: ImageFeatures  # the backbone's features of one blank image, for their sizes
     vocabulary: Vocabulary
     embedding: nn.Embedding | None = None  # the shared text encoder's
-    sentence: int = 0  # width of that encoder's sentence vector
-    kinds: Sequence[Sequence[str]] = ()  # for each kind that the detector knows: its name, then finer names
+    sentence_width: int = 0  # of that encoder's sentence vector
+    object_names: Sequence[Sequence[str]] = ()  # for each kind that the detector knows: its name, then finer names
+
+
+Given = CaptionerSpec  # MOVED
 
 
 @dataclass(frozen=True)
@@ -82,19 +88,53 @@ def shifted(text: Text) -> tuple[Tensor, Tensor]:
 class Captioner(nn.Module):
     """Wherever P images meet N captions, each image has N / P of them, side by side."""
 
-    own_losses: ClassVar[tuple[str, ...]] = ()  # each has weight 1 unless the recipe says otherwise
+    # What it reads.
+    reads: frozenset[str] = frozenset()  # which of the options that not all captioners have
     needs: ClassVar[str | None] = None  # beside the image, of `corpus.extras.NEEDS`
     needs_detector: ClassVar[bool] = False
     needs_boxes: ClassVar[bool] = False
-    reads_images: ClassVar[bool] = False  # it has its own eyes, and ignores the backbone's features
+    needs_whole_grid: ClassVar[bool] = False  # of a frozen backbone, with no region left out
+    reads_images: ClassVar[bool] = False  # it has its own image encoder, and ignores the backbone's features
+    always_centre: ClassVar[bool] = False  # it sees an image's central square, whatever `caption.framing` says
+
+    # How it learns.
+    common_losses: ClassVar[tuple[str, ...]] = ("words",)  # which of `COMMON_LOSSES` it has
+    own_losses: ClassVar[tuple[str, ...]] = ()  # each has weight 1 unless the recipe says otherwise
+    autoregressive: ClassVar[bool] = False  # over the run's words; SCST, scheduled sampling and joint training need it
+    trains_backbone: ClassVar[bool] = True  # its loss passes a gradient to the backbone's features
+    tunable: ClassVar[bool] = False  # it holds a pretrained network, which `caption.tune` trains
+
+    # What it offers.
     decodes: ClassVar[bool] = True  # whether beam, length penalty and temperature apply
     no_likelihood: ClassVar[str | None] = None  # why it cannot say how likely a given caption is
-    reads: frozenset[str] = frozenset()  # which of the options that not all captioners have
+    no_redescription: ClassVar[str | None] = None  # why, though it can, it cannot serve as a generator's re-describer
 
-    def __init__(self, settings: CaptionSettings, given: Given) -> None:
+    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         super().__init__()
         self.settings = settings
-        self.vocabulary = given.vocabulary
+        self.vocabulary = spec.vocabulary
+
+    @classmethod
+    def check(cls, caption: CaptionSettings) -> None:
+        """Refuses the settings that it cannot be built from."""
+
+    @classmethod
+    def unread(cls, caption: CaptionSettings) -> Iterator[tuple[str, list[str]]]:
+        """The options common to all captioners that have no effect on this one, in groups, each after its reason."""
+        if lacking := [f"losses.{name}" for name in COMMON_LOSSES if name not in cls.common_losses]:
+            yield "has no such loss", lacking
+        if not cls.decodes:
+            yield "does not search for its captions", ["beam", "length_penalty"]
+        if not cls.learns(caption):
+            training = "accumulate steps epochs average optimiser losses captions smoothing region_dropout patience"
+            yield "takes no steps", training.split()
+        if cls.always_centre:
+            yield "always sees the central square", ["framing"]
+
+    @staticmethod
+    def reads_text_encoder(settings: CaptionSettings) -> bool:
+        """Whether it is built on the shared text encoder."""
+        return False
 
     @staticmethod
     def learns(settings: CaptionSettings) -> bool:
@@ -109,8 +149,8 @@ class Captioner(nn.Module):
 
     def nll(self, image: ImageFeatures, text: Text) -> Tensor:
         """[N]: each caption's negative log-likelihood per token. Gradient flows back to the image."""
-        reading = self(image, text)
-        return reading.nll.sum(dim=1) / reading.counts
+        output = self(image, text)
+        return output.nll.sum(dim=1) / output.counts
 
     def describe(self, image: ImageFeatures, decoding: Decoding) -> list[Caption]:
         raise NotImplementedError

@@ -14,7 +14,7 @@ POSITIVE = 0.7
 NEGATIVE = 0.3
 
 
-def overlaps(first: Tensor, second: Tensor) -> Tensor:
+def batched_iou(first: Tensor, second: Tensor) -> Tensor:
     """Intersection over union [P, A, K] of boxes [P, A, 4] and [P, K, 4]."""
     first = first[:, :, None]
     second = second[:, None]
@@ -35,14 +35,14 @@ def box_losses(boxes: Tensor, logits: Tensor, offsets: Tensor, true: Tensor) -> 
 
     Each true box's best match counts as positive, however poor. Positives and negatives weigh the same.
     """
-    fits = overlaps(boxes, true)
-    best, which = fits.max(dim=2)
-    positive = (best >= POSITIVE).scatter(1, fits.argmax(dim=1), True)
+    iou = batched_iou(boxes, true)
+    best, which = iou.max(dim=2)
+    positive = (best >= POSITIVE).scatter(1, iou.argmax(dim=1), True)
     negative = (best < NEGATIVE) & ~positive
     logits = logits.float()
-    missed = F.softplus(-logits[positive])
-    invented = F.softplus(logits[negative])
-    confidence = missed.mean() + invented.sum() / max(len(invented), 1)
+    false_negatives = F.softplus(-logits[positive])
+    false_positives = F.softplus(logits[negative])
+    confidence = false_negatives.mean() + false_positives.sum() / max(len(false_positives), 1)
     own, wanted = (
         box_convert(b[positive], "xyxy", "cxcywh") for b in (boxes, true.take_along_dim(which[..., None], 1))
     )
@@ -62,5 +62,5 @@ class Localisation(nn.Module):
         """From [P, C, H, H]: anchors [P, A, 4], the confidence in each [P, A], and its offsets [P, A, 4]."""
         line = [(cell + 0.5) / grid.shape[-1] for cell in range(grid.shape[-1])]
         anchors = torch.tensor([(x, y, *shape) for y, x, shape in product(line, line, self.shapes)], device=grid.device)
-        found = self.output(self.hidden(grid).relu().movedim(1, -1)).reshape(len(grid), -1, 5)
-        return box_convert(anchors, "cxcywh", "xyxy").expand(len(grid), -1, -1), found[..., 0], found[..., 1:]
+        outputs = self.output(self.hidden(grid).relu().movedim(1, -1)).reshape(len(grid), -1, 5)
+        return box_convert(anchors, "cxcywh", "xyxy").expand(len(grid), -1, -1), outputs[..., 0], outputs[..., 1:]

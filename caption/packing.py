@@ -6,7 +6,7 @@ from torch import Tensor
 ROUND = 64  # few distinct sizes let the matrix library reuse its plans
 
 
-class Places:
+class Packing:
     """The positions of an [N, T] batch that are computed: at least those of `needed`, and without it all."""
 
     def __init__(self, shape: torch.Size, needed: Tensor | None = None) -> None:

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mirrorlab.caption.autoregressive import AutoregressiveCaptioner
 from mirrorlab.caption.decoding.sampling import draw_tokens
 from mirrorlab.caption.settings import SelfCriticalSettings
-from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.corpus.vocabulary import PAD, START
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
@@ -20,40 +20,44 @@ Reward = Callable[[Sequence[Sequence[int]]], Sequence[float]]
 
 
 @dataclass(frozen=True)
-class Attempts:
+class Rollouts:
     nll: Tensor  # [N, T] of the sampled captions
     mask: Tensor  # [N, T]
     rewards: Tensor  # [N]
     baselines: Tensor  # [N]
 
 
-def attempts(
-    model: Stepwise, image: ImageFeatures, reward: Reward, settings: SelfCriticalSettings, max_words: int
-) -> Attempts:
+def rollouts(
+    model: AutoregressiveCaptioner, image: ImageFeatures, reward: Reward, settings: SelfCriticalSettings, max_words: int
+) -> Rollouts:
     """The gradient must be that of the very policy which drew the captions.
 
     So dropout is off, and the unknown word may be drawn: a token that is never tried would soak up all probability.
     """
 
-    def drawn(each: int, temperature: float) -> tuple[Tensor, Tensor]:
+    def sample_and_score(each: int, temperature: float) -> tuple[Tensor, Tensor]:
         tokens = draw_tokens(model, image, each, max_words, temperature, raw=temperature > 0)[0]
         values = reward([[token for token in row if token != PAD] for row in tokens.tolist()])
         return tokens, torch.tensor(values, dtype=torch.float32, device=tokens.device).view(-1, each)
 
     model.eval()
-    tokens, rewards = drawn(settings.samples, 1.0)
+    tokens, rewards = sample_and_score(settings.samples, 1.0)
     if settings.baseline == "greedy":
-        baselines = drawn(1, 0.0)[1].expand_as(rewards)
+        baselines = sample_and_score(1, 0.0)[1].expand_as(rewards)
     else:
         baselines = (rewards.sum(dim=1, keepdim=True) - rewards) / (settings.samples - 1)
-    reading = model.read(image, F.pad(tokens[:, :-1], (1, 0), value=START), tokens, as_drawn=True)
-    return Attempts(reading.nll, reading.mask, rewards.flatten(), baselines.flatten())
+    output = model.teacher_forced(image, F.pad(tokens[:, :-1], (1, 0), value=START), tokens, as_sampled=True)
+    return Rollouts(output.nll, output.mask, rewards.flatten(), baselines.flatten())
 
 
-def self_critical(tried: Attempts) -> Tensor:
+def self_critical(sampled: Rollouts) -> Tensor:
     """Its gradient makes captions that beat their baseline likelier. Its value is minus the mean reward."""
-    surrogate = ((tried.rewards - tried.baselines)[:, None] * tried.nll).sum() / distributed.mean(tried.mask.sum())
-    return surrogate - surrogate.detach() - tried.rewards.mean()
+    surrogate = ((sampled.rewards - sampled.baselines)[:, None] * sampled.nll).sum() / distributed.mean(
+        sampled.mask.sum()
+    )
+    return surrogate - surrogate.detach() - sampled.rewards.mean()
 
 
+Attempts = Rollouts  # MOVED
+attempts = rollouts  # MOVED
 TERMS: dict[str, tuple[float, Term]] = {"minus_reward": (1.0, self_critical)}

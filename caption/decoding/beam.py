@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.caption.decoding.constraints import FREE, Machine
-from mirrorlab.caption.decoding.state import Decoded, State, Stepper
+from mirrorlab.caption.decoding.state import Decoded, Decoder, State
 from mirrorlab.corpus.vocabulary import END, PAD, SPECIALS, START
 from mirrorlab.shared_encoders.image import ImageFeatures
 
@@ -29,7 +29,7 @@ class Beams(NamedTuple):
     images: Tensor  # [P]; positions in the batch
     totals: Tensor  # [P, B]; hypothesis b is in state b // beam; -inf where there is none
     tokens: Tensor  # [P, B, t + 1]
-    looks: Tensor  # [P, B, t, R]
+    attention: Tensor  # [P, B, t, R]
 
 
 def _rules(machines: Sequence[Machine], beam: int, device: torch.device) -> Rules:
@@ -86,13 +86,13 @@ def _advanced(
     totals, best = (tensor.flatten(1) for tensor in offers.topk(beam, dim=-1))
     parents = width * torch.arange(count, device=best.device)[:, None] + best // tokens.shape[-1]
     said = torch.cat([beams.tokens.flatten(0, 1)[parents], tokens.flatten(1).gather(1, best)[..., None]], dim=-1)
-    looks = torch.cat([beams.looks.flatten(0, 1), attention[:, None]], dim=1)[parents]
-    return Beams(beams.images, totals, said, looks), parents
+    attention = torch.cat([beams.attention.flatten(0, 1), attention[:, None]], dim=1)[parents]
+    return Beams(beams.images, totals, said, attention), parents
 
 
 @torch.no_grad()
 def beam_search(
-    model: Stepper,
+    model: Decoder,
     image: ImageFeatures,
     beam: int,
     max_words: int,
@@ -116,7 +116,7 @@ def beam_search(
     for position in range(max_words + 1):
         log_probs, state, attention = model.step(state, beams.tokens[..., -1].flatten())
         if position == 0:
-            beams = beams._replace(looks=attention.new_zeros(count, width, 0, attention.shape[-1]))
+            beams = beams._replace(attention=attention.new_zeros(count, width, 0, attention.shape[-1]))
         last = position == max_words
         offers = _continuations(log_probs.unflatten(0, (-1, width)), beams, rules, beam, ordinary, last)
         beams, parents = _advanced(beams, *offers, attention, beam)
@@ -131,7 +131,7 @@ def beam_search(
             at = row, int(winners[row])
             length = int(lengths[at])
             found[int(beams.images[row])] = Decoded(
-                beams.tokens[at][1 : 1 + length].tolist(), beams.totals[at].item(), beams.looks[at][:length].cpu()
+                beams.tokens[at][1 : 1 + length].tolist(), beams.totals[at].item(), beams.attention[at][:length].cpu()
             )
         if done.all():
             break

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mirrorlab.caption.decoding.state import Decoded, Stepper
+from mirrorlab.caption.decoding.state import Decoded, Decoder
 from mirrorlab.corpus.vocabulary import END, PAD, START, UNKNOWN
 from mirrorlab.shared_encoders.image import ImageFeatures
 
@@ -25,7 +25,7 @@ def _draw(log_probs: Tensor, temperature: float, banned: Sequence[int]) -> Tenso
 
 @torch.no_grad()
 def draw_tokens(
-    model: Stepper, image: ImageFeatures, each: int, max_words: int, temperature: float = 1.0, raw: bool = False
+    model: Decoder, image: ImageFeatures, each: int, max_words: int, temperature: float = 1.0, raw: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Tokens [N, T], their log-probabilities [N, T] and attention [N, T, R], for `each` captions of each image.
 
@@ -46,20 +46,20 @@ def draw_tokens(
         ended = (token == END) | (token == PAD)
         if ended.all():
             break
-    tokens, chances, looks = (torch.stack(column, dim=1) for column in zip(*drawn, strict=True))
-    return tokens, chances, looks
+    tokens, log_probs, attentions = (torch.stack(column, dim=1) for column in zip(*drawn, strict=True))
+    return tokens, log_probs, attentions
 
 
-def sample(model: Stepper, image: ImageFeatures, max_words: int, temperature: float) -> list[Decoded]:
-    tokens, chances, looks = (tensor.cpu() for tensor in draw_tokens(model, image, 1, max_words, temperature))
+def sample(model: Decoder, image: ImageFeatures, max_words: int, temperature: float) -> list[Decoded]:
+    tokens, log_probs, attentions = (tensor.cpu() for tensor in draw_tokens(model, image, 1, max_words, temperature))
     return [
-        Decoded(ids[ids > UNKNOWN].tolist(), chance.sum().item(), look[ids > UNKNOWN])
-        for ids, chance, look in zip(tokens, chances, looks, strict=True)
+        Decoded(ids[ids > UNKNOWN].tolist(), log_prob.sum().item(), attention[ids > UNKNOWN])
+        for ids, log_prob, attention in zip(tokens, log_probs, attentions, strict=True)
     ]
 
 
 @torch.no_grad()
-def scheduled_inputs(model: Stepper, image: ImageFeatures, inputs: Tensor, share: float) -> Tensor:
+def scheduled_inputs(model: Decoder, image: ImageFeatures, inputs: Tensor, share: float) -> Tensor:
     """`inputs` [N, T], each word replaced with this chance by the model's own draw (Bengio et al. 2015)."""
     state = model.start(image).repeated(len(inputs) // len(image.regions))
     mixed = [inputs[:, 0]]

@@ -19,7 +19,7 @@ class State(NamedTuple):
         return State(self.image, tuple(tensor.repeat_interleave(times, dim=0) for tensor in self.memory))
 
 
-class Stepper(Protocol):
+class Decoder(Protocol):
     def start(self, image: ImageFeatures) -> State: ...
 
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State, Tensor]:

@@ -1,44 +1,17 @@
-"""The captioners, by the names that `caption.model` takes."""
+"""One file for each paper. Every module here is imported, and registers its captioners in `CAPTIONERS`."""
 
-from mirrorlab.caption.captioner import Captioner
-from mirrorlab.caption.models.adaptive import Adaptive
-from mirrorlab.caption.models.aoa import AttentionOnAttention
-from mirrorlab.caption.models.attributes import LstmA, SemanticAttention
-from mirrorlab.caption.models.change import DualAttention
-from mirrorlab.caption.models.convcap import ConvCap
-from mirrorlab.caption.models.dense import DenseCap
-from mirrorlab.caption.models.gcn import GcnLstm
-from mirrorlab.caption.models.nbt import NeuralBabyTalk
-from mirrorlab.caption.models.nic import Merge, ShowAndTell
-from mirrorlab.caption.models.pretrained import PretrainedCaptioner
-from mirrorlab.caption.models.retrieval import Retrieval
-from mirrorlab.caption.models.sat import HardAttention, ShowAttendTell
-from mirrorlab.caption.models.sca import ScaCnn
-from mirrorlab.caption.models.stylenet import StyleNet
-from mirrorlab.caption.models.template import Template
-from mirrorlab.caption.models.transformer import MeshedMemory, Transformer
-from mirrorlab.caption.models.updown import UpDown
+from importlib import import_module
+from pkgutil import iter_modules
 
-CAPTIONERS: dict[str, type[Captioner]] = {
-    "template": Template,
-    "retrieval": Retrieval,
-    "nic": ShowAndTell,
-    "merge": Merge,
-    "sat": ShowAttendTell,
-    "sat-hard": HardAttention,
-    "adaptive": Adaptive,
-    "sca-cnn": ScaCnn,
-    "semantic-attention": SemanticAttention,
-    "lstm-a": LstmA,
-    "updown": UpDown,
-    "aoa": AttentionOnAttention,
-    "convcap": ConvCap,
-    "transformer": Transformer,
-    "m2": MeshedMemory,
-    "nbt": NeuralBabyTalk,
-    "pretrained": PretrainedCaptioner,
-    "gcn-lstm": GcnLstm,
-    "densecap": DenseCap,
-    "stylenet": StyleNet,
-    "change": DualAttention,
-}
+from mirrorlab.caption.models import gcn_lstm as gcn  # noqa: F401  # MOVED
+from mirrorlab.caption.registry import CAPTIONERS
+
+__all__ = ["CAPTIONERS"]
+
+
+def import_models() -> None:
+    for module in iter_modules(__path__):
+        import_module(f"{__name__}.{module.name}")
+
+
+import_models()

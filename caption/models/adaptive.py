@@ -4,32 +4,34 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import (
-    Additive,
-    Sentinel,
-    blank_memory,
-    blend,
-    for_each,
-    gaps_of,
+    AdditiveAttention,
+    VisualSentinel,
+    padding_mask,
+    per_caption,
     projection,
+    weighted_sum,
+    zero_state,
 )
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
-class Adaptive(Recurrent):
+@register_captioner("adaptive")
+class Adaptive(RecurrentCaptioner):
     """A word's attention sums to less than 1, by the share that went to the sentinel."""
 
-    def layers(self, settings: CaptionSettings, given: Given) -> None:
+    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
-        self.to_region = projection(given.probe.regions, width)
-        self.to_picture = projection(given.probe.pooled, width)
+        self.to_region = projection(spec.probe.regions, width)
+        self.to_picture = projection(spec.probe.pooled, width)
         self.cell = nn.LSTMCell(2 * width, hidden)
-        self.sentinel = Sentinel(2 * width, hidden, width)
-        self.attend = Additive(width, hidden)
+        self.sentinel = VisualSentinel(2 * width, hidden, width)
+        self.attend = AdditiveAttention(width, hidden)
         self.to_width = nn.Linear(hidden, width)
         self.deep = nn.Linear(width, width)
 
@@ -37,17 +39,17 @@ class Adaptive(Recurrent):
         # eq. 15 and 16.
         regions = self.to_region(image.regions)
         visual = self.to_picture(image.pooled)
-        memory = blank_memory(visual, self.settings.hidden)
-        return State((regions, self.attend.key(regions), gaps_of(image), visual), memory)
+        memory = zero_state(visual, self.settings.hidden)
+        return State((regions, self.attend.key(regions), padding_mask(image), visual), memory)
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        regions, keys, gaps, image = state.image
-        inputs = torch.cat([word, for_each(image, word)], dim=-1)
+        regions, keys, padding, image = state.image
+        inputs = torch.cat([word, per_caption(image, word)], dim=-1)
         hidden, cell = self.cell(inputs, state.memory)
         sentinel = self.sentinel(inputs, state.memory[0], cell)
-        shares = self.attend.with_sentinel(keys, hidden, gaps, sentinel).softmax(dim=1)  # eq. 12
-        context = blend(shares[:, :-1], regions) + shares[:, -1:] * sentinel  # eq. 11
+        shares = self.attend.with_sentinel(keys, hidden, padding, sentinel).softmax(dim=1)  # eq. 12
+        context = weighted_sum(shares[:, :-1], regions) + shares[:, -1:] * sentinel  # eq. 11
         return (context, hidden), State(state.image, (hidden, cell)), shares[:, :-1]
 
-    def predict(self, found: Hidden) -> Tensor:
-        return self.word_log_probs(self.dropout(self.deep(found[0] + self.to_width(found[1])).tanh()))  # eq. 13
+    def predict(self, outputs: Hidden) -> Tensor:
+        return self.word_log_probs(self.dropout(self.deep(outputs[0] + self.to_width(outputs[1])).tanh()))  # eq. 13

@@ -1,30 +1,32 @@
-"""Attention on Attention (Huang et al. 2019): a gate asks whether what was found answers the query."""
+"""Attention on Attention (Huang et al. 2019): a gate asks whether the attended vector answers the query."""
 
 import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import (
-    blank_memory,
-    for_each,
-    gaps_of,
+    check_heads,
+    mean_over_heads,
     mean_region,
     multi_head,
-    over_heads,
+    padding_mask,
+    per_caption,
     projection,
     split_heads,
+    zero_state,
 )
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 REFINER_DROPOUT = 0.1
 
 
-def attention_on_attention(width: int, asker: int) -> nn.Module:
+def attention_on_attention(width: int, query_width: int) -> nn.Module:
     """Eq. 6: from the attended vector and the query, an information vector times a sigmoid gate."""
-    return nn.Sequential(nn.Linear(width + asker, 2 * width), nn.GLU())
+    return nn.Sequential(nn.Linear(width + query_width, 2 * width), nn.GLU())
 
 
 class Refiner(nn.Module):
@@ -40,20 +42,25 @@ class Refiner(nn.Module):
         self.heads = heads
         self.gate_dropout = nn.Dropout(gate_dropout)
 
-    def forward(self, regions: Tensor, gaps: Tensor) -> Tensor:
+    def forward(self, regions: Tensor, padding: Tensor) -> Tensor:
         normed = self.norm(regions)
         keys, values = split_heads(self.key_value(normed), 2, self.heads)
-        attended = multi_head(self.query(normed), keys, values, gaps[:, None, None])[0]
+        attended = multi_head(self.query(normed), keys, values, padding[:, None, None])[0]
         return regions + self.dropout(self.aoa(self.gate_dropout(torch.cat([attended, normed], dim=-1))))
 
 
-class AttentionOnAttention(Recurrent):
-    reads = Recurrent.reads | {"heads", "encoder_layers", "input_dropout", "gate_dropout"}
+@register_captioner("aoa")
+class AttentionOnAttention(RecurrentCaptioner):
+    reads = RecurrentCaptioner.reads | {"heads", "encoder_layers", "input_dropout", "gate_dropout"}
 
-    def layers(self, settings: CaptionSettings, given: Given) -> None:
+    @classmethod
+    def check(cls, caption: CaptionSettings) -> None:
+        check_heads(caption.width, caption.heads)
+
+    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
-        self.to_region = projection(given.probe.regions, width)
+        self.to_region = projection(spec.probe.regions, width)
         self.norm = nn.LayerNorm(width)
         self.refiners = nn.ModuleList(
             Refiner(width, settings.heads, settings.gate_dropout) for _ in range(settings.encoder_layers)
@@ -66,19 +73,19 @@ class AttentionOnAttention(Recurrent):
 
     def start(self, image: ImageFeatures) -> State:
         regions = self.input_dropout(self.to_region(image.regions))
-        gaps = gaps_of(image)
+        padding = padding_mask(image)
         for refiner in self.refiners:
-            regions = refiner(regions, gaps)
+            regions = refiner(regions, padding)
         regions = self.norm(regions)
-        mean = mean_region(regions, gaps)
+        mean = mean_region(regions, padding)
         keys_values = split_heads(self.key_value(regions), 2, self.settings.heads)
-        return State((regions, mean, gaps, *keys_values), (*blank_memory(mean, self.settings.hidden), 0 * mean))
+        return State((regions, mean, padding, *keys_values), (*zero_state(mean, self.settings.hidden), 0 * mean))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        (_, mean, gaps, keys, values), (hidden, cell, context) = state
-        inputs = [self.input_dropout(word), for_each(mean, word) + self.input_dropout(context)]
+        (_, mean, padding, keys, values), (hidden, cell, context) = state
+        inputs = [self.input_dropout(word), per_caption(mean, word) + self.input_dropout(context)]
         hidden, cell = self.cell(torch.cat(inputs, dim=-1), (hidden, cell))
         query = self.query(hidden)[:, None]
-        attended, weights = multi_head(query, keys, values, gaps[:, None, None])
+        attended, weights = multi_head(query, keys, values, padding[:, None, None])
         context = self.aoa(torch.cat([attended[:, 0], hidden], dim=-1))
-        return (context,), State(state.image, (hidden, cell, context)), over_heads(weights, query)[:, 0]
+        return (context,), State(state.image, (hidden, cell, context)), mean_over_heads(weights, query)[:, 0]

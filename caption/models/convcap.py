@@ -4,18 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.caption.attention import (
-    for_each,
-    gaps_of,
-    multi_head,
-    over_heads,
-    projection,
-)
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.attention import mean_over_heads, multi_head, padding_mask, per_caption, projection
+from mirrorlab.caption.autoregressive import AutoregressiveCaptioner, Hidden
+from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.packing import Places
+from mirrorlab.caption.packing import Packing
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Hidden, Stepwise
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 KERNEL = 5
@@ -32,36 +27,39 @@ class GatedLayer(nn.Module):
         self.out = nn.Linear(width, width)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, words: Tensor, earlier: Tensor, regions: Tensor, gaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, words: Tensor, earlier: Tensor, regions: Tensor, padding: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """From `words` [N, T, W] and the KERNEL - 1 inputs `earlier`: the output, the latest inputs, and attention."""
         line = torch.cat([earlier, self.dropout(self.norm(words))], dim=1)
         windows = torch.cat([line[:, shift : shift + words.shape[1]] for shift in range(KERNEL)], dim=-1)
         words = words + F.glu(self.convolution(windows))
-        attended, weights = multi_head(self.query(words), regions[:, None], regions[:, None], gaps[:, None, None])
-        return words + self.out(attended), line[:, 1 - KERNEL :], over_heads(weights, words)
+        attended, weights = multi_head(self.query(words), regions[:, None], regions[:, None], padding[:, None, None])
+        return words + self.out(attended), line[:, 1 - KERNEL :], mean_over_heads(weights, words)
 
 
-class ConvCap(Stepwise):
-    reads = Stepwise.reads | {"layers"}
+@register_captioner("convcap")
+class ConvCap(AutoregressiveCaptioner):
+    reads = AutoregressiveCaptioner.reads | {"layers"}
 
-    def layers(self, settings: CaptionSettings, given: Given) -> None:
+    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         width = settings.width
-        self.to_region = projection(given.probe.regions, width)
-        self.to_picture = projection(given.probe.pooled, width)
+        self.to_region = projection(spec.probe.regions, width)
+        self.to_picture = projection(spec.probe.pooled, width)
         self.join = nn.Linear(2 * width, width)
         self.norm = nn.LayerNorm(width)
         self.stack = nn.ModuleList(GatedLayer(width, settings.dropout) for _ in range(settings.layers))
 
     def start(self, image: ImageFeatures) -> State:
         regions = self.to_region(image.regions)
-        nothing = regions.new_zeros(len(regions), KERNEL - 1, regions.shape[-1])
-        return State((regions, gaps_of(image), self.to_picture(image.pooled)), (nothing,) * len(self.stack))
+        empty = regions.new_zeros(len(regions), KERNEL - 1, regions.shape[-1])
+        return State((regions, padding_mask(image), self.to_picture(image.pooled)), (empty,) * len(self.stack))
 
-    def run(self, state: State, words: Tensor, places: Places) -> tuple[Hidden, State, Tensor]:
-        (regions, gaps, image) = state.image
+    def run(self, state: State, words: Tensor, packing: Packing) -> tuple[Hidden, State, Tensor]:
+        regions, padding, image = state.image
         memory = []
-        words = self.join(torch.cat([words, for_each(image, words)[:, None].expand_as(words)], dim=-1))
+        words = self.join(torch.cat([words, per_caption(image, words)[:, None].expand_as(words)], dim=-1))
         for layer, earlier in zip(self.stack, state.memory, strict=True):
-            words, latest, attention = layer(words, earlier, regions, gaps)
+            words, latest, attention = layer(words, earlier, regions, padding)
             memory.append(latest)
-        return (self.norm(places.pack(words)),), State(state.image, tuple(memory)), attention
+        return (self.norm(packing.pack(words)),), State(state.image, tuple(memory)), attention

@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mirrorlab.caption.attention import for_each
-from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, Decoding, Given, per_token
+from mirrorlab.caption.attention import per_caption
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding, per_token
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.errors import InputError
@@ -26,18 +27,21 @@ def _first_set(name: str, *configs: Any) -> int | None:
     return next((value[0] if isinstance(value, list) else value for value in values), None)
 
 
+@register_captioner("pretrained")
 class PretrainedCaptioner(Captioner):
     """For models that caption without a prompt: vision encoder-decoders, BLIP and GIT. It keeps their own tokens."""
 
     reads_images = True
+    trains_backbone = False
+    tunable = True
     mean: Tensor
     std: Tensor
     reads = Captioner.reads | {"pretrained", "smoothing"}
 
-    def __init__(self, settings: CaptionSettings, given: Given) -> None:
+    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoTokenizer
 
-        super().__init__(settings, given)
+        super().__init__(settings, spec)
         network = from_transformers(AutoModelForImageTextToText, settings.pretrained, WAY_OUT).float()
         self.tokenizer = from_transformers(AutoTokenizer, settings.pretrained, WAY_OUT)
         statistics = pixel_statistics(from_transformers(AutoImageProcessor, settings.pretrained, WAY_OUT))
@@ -76,7 +80,7 @@ class PretrainedCaptioner(Captioner):
         device = self.mean.device
         ids = torch.tensor([[self.first, *row, *[self.last] * (length - len(row))] for row in rows], device=device)
         mask = torch.tensor([[place < len(row) for place in range(length)] for row in rows], device=device)
-        inputs = {"pixel_values": for_each(self._pixels(image), ids), self.ids_name: ids[:, :-1]}
+        inputs = {"pixel_values": per_caption(self._pixels(image), ids), self.ids_name: ids[:, :-1]}
         with quiet_transformers():
             logits = self.model(**inputs).logits[:, -length:].float().mT  # GIT's begin with the image's patches
         smoothing = self.settings.smoothing * self.training

@@ -3,27 +3,41 @@
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.caption.attention import for_each
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.attention import per_caption
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Hidden, Recurrent
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 GATES = 4
 
 
-class StyleNet(Recurrent):
+@register_captioner("stylenet")
+class StyleNet(RecurrentCaptioner):
     """The image gives the first state, and is never shown again."""
 
     needs = "style"
-    reads = Recurrent.reads | {"styles"}
+    needs_whole_grid = True
+    no_redescription = f"it needs {NEEDS[needs].what} beside the image"
+    reads = RecurrentCaptioner.reads | {"styles"}
 
-    def layers(self, settings: CaptionSettings, given: Given) -> None:
+    @classmethod
+    def check(cls, caption: CaptionSettings) -> None:
+        if caption.captions > 1:
+            raise InputError(
+                f"The {caption.model!r} captioner writes in one style for each image of a batch. "
+                "Set caption.captions=1."
+            )
+
+    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         factors = settings.width // 2
-        self.to_picture = nn.Linear(given.probe.regions[0].numel(), width)
+        self.to_picture = nn.Linear(spec.probe.regions[0].numel(), width)
         self.to_first = nn.Linear(width, 2 * hidden)
         self.v = nn.Linear(width, GATES * factors)
         self.recurrent = nn.Linear(hidden, GATES * hidden)
@@ -37,14 +51,16 @@ class StyleNet(Recurrent):
         return State((visual[:, None], style), self.to_first(visual).chunk(2, dim=1))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        (hidden, cell) = state.memory
-        styles = for_each(state.image[1], word)
+        hidden, cell = state.memory
+        styles = per_caption(state.image[1], word)
         styled = torch.einsum("ngf,sgfe->nsge", self.v(word).unflatten(1, (GATES, -1)), self.s)  # eq. 7
         inputs = torch.einsum("nge,geh->ngh", styled[torch.arange(len(word)), styles], self.u)
-        admit, forget, show, new = (inputs + self.recurrent(hidden).view(inputs.shape)).unbind(dim=1)
-        cell = (forget + 1).sigmoid() * cell + admit.sigmoid() * new.tanh()
-        hidden = show.sigmoid() * cell.tanh()
+        input_gate, forget_gate, output_gate, candidate = (inputs + self.recurrent(hidden).view(inputs.shape)).unbind(
+            dim=1
+        )
+        cell = (forget_gate + 1).sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+        hidden = output_gate.sigmoid() * cell.tanh()
         return (hidden,), State(state.image, (hidden, cell)), word[:, :0]
 
-    def predict(self, found: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(found[0])))
+    def predict(self, outputs: Hidden) -> Tensor:
+        return self.word_log_probs(self.deep(self.dropout(outputs[0])))

@@ -1,54 +1,56 @@
-"""Bottom-Up and Top-Down Attention (Anderson et al. 2018): one LSTM attends, and another speaks."""
+"""Bottom-Up and Top-Down Attention (Anderson et al. 2018): a top-down attention LSTM, and a language LSTM."""
 
 import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import (
-    Additive,
-    blank_memory,
-    blend,
-    for_each,
-    gaps_of,
+    AdditiveAttention,
     mean_region,
+    padding_mask,
+    per_caption,
     projection,
+    weighted_sum,
+    zero_state,
 )
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
-class UpDown(Recurrent):
-    def layers(self, settings: CaptionSettings, given: Given) -> None:
+@register_captioner("updown")
+class UpDown(RecurrentCaptioner):
+    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
-        self.to_region = projection(given.probe.regions, width)
+        self.to_region = projection(spec.probe.regions, width)
         self.top_down = nn.LSTMCell(hidden + 2 * width, hidden)
         self.language = nn.LSTMCell(width + hidden, hidden)
-        self.attend = Additive(width, hidden)
+        self.attend = AdditiveAttention(width, hidden)
         self.deep = nn.Linear(hidden, width)
 
     def start(self, image: ImageFeatures) -> State:
         regions = self.to_region(image.regions)
-        gaps = gaps_of(image)
-        visual = regions, self.attend.key(regions), gaps, mean_region(regions, gaps)
-        return State(visual, 2 * blank_memory(regions, self.settings.hidden))
+        padding = padding_mask(image)
+        visual = regions, self.attend.key(regions), padding, mean_region(regions, padding)
+        return State(visual, 2 * zero_state(regions, self.settings.hidden))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        (regions, keys, gaps, mean) = state.image[:4]
-        asking = state.memory[:2]
-        speaking = state.memory[2:]
-        asking = self.top_down(torch.cat([speaking[0], for_each(mean, word), word], dim=-1), asking)  # eq. 2
-        attention = self.attend(keys, asking[0], gaps).softmax(dim=1)  # eq. 3 and 4
-        inputs = torch.cat([blend(attention, regions), asking[0]], dim=-1)  # eq. 5 and 6
-        hidden, cell = self.language(inputs, speaking)
-        found = self.kept(hidden, inputs, speaking[0], cell)
-        return found, State(state.image, (*asking, hidden, cell)), attention
+        regions, keys, padding, mean = state.image[:4]
+        top_down = state.memory[:2]
+        language = state.memory[2:]
+        top_down = self.top_down(torch.cat([language[0], per_caption(mean, word), word], dim=-1), top_down)  # eq. 2
+        attention = self.attend(keys, top_down[0], padding).softmax(dim=1)  # eq. 3 and 4
+        inputs = torch.cat([weighted_sum(attention, regions), top_down[0]], dim=-1)  # eq. 5 and 6
+        hidden, cell = self.language(inputs, language)
+        outputs = self.step_outputs(hidden, inputs, language[0], cell)
+        return outputs, State(state.image, (*top_down, hidden, cell)), attention
 
-    def kept(self, hidden: Tensor, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Hidden:
+    def step_outputs(self, hidden: Tensor, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Hidden:
         """Of the language LSTM's step, what the output layer reads."""
         return (hidden,)
 
-    def predict(self, found: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(found[0])))  # eq. 7
+    def predict(self, outputs: Hidden) -> Tensor:
+        return self.word_log_probs(self.deep(self.dropout(outputs[0])))  # eq. 7

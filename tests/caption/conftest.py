@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import mirrorlab
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.batches import Text
@@ -47,7 +47,7 @@ def image():
 def build(image):
     def make(model="sat", sharpness=2, **settings):
         own = CaptionSettings(model=model, **SIZES | {"embedding": "own", "losses": {"words": 1.0}} | settings)
-        captioner = CAPTIONERS[model](own, Given(image, VOCABULARY, kinds=[["cat"], ["dog", "puppy"]]))
+        captioner = CAPTIONERS[model](own, CaptionerSpec(image, VOCABULARY, object_names=[["cat"], ["dog", "puppy"]]))
         for weight in captioner.parameters():
             weight.data *= sharpness  # so that an untrained model has opinions
         return captioner.eval()

@@ -9,13 +9,12 @@ from mirrorlab.caption.captioner import Decoding, shifted
 from mirrorlab.caption.decoding.sampling import scheduled_inputs
 from mirrorlab.caption.losses import CaptionStep, terms_of
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.corpus.vocabulary import END, PAD, START
 
-STEPWISE = [name for name, model in CAPTIONERS.items() if issubclass(model, Stepwise) and not model.needs]
+AUTOREGRESSIVE = [name for name, model in CAPTIONERS.items() if model.autoregressive and not model.needs]
 
 
-@pytest.mark.parametrize("model", STEPWISE)
+@pytest.mark.parametrize("model", AUTOREGRESSIVE)
 def test_teacher_forcing_equals_stepping_so_no_word_is_seen_ahead(model, build, image, text):
     captioner, captions = build(model), text(*["a red cat a cat red", "cat"] * 5)  # two for each image
     state, stepped = captioner.start(image).repeated(2), []
@@ -32,7 +31,7 @@ def test_leaving_padding_out_changes_no_loss(build, image, text):
     torch.testing.assert_close(packed, captioner.requires_grad_(False)(image, captions).nll)
 
 
-@pytest.mark.parametrize("model", STEPWISE)
+@pytest.mark.parametrize("model", AUTOREGRESSIVE)
 def test_a_batch_equals_single_calls_and_padded_regions_are_ignored(model, build, image):
     captioner, decoding = build(model), Decoding(beam=3, max_words=5)
     spoilt = replace(image, regions=image.regions.where(image.mask[..., None], 9.0))
@@ -42,7 +41,7 @@ def test_a_batch_equals_single_calls_and_padded_regions_are_ignored(model, build
         torch.testing.assert_close(together.attention, alone.attention, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("model", STEPWISE)
+@pytest.mark.parametrize("model", AUTOREGRESSIVE)
 def test_the_losses_reach_every_weight(model, build, image, text):
     captioner = build(model, sharpness=1, dropout=0.0).train()
     step = CaptionStep(captioner(image, text(*["a red cat", "cat a"] * 5)), None, None)
@@ -53,7 +52,8 @@ def test_the_losses_reach_every_weight(model, build, image, text):
 
 @pytest.mark.parametrize(
     ("model", "settings"),
-    [(model, {}) for model in STEPWISE if model != "nbt"] + [("lstm-a", {"injection": way}) for way in (1, 2, 3, 4)],
+    [(model, {}) for model in AUTOREGRESSIVE if model != "nbt"]
+    + [("lstm-a", {"injection": way}) for way in (1, 2, 3, 4)],
 )
 def test_redescription_passes_gradient_to_its_own_image_and_ignores_padding(model, settings, build, image, text):
     captioner, regions = build(model, 1, **settings).requires_grad_(False), image.regions[:2].requires_grad_()

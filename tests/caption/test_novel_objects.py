@@ -113,7 +113,7 @@ def test_a_word_never_seen_is_said_where_its_neighbour_would_be(train, data, tmp
     said = mirrorlab.load(run).caption(files, include="disc")
     assert all(re.search("(red|green|blue|yellow|purple|white) disc", caption) for caption in said), said
     captioner = open_pipeline(run, "cpu").components.trained("captioner")
-    table = [captioner.table[captioner.vocabulary.words.index("circle")], captioner._widened(["disc"]).novel[0]]
+    table = [captioner.table[captioner.vocabulary.words.index("circle")], captioner.with_novel_words(["disc"]).novel[0]]
     torch.testing.assert_close(*table)  # training has not moved it
     write(1)
     with pytest.raises(mirrorlab.InputError, match="not those that"):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import mirrorlab
-from mirrorlab.caption.scst import attempts, self_critical
+from mirrorlab.caption.scst import rollouts, self_critical
 from mirrorlab.caption.settings import SelfCriticalSettings
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.eval.captions.reward import CiderReward
@@ -74,11 +74,11 @@ def test_self_critical_steps_raise_the_reward(baseline, bf16, build, image):
     optimiser, settings = torch.optim.Adam(captioner.parameters(), 0.05), SelfCriticalSettings(baseline=baseline)
     for _ in range(20):
         with torch.autocast("cpu", torch.bfloat16, bf16):
-            tried = attempts(captioner, image, lambda said: [ids.count(5) for ids in said], settings, 3)
+            sampled = rollouts(captioner, image, lambda said: [ids.count(5) for ids in said], settings, 3)
         optimiser.zero_grad()
-        self_critical(tried).backward()
+        self_critical(sampled).backward()
         optimiser.step()
-        means.append(tried.rewards.mean())
+        means.append(sampled.rewards.mean())
     assert all(weight.grad is not None for weight in captioner.parameters())
     assert means[0] < 1.5 < 2.5 < means[-1]
 
@@ -91,8 +91,8 @@ def test_self_critical_likelihoods_are_those_of_the_policy_that_draws(build, ima
         drawn.extend(ids[0] for ids in said)
         return [0.0] * len(said)
 
-    tried = attempts(captioner, image[:1], reward, SelfCriticalSettings(samples=2000, baseline="others"), 1)
-    stated = dict(zip(drawn, (-tried.nll[:, 0]).exp().tolist(), strict=True))
+    sampled = rollouts(captioner, image[:1], reward, SelfCriticalSettings(samples=2000, baseline="others"), 1)
+    stated = dict(zip(drawn, (-sampled.nll[:, 0]).exp().tolist(), strict=True))
     assert stated == pytest.approx({token: drawn.count(token) / 2000 for token in stated}, abs=0.04)
 
 

@@ -1,4 +1,4 @@
-"""GCN-LSTM (Yao et al. 2018): regions hear from their neighbours in a spatial graph before they are attended to."""
+"""GCN-LSTM (Yao et al. 2018): a graph convolution over the regions' spatial relations, and then top-down attention."""
 
 import math
 from dataclasses import replace
@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import projection
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
@@ -49,24 +50,25 @@ class GatedGraphConvolution(nn.Module):
         self.labels = nn.ModuleList(nn.Embedding(CLASSES, width + 1) for _ in range(2))
 
     def forward(self, regions: Tensor, graph: Tensor) -> Tensor:
-        heard = self.own(regions)
+        aggregated = self.own(regions)
         for weight, bias, edges in zip(self.directions, self.labels, (graph, graph.mT), strict=True):
             # The last column of both is the gate's.
-            sent = weight(regions)
+            messages = weight(regions)
             table = bias.get_parameter("weight")
-            gates = (sent[:, None, :, -1] + table[edges, -1]).sigmoid() * (edges != NONE)  # [P, R, R]
+            gates = (messages[:, None, :, -1] + table[edges, -1]).sigmoid() * (edges != NONE)  # [P, R, R]
             by_label = (gates[..., None] * F.one_hot(edges, CLASSES)).sum(dim=2)
-            heard = heard + gates @ sent[..., :-1] + by_label @ table[:, :-1]
-        return heard.relu()
+            aggregated = aggregated + gates @ messages[..., :-1] + by_label @ table[:, :-1]
+        return aggregated.relu()
 
 
+@register_captioner("gcn-lstm")
 class GcnLstm(UpDown):
     needs = "relations"
     needs_boxes = True
 
-    def layers(self, settings: CaptionSettings, given: Given) -> None:
-        super().layers(settings, given)
-        self.to_node = projection(given.probe.regions, settings.width)
+    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+        super().build_layers(settings, spec)
+        self.to_node = projection(spec.probe.regions, settings.width)
         self.graph = GatedGraphConvolution(settings.width)
         self.to_region = nn.Identity()
 

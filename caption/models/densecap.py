@@ -9,12 +9,14 @@ from einops import rearrange
 from torch import Tensor, nn
 from torchvision.ops import nms
 
-from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, Decoding, Given
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.localisation import Localisation, box_losses, moved
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.corpus.batches import Text
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
@@ -26,10 +28,10 @@ PROPOSAL_OVERLAP = 0.7
 FINAL_OVERLAP = 0.3
 
 
-class Speaker(Recurrent):
+class RegionDecoder(RecurrentCaptioner):
     """One LSTM starts from the region's code. With context, another starts from the image's and gates it."""
 
-    def layers(self, settings: CaptionSettings, given: Given) -> None:
+    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         self.cells = nn.ModuleList(nn.LSTMCell(settings.width, settings.hidden) for _ in range(1 + settings.context))
         self.deep = nn.Linear(settings.hidden, settings.width)
 
@@ -42,32 +44,42 @@ class Speaker(Recurrent):
         hidden = local[0] * (1 + context[0][0]) if context else local[0]
         return (hidden,), State(state.image, sum(context, local)), word[:, :0]
 
-    def predict(self, found: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(found[0])))
+    def predict(self, outputs: Hidden) -> Tensor:
+        return self.word_log_probs(self.deep(self.dropout(outputs[0])))
 
 
+@register_captioner("densecap")
 class DenseCap(Captioner):
     """In training, `image.boxes` [P, K, 4] are the true regions, and the text holds their K phrases."""
 
     needs = "regions"
+    needs_whole_grid = True
+    always_centre = True  # its boxes are shares of the central square
     own_losses = ("confidence", "boxes")
     no_likelihood = "it describes regions, not the whole image"
-    reads = Recurrent.reads | {"regions", "context"}
+    reads = RecurrentCaptioner.reads | {"regions", "context"}
 
-    def __init__(self, settings: CaptionSettings, given: Given) -> None:
-        super().__init__(settings, given)
+    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+        super().__init__(settings, spec)
         width = settings.width
-        self.to_grid = nn.Sequential(nn.Linear(given.probe.regions.shape[-1], width // 2), nn.ReLU())
+        self.to_grid = nn.Sequential(nn.Linear(spec.probe.regions.shape[-1], width // 2), nn.ReLU())
         self.localisation = Localisation(width // 2, width)
         self.recognition = nn.Sequential(nn.Linear(CELLS**2 * (width // 2), width), nn.LayerNorm(width), nn.ReLU())
         self.to_box = nn.Linear(width, 5)
         nn.init.zeros_(self.to_box.weight)
-        self.speaker = Speaker(settings.model_copy(update={"losses": {}}), given)
+        self.speaker = RegionDecoder(settings.model_copy(update={"losses": {}}), spec)
+
+    @classmethod
+    def check(cls, caption: CaptionSettings) -> None:
+        if caption.embedding not in ("own", "tied"):
+            raise InputError(
+                f"The {caption.model!r} captioner learns its own words. Set caption.embedding=own, or tied."
+            )
 
     def _grid(self, image: ImageFeatures) -> Tensor:
         return rearrange(self.to_grid(image.regions), "p (h w) c -> p c h w", h=math.isqrt(image.regions.shape[1]))
 
-    def _codes(self, grid: Tensor, boxes: Tensor) -> Tensor:
+    def _region_codes(self, grid: Tensor, boxes: Tensor) -> Tensor:
         """[P, K, width], by bilinear sampling within boxes [P, K, 4]."""
         line = (torch.arange(CELLS, device=grid.device) + 0.5) / CELLS
         cells = torch.cartesian_prod(line, line).flip(-1)
@@ -77,7 +89,9 @@ class DenseCap(Captioner):
 
     def _for_speaker(self, grid: Tensor, codes: Tensor) -> ImageFeatures:
         """Each region as an image of its own, with the whole image's code second."""
-        whole = self._codes(grid, codes.new_tensor([0, 0, 1, 1]).float().expand(len(grid), 1, 4)).expand_as(codes)
+        whole = self._region_codes(grid, codes.new_tensor([0, 0, 1, 1]).float().expand(len(grid), 1, 4)).expand_as(
+            codes
+        )
         return ImageFeatures([], torch.stack([codes, whole], dim=2).flatten(0, 1), codes.flatten(0, 1))
 
     def _proposals(self, anchors: Tensor, logits: Tensor, offsets: Tensor, count: int) -> Tensor:
@@ -96,24 +110,24 @@ class DenseCap(Captioner):
         anchors, logits, offsets = self.localisation(grid)
         noise = distributed.drawn(lambda rows: torch.randn(rows, *true.shape[1:], device=true.device), len(true))
         boxes = torch.cat([moved(true, JITTER * noise), self._proposals(anchors, logits, offsets, PROPOSALS)], dim=1)
-        codes = self._codes(grid, boxes)
+        codes = self._region_codes(grid, boxes)
         again = self.to_box(codes)
         first = box_losses(anchors, logits, offsets, true)
         second = box_losses(boxes, again[..., 0], again[..., 1:], true)
-        reading = self.speaker(self._for_speaker(grid, codes[:, : true.shape[1]]), text)
-        return replace(reading, own={name: a + b for name, a, b in zip(self.own_losses, first, second, strict=True)})
+        output = self.speaker(self._for_speaker(grid, codes[:, : true.shape[1]]), text)
+        return replace(output, own={name: a + b for name, a, b in zip(self.own_losses, first, second, strict=True)})
 
     def describe(self, image: ImageFeatures, decoding: Decoding) -> list[Caption]:
         """Each image's caption is the phrase of its most confident region."""
         grid = self._grid(image)
         anchors, logits, offsets = self.localisation(grid)
         boxes = self._proposals(anchors, logits, offsets, self.settings.regions)
-        again = self.to_box(self._codes(grid, boxes))
+        again = self.to_box(self._region_codes(grid, boxes))
         boxes = _within(moved(boxes, again[..., 1:]))
         scores = again[..., 0].float().sigmoid()
         kept = [nms(*own, FINAL_OVERLAP).tolist() for own in zip(boxes, scores, strict=True)]
         rows = [row * boxes.shape[1] + number for row, numbers in enumerate(kept) for number in numbers]
-        said = iter(self.speaker.describe(self._for_speaker(grid, self._codes(grid, boxes))[rows], decoding))
+        said = iter(self.speaker.describe(self._for_speaker(grid, self._region_codes(grid, boxes))[rows], decoding))
         captions = []
         for numbers, own, confidences in zip(kept, boxes.tolist(), scores.tolist(), strict=True):
             phrases = [next(said) for _ in numbers]

@@ -7,9 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.caption.attention import for_each, projection
-from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, Decoding, Given
+from mirrorlab.caption.attention import per_caption, projection
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding
 from mirrorlab.caption.decoding.beam import FIRST_WORD
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import FUNCTION_WORDS, is_plural, plural
 from mirrorlab.corpus.batches import Text
@@ -32,7 +33,8 @@ def preposition(first: Sequence[float], second: Sequence[float]) -> str:
     return "left of" if first[0] < second[0] else "right of"
 
 
-class Template(Captioner):
+@register_captioner("template")
+class BabyTalk(Captioner):
     """It learns which word people put before an object's name: from the region, and from a prior for its kind."""
 
     needs_detector = True
@@ -42,17 +44,17 @@ class Template(Captioner):
     content: Tensor  # [V]; True where the word can be an attribute
     reads = Captioner.reads | {"width", "dropout"}
 
-    def __init__(self, settings: CaptionSettings, given: Given) -> None:
-        super().__init__(settings, given)
-        words = given.vocabulary.words
-        self.kinds = [names[0] for names in given.kinds]
-        forms = [{form for name in names for form in (name, plural(name))} for names in given.kinds]
+    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+        super().__init__(settings, spec)
+        words = spec.vocabulary.words
+        self.kinds = [names[0] for names in spec.object_names]
+        forms = [{form for name in names for form in (name, plural(name))} for names in spec.object_names]
         content = [number >= FIRST_WORD and word not in FUNCTION_WORDS for number, word in enumerate(words)]
         self.register_buffer(
             "names", torch.tensor([[word in own for word in words] for own in forms]), persistent=False
         )
         self.register_buffer("content", torch.tensor(content), persistent=False)
-        self.to_region = projection(given.probe.regions, settings.width)
+        self.to_region = projection(spec.probe.regions, settings.width)
         self.prior = nn.Embedding(len(forms), settings.width)
         self.dropout = nn.Dropout(settings.dropout)
         self.output = nn.Linear(settings.width, len(words))
@@ -66,14 +68,14 @@ class Template(Captioner):
     def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         """Each mention of a detected kind is a case; any one of that kind's regions may be the one meant."""
         assert image.kinds is not None and image.scores is not None
-        kinds = for_each(image.kinds, text.ids)  # [N, R]
-        sure = for_each(image.scores >= CONFIDENCE, text.ids)  # [N, R]
+        kinds = per_caption(image.kinds, text.ids)  # [N, R]
+        sure = per_caption(image.scores >= CONFIDENCE, text.ids)  # [N, R]
         meant = self.names[kinds[..., None], text.ids[:, None]] & sure[..., None]  # [N, R, T]
         before = F.pad(text.ids[:, :-1], (1, 0), value=NONE)
         attribute = before.where(self.content[before], NONE)[:, None].expand_as(meant)
-        chances = for_each(self._attributes(image), text.ids).gather(2, attribute).exp()
+        probabilities = per_caption(self._attributes(image), text.ids).gather(2, attribute).exp()
         mask = meant.any(dim=1)
-        nll = -((chances * meant).sum(dim=1) / meant.sum(dim=1).clamp(min=1)).clamp(min=1e-20).log() * mask
+        nll = -((probabilities * meant).sum(dim=1) / meant.sum(dim=1).clamp(min=1)).clamp(min=1e-20).log() * mask
         return CaptionerOutput(nll, nll, mask)
 
     @torch.no_grad()

@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mirrorlab.caption.captioner import Caption, Captioner, Decoding, Given
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerSpec, Decoding
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import tokenize
@@ -26,7 +27,7 @@ def _grams(words: Sequence[str]) -> list[Gram]:
     return [tuple(words[start : start + n]) for n in range(1, ORDERS + 1) for start in range(len(words) - n + 1)]
 
 
-def _take_sizes(model: "Retrieval", weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+def _take_sizes(model: "Im2Text", weights: dict[str, Tensor], prefix: str, *_: object) -> None:
     """Its buffers are as long as the data that it remembers."""
     for name in ("keys", "captions"):
         if prefix + name in weights and weights[prefix + name].shape[1:] == model.get_buffer(name).shape[1:]:
@@ -34,18 +35,20 @@ def _take_sizes(model: "Retrieval", weights: dict[str, Tensor], prefix: str, *_:
     vars(model).pop("memory", None)
 
 
-class Retrieval(Captioner):
+@register_captioner("retrieval")
+class Im2Text(Captioner):
     """Of the neighbours' captions it says the one that agrees most with all of theirs, by tf-idf of n-grams."""
 
     decodes = False
+    trains_backbone = False
     no_likelihood = "it only copies training captions, and so gives no likelihood of others"
     keys: Tensor  # [M, C]: the training images, as unit vectors
     captions: Tensor  # their captions, as the bytes of a JSON list of lists
     reads = Captioner.reads | {"neighbours"}
 
-    def __init__(self, settings: CaptionSettings, given: Given) -> None:
-        super().__init__(settings, given)
-        self.register_buffer("keys", torch.zeros(0, given.probe.pooled.shape[-1], dtype=torch.float16))
+    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+        super().__init__(settings, spec)
+        self.register_buffer("keys", torch.zeros(0, spec.probe.pooled.shape[-1], dtype=torch.float16))
         self.register_buffer("captions", torch.zeros(0, dtype=torch.uint8))
         self.register_load_state_dict_pre_hook(_take_sizes)
 
@@ -67,7 +70,7 @@ class Retrieval(Captioner):
         return captions, Counter(gram for own in captions for gram in {g for words in own for g in _grams(words)})
 
     def _consensus(self, candidates: Sequence[Sequence[str]], votes: Sequence[float]) -> int:
-        (captions, images_with) = self.memory
+        captions, images_with = self.memory
         columns = dict[Gram, int]()
         rows, places = np.array(
             [(row, columns.setdefault(g, len(columns))) for row, words in enumerate(candidates) for g in _grams(words)]

@@ -4,54 +4,58 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import (
-    Additive,
+    AdditiveAttention,
     additive_scores,
-    blend,
-    for_each,
-    gaps_of,
     mean_region,
+    padding_mask,
+    per_caption,
     projection,
+    weighted_sum,
 )
-from mirrorlab.caption.captioner import Given
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
+from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.caption.stepwise import Hidden, Recurrent
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 CHANNEL_KEY = 16
 
 
-class ScaCnn(Recurrent):
-    def layers(self, settings: CaptionSettings, given: Given) -> None:
+@register_captioner("sca-cnn")
+class ScaCnn(RecurrentCaptioner):
+    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
-        self.to_region = projection(given.probe.regions, width)
+        self.to_region = projection(spec.probe.regions, width)
         self.channel_key = nn.Linear(1, CHANNEL_KEY)
         self.channel_query = nn.Linear(hidden, CHANNEL_KEY)
         self.channel_energy = nn.Linear(CHANNEL_KEY, 1, bias=False)
-        self.spatial = Additive(width, hidden)
+        self.spatial = AdditiveAttention(width, hidden)
         self.to_memory = nn.Linear(width, 2 * hidden)
         self.cell = nn.LSTMCell(2 * width, hidden)
         self.deep = nn.Linear(hidden + width, width)
 
     def start(self, image: ImageFeatures) -> State:
         regions = self.to_region(image.regions)
-        gaps = gaps_of(image)
-        means = mean_region(regions, gaps)  # [P, C]: one number for each channel
-        return State((regions, self.channel_key(means[..., None]), gaps), self.to_memory(means).tanh().chunk(2, dim=-1))
+        padding = padding_mask(image)
+        means = mean_region(regions, padding)  # [P, C]: one number for each channel
+        return State(
+            (regions, self.channel_key(means[..., None]), padding), self.to_memory(means).tanh().chunk(2, dim=-1)
+        )
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        (regions, channel_keys, gaps), (hidden, cell) = state
-        no_gaps = torch.zeros_like(channel_keys[..., 0])
-        channels = additive_scores(channel_keys, self.channel_query(hidden), self.channel_energy, no_gaps).softmax(
+        (regions, channel_keys, padding), (hidden, cell) = state
+        no_padding = torch.zeros_like(channel_keys[..., 0])
+        channels = additive_scores(channel_keys, self.channel_query(hidden), self.channel_energy, no_padding).softmax(
             dim=1
         )
         scales = (channels * channels.shape[1]).to(regions.dtype)  # 1 on average
         modulated = (regions[:, None] * scales.view(len(regions), -1, 1, regions.shape[-1])).flatten(0, 1)  # [N, R, C]
-        attention = self.spatial(self.spatial.key(modulated), hidden, for_each(gaps, word)).softmax(dim=1)
-        context = blend(attention, regions) * scales
+        attention = self.spatial(self.spatial.key(modulated), hidden, per_caption(padding, word)).softmax(dim=1)
+        context = weighted_sum(attention, regions) * scales
         hidden, cell = self.cell(torch.cat([word, context], dim=-1), (hidden, cell))
         return (hidden, word), State(state.image, (hidden, cell)), attention
 
-    def predict(self, found: Hidden) -> Tensor:
-        return self.word_log_probs(self.dropout(self.deep(torch.cat(found, dim=-1)).tanh()))
+    def predict(self, outputs: Hidden) -> Tensor:
+        return self.word_log_probs(self.dropout(self.deep(torch.cat(outputs, dim=-1)).tanh()))
