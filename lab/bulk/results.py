@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from mirrorlab.cli.caption_formats import FORMATS, Line, Row, is_utf8, left_alone
+from mirrorlab.bulk.formats import FORMATS, Line, Row, is_utf8, left_alone
 from mirrorlab.corpus.errors import InputError, log, some, some_quoted, unknown
 from mirrorlab.corpus.formats.object_files import read_image_list
 from mirrorlab.corpus.formats.region_files import key_of_image
