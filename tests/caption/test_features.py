@@ -99,9 +99,9 @@ def test_a_transformers_model_gives_a_grid_and_a_gradient(kind, tmp_path):
         "resnet": lambda: library.ResNetModel(library.ResNetConfig(embedding_size=4, hidden_sizes=[8], depths=[1])),
     }[kind]()
     settings = BackboneSettings(name=f"transformers:{saved(model, tmp_path)}", grid=3)
-    backbone, pictures = build_backbone(settings, 48), torch.rand(2, 3, 48, 48, requires_grad=True)
-    assert backbone(pictures).regions.shape == (2, 9, 8)
-    assert torch.autograd.grad(backbone(pictures).regions[0, 0, 0], pictures)[0].any()
+    backbone, images = build_backbone(settings, 48), torch.rand(2, 3, 48, 48, requires_grad=True)
+    assert backbone(images).regions.shape == (2, 9, 8)
+    assert torch.autograd.grad(backbone(images).regions[0, 0, 0], images)[0].any()
     assert backbone.network.sha256 == build_backbone(settings, 48).network.sha256
 
 
@@ -109,10 +109,10 @@ def test_a_tuned_backbone_moves_and_is_stored(train, data, tmp_path):
     from transformers import ViTConfig, ViTModel
 
     name = f"transformers:{saved(ViTModel(ViTConfig(**VISION)), tmp_path / 'vit')}"
-    pictures, features = torch.rand(1, 3, 32, 32), []
+    images, features = torch.rand(1, 3, 32, 32), []
     for tune in (False, True):
         run = train(tmp_path / str(tune), "sat", data, alone=True, settings={"trunk.name": name, "trunk.tune": tune})
-        features.append(open_pipeline(run, "cpu").components.trained("trunk")(pictures).regions)
+        features.append(open_pipeline(run, "cpu").components.trained("trunk")(images).regions)
         assert bool(Run.open(run).load_weights("trunk")) == tune
     assert 0 < (features[0] - features[1]).abs().max() < 0.5
 
@@ -124,7 +124,13 @@ def test_a_model_on_detr_regions_captions_a_new_image_in_one_command(train, data
     sizes = {
         f"{side}_{name}": 1 for side in ("encoder", "decoder") for name in ("layers", "attention_heads", "ffn_dim")
     }
-    config = DetrConfig(backbone_config=backbone, d_model=8, num_queries=5, id2label={0: "dog", 1: "hot dog"}, **sizes)
+    no_timm = {
+        "backbone": None,
+        "use_timm_backbone": False,
+        "use_pretrained_backbone": False,
+    }  # transformers 4 needs it
+    labels = {0: "dog", 1: "hot dog"}
+    config = DetrConfig(backbone_config=backbone, d_model=8, num_queries=5, id2label=labels, **no_timm, **sizes)
     name = f"detr:{saved(DetrForObjectDetection(config), tmp_path / 'detr')}"
     run = train(tmp_path / "run", "nbt", data, settings={"trunk.name": name})
     done = cli("caption", data / "000000000001.png", "--model", run, "--attention", tmp_path / "page.html")
@@ -168,15 +174,15 @@ def test_a_pretrained_captioner_is_used_tuned_and_redescribes(kind, train, data,
     folder = saved(model, tmp_path / "model")
     (folder / "vocab.txt").write_text("\n".join(words), encoding="utf-8")
     library.BertTokenizer.from_pretrained(folder).save_pretrained(folder)
-    pictures, losses = torch.rand(1, 3, 32, 32, requires_grad=True), []
+    images, losses = torch.rand(1, 3, 32, 32, requires_grad=True), []
     for tune in (False, True):
         settings = {"caption.pretrained": str(folder), "caption.tune": tune, "text.max_words": 4}
         settings |= {"caption.optimiser.rate": 0.02, "caption.optimiser.warm_up": 0}
         run = train(tmp_path / str(tune), "pretrained", data, steps=6, settings=settings)
         assert isinstance(mirrorlab.load(run).caption(data / "000000000001.png"), str)
         pipeline = open_pipeline(run, "cpu")
-        image = pipeline.components.trained("trunk")(pictures)
+        image = pipeline.components.trained("trunk")(images)
         losses.append(pipeline.components.trained("captioner").nll(image, pipeline.text(["a zebra and a"])))
-        assert torch.autograd.grad(losses[-1], pictures)[0].any()
+        assert torch.autograd.grad(losses[-1], images)[0].any()
         assert (str(folder) in json.loads((run / "run.json").read_bytes())["pretrained"]) != tune
     assert losses[1] < losses[0]

@@ -8,10 +8,12 @@ import pytest
 import torch
 
 import mirrorlab
+from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.scst import rollouts, self_critical
 from mirrorlab.caption.settings import SelfCriticalSettings
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.eval.captions.reward import CiderReward
+from mirrorlab.pipeline import open_pipeline
 from mirrorlab.recipes.load import PRESETS, built_in, load_recipe
 from mirrorlab.runs.data import read_splits
 from mirrorlab.runs.folder import Run
@@ -31,11 +33,35 @@ def test_every_recipe_fits_together_at_every_size(preset):
 
 
 @pytest.mark.parametrize("recipe", sorted({*built_in("caption")} - {"pretrained"}))
-def test_every_recipe_trains_and_captions_from_its_folder_alone(recipe, train, tmp_path):
-    run = train(tmp_path / "run", recipe, settings={"report.write": recipe in ("retrieval", "template", "nic")})
+def test_every_recipe_trains_and_captions_from_its_folder_alone(recipe, train, tmp_path, monkeypatch):
+    """The captioner that a moved folder gives is the trained one: it repeats a validation's captions exactly."""
+    model = CAPTIONERS[parse_settings(load_recipe(recipe).values("tiny")).caption.model]
+    describe = model.describe
+    calls = []
+
+    def said(captions):
+        return [(caption.text, caption.confidence) for caption in captions]
+
+    def recorded(captioner, image, decoding):
+        captions = describe(captioner, image, decoding)
+        calls.append((image, decoding, said(captions)))
+        return captions
+
+    with monkeypatch.context() as patch:
+        patch.setattr(model, "describe", recorded)
+        run = train(tmp_path / "run", recipe, settings={"report.write": recipe in ("retrieval", "template", "nic")})
+    moved = run.rename(tmp_path / "moved")
+    captioner = open_pipeline(moved, "cpu").components.trained("captioner")
+    with torch.no_grad():
+        assert any(said(captioner.describe(image, decoding)) == captions for image, decoding, captions in calls)
+    initial = open_pipeline(moved, "cpu").components.built("captioner").state_dict()
+    assert any(not torch.equal(tensor, initial[name]) for name, tensor in captioner.state_dict().items())
+
     IMAGES[0].save(later := tmp_path / "later.png")
     given = {"after": str(later)} if recipe == "change" else None
-    assert all(mirrorlab.load(run.rename(tmp_path / "moved")).caption(IMAGES, given=given))
+    captions = mirrorlab.load(moved).caption(IMAGES, given=given)
+    assert len(captions) == len(IMAGES)
+    assert all(captions)
 
 
 def test_retrieval_says_what_the_nearest_images_agree_on(build, image):
@@ -124,6 +150,7 @@ def test_the_logged_score_is_that_of_captioning_the_files_and_scoring(trained, d
     assert run.stage("caption").result["validation/cider_d"] == scores["cider_d"].value > 0
 
 
+@pytest.mark.slow
 def test_another_process_with_another_hash_seed_and_no_gpu_says_the_same(trained, data, tmp_path):
     run, files = shutil.copytree(trained, tmp_path / "run"), sorted(data.glob("*.png"))
     command = [sys.executable, "-m", "mirrorlab", "caption", data, "--model", run, "--json", "--include", "cross|zebra"]
