@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 class State(NamedTuple):
@@ -19,7 +19,7 @@ class State(NamedTuple):
         return State(self.image, tuple(tensor.repeat_interleave(times, dim=0) for tensor in self.memory))
 
 
-class Stepper(Protocol):
+class Decoder(Protocol):
     def start(self, image: ImageFeatures) -> State: ...
 
     def step(self, state: State, token: Tensor) -> tuple[Tensor, State, Tensor]:
