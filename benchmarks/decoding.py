@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mirrorlab.pipeline import BATCH, Pipeline, open_pipeline
 from mirrorlab.runs.data import data_of, load_data
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.stages.context import StageContext
 from mirrorlab.training.devices import keep_freed_memory
 

@@ -15,9 +15,9 @@ from statistics import fmean
 import numpy as np
 
 import mirrorlab
+from mirrorlab.bulk.objects import SURE, detector
 from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.caption.decoding.objects import ObjectFilter
-from mirrorlab.cli.caption_objects import SURE, detector
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.formats.object_files import Detection
 from mirrorlab.corpus.io.files import write_json

@@ -16,7 +16,7 @@ from mirrorlab.corpus.batches import Batch, Text
 from mirrorlab.recipes.load import load_recipe, merged, nested
 from mirrorlab.settings import parse_settings
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.image.backbones import build_backbone
+from mirrorlab.shared_encoders.image import build_backbone
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
 from mirrorlab.t2i.generators.stacked import StackedGenerator

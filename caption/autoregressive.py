@@ -137,8 +137,6 @@ class AutoregressiveCaptioner(Captioner, WordLayers):
         own = self.losses(LossInputs(state, targets, outputs, wanted, nll)) if self.training else {}
         return CaptionerOutput(packing.unpack(nll), packing.unpack(loss), mask, attention, sentence, own)
 
-    read = teacher_forced  # MOVED
-
     def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         return self.teacher_forced(image, *shifted(text))
 

@@ -33,9 +33,6 @@ class CaptionerSpec:
     object_names: Sequence[Sequence[str]] = ()  # for each kind that the detector knows: its name, then finer names
 
 
-Given = CaptionerSpec  # MOVED
-
-
 @dataclass(frozen=True)
 class CaptionerOutput:
     """A teacher-forced pass over N captions of T tokens, the end token included."""

@@ -58,6 +58,4 @@ def self_critical(sampled: Rollouts) -> Tensor:
     return surrogate - surrogate.detach() - sampled.rewards.mean()
 
 
-Attempts = Rollouts  # MOVED
-attempts = rollouts  # MOVED
 TERMS: dict[str, tuple[float, Term]] = {"minus_reward": (1.0, self_critical)}

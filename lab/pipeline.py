@@ -32,7 +32,7 @@ from mirrorlab.eval.images.protocols import Truncation
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run
 from mirrorlab.settings import decoding_of
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.generators.base import Generated
 from mirrorlab.t2i.kinds import GENERATORS
 from mirrorlab.training.devices import choose_device
@@ -228,7 +228,9 @@ class Pipeline:
 
         def work(numbered: tuple[int, Sequence[Shown]]) -> list[Caption]:
             pixels, names, wanted, extras = zip(*numbered[1], strict=True)
-            image = self._with_extras(backbone.look(to_tensor(np.stack(pixels), self.device), names).rounded(), extras)
+            image = self._with_extras(
+                backbone.extract(to_tensor(np.stack(pixels), self.device), names).rounded(), extras
+            )
             with seeded(self.device, seed, "sampling", numbered[0]):
                 return self.caption(image, decoding, wanted)
 

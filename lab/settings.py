@@ -10,19 +10,12 @@ from mirrorlab.caption.captioner import Decoding
 from mirrorlab.caption.checks import check_captioner, reads_text_encoder, why_not_redescriber
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.settings import CaptionSettings, GentleOptimiser, SelfCriticalSettings
-from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.shared_encoders import damsm
-from mirrorlab.shared_encoders.image.backbones import (
-    DETECTORS,
-    FILES,
-    IMPORTED,
-    PIXELS,
-    SMALL,
-    SMALL_LEVELS,
+from mirrorlab.shared_encoders.image import (
     BackboneSettings,
 )
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings, check_text
@@ -122,7 +115,7 @@ class RunSettings(Settings):
     @property
     def caption_framing(self) -> Framing:
         """A dense captioner's boxes are shares of the central square, so it always sees that."""
-        return "centre" if self.needs == "regions" else self.caption.framing
+        return "centre" if CAPTIONERS[self.caption.model].always_centre else self.caption.framing
 
     @property
     def framing(self) -> Framing:
@@ -209,20 +202,14 @@ def refuse_as_redescriber(settings: RunSettings) -> None:
 
 
 def _check_backbone(settings: RunSettings) -> None:
-    backbone = settings.trunk
+    trunk = settings.trunk
     shared = settings.task == "t2i" or needs_encoders(settings)
-    levels = SMALL_LEVELS if backbone.name == SMALL else len(backbone.levels)
-    if backbone.kind in (SMALL, "timm", IMPORTED) and not all(-levels <= level < levels for level in backbone.regions):
-        raise InputError(f"The backbone gives {levels} maps, so trunk.regions must lie between 0 and {levels - 1}.")
-    if backbone.kind in ("transformers", "detr", "yolo", FILES) and not backbone.source:
-        raise InputError(f"trunk.name must also say which, as in {backbone.kind}:NAME_OR_PATH.")
-    if backbone.tune and backbone.kind not in (SMALL, "timm", "transformers"):
-        raise InputError(f"The backbone {backbone.name!r} cannot be tuned: only a grid from timm or transformers can.")
+    trunk.backbone.check(trunk)
     way_out = 'It needs a captioning recipe, with caption.embedding other than "shared" and caption.losses.sentence=0.'
-    if shared and backbone.tune:
+    if shared and trunk.tune:
         raise InputError(f"A backbone that the shared encoders also read cannot be tuned with the captioner. {way_out}")
-    if shared and backbone.kind in (*DETECTORS, FILES, PIXELS):
-        raise InputError(f"The backbone {backbone.name!r} gives no grid of features for the shared encoders. {way_out}")
+    if shared and not trunk.backbone.gives_grid:
+        raise InputError(f"The backbone {trunk.name!r} gives no grid of features for the shared encoders. {way_out}")
 
 
 def _check_mutual(settings: RunSettings) -> None:
@@ -237,7 +224,7 @@ def _check_mutual(settings: RunSettings) -> None:
         raise InputError("Pictureless captions teach the captioner, which is frozen. Set mutual.captioner=joint.")
     if mutual.active and settings.task == "caption":
         raise InputError("The mutual settings need a generator, and a captioning recipe has none.")
-    if mutual.joint and not issubclass(CAPTIONERS[settings.caption.model], Stepwise):
+    if mutual.joint and not CAPTIONERS[settings.caption.model].autoregressive:
         raise InputError(f"The {settings.caption.model!r} captioner cannot be trained jointly with a generator.")
     if mutual.joint and settings.redescriber is not None:
         raise InputError("Another run's re-describer stays frozen. Drop either redescriber or mutual.captioner=joint.")

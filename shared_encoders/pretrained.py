@@ -35,9 +35,6 @@ class ExternalModule(nn.Module):
         return self
 
 
-Borrowed = ExternalModule  # MOVED
-
-
 class Pretrained(ExternalModule):
     """A frozen network from a model hub or a folder. A run refers to it by name and hash."""
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch, Text
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
+from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextEncoder, TextFeatures
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.discriminators.heads import Code

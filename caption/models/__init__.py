@@ -3,7 +3,6 @@
 from importlib import import_module
 from pkgutil import iter_modules
 
-from mirrorlab.caption.models import gcn_lstm as gcn  # noqa: F401  # MOVED
 from mirrorlab.caption.registry import CAPTIONERS
 
 __all__ = ["CAPTIONERS"]

@@ -8,7 +8,7 @@ import torch
 
 from mirrorlab.corpus.errors import unknown
 from mirrorlab.corpus.examples import Example
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 def with_after(before: ImageFeatures, after: ImageFeatures) -> ImageFeatures:

@@ -13,7 +13,7 @@ from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.corpus.io.images import square
 from mirrorlab.pipeline import Pipeline, Pixels
 from mirrorlab.runs.redescriber import refuse_as_reader
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training.checkpoints import digest
 
 Values = NDArray[np.float64]

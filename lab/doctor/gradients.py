@@ -18,7 +18,7 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, load_data, training_texts
 from mirrorlab.runs.folder import DataRecord, Index, Run
 from mirrorlab.settings import RunSettings, parse_settings
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings
+from mirrorlab.shared_encoders.image import BackboneSettings
 from mirrorlab.shared_encoders.image.inception import ImportedBackbone
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage, stage_graph

@@ -21,7 +21,7 @@ from mirrorlab.eval.captions.metrics.dense import METEORS, OVERLAPS, dense_map
 from mirrorlab.eval.images.arrays import share_interval
 from mirrorlab.eval.score import Score
 from mirrorlab.pipeline import Pipeline, Pixels
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 def _score(share: float, of: str, cases: int, interval: bool = True) -> Score:

@@ -29,7 +29,7 @@ from mirrorlab.evaluation.images import ImageScorer, RealImages
 from mirrorlab.evaluation.networks import MetricNetworks, damsm_judge
 from mirrorlab.pipeline import BATCH, Pipeline, Pixels
 from mirrorlab.runs.data import Data
-from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
+from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.stages.context import StageContext
 from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.distributed import distributed_map

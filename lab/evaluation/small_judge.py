@@ -20,7 +20,7 @@ from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.eval.images import Network
 from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.damsm import TERMS, Damsm, MatchingStep
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings, SmallBackbone
+from mirrorlab.shared_encoders.image import BackboneSettings, SmallBackbone
 from mirrorlab.shared_encoders.text import BiLSTM, TextSettings
 from mirrorlab.training.checkpoints import load_tensors, save_tensors
 from mirrorlab.training.devices import memory_format

@@ -14,7 +14,7 @@ from mirrorlab.recipes.load import built_in, merged, nested
 from mirrorlab.runs import redescriber
 from mirrorlab.runs.folder import Origin
 from mirrorlab.settings import RunSettings, flattened
-from mirrorlab.shared_encoders.image.backbones import SMALL
+from mirrorlab.shared_encoders.image import SMALL
 from mirrorlab.stages.graph import Stage, stages_for
 from mirrorlab.train.request import Request
 

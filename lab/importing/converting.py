@@ -15,7 +15,7 @@ from mirrorlab.importing.system import System
 from mirrorlab.importing.words import Words
 from mirrorlab.runs.components import BUILDERS
 from mirrorlab.runs.folder import Run
-from mirrorlab.shared_encoders.image.backbones import IMPORTED, BackboneSettings
+from mirrorlab.shared_encoders.image import IMPORTED, BackboneSettings
 
 Movers = Mapping[str, Callable[[Move], None]]
 """By the role of the network that each reads."""

@@ -8,7 +8,7 @@ from typing import Any
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.importing import dfgan, trees
 from mirrorlab.importing.files import BODY, GENERATOR, HEADS, IMAGE, TEXT, VERDICT, Network
-from mirrorlab.shared_encoders.image.backbones import IMPORTED
+from mirrorlab.shared_encoders.image import IMPORTED
 from mirrorlab.shared_encoders.text import PRECOMPUTED
 
 ATTENDING = ("attngan", "dmgan", "mirrorgan")

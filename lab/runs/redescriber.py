@@ -11,7 +11,7 @@ from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER, Components
 from mirrorlab.runs.folder import INDEX, VECTORS, Run, copy_file
 from mirrorlab.settings import RunSettings
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 FOLDER = "redescriber"
 PARTS = ("text_encoder", "trunk", "captioner", SCST_CAPTIONER, JOINT_CAPTIONER)

@@ -25,7 +25,7 @@ from mirrorlab.eval.captions import score_captions
 from mirrorlab.eval.captions.reward import CiderReward
 from mirrorlab.runs.components import SCST_CAPTIONER
 from mirrorlab.settings import decoding_of, needs_encoders
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.bottom_up import BottomUp
 from mirrorlab.shared_encoders.image.cache import Rows, live_features
 from mirrorlab.shared_encoders.text.word_vectors import word_vectors
@@ -81,7 +81,7 @@ def _thinned(image: ImageFeatures, dropped: float) -> ImageFeatures:
     order = order if image.mask is None else order + image.mask
     kept = order.topk(max(round(count * (1 - dropped)), 1), dim=1).indices
     index = torch.arange(images, device=kept.device)[:, None], kept
-    changes: dict[str, Any] = {n: t[index] for n, t in image.tensors().items() if n not in ("pooled", "pictures")}
+    changes: dict[str, Any] = {n: t[index] for n, t in image.tensors().items() if n not in ("pooled", "images")}
     return replace(image, **changes)
 
 
@@ -156,7 +156,7 @@ def caption_job(context: StageContext) -> Job:
         if not (share := min(settings.sampling_rise * (step // epoch), settings.sampling_most)):
             return captioner(image, text)
         inputs, targets = shifted(text)
-        return captioner.read(image, scheduled_inputs(captioner, image, inputs, share), targets)
+        return captioner.teacher_forced(image, scheduled_inputs(captioner, image, inputs, share), targets)
 
     def context_at(step: int) -> CaptionStep:
         rows = context.rows_at("caption", train, settings.batch, step)
@@ -190,7 +190,7 @@ def scst_job(context: StageContext) -> Job:
     score = CiderReward(references, SPECIALS[END])
     words = captioner.vocabulary.words
 
-    def context_at(step: int) -> scst.Attempts:
+    def context_at(step: int) -> scst.Rollouts:
         rows = context.rows_at("scst", train, settings.batch, step)
         rows = rows[distributed.local_slice(len(rows))]
 
@@ -198,7 +198,7 @@ def scst_job(context: StageContext) -> Job:
             said = [[word for number in ids for word in words[number].split()] for ids in captions]
             return score(rows.repeat(len(captions) // len(rows)).tolist(), said)
 
-        return scst.attempts(captioner, features.at(rows), reward, settings, train.max_words)
+        return scst.rollouts(captioner, features.at(rows), reward, settings, train.max_words)
 
     phase = Phase("captioner", [SCST_CAPTIONER], scst.TERMS, settings.optimiser)
     return _job(context, {SCST_CAPTIONER: captioner}, [phase], context_at, settings.batch)

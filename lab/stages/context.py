@@ -14,8 +14,8 @@ from mirrorlab.corpus.io.files import key_of
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, decode_for_crops
 from mirrorlab.settings import RunSettings
-from mirrorlab.shared_encoders.image.backbones import Backbone
-from mirrorlab.shared_encoders.image.cache import Features, Rows, cached_features, live_features
+from mirrorlab.shared_encoders.image import Backbone
+from mirrorlab.shared_encoders.image.cache import FeatureLookup, Rows, cached_features, live_features
 from mirrorlab.shared_encoders.pretrained import pretrained_in
 from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import digest
@@ -95,7 +95,7 @@ class StageContext:
             )
         return index.names
 
-    def features(self, backbone: Backbone, split: str, only: Rows | None = None, after: bool = False) -> Features:
+    def features(self, backbone: Backbone, split: str, only: Rows | None = None, after: bool = False) -> FeatureLookup:
         """Of a frozen backbone, from the cache: of all the split's images, or `only` of some; or of those `after`."""
         pairs = replace(self.pairs(split), pixels=self.data.prepared.after[split]) if after else self.pairs(split)
         only = None if only is None or len(only) == len(pairs) else only
@@ -112,7 +112,7 @@ class StageContext:
         with distributed.main_process_first(), meter("features", self.quiet) as progress:
             return cached_features(backbone, pairs, key, lambda done: progress.show(done, total), only)
 
-    def features_for_captioner(self, backbone: Backbone, split: str, only: Rows | None = None) -> Features:
+    def features_for_captioner(self, backbone: Backbone, split: str, only: Rows | None = None) -> FeatureLookup:
         """With whatever else it is told. The cache holds no images, so one that reads those goes without it."""
         framed = self.for_captioner()
         if CAPTIONERS[self.settings.caption.model].reads_images:
@@ -121,13 +121,13 @@ class StageContext:
         examples = self.data.corpus.splits[split]
         if self.settings.needs == "change":
             after = framed.features(backbone, split, only, after=True)
-            return Features(lambda rows: with_after(plain.at(rows), after.at(rows)))
+            return FeatureLookup(lambda rows: with_after(plain.at(rows), after.at(rows)))
         if self.settings.needs == "style":
             styles = (style for example in self.data.corpus.splits["train"] for style in example.extras.styles)
             known = self.components.run.index.names
             if not self.components.run.holds("captioner"):
                 known = self.learn_names(styles, self.settings.caption.styles, "caption.styles")
-            return Features(
+            return FeatureLookup(
                 lambda rows: with_styles(plain.at(rows), [style_asked(examples[n], n, known) for n in rows], known)
             )
         return plain

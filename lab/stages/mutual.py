@@ -13,7 +13,7 @@ from mirrorlab.caption.losses import mean_loss
 from mirrorlab.corpus.batches import Batch, Pairs, Text, to_tensor
 from mirrorlab.corpus.vocabulary import SPECIALS, UNKNOWN, has_words
 from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.stages.caption import caption_validation
 from mirrorlab.stages.context import StageContext
 from mirrorlab.t2i.step import GanStep

@@ -13,7 +13,7 @@ from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.runs.components import Components
 from mirrorlab.settings import RunSettings
-from mirrorlab.shared_encoders.image.backbones import SMALL
+from mirrorlab.shared_encoders.image import SMALL
 from mirrorlab.stages.graph import Stage
 from mirrorlab.training.hardware import is_out_of_memory
 

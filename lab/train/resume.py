@@ -14,7 +14,7 @@ from mirrorlab.runs.data import Data, data_of, load_data, training_texts
 from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
 from mirrorlab.runs.redescriber import keep_copy, source_run_of
 from mirrorlab.settings import RunSettings, flattened
-from mirrorlab.shared_encoders.image.backbones import IMPORTED
+from mirrorlab.shared_encoders.image import IMPORTED
 from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.shared_encoders.text.vectors import SentenceVectors, read_vectors
 from mirrorlab.stages.graph import stage_graph

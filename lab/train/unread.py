@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Set
 
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.caption.stepwise import Stepwise
 from mirrorlab.settings import RunSettings, flattened
-from mirrorlab.shared_encoders.image.backbones import BACKBONE_READS
+from mirrorlab.shared_encoders.image import BACKBONES
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.stages.graph import stage_graph, stages_for
 from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
@@ -79,7 +78,7 @@ def part_options(settings: RunSettings) -> Iterator[tuple[str, str, str, Mapping
     generators = {name: kind.main.reads for name, kind in GENERATORS.items()}
     discriminators = {name: {*kind.reads} for name, kind in DISCRIMINATORS.items()}
     yield "text", "text encoder", settings.text.encoder, {name: one.reads for name, one in TEXT_ENCODERS.items()}
-    yield "trunk", "trunk", settings.trunk.kind, BACKBONE_READS
+    yield "trunk", "trunk", settings.trunk.kind, {kind: one.reads for kind, one in BACKBONES.items()}
     yield "caption", "captioner", settings.caption.model, {name: one.reads for name, one in CAPTIONERS.items()}
     if settings.task == "t2i":
         yield "t2i.generator", "generator", settings.t2i.generator.kind, generators
@@ -90,17 +89,8 @@ def _of_parts(settings: RunSettings) -> Iterator[Finding]:
     for section, part, kind, reads in part_options(settings):
         others = {option for options in reads.values() for option in options} - {*reads[kind]}
         yield f"the {kind!r} {part} has no such option", [f"{section}.{option}" for option in others]
-    model = CAPTIONERS[settings.caption.model]
-    named = f"the {settings.caption.model!r} captioner"
-    if not issubclass(model, Stepwise):
-        yield f"{named} has no such loss", _within("caption.losses", "coverage sentence")
-    if not model.decodes:
-        yield f"{named} does not search for its captions", _within("caption", "beam length_penalty")
-    if not model.learns(settings.caption):
-        training = "accumulate steps epochs average optimiser losses captions smoothing region_dropout patience"
-        yield f"{named} takes no steps", _within("caption", training)
-    if settings.needs == "regions":
-        yield f"{named} always sees the central square", ["caption.framing"]
+    for reason, options in CAPTIONERS[settings.caption.model].unread(settings.caption):
+        yield f"the {settings.caption.model!r} captioner {reason}", [f"caption.{option}" for option in options]
 
 
 def _of_lengths(settings: RunSettings) -> Iterator[Finding]:

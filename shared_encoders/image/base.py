@@ -136,9 +136,6 @@ class Backbone(nn.Module):
         """The features of real images. Only precomputed features need their `names`."""
         return self(images)
 
-    def look(self, images: Tensor, names: Names) -> ImageFeatures:  # MOVED
-        return self.extract(images, names)
-
     def check_image(self, names: Sequence[str]) -> None:
         """Refuses a real image whose features it cannot give."""
 

@@ -30,9 +30,6 @@ class FeatureLookup:
         return self.at(batch.rows)
 
 
-Features = FeatureLookup  # MOVED
-
-
 def live_features(backbone: Backbone, pairs: Pairs) -> FeatureLookup:
     def at(rows: Rows) -> ImageFeatures:
         names = ((pairs.examples[row].id, pairs.examples[row].image.name) for row in rows)

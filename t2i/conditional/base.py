@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import NEEDS, Extras
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.generators.base import Generator
 

@@ -10,7 +10,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.attention import Slot, WordAttention
 from mirrorlab.t2i.conditional.base import Brief, Directed, Prompt
 from mirrorlab.t2i.generators.base import Generated

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.discriminators.heads import Code, ContrastiveHead, Head, LocalHead, OneWayHead, StackHead, WordHead
 from mirrorlab.t2i.discriminators.projected import BackboneHead, PatchHead
 from mirrorlab.t2i.settings import DiscriminatorSettings

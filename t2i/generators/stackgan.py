@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.shared_encoders.pretrained import Borrowed
+from mirrorlab.shared_encoders.pretrained import ExternalModule
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.generators.base import CONDITIONING, Generated, Generator, conditioning, doublings
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, initialise_orthogonally, joined, rectified, seed_map
@@ -56,7 +56,7 @@ class Redrawer(Generator):
     def __init__(self, settings: GeneratorSettings, size: int, text: int, sketcher: Generator) -> None:
         super().__init__(settings)
         width = settings.widths[0]
-        self.sketcher = Borrowed(sketcher)
+        self.sketcher = ExternalModule(sketcher)
         self.conditioning = conditioning(settings, text)
         self.encode = nn.Sequential(
             conv3x3(3, width),

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from mirrorlab.caption.localisation import box_losses, moved
-from mirrorlab.caption.models import gcn
+from mirrorlab.caption.models import gcn_lstm
 from mirrorlab.conditioning.judging import images_follow
 from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.extras.types import Extras, Region, Spot, relation_of
@@ -59,10 +59,10 @@ def test_relations_and_edges_follow_from_boxes():
         (0.41, 0.41, 0.61, 0.61),
     ]
     assert [relation_of(boxes[0], other) for other in boxes[1:4]] == ["left of", "below", "inside"]
-    graph = gcn.spatial_graph(torch.tensor([[*boxes, boxes[1]]]), torch.tensor([[True] * 5 + [False]]))[0]
-    east, north = gcn.FIRST_DIRECTION, gcn.FIRST_DIRECTION + 2
-    assert graph[0].tolist() == [gcn.NONE, east, north, gcn.COVER, gcn.OVERLAP, gcn.NONE]
-    assert graph[3, 0] == gcn.INSIDE
+    graph = gcn_lstm.spatial_graph(torch.tensor([[*boxes, boxes[1]]]), torch.tensor([[True] * 5 + [False]]))[0]
+    east, north = gcn_lstm.FIRST_DIRECTION, gcn_lstm.FIRST_DIRECTION + 2
+    assert graph[0].tolist() == [gcn_lstm.NONE, east, north, gcn_lstm.COVER, gcn_lstm.OVERLAP, gcn_lstm.NONE]
+    assert graph[3, 0] == gcn_lstm.INSIDE
 
 
 def test_the_offsets_that_cost_nothing_move_a_box_onto_the_true_one():

@@ -12,7 +12,7 @@ import mirrorlab
 from mirrorlab.eval.images import Network, Statistics, WeightsUnavailable
 from mirrorlab.evaluation import networks
 from mirrorlab.pipeline import open_pipeline
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings
+from mirrorlab.shared_encoders.image import BackboneSettings
 
 
 def report_of(run):

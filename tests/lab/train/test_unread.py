@@ -6,7 +6,6 @@ import logging
 import shutil
 import textwrap
 from functools import cache
-from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.recipes.load import built_in, parse_assignments
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings, flattened
-from mirrorlab.shared_encoders.image import backbones
+from mirrorlab.shared_encoders.image import BACKBONES, Backbone, BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.t2i.discriminators.kinds import DISCRIMINATORS
 from mirrorlab.t2i.kinds import GENERATORS
@@ -144,7 +143,6 @@ CODE = {
     "t2i.discriminator": {name: [kind.build] for name, kind in DISCRIMINATORS.items()},
 }
 READ_IN_VAIN = {
-    "transformer": {"slots"},  # multiplied by 0
     "editing": {"side_pictures"},  # it replaces those layers
     "deep-fusion": {"condition", "condition_noise"},  # these three make no condition
     "self-modulated": {"condition", "condition_noise"},
@@ -187,18 +185,14 @@ def test_a_backbone_declares_what_changes_its_features(kind):
     def features(**options):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
-            found = backbones.build_backbone(backbones.BackboneSettings(name=kind, **options), 32).eval()(pictures)
+            found = build_backbone(BackboneSettings(name=kind, **options), 32).eval()(pictures)
         return [tensor.tolist() for tensor in (found.regions, *found.maps)]
 
     changing = {name for name, value in OTHER_BACKBONE_OPTIONS.items() if features(**{name: value}) != features()}
-    assert changing == backbones.BACKBONE_READS[kind]
+    assert changing == BACKBONES[kind].reads
 
 
-@pytest.mark.parametrize("kind", [*backbones._ELSEWHERE, "timm"])
+@pytest.mark.parametrize("kind", sorted(BACKBONES.keys() - {"small", "pixels"}))
 def test_a_pretrained_backbone_declares_what_it_reads_beyond_its_base(kind):
-    module, name = backbones._ELSEWHERE.get(kind, ("backbones", "PretrainedBackbone"))
-    read = (
-        read_by(getattr(import_module(f"mirrorlab.shared_encoders.image.{module}"), name))
-        & OTHER_BACKBONE_OPTIONS.keys()
-    )
-    assert read - read_by(backbones.Backbone) <= backbones.BACKBONE_READS[kind] <= read
+    read = read_by(BACKBONES[kind]) & OTHER_BACKBONE_OPTIONS.keys()
+    assert read - read_by(Backbone) <= BACKBONES[kind].reads <= read

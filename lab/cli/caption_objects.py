@@ -1,1 +1,0 @@
-from mirrorlab.bulk.objects import SURE, detector  # noqa: F401  # MOVED
