@@ -160,12 +160,12 @@ def _draw_drift(
     """Writes the strip and the curves, and returns those. The run's own networks judge them."""
     from mirrorlab.cycles.drift import kept
     from mirrorlab.cycles.figures import drift_chart, png, strip
-    from mirrorlab.cycles.reading import Reader
+    from mirrorlab.cycles.captioner import RunCaptioner
 
     drawn = [pipeline.pixels(trip.picture) for trip in trips]
     said = [trip.caption for trip in trips]
     shown = drawn if origin is None else [pipeline.caption_pixels(origin), *drawn]
-    left = kept(Reader(pipeline), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
+    left = kept(RunCaptioner(pipeline), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
     curves = {name: values.round(4).tolist() for name, values in left.items()}
     outputs.write(out / "strip.png", png(strip(shown)))
     outputs.write(out / "drift.png", drift_chart({f"{name} kept": values for name, values in curves.items()}))

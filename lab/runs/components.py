@@ -16,7 +16,7 @@ from mirrorlab.eval.images.metrics.soa import word_lists
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.damsm import Damsm
-from mirrorlab.shared_encoders.image.backbones import Backbone, build_backbone
+from mirrorlab.shared_encoders.image import Backbone, build_backbone
 from mirrorlab.shared_encoders.pretrained import VALUES, Pretrained, pretrained_parts
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextEncoder
 from mirrorlab.t2i.conditional.planner import Planner

@@ -11,7 +11,7 @@ from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER, Components
 from mirrorlab.runs.folder import INDEX, VECTORS, Run, copy_file
 from mirrorlab.settings import RunSettings
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 FOLDER = "redescriber"
 PARTS = ("text_encoder", "trunk", "captioner", SCST_CAPTIONER, JOINT_CAPTIONER)
@@ -23,7 +23,7 @@ def refuse_as_reader(settings: RunSettings, who: str) -> None:
         raise InputError(f"{who} cannot score generated images: {reason}.")
 
 
-class Borrowed:
+class ExternalRedescriber:
     """It sees the images through its own backbone, and reads the captions in its own vocabulary."""
 
     def __init__(self, components: Components) -> None:

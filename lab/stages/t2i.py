@@ -20,7 +20,7 @@ from mirrorlab.corpus.scenes.faithfulness import judge_images
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.runs.components import JOINT_CAPTIONER, Components
 from mirrorlab.runs.data import decode_again
-from mirrorlab.runs.redescriber import Borrowed, keep_copy, source_run_of
+from mirrorlab.runs.redescriber import ExternalRedescriber, keep_copy, source_run_of
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.stages import mutual
@@ -94,7 +94,7 @@ def check_data(context: StageContext) -> None:
     if settings.uses("class"):
         _class_table(context.pairs("train"), settings.discriminator.classes)
     if source_run := source_run_of(context.components.run):
-        Borrowed(Components(source_run, context.components.device))
+        ExternalRedescriber(Components(source_run, context.components.device))
     if context.settings.needs == "story":
         story_batches(context, "t2i", context.pairs("train"), settings.batch)
     _learn_keypoints(context)
@@ -126,7 +126,7 @@ def _redescriber(context: StageContext, joint: Captioner | None) -> Redescriber 
     if source_run := source_run_of(run):
         with distributed.main_process_first():
             keep_copy(run, source_run)
-        return Borrowed(Components(source_run, context.components.device))
+        return ExternalRedescriber(Components(source_run, context.components.device))
     if not context.settings.redescribes:
         return None
     return context.components.trained("captioner") if joint is None else mutual.JointRedescriber(joint)

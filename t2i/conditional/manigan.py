@@ -9,7 +9,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
+from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.attention import Slot, WordAttention
 from mirrorlab.t2i.conditional.base import ConditionalStackedGenerator, Prompt, PromptInputs

@@ -11,7 +11,7 @@ from typing import ClassVar, cast
 
 from torch import Tensor, nn
 
-from mirrorlab.shared_encoders.image.backbones import Backbone, ImageFeatures
+from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.registry import Registry, Unread
 from mirrorlab.t2i.settings import DiscriminatorSettings, GanSettings

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, register_discriminator
 from mirrorlab.t2i.layers import conv3x3, doublings, joined
 

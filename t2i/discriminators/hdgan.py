@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.discriminators.base import Features, Head, register_discriminator
 from mirrorlab.t2i.discriminators.stacked import StackedDiscriminator, StackedHead
 from mirrorlab.t2i.settings import GanSettings

@@ -6,7 +6,7 @@ from itertools import pairwise
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, register_discriminator
 from mirrorlab.t2i.layers import doublings, initialise_orthogonally, joined
 from mirrorlab.t2i.ops.convolutions import Convolution

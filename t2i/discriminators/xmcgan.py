@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.pooling import block_means
 from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, register_discriminator
 from mirrorlab.t2i.layers import doublings

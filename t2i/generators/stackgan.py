@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.shared_encoders.pretrained import Borrowed
+from mirrorlab.shared_encoders.pretrained import ExternalModule
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.generators.base import (
     CONDITIONING,
@@ -84,7 +84,7 @@ class StackGANGenerator(Generator):
     def __init__(self, settings: GeneratorSettings, size: int, text: int, sketcher: Generator) -> None:
         super().__init__(settings, size, text)
         width = settings.widths[0]
-        self.sketcher = Borrowed(sketcher)
+        self.sketcher = ExternalModule(sketcher)
         self.conditioning = conditioning(settings, text)
         self.encode = nn.Sequential(
             conv3x3(3, width),

@@ -6,7 +6,7 @@ from typing import Protocol
 from torch import Tensor
 
 from mirrorlab.corpus.batches import Text
-from mirrorlab.shared_encoders.image.backbones import ImageFeatures
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.losses.base import g_loss
 from mirrorlab.t2i.step import GanStep
 

@@ -13,7 +13,7 @@ from mirrorlab.eval.images import FeatureExtractor, FidStatistics, WeightsUnavai
 from mirrorlab.eval.images.networks import loader
 from mirrorlab.evaluation import networks
 from mirrorlab.pipeline import open_pipeline
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings
+from mirrorlab.shared_encoders.image import BackboneSettings
 
 
 def report_of(run):

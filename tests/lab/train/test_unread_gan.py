@@ -7,7 +7,7 @@ from mirrorlab.corpus.extras.types import Extras, Region
 from mirrorlab.recipes.load import merged
 from mirrorlab.runs.components import BUILDERS
 from mirrorlab.settings import parse_settings
-from mirrorlab.shared_encoders.image.backbones import BackboneSettings, build_backbone
+from mirrorlab.shared_encoders.image import BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.conditional.base import PromptInputs
 from mirrorlab.t2i.discriminators.base import DISCRIMINATORS, View
