@@ -30,7 +30,7 @@ def row(run: Path, split: str) -> str:
         kept = {name: examples for name, examples in prepared.corpus.splits.items() if name != "test"}
         prepared = replace(prepared, corpus=replace(prepared.corpus, splits=kept))
     evaluator = Evaluator(pipeline, Data(prepared), load_protocol(OUR_PROTOCOL), None, None, quiet=True)
-    scores = evaluator.oracle_on_images() if evaluator.told else evaluator.evaluate(True, ["bleu"]).scores
+    scores = evaluator.oracle_on_images() if evaluator.extra_inputs else evaluator.evaluate(True, ["bleu"]).scores
     found = {name.removeprefix("oracle_"): f"{score.value:.1f}" for name, score in scores.items() if "oracle" in name}
     cells = [f"`{index.recipe}`", clock_time(index.seconds), f"{index.stages[-1].step:,}"]
     cells += [found.pop("given"), found.pop("given_shuffled"), ", ".join(map(" ".join, found.items()))]

@@ -9,14 +9,14 @@ from typing import overload
 from PIL import Image
 
 from mirrorlab.caption.decoding.constraints import Constraints
-from mirrorlab.conditioning.drawing import Told
-from mirrorlab.conditioning.written import Written, for_each, read_given, to_draw
+from mirrorlab.conditioning.generator import ExtraInput
+from mirrorlab.conditioning.given import Given, for_each
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.extras.types import NONE, Extras, Spot
+from mirrorlab.corpus.extras.types import NONE, Spot
 from mirrorlab.cycles.drawing import best_images, interpolation
-from mirrorlab.pipeline import ImageInput, Pipeline, Pixels, Shown, open_pipeline
+from mirrorlab.pipeline import CaptionerInput, ImageInput, Pipeline, Pixels, open_pipeline
 
 Words = str | Iterable[str]
 
@@ -31,27 +31,23 @@ class Round:
 
 
 def drawn_from(
-    pipeline: Pipeline, texts: Sequence[str], given: Written | None, seed: int, copies: int, best_of: int
+    pipeline: Pipeline, texts: Sequence[str], given: Given | None, seed: int, copies: int, best_of: int
 ) -> tuple[list[str], Iterator[Pixels]]:
     """The captions that are drawn, which may come from what is `given`, and the `copies` of each in turn."""
     check_count("best_of", best_of, 1, counts.BEST_OF)
     pipeline.components.trained("generator")
-    extras = read_given(given, pipeline.settings.needs)
-    wanted = to_draw(texts, extras, pipeline.settings.needs)
+    extras = pipeline.generator_conditioning.read_given(given)
+    wanted = pipeline.generator_conditioning.from_user(texts, extras)
     if extras and not wanted:
         raise InputError("Give a text to draw beside the extra input.")
     if len(wanted) * copies > counts.IMAGES:
         raise InputError(f"At most {counts.IMAGES:,} images are drawn at once. Ask for them in parts.")
-    pipeline.mention_unknown(extras)
+    pipeline.warn_of_unread(extras)
     prompts = pipeline.clean_prompts([text for text, _, _ in wanted], warn=True)
     keys = [(seed, number, copy) for _, _, number in wanted for copy in range(copies)]
-    told = [one for _, own, _ in wanted for one in repeat(Told(own), copies)]
+    extra_inputs = [one for _, own, _ in wanted for one in repeat(ExtraInput(own), copies)]
     repeated = [prompt for prompt in prompts for _ in range(copies)]
-    return [text for text, _, _ in wanted], best_images(pipeline, repeated, keys, best_of, told=told)
-
-
-def given_to_captioner(pipeline: Pipeline, given: Written | None) -> list[Extras]:
-    return read_given(given, pipeline.settings.needs if pipeline.settings.needs in ("style", "change") else None)
+    return [text for text, _, _ in wanted], best_images(pipeline, repeated, keys, best_of, extra_inputs=extra_inputs)
 
 
 class Model:
@@ -61,13 +57,13 @@ class Model:
         self._pipeline = pipeline
 
     @overload
-    def generate(self, text: str, *, given: Written | None = None, seed: int = 0, best_of: int = 1) -> Image.Image: ...  # type: ignore[overload-overlap]
+    def generate(self, text: str, *, given: Given | None = None, seed: int = 0, best_of: int = 1) -> Image.Image: ...  # type: ignore[overload-overlap]
     @overload
     def generate(
-        self, text: Iterable[str] = (), *, given: Written | None = None, seed: int = 0, best_of: int = 1
+        self, text: Iterable[str] = (), *, given: Given | None = None, seed: int = 0, best_of: int = 1
     ) -> list[Image.Image]: ...
     def generate(
-        self, text: str | Iterable[str] = (), *, given: Written | None = None, seed: int = 0, best_of: int = 1
+        self, text: str | Iterable[str] = (), *, given: Given | None = None, seed: int = 0, best_of: int = 1
     ) -> Image.Image | list[Image.Image]:
         """An image depends only on its text, what is `given` with it, its position in the list and the seed.
 
@@ -81,11 +77,11 @@ class Model:
     def edit(self, picture: ImageInput, text: str, *, seed: int = 0) -> Image.Image:
         """The image's central square, at the run's size, changed to fit the text."""
         pipeline = self._pipeline
-        if pipeline.settings.needs != "picture":
+        if not pipeline.generator_conditioning.edits:
             raise InputError("This model cannot edit. `mirrorlab run DATA --recipe manigan` trains one that can.")
         prompts = pipeline.clean_prompts([text], warn=True)
-        told = [Told(image=pipeline.pixels(picture))]
-        return Image.fromarray(next(pipeline.images(prompts, [(int(seed), 0, 0)], told=told)))
+        extra_inputs = [ExtraInput(image=pipeline.pixels(picture))]
+        return Image.fromarray(next(pipeline.images(prompts, [(int(seed), 0, 0)], extra_inputs=extra_inputs)))
 
     def interpolate(self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0) -> list[Image.Image]:
         """From `text` to `other` at fixed noise; without `other`, from this seed's noise to the next seed's."""
@@ -97,14 +93,14 @@ class Model:
 
     @overload
     def caption(  # type: ignore[overload-overlap]
-        self, picture: ImageInput, *, given: Written | None = None, beam: int | None = None, include: Words = ()
+        self, picture: ImageInput, *, given: Given | None = None, beam: int | None = None, include: Words = ()
     ) -> str: ...
     @overload
     def caption(
         self,
         picture: Iterable[ImageInput],
         *,
-        given: Written | None = None,
+        given: Given | None = None,
         beam: int | None = None,
         include: Words = (),
     ) -> list[str]: ...
@@ -112,7 +108,7 @@ class Model:
         self,
         picture: ImageInput | Iterable[ImageInput],
         *,
-        given: Written | None = None,
+        given: Given | None = None,
         beam: int | None = None,
         include: Words = (),
     ) -> str | list[str]:
@@ -122,11 +118,13 @@ class Model:
         pipeline = self._pipeline
         wanted = Constraints.every([include] if isinstance(include, str) else list(include), {})
         pipeline.check_wanted(wanted, decoding := pipeline.decoding(beam))
-        listed = given_to_captioner(pipeline, given)
+        listed = pipeline.captioner_conditioning.read_given(given)
         images = list(picture) if listed else picture
-        extras = for_each(listed, len(list(images)), "pictures") if listed else repeat(NONE)
+        extras = for_each(listed, len(list(images)), "images") if listed else repeat(NONE)
         shown = (
-            Shown(pipeline.caption_pixels(one), () if isinstance(one, Image.Image) else (str(one),), wanted, own)
+            CaptionerInput(
+                pipeline.caption_pixels(one), () if isinstance(one, Image.Image) else (str(one),), wanted, own
+            )
             for one, own in zip(images, extras, strict=False)
         )
         return [caption.text for caption in pipeline.describe(shown, decoding)]
@@ -134,11 +132,11 @@ class Model:
     def regions(self, picture: ImageInput) -> list[Spot]:
         """Of a dense captioner: phrases with their boxes in the centre square, the most confident first."""
         pipeline = self._pipeline
-        if pipeline.settings.needs != "regions":
+        if not pipeline.captioner_conditioning.finds_regions:
             raise InputError(
                 "This model finds no regions. `mirrorlab run DATA --recipe densecap` trains one that does."
             )
-        return list(next(pipeline.describe([Shown(pipeline.pixels(picture))], pipeline.decoding())).spots)
+        return list(next(pipeline.describe([CaptionerInput(pipeline.pixels(picture))], pipeline.decoding())).spots)
 
     def cycle(self, start: str | PathLike[str] | Image.Image, *, rounds: int = 1, seed: int = 0) -> list[Round]:
         """Draw, describe, and draw that again. A string is a text; a Path or a PIL image is described first."""

@@ -16,16 +16,16 @@ from scipy.stats import norm, truncnorm
 
 from mirrorlab.caption.captioner import Caption, Decoding
 from mirrorlab.caption.decoding.constraints import Constraints
-from mirrorlab.conditioning.captioning import with_after, with_styles
-from mirrorlab.conditioning.drawing import Told, prompt_for
+from mirrorlab.conditioning.generator import ExtraInput
+from mirrorlab.conditioning.table import captioner_conditioning, generator_conditioning
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.batches import Text, to_pixels, to_tensor
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log, some_quoted
+from mirrorlab.corpus.examples import ImageSource
 from mirrorlab.corpus.extras.types import NONE, Extras
 from mirrorlab.corpus.framing import framed
 from mirrorlab.corpus.io.images import as_seen, open_image, square
-from mirrorlab.corpus.loading.join import PLAIN_STYLE
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.eval.images.features import batches
 from mirrorlab.eval.images.protocols import Truncation
@@ -33,7 +33,7 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run
 from mirrorlab.settings import decoding_of
 from mirrorlab.shared_encoders.image import ImageFeatures
-from mirrorlab.t2i.generators.base import Generated, generator_class
+from mirrorlab.t2i.generators.base import Generated
 from mirrorlab.training.devices import choose_device
 from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.randomness import numpy_rng, seeded
@@ -49,7 +49,7 @@ SHOWN_WARNINGS = 5
 SHOWN_WORDS = 8
 
 
-class Shown(NamedTuple):
+class CaptionerInput(NamedTuple):
     """An image to be described."""
 
     pixels: Pixels
@@ -67,6 +67,8 @@ class Pipeline:
         self.settings = components.run.settings
         self.vocabulary = components.run.vocabulary
         self.max_words = self.settings.text.max_words  # of a prompt
+        self.generator_conditioning = generator_conditioning(components)
+        self.captioner_conditioning = captioner_conditioning(components)
 
     def clean_prompts(self, texts: Sequence[str], warn: bool) -> list[str]:
         """Each text as the encoder will read it: without words that it does not know, or has no room for."""
@@ -103,8 +105,8 @@ class Pipeline:
                 log.warning("%d prompts in all were cut to %d words (the run's text.max_words).", too_long, limit)
         return prompts
 
-    def mention_unknown(self, given: Sequence[Extras]) -> None:
-        """Of the words in what a user gave."""
+    def warn_of_unread(self, given: Sequence[Extras]) -> None:
+        """Of the part of a user's extra input that the model does not know, or has no room for."""
         texts = [text for extras in given for text in (*extras.texts(), *extras.captions) if not extras.story]
         encoded = [self.vocabulary.encode(text, sys.maxsize) for text in texts if text != "object"]
         unknown = sorted({word for one in encoded for word in one.unknown})
@@ -114,11 +116,7 @@ class Pipeline:
             log.warning(
                 "Of each text in the extra input, this model reads the first %d words (text.max_words).", self.max_words
             )
-        most = 1 if self.settings.needs == "place" else self.settings.t2i.generator.objects
-        if any(len(extras.objects) > most for extras in given):
-            log.warning("This model draws the largest %d of the given objects.", most)
-        if any(len(extras.captions) >= self.settings.t2i.generator.captions for extras in given):
-            log.warning("This model reads the first %d captions.", self.settings.t2i.generator.captions)
+        self.generator_conditioning.warn_of_unread(given)
 
     def text(self, captions: Sequence[str]) -> Text:
         return Text.encode(captions, self.vocabulary, self.max_words, self.device)
@@ -134,30 +132,16 @@ class Pipeline:
         return torch.tensor(noise, dtype=torch.float32, device=self.device)
 
     @torch.no_grad()
-    def planned(self, prompts: Sequence[str], keys: Sequence[object], told: Sequence[Told]) -> list[Told]:
-        """Where the run has a planner, with its objects in place of none."""
-        if not generator_class(self.settings.t2i.generator).plans_layouts or all(one.extras.objects for one in told):
-            return list(told)
-        shape = self.settings.t2i.generator.objects, 5
-        noise = np.stack([numpy_rng("layout", key).standard_normal(shape, np.float32) for key in keys])
-        text = self.components.trained("text_encoder")(self.text(prompts))
-        plans = self.components.trained("planner").plan(text, torch.tensor(noise, device=self.device))
-        return [one if one.extras.objects else Told(Extras(plan)) for one, plan in zip(told, plans, strict=True)]
-
-    @torch.no_grad()
     def generate(
         self,
         prompts: Sequence[str],
         keys: Sequence[object],
         truncation: Truncation | None = None,
-        told: Sequence[Told] = (),
+        extra_inputs: Sequence[ExtraInput] = (),
     ) -> Generated:
         generator = self.components.trained("generator")
         noise = self.noise(keys, truncation)
-        if generator.needs is None:
-            return generator(self.components.trained("text_encoder")(self.text(prompts)), noise)
-        told = self.planned(prompts, keys, told or [Told()] * len(prompts))
-        return generator(prompt_for(self.components, generator, prompts, told, self.max_words), noise)
+        return generator(self.generator_conditioning.encode(prompts, keys, extra_inputs, self.max_words), noise)
 
     def images(
         self,
@@ -165,14 +149,14 @@ class Pipeline:
         keys: Sequence[object],
         truncation: Truncation | None = None,
         exact: bool = True,
-        told: Sequence[Told] = (),
+        extra_inputs: Sequence[ExtraInput] = (),
     ) -> Iterator[Pixels]:
         """With `exact`, a CPU draws one at a time, so that not even rounding depends on the other prompts."""
         size = 1 if exact and self.device.type == "cpu" else BATCH // 2
 
         def draw(start: int) -> Pixels:
             rows = slice(start, start + size)
-            return to_pixels(self.generate(prompts[rows], keys[rows], truncation, told[rows]).images[-1])
+            return to_pixels(self.generate(prompts[rows], keys[rows], truncation, extra_inputs[rows]).images[-1])
 
         for pixels in distributed_map(draw, range(0, len(prompts), size)):
             yield from pixels
@@ -220,16 +204,19 @@ class Pipeline:
         return [replace(caption, boxes=boxes) for caption, boxes in zip(said, image.boxes.cpu(), strict=True)]
 
     @torch.no_grad()
-    def describe(self, images: Iterable[Shown], decoding: Decoding, seed: int = 0) -> Iterator[Caption]:
+    def describe(self, images: Iterable[CaptionerInput], decoding: Decoding, seed: int = 0) -> Iterator[Caption]:
         """Features are rounded as the cache rounds them, so an image gets the caption that validation gave it."""
         self.components.trained("captioner")
         backbone = self.components.trained("trunk")
 
-        def work(numbered: tuple[int, Sequence[Shown]]) -> list[Caption]:
+        def extract(further: Sequence[ImageSource]) -> ImageFeatures:
+            pixels = np.stack([self.caption_pixels(source.open()) for source in further])
+            return backbone(to_tensor(pixels, self.device)).rounded()
+
+        def work(numbered: tuple[int, Sequence[CaptionerInput]]) -> list[Caption]:
             pixels, names, wanted, extras = zip(*numbered[1], strict=True)
-            image = self._with_extras(
-                backbone.extract(to_tensor(np.stack(pixels), self.device), names).rounded(), extras
-            )
+            image = backbone.extract(to_tensor(np.stack(pixels), self.device), names).rounded()
+            image = self.captioner_conditioning.from_user(image, extras, extract)
             with seeded(self.device, seed, "sampling", numbered[0]):
                 return self.caption(image, decoding, wanted)
 
@@ -238,22 +225,8 @@ class Pipeline:
         for said in distributed_map(work, enumerate(batches(images, size))):
             yield from said
 
-    def _with_extras(self, image: ImageFeatures, extras: Sequence[Extras]) -> ImageFeatures:
-        if self.settings.needs == "style":
-            known = self.components.run.index.names
-            usual = PLAIN_STYLE if PLAIN_STYLE in known else known[0]
-            return with_styles(image, [one.styles[0] if one.styles else usual for one in extras], known)
-        if self.settings.needs == "change":
-            later = [self.caption_pixels(one.after.open()) for one in extras if one.after]
-            if len(later) < len(extras):
-                raise InputError('This captioner compares two images. Name the later with --given: {"after": "FILE"}.')
-            return with_after(
-                image, self.components.trained("trunk")(to_tensor(np.stack(later), self.device)).rounded()
-            )
-        return image
-
     def captions(self, images: Iterable[Pixels], beam: int | None = None) -> list[str]:
-        return [caption.text for caption in self.describe(map(Shown, images), self.decoding(beam))]
+        return [caption.text for caption in self.describe(map(CaptionerInput, images), self.decoding(beam))]
 
     def pixels(self, image: ImageInput) -> Pixels:
         """The central square."""

@@ -9,7 +9,7 @@ from PIL import Image
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras
+from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras, Need
 from mirrorlab.corpus.formats.annotated import FORMATS, Noted, Notes
 from mirrorlab.corpus.formats.locate import Tree, stem_of
 from mirrorlab.corpus.io.folders import list_files, split_of_path
@@ -83,11 +83,11 @@ def _later_view(example: Example) -> Extras:
     return NONE
 
 
-def _extras_of(example: Example, tables: Sequence[Mapping[str, Noted]], need: str) -> Extras:
+def _extras_of(example: Example, tables: Sequence[Mapping[str, Noted]], wanted: Need) -> Extras:
     names = [*_spellings(example.id), *_spellings(example.image.name)[1:]]
     noted = next((table[name] for table in tables for name in names if name in table), None)
     if noted is None:
-        return _later_view(example) if need == "change" else Extras(styles=example.styles)
+        return _later_view(example) if "after" in wanted.fields else Extras(styles=example.styles)
     extras = _as_trained_on(example, noted)
     return replace(extras, styles=extras.styles * len(example.captions) or example.styles)
 
@@ -104,7 +104,7 @@ def attach_extras(corpus: Corpus, place: Path, need: str) -> Corpus:
         tables = [table for files in formats for table in _own_first(files, split)]
         for example in examples:
             try:
-                found = _extras_of(example, tables, need)
+                found = _extras_of(example, tables, wanted)
             except InputError as error:
                 problems.append(str(error))
                 continue
@@ -118,7 +118,7 @@ def attach_extras(corpus: Corpus, place: Path, need: str) -> Corpus:
         )
     if lacking := sum(map(len, corpus.splits.values())) - sum(map(len, splits.values())):
         log.warning("%d images lack %s, and are left out.", lacking, wanted.what)
-    if need == "change":
+    if "after" in wanted.fields:
         problems = [problem for problem in problems if not re.search(r"_(?:2|diff)\.\w+ has no captions", problem)]
     return replace(corpus, splits=splits, problems=tuple(problems))
 

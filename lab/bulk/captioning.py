@@ -8,11 +8,10 @@ from mirrorlab.bulk.objects import constraints_for
 from mirrorlab.bulk.request import CaptionPlan, CaptionRequest
 from mirrorlab.bulk.results import open_results
 from mirrorlab.caption.captioner import Caption, Decoding
-from mirrorlab.conditioning.written import for_each
+from mirrorlab.conditioning.given import for_each
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.files import key_of
-from mirrorlab.model import given_to_captioner
-from mirrorlab.pipeline import Pipeline, Pixels, Shown
+from mirrorlab.pipeline import CaptionerInput, Pipeline, Pixels
 from mirrorlab.report.page import attention_page
 from mirrorlab.shared_encoders.image import Backbone
 from mirrorlab.training.checkpoints import digest
@@ -32,10 +31,10 @@ class BulkCaptioner:
         self.seed = request.seed or 0
         self.decoding = pipeline.decoding(request.beam, request.length_penalty, request.sample)
         _warn_of_unused(request, self.decoding)
-        if request.out and pipeline.settings.needs == "regions":
+        if request.out and pipeline.captioner_conditioning.finds_regions:
             log.warning("--out keeps one caption an image. --json gives every region's.")
         self.constraints = constraints_for(request, pipeline, self.decoding)
-        extras = for_each(given_to_captioner(pipeline, request.given), len(plan.files), "images")
+        extras = for_each(pipeline.captioner_conditioning.read_given(request.given), len(plan.files), "images")
         self.extras = dict(zip(plan.files, extras, strict=True))
         self.captioner = pipeline.components.trained("captioner")
         self.backbone: Backbone = pipeline.components.trained("trunk")
@@ -76,16 +75,16 @@ class BulkCaptioner:
             options += sorted({repr(extras) for extras in self.extras.values()})
         return key_of(digest(self.captioner.state_dict()), settings.trunk.name, settings.caption.pretrained, options)
 
-    def _load(self, file: Path) -> Shown:
+    def _load(self, file: Path) -> CaptionerInput:
         """It raises an InputError for a file that cannot be described."""
         names = [str(file)]
         self.backbone.check_image(names)
-        return Shown(self.pipeline.caption_pixels(file), names, self.constraints(file), self.extras[file])
+        return CaptionerInput(self.pipeline.caption_pixels(file), names, self.constraints(file), self.extras[file])
 
     def _describe(self, files: Sequence[Path], quiet: bool) -> Iterator[tuple[Path, Caption]]:
         waiting: deque[tuple[Path, Pixels]] = deque()  # loaded into a batch, and not yet captioned
 
-        def readable() -> Iterator[Shown]:
+        def readable() -> Iterator[CaptionerInput]:
             for file in files:
                 try:
                     image = self._load(file)

@@ -158,9 +158,9 @@ def _draw_drift(
     pipeline: "Pipeline", origin: Path | None, trips: Sequence["Round"], outputs: Outputs, out: Path
 ) -> dict[str, list[float]]:
     """Writes the strip and the curves, and returns those. The run's own networks judge them."""
+    from mirrorlab.cycles.captioner import RunCaptioner
     from mirrorlab.cycles.drift import kept
     from mirrorlab.cycles.figures import drift_chart, png, strip
-    from mirrorlab.cycles.captioner import RunCaptioner
 
     drawn = [pipeline.pixels(trip.picture) for trip in trips]
     said = [trip.caption for trip in trips]

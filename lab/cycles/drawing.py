@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mirrorlab.conditioning.drawing import Told
+from mirrorlab.conditioning.generator import ExtraInput
 from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.cycles.captioner import RunCaptioner
@@ -21,19 +21,21 @@ def best_images(
     keys: Sequence[object],
     tries: int,
     exact: bool = True,
-    told: Sequence[Told] = (),
+    extra_inputs: Sequence[ExtraInput] = (),
 ) -> Iterator[Pixels]:
     """For each prompt, the try in which the run's captioner best finds it again. The first try is the usual image."""
     if tries == 1:
-        yield from pipeline.images(prompts, keys, exact=exact, told=told)
+        yield from pipeline.images(prompts, keys, exact=exact, extra_inputs=extra_inputs)
         return
-    if pipeline.settings.needs == "story":
+    if pipeline.generator_conditioning.in_sequences:
         raise InputError("The frames of a story share their noise, so each cannot be the best of several.")
     captioner = RunCaptioner(pipeline)
     captioner.check_scores()
     for row, (prompt, key) in enumerate(zip(prompts, keys, strict=True)):
         own = [key, *((key, "try", number) for number in range(1, tries))]
-        generated = list(pipeline.images([prompt] * tries, own, exact=exact, told=[*told[row : row + 1]] * tries))
+        generated = list(
+            pipeline.images([prompt] * tries, own, exact=exact, extra_inputs=[*extra_inputs[row : row + 1]] * tries)
+        )
         yield generated[captioner.nll(generated, [prompt] * tries).argmin()]
 
 

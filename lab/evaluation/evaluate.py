@@ -134,7 +134,7 @@ def _unused(
     if statistics is not None and evaluator.reference.statistics is None:
         reasons["--statistics"] = why
     without_cycle = selected is not None and "cycle" not in selected.run_keys
-    if second and (not scorer or without_cycle or evaluator.pipeline.settings.needs == "picture"):
+    if second and (not scorer or without_cycle or evaluator.pipeline.generator_conditioning.edits):
         reasons["--captioner"] = why
     count = len(evaluator.prompts if scorer else evaluator.examples)
     if samples is not None and samples > count:

@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.conditioning.drawing import Told, asked_of
+from mirrorlab.conditioning.generator import ExtraInput
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.files import key_of, naming
 from mirrorlab.corpus.io.images import square
@@ -85,7 +85,7 @@ class Evaluator:
         self.prompts = protocol.prompts(self.examples)[:samples]
         splits = data.corpus.splits
         self._rows = {id(e): (name, row) for name, examples in splits.items() for row, e in enumerate(examples)}
-        self.told = self._ask_with_extras() if pipeline.settings.needs and pipeline.settings.task == "t2i" else []
+        self.extra_inputs = self._ask_with_extras() if pipeline.generator_conditioning.need else []
         self.stated = held_out_protocol(split, self.examples)
         self._view = TrainingView.of(pipeline.settings) if protocol.size is None else None
         self.scorer = scorer
@@ -128,13 +128,13 @@ class Evaluator:
     def row_of(self, example: Example) -> int:
         return self._rows[id(example)][1]
 
-    def _ask_with_extras(self) -> list[Told]:
+    def _ask_with_extras(self) -> list[ExtraInput]:
         """What goes with each prompt. An editor's prompts are changed, as in its training."""
         rng = numpy_rng("exam")
-        run = self.pipeline.components.run
-        asked = [(example, *asked_of(run, example, caption, rng)) for example, caption in self.prompts]
+        from_example = self.pipeline.generator_conditioning.from_example
+        asked = [(example, *from_example(example, caption, rng)) for example, caption in self.prompts]
         self.prompts = [(example, caption) for example, caption, _ in asked]
-        return [Told(extras, self.pixels(example)) for example, _, extras in asked]
+        return [ExtraInput(extras, self.pixels(example)) for example, _, extras in asked]
 
     @staticmethod
     def noise_key(row: int) -> object:
@@ -161,7 +161,12 @@ class Evaluator:
                 results.scores |= self.oracle_on_images()
         if captions:
             self._score_captions(caption_metrics, wanted, results)
-        if self.scorer and (captions or second) and self.pipeline.settings.needs != "picture" and "cycle" in wanted:
+        if (
+            self.scorer
+            and (captions or second)
+            and not self.pipeline.generator_conditioning.edits
+            and "cycle" in wanted
+        ):
             self._score_cycle(second or self.pipeline, results)
         return results
 
@@ -175,7 +180,7 @@ class Evaluator:
         scratch = Path(tempfile.gettempdir())
         with naming(scratch), tempfile.TemporaryFile() as file, meter("drawing", self.quiet) as progress:
             for done, pixels in enumerate(
-                pipeline.images(prompts, keys, self.protocol.truncation, False, self.told), 1
+                pipeline.images(prompts, keys, self.protocol.truncation, False, self.extra_inputs), 1
             ):
                 file.write(pixels.tobytes())
                 progress.show(done, count)
@@ -189,11 +194,11 @@ class Evaluator:
         return scorer.score(ScoringInputs(images, self.reference, Pairing("", pairs, ()), self.protocol))
 
     def oracle_on_images(self) -> dict[str, Score]:
-        if not self.told:
+        if not self.extra_inputs:
             return oracle.score_drawn(self.pipeline, self.examples, list(map(self.pixels, self.examples)))
         examples, texts = zip(*self.prompts, strict=True)
         return conditioning.score_drawn(
-            self.pipeline, examples, texts, self.told, [*map(self.noise_key, range(len(texts)))]
+            self.pipeline, examples, texts, self.extra_inputs, [*map(self.noise_key, range(len(texts)))]
         )
 
     def _against_references(self, captions: Sequence[str], metrics: Sequence[str], **options: Any) -> dict[str, Score]:
@@ -231,10 +236,11 @@ class Evaluator:
         results.captions = [caption.text for caption in results.described]
         by_oracle = self.data.is_scenes and "oracle" in wanted
         if by_oracle and captioner.needs:
+            rows = [self.row_of(example) for example in self.examples]
             results.scores |= conditioning.score_said(
-                pipeline, self.examples, results.described, list(self.features(backbone))
+                pipeline, self.examples, rows, results.described, list(self.features(backbone))
             )
-        if captioner.needs == "regions":
+        if pipeline.captioner_conditioning.finds_regions:
             if "dense_map" in wanted:
                 results.scores |= conditioning.score_regions(self.examples, results.described)
             return

@@ -55,7 +55,7 @@ def _settings_of(plan: Plan, helper: Path) -> RunSettings:
     for member in plan.helpers:
         if member.path == helper:
             return member.settings
-    return redescriber.ExternalModule(Components(Run.open(helper), CPU)).run.settings
+    return redescriber.ExternalRedescriber(Components(Run.open(helper), CPU)).run.settings
 
 
 def _check_helpers(plan: Plan) -> None:

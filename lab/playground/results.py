@@ -10,7 +10,7 @@ from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.model import Model
-from mirrorlab.pipeline import Pipeline, Pixels, Shown
+from mirrorlab.pipeline import CaptionerInput, Pipeline, Pixels
 from mirrorlab.report.figures import inline, png, word_maps
 from mirrorlab.report.page import word_strip
 
@@ -49,7 +49,7 @@ def described(pipeline: Pipeline, image: Image.Image, include: Sequence[str], be
     decoding = pipeline.decoding(beam)
     pixels = pipeline.caption_pixels(image)
     pipeline.check_wanted(wanted, decoding)
-    (said,) = pipeline.describe([Shown(pixels, (), wanted)], decoding)
+    (said,) = pipeline.describe([CaptionerInput(pixels, (), wanted)], decoding)
     words = word_strip(pixels, said.words, word_maps(said))["words"]
     return {"picture": _image(pixels), "caption": said.text, "confidence": said.confidence, "words": words}
 

@@ -9,7 +9,6 @@ from jinja2 import Environment, StrictUndefined
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.conditioning.captioning import style_asked
 from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.corpus.vocabulary import tokenize
@@ -18,7 +17,7 @@ from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.metric import describe, grouped
 from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator
 from mirrorlab.pipeline import Pixels
-from mirrorlab.report import conditioning
+from mirrorlab.report import overlays
 from mirrorlab.report.figures import curves, inline, lit, png, sheet, thumbnail, word_maps
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.progress import clock_time
@@ -43,19 +42,19 @@ def word_strip(pixels: Pixels, words: Sequence[str], maps: Tensor | None) -> dic
 
 def _trips(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
     settings = evaluator.pipeline.settings
-    names = evaluator.pipeline.components.run.index.names
+    conditioning = evaluator.pipeline.generator_conditioning
     rows = range(len(evaluator.examples))
-    for row in rows[:SHOWN] if settings.needs == "story" else spread(rows, SHOWN):
+    for row in rows[:SHOWN] if conditioning.in_sequences else spread(rows, SHOWN):
         example = evaluator.examples[row]
         spots = results.described[row].spots if results.described else ()
         after = None if example.extras.after is None else square(example.extras.after.open(), settings.size)
         yield {
-            "given": conditioning.shown(evaluator.told[row].extras, settings.needs, settings.t2i.generator.objects)
-            if evaluator.told
+            "given": overlays.shown(conditioning.for_report(evaluator.extra_inputs[row].extras))
+            if evaluator.extra_inputs
             else None,
-            "found": conditioning.found(spots) if spots else None,
+            "found": overlays.found(spots) if spots else None,
             "after": None if after is None else inline(png(after)),
-            "style": style_asked(example, evaluator.row_of(example), names) if settings.needs == "style" else None,
+            "style": evaluator.pipeline.captioner_conditioning.style_for(example, evaluator.row_of(example)),
             "text": evaluator.prompts[row][1],
             "real": inline(png(evaluator.pixels(evaluator.examples[row]))),
             "generated": inline(png(results.generated[row])) if len(results.generated) else None,
@@ -68,7 +67,7 @@ def _generator_attention(evaluator: Evaluator, results: EvaluationResults) -> It
     for row in spread(range(len(evaluator.examples)), SHOWN_ATTENTION) if len(results.generated) else ():
         (prompt,) = evaluator.pipeline.clean_prompts([evaluator.prompts[row][1]], warn=False)
         if attention := evaluator.pipeline.generate(
-            [prompt], [evaluator.noise_key(row)], told=evaluator.told[row : row + 1]
+            [prompt], [evaluator.noise_key(row)], extra_inputs=evaluator.extra_inputs[row : row + 1]
         ).attention:
             yield word_strip(results.generated[row], tokenize(prompt), attention[-1][0])
 

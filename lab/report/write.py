@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 
-from mirrorlab.conditioning.captioning import with_after
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images import extract
 from mirrorlab.eval.images.protocols import load_protocol
@@ -126,8 +125,7 @@ def _seconds_per_sample(
     started = time.monotonic() if _seen_beforehand(context, parts) else started
     if "generator" in own and not own["generator"].needs:  # the others cost about as much as the captioner
         own["generator"].sample(own["text_encoder"](text)).images[-1].cpu()
-    if context.settings.needs == "change":
-        image = with_after(image, image)
+    image = context.captioner_conditioning.for_timing(image)
     if "captioner" in own and not own["captioner"].no_likelihood:  # the others cost little, and cannot speak yet
         own["captioner"].describe(image, decoding_of(context.settings))
     return scoring / len(pixels), (1 + ("generator" in own)) * (time.monotonic() - started) / len(pixels)

@@ -7,12 +7,12 @@ from typing import Any, Final, Literal, Protocol, cast, overload
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.caption.captioner import Captioner, Given
+from mirrorlab.caption.captioner import Captioner, CaptionerSpec
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.models import CAPTIONERS
+from mirrorlab.caption.object_names import object_names
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.vocabulary import Vocabulary
-from mirrorlab.eval.images.metrics.soa import word_lists
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.damsm import Damsm
@@ -36,10 +36,11 @@ Builder = Callable[[RunSettings, Vocabulary, Part], nn.Module]
 def _captioner(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
     backbone = part("trunk")
     shared = reads_text_encoder(settings.caption)
-    kinds = [list(dict.fromkeys([kind, *word_lists().get(kind, ())])) for kind in map(str.lower, backbone.kinds)]
     embedding = part("text_encoder").embedding if shared else None
-    given = Given(backbone.probe(), vocabulary, embedding, settings.text.width * shared, kinds)
-    return CAPTIONERS[settings.caption.model](settings.caption, given)
+    spec = CaptionerSpec(
+        backbone.probe(), vocabulary, embedding, settings.text.width * shared, object_names(backbone.kinds)
+    )
+    return CAPTIONERS[settings.caption.model](settings.caption, spec)
 
 
 def _construct(generator: type[Generator], settings: RunSettings, part: Part) -> Generator:

@@ -10,6 +10,7 @@ import torch
 from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example
+from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing, RandomCrops
 from mirrorlab.corpus.loading.attach import attach_extras, with_whole_stories
 from mirrorlab.corpus.loading.cache import Prepared, Progress, prepare, prepare_crops
@@ -60,7 +61,7 @@ class Data:
 @contextmanager
 def _counting_images(total: int, quiet: bool) -> Iterator[Progress]:
     done = 0
-    with meter("pictures", quiet) as progress:
+    with meter("images", quiet) as progress:
 
         def advance(count: int) -> None:
             nonlocal done
@@ -108,7 +109,7 @@ def read_splits(path: Path | None, settings: RunSettings) -> Corpus:
 
 def _completed(corpus: Corpus, path: Path | None, settings: RunSettings) -> Corpus:
     complete = complete_splits(corpus)
-    if path is not None and settings.needs == "story":
+    if path is not None and settings.needs and "story" in NEEDS[settings.needs].fields:
         complete = with_whole_stories(complete)
     if carved := [split for split in ("val", "test") if not corpus.splits.get(split)]:
         log.info("The data has no %s split, so some training images are set aside.", " or ".join(carved))

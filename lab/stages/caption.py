@@ -3,25 +3,20 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
 
 from mirrorlab.caption import scst
+from mirrorlab.caption.autoregressive import AutoregressiveCaptioner
 from mirrorlab.caption.captioner import CaptionerOutput, shifted
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.decoding.sampling import scheduled_inputs
 from mirrorlab.caption.losses import BACKBONE_TERMS, CaptionStep, terms_of
-from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.caption.autoregressive import AutoregressiveCaptioner
-from mirrorlab.conditioning.captioning import dense_lesson, style_asked, styled_lesson
-from mirrorlab.conditioning.judging import captions_follow
 from mirrorlab.corpus.batches import Pairs, Text
 from mirrorlab.corpus.errors import InputError, some_quoted
-from mirrorlab.corpus.scenes.faithfulness import judge_captions, things_of
-from mirrorlab.corpus.vocabulary import END, SPECIALS, has_words, tokenize
+from mirrorlab.corpus.vocabulary import END, SPECIALS, tokenize
 from mirrorlab.eval.captions import score_captions
 from mirrorlab.eval.captions.reward import CiderReward
 from mirrorlab.runs.components import SCST_CAPTIONER
@@ -50,27 +45,16 @@ def check_sources(context: StageContext) -> None:
             )
 
 
-def _lesson(
+def _training_batch(
     context: StageContext, image: ImageFeatures, pairs: Pairs, rows: Rows, step: int
 ) -> tuple[ImageFeatures, Text]:
-    """`caption.captions` of every image's captions, from a random one onward; this process's part of them."""
+    """This process's part of the step's images, with their captions."""
     examples = [pairs.examples[row] for row in rows]
-    each = context.settings.caption.captions
     rng = numpy_rng(context.settings.seed, "caption", "captions", step)
     part = distributed.local_slice(len(rows))
-    chosen: list[str] = []
-    if context.settings.needs == "style":
-        image, chosen = styled_lesson(image, examples, part, context.components.run.index.names, rng)
-    elif context.settings.needs == "regions":
-        image, chosen = dense_lesson(image, examples, part, each, rng)
-    else:
-        for example in examples:
-            own = [*filter(has_words, example.captions)]
-            first = rng.integers(len(own))
-            chosen += [own[(first + number) % len(own)] for number in range(each)]
-    return image, Text.encode(chosen, pairs.vocabulary, pairs.max_words, pairs.device)[
-        distributed.local_slice(len(chosen))
-    ]
+    image, captions = context.captioner_conditioning.training_captions(image, examples, part, rng)
+    text = Text.encode(captions, pairs.vocabulary, pairs.max_words, pairs.device)
+    return image, text[distributed.local_slice(len(captions))]
 
 
 def _thinned(image: ImageFeatures, dropped: float) -> ImageFeatures:
@@ -91,7 +75,7 @@ def caption_validation(context: StageContext, components: Components) -> Callabl
     val = context.for_captioner().pairs("val")
     decoding = decoding_of(context.settings)
     rows = val.spread(context.settings.caption.validation_pictures)
-    need = CAPTIONERS[context.settings.caption.model].needs
+    conditioning = context.captioner_conditioning
     name = next(iter(components))
     moving = context.settings.trunk.tune and "trunk" in components
     fixed = None if moving else context.features_for_captioner(context.components.built("trunk"), "val", rows)
@@ -105,22 +89,18 @@ def caption_validation(context: StageContext, components: Components) -> Callabl
         references = {number: example.captions for number, example in enumerate(examples)}
         scores = score_captions(dict(enumerate(said)), references, ["bleu_4", "cider_d", "dangling"], intervals=False)
         figures = {metric: score.value for metric, score in scores.items()}
-        if context.data.is_scenes and need:
-            known = context.components.run.index.names
-            styles = [style_asked(val.examples[row], row, known) for row in rows if known]
-            figures["oracle_given"] = captions_follow(need, described, examples, styles)
-        elif context.data.is_scenes:
-            figures["oracle_objects"] = fmean(judge_captions(said, map(things_of, examples))["caption_objects"])
+        if context.data.is_scenes:
+            figures[conditioning.oracle_figure] = conditioning.follows(described, examples, rows.tolist())
         return figures
 
     return validate
 
 
 def _decisive_figure(context: StageContext) -> str | None:
-    need = CAPTIONERS[context.settings.caption.model].needs
+    conditioning = context.captioner_conditioning
     if context.data.is_scenes:
-        return "oracle_given" if need else "oracle_objects"
-    return None if need == "regions" else "cider_d"  # one region's phrase says little about all of them
+        return conditioning.oracle_figure
+    return None if conditioning.finds_regions else "cider_d"  # one region's phrase says little about all of them
 
 
 def _job(context: StageContext, components: Components, phases: Sequence[Phase], context_at: Any, batch: int) -> Job:
@@ -163,7 +143,8 @@ def caption_job(context: StageContext) -> Job:
     def context_at(step: int) -> CaptionStep:
         rows = context.rows_at("caption", train, settings.batch, step)
         with torch.set_grad_enabled(tuned):
-            image, text = _lesson(context, features.at(rows[distributed.local_slice(len(rows))]), train, rows, step)
+            image = features.at(rows[distributed.local_slice(len(rows))])
+            image, text = _training_batch(context, image, train, rows, step)
         with torch.no_grad():
             sentence = text_encoder(text).sentence if text_encoder and settings.losses.get("sentence") else None
         return CaptionStep(read(image.detach(), text, step), sentence, partial(captioner, image, text))

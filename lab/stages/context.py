@@ -1,15 +1,16 @@
 """What a stage works with."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.conditioning.captioning import style_asked, with_after, with_styles
+from mirrorlab.conditioning.captioner import CaptionerConditioning
+from mirrorlab.conditioning.generator import GeneratorConditioning
+from mirrorlab.conditioning.table import captioner_conditioning, generator_conditioning
 from mirrorlab.corpus.batches import Batch, Pairs
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, decode_for_crops
@@ -35,6 +36,14 @@ class StageContext:
     @property
     def settings(self) -> RunSettings:
         return self.components.run.settings
+
+    @cached_property
+    def generator_conditioning(self) -> GeneratorConditioning:
+        return generator_conditioning(self.components)
+
+    @cached_property
+    def captioner_conditioning(self) -> CaptionerConditioning:
+        return captioner_conditioning(self.components)
 
     @cached_property
     def paired_rows(self) -> Rows:
@@ -85,16 +94,6 @@ class StageContext:
         for start in range(0, len(rows), CHUNK):
             yield pairs.batch(rows[start : start + CHUNK], rng)
 
-    def learn_names(self, names: Iterable[str], room: int, setting: str) -> list[str]:
-        """Number the training data's keypoints or styles, after any that the run knows."""
-        index = self.components.run.index
-        index.names = [*index.names, *sorted(set(names) - set(index.names))]
-        if len(index.names) > room:
-            raise InputError(
-                f"The data has {len(index.names)} kinds, such as {index.names[-1]!r}. Raise {setting} from {room}."
-            )
-        return index.names
-
     def features(self, backbone: Backbone, split: str, only: Rows | None = None, after: bool = False) -> FeatureLookup:
         """Of a frozen backbone, from the cache: of all the split's images, or `only` of some; or of those `after`."""
         pairs = replace(self.pairs(split), pixels=self.data.prepared.after[split]) if after else self.pairs(split)
@@ -113,21 +112,11 @@ class StageContext:
             return cached_features(backbone, pairs, key, lambda done: progress.show(done, total), only)
 
     def features_for_captioner(self, backbone: Backbone, split: str, only: Rows | None = None) -> FeatureLookup:
-        """With whatever else it is told. The cache holds no images, so one that reads those goes without it."""
+        """With its extra input. The cache holds no images, so one that reads those goes without it."""
         framed = self.for_captioner()
         if CAPTIONERS[self.settings.caption.model].reads_images:
             return live_features(backbone, framed.pairs(split))
-        plain = framed.features(backbone, split, only)
-        examples = self.data.corpus.splits[split]
-        if self.settings.needs == "change":
-            after = framed.features(backbone, split, only, after=True)
-            return FeatureLookup(lambda rows: with_after(plain.at(rows), after.at(rows)))
-        if self.settings.needs == "style":
-            styles = (style for example in self.data.corpus.splits["train"] for style in example.extras.styles)
-            known = self.components.run.index.names
-            if not self.components.run.holds("captioner"):
-                known = self.learn_names(styles, self.settings.caption.styles, "caption.styles")
-            return FeatureLookup(
-                lambda rows: with_styles(plain.at(rows), [style_asked(examples[n], n, known) for n in rows], known)
-            )
-        return plain
+        conditioning = self.captioner_conditioning
+        splits = self.data.corpus.splits
+        conditioning.prepare(splits["train"])
+        return conditioning.features(partial(framed.features, backbone, split, only), splits[split])

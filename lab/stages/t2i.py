@@ -12,11 +12,9 @@ import torch
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Captioner
-from mirrorlab.conditioning.judging import images_follow
 from mirrorlab.corpus.batches import Batch, Pairs, to_pixels
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.scenes.faithfulness import judge_images
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.runs.components import JOINT_CAPTIONER, Components
 from mirrorlab.runs.data import decode_again
@@ -25,7 +23,6 @@ from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.stages import mutual
 from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.prompts import prompted, story_batches
 from mirrorlab.stages.unpaired import check_unpaired, gather
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.generators.base import Generator, generator_class, update_batch_norm
@@ -72,7 +69,7 @@ def gan_job(stage: GanStage, context: StageContext) -> Job:
     joint = mutual.joint_captioner(context) if stage.trains_captioner else None
     networks = _networks(stage, context, joint)
     batch_at = _batches(stage, context, train, joint)
-    keep_highest, slack = _best_checkpoint(settings)
+    keep_highest, slack = _best_checkpoint(context)
     job = Job(
         components={stage.generator: networks.generator, stage.discriminator: networks.discriminator},
         phases=_phases(stage, settings),
@@ -95,9 +92,8 @@ def check_data(context: StageContext) -> None:
         _class_table(context.pairs("train"), settings.discriminator.classes)
     if source_run := source_run_of(context.components.run):
         ExternalRedescriber(Components(source_run, context.components.device))
-    if context.settings.needs == "story":
-        story_batches(context, "t2i", context.pairs("train"), settings.batch)
-    _learn_keypoints(context)
+    context.generator_conditioning.prepare(context.data.corpus.splits["train"])
+    context.generator_conditioning.batches("t2i", context.pairs("train"), settings.batch)
     check_unpaired(context)
     _training_pairs(context)
 
@@ -171,14 +167,14 @@ def _copies(settings: RunSettings) -> int:
 def _batches(stage: GanStage, context: StageContext, train: Pairs, joint: Captioner | None) -> Callable[[int], Batch]:
     settings = context.settings
     size = stage.loop.batch
-    _learn_keypoints(context)
+    conditioning = context.generator_conditioning
+    conditioning.prepare(context.data.corpus.splits["train"])
     if settings.mutual.pictures:
         uncaptioned = _for_training(context, gather(context).images)
         captioner = joint or context.components.trained("captioner")
         return mutual.mixed_batches(context, stage.name, size, train, uncaptioned, captioner)
-    if settings.needs == "story":
-        return story_batches(context, stage.name, train, size)
-    return partial(context.batch_at, stage.name, train, size, copies=_copies(settings))
+    shuffled = partial(context.batch_at, stage.name, train, size, copies=_copies(settings))
+    return conditioning.batches(stage.name, train, size) or shuffled
 
 
 def _steps(
@@ -194,9 +190,8 @@ def _steps(
             images = augment.flip(images, batch.text)
         # A GPU replays a recorded step, and so needs the same shapes every time.
         text = batch.text.padded(train.max_words) if train.device.type == "cuda" and loop.replay else batch.text
-        batch, features = prompted(
-            context, networks.generator, train, replace(batch, images=laid_out(images), text=text)
-        )
+        batch = replace(batch, images=laid_out(images), text=text)
+        batch, features = context.generator_conditioning.encode_batch(networks.generator, train, batch)
         return GanStep(networks, settings, batch, features, classes(batch) if classes else None)
 
     return step_at
@@ -220,11 +215,6 @@ def _class_table(pairs: Pairs, room: int) -> Callable[[Batch], Tensor]:
     return shares
 
 
-def _learn_keypoints(context: StageContext) -> None:
-    names = (name for example in context.data.corpus.splits["train"] for name, _, _ in example.extras.keypoints)
-    context.learn_names(names, context.settings.t2i.generator.keypoints, "t2i.generator.keypoints")
-
-
 # Validation
 
 
@@ -234,7 +224,7 @@ def _update_statistics(stage: GanStage, context: StageContext, train: Pairs, gen
     def text_at(number: int) -> TextFeatures:
         batch = context.batch_at("statistics", train, stage.loop.batch, number)
         batch = replace(batch, images=batch.images[..., :size, :size])  # an editor reads them; they may be larger
-        return prompted(context, generator, train, batch)[1]
+        return context.generator_conditioning.encode_batch(generator, train, batch)[1]
 
     update_batch_norm(generator, map(text_at, range(STATISTICS_BATCHES)))
 
@@ -251,7 +241,7 @@ def _validate(context: StageContext, networks: Networks) -> dict[str, float]:
     examples = list[Example]()
     val = context.pairs("val")
     for batch in context.validation_batches():
-        batch, text = prompted(context, networks.generator, val, batch)
+        batch, text = context.generator_conditioning.encode_batch(networks.generator, val, batch)
         examples += [val.examples[row] for row in batch.rows]
         generated = networks.generator.sample(text).images[-1]
         image = networks.backbone(generated)
@@ -262,16 +252,13 @@ def _validate(context: StageContext, networks: Networks) -> dict[str, float]:
         captions += map(detokenize, batch.text.words)
     gap = torch.cat(gaps).mean(dim=0).square().mean().item()
     figures = {"closeness": -math.log(max(gap, 1e-12)), "damsm_accuracy": fmean(hits)}
-    if context.data.is_scenes and (need := context.settings.needs):
-        figures["oracle_given"] = fmean(images_follow(need, [*np.concatenate(images)], examples, captions))
-    elif context.data.is_scenes:
-        correct = judge_images(np.concatenate(images), captions)
-        figures |= {f"oracle_{name}": fmean(correct[name]) for name in ("one_object", "objects") if name in correct}
+    if context.data.is_scenes:
+        figures |= context.generator_conditioning.oracle_figures([*np.concatenate(images)], examples, captions)
     return figures
 
 
-def _best_checkpoint(settings: RunSettings) -> tuple[str, float]:
+def _best_checkpoint(context: StageContext) -> tuple[str, float]:
     """The validation figure that picks the result, and the fall in it that counts as a collapse."""
-    if settings.needs == "picture":  # nothing is closer than an editor that does nothing
+    if context.generator_conditioning.edits:  # nothing is closer than an editor that does nothing
         return "damsm_accuracy", EDITOR_COLLAPSE
     return "closeness", COLLAPSE

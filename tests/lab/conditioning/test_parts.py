@@ -9,9 +9,9 @@ import torch
 
 from mirrorlab.caption.localisation import box_losses, moved
 from mirrorlab.caption.models import gcn_lstm
-from mirrorlab.conditioning.judging import images_follow
+from mirrorlab.conditioning.table import OF_CAPTIONERS, OF_GENERATORS
 from mirrorlab.corpus.batches import Pairs
-from mirrorlab.corpus.extras.types import Extras, Region, Spot, relation_of
+from mirrorlab.corpus.extras.types import NEEDS, Extras, Region, Spot, relation_of
 from mirrorlab.corpus.scenes import following
 from mirrorlab.corpus.scenes.extended import extended_scenes
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
@@ -81,10 +81,10 @@ def test_a_plan_lists_objects_as_the_caption_names_them():
 def test_the_oracle_accepts_real_scenes_and_refuses_others_and_empty_ones(need):
     examples = extended_scenes(need, 32, 600).splits["test"]
     pictures, texts = [np.asarray(one.image.open()) for one in examples], [one.captions[0] for one in examples]
-    assert all(images_follow(need, pictures, examples, texts))
-    assert fmean(images_follow(need, pictures[4:] + pictures[:4], examples, texts)) < 0.15
+    assert all(OF_GENERATORS[need].follows(pictures, examples, texts))
+    assert fmean(OF_GENERATORS[need].follows(pictures[4:] + pictures[:4], examples, texts)) < 0.15
     empty = [np.asarray(replace(one.image, things=()).open()) for one in examples]
-    assert not any(images_follow(need, empty, examples, texts))
+    assert not any(OF_GENERATORS[need].follows(empty, examples, texts))
 
 
 def test_images_of_one_caption_are_negatives_if_their_dialogs_differ():
@@ -98,7 +98,9 @@ def test_an_edit_that_changes_nothing_is_wrong():
     examples = extended_scenes("picture", 32, 100).splits["test"]
     things = [one.image.things[0] for one in examples]
     texts = [f"a {'green' if thing.colour == 'red' else 'red'} {thing.shape}" for thing in things]
-    assert not any(images_follow("picture", [np.asarray(one.image.open()) for one in examples], examples, texts))
+    assert not any(
+        OF_GENERATORS["picture"].follows([np.asarray(one.image.open()) for one in examples], examples, texts)
+    )
 
 
 def test_the_oracle_judges_styles_relations_and_changes():
@@ -129,3 +131,7 @@ def test_dense_map_counts_box_and_phrase_and_each_region_once():
     assert score(("cat", cat.box), ("cat", cat.box), ("dog", dog.box)) == pytest.approx((51 + 50 * 2 / 3) / 101)
     assert score(("cat", (0, 0, 0.4, 0.18))) == pytest.approx(2 / 5 * 51 / 101)  # it overlaps by 0.45
     assert [labels for _, labels in merged([cat, dog, Region("pet", (0, 0, 0.4, 0.38))])] == [["cat", "pet"], ["dog"]]
+
+
+def test_every_kind_of_extra_input_has_its_conditioning():
+    assert sorted(filter(None, [*OF_GENERATORS, *OF_CAPTIONERS])) == sorted(NEEDS)

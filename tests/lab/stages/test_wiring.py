@@ -6,7 +6,7 @@ import torch
 
 import mirrorlab
 from mirrorlab.caption.losses import TERMS as CAPTION_TERMS
-from mirrorlab.conditioning.drawing import Told
+from mirrorlab.conditioning.generator import ExtraInput
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.recipes.load import built_in, load_recipe
@@ -179,8 +179,11 @@ def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded
     }
     pipeline = open_pipeline(train(tmp_path / "run", recipe=recipe, preset=preset, steps=1, settings=settings), "cpu")
     example = load_data(None, pipeline.settings, True).corpus.splits["train"][0]
-    told = Told(example.extras, pipeline.pixels(example.image.open()))
-    assert len(next(pipeline.images(["a red circle"], [0], told=[told]))) == {"laptop": 64, "paper": 256}[preset]
+    extra_inputs = ExtraInput(example.extras, pipeline.pixels(example.image.open()))
+    assert (
+        len(next(pipeline.images(["a red circle"], [0], extra_inputs=[extra_inputs])))
+        == {"laptop": 64, "paper": 256}[preset]
+    )
 
 
 @pytest.fixture

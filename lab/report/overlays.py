@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from mirrorlab.conditioning.generator import Overlay
 from mirrorlab.corpus.extras.types import Extras, Region, Spot
 
 CONFIDENT = 0.5
@@ -36,17 +37,17 @@ def _graph(extras: Extras) -> dict[str, Any]:
     }
 
 
-def shown(extras: Extras, need: str | None, most: int) -> dict[str, Any]:
-    extras = extras.largest(1 if need == "place" else most)
+def shown(overlay: Overlay) -> dict[str, Any]:
+    extras = overlay.extras
     return {
-        "shapes": [] if need == "graph" else [_shape(region) for region in extras.objects if region.box],
-        "with_masks": need == "masks",
+        "shapes": [] if overlay.as_graph else [_shape(region) for region in extras.objects if region.box],
+        "with_masks": overlay.as_masks,
         "points": [(name, round(100 * x, 1), round(100 * y, 1)) for name, x, y in extras.keypoints],
-        "graph": _graph(extras) if need == "graph" else None,
+        "graph": _graph(extras) if overlay.as_graph else None,
         "lines": [*(f"{question}: {answer}" for question, answer in extras.dialog[:10]), *extras.captions[:4]],
     }
 
 
 def found(spots: Sequence[Spot]) -> dict[str, Any]:
     sure = [*spots[:1], *(spot for spot in spots[1:MOST_SPOTS] if spot.confidence >= CONFIDENT)]
-    return shown(Extras(tuple(Region(spot.phrase, spot.box) for spot in sure)), None, MOST_SPOTS)
+    return shown(Overlay(Extras(tuple(Region(spot.phrase, spot.box) for spot in sure))))

@@ -1,0 +1,55 @@
+"""An image to change so that it fits the text (ManiGAN)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mirrorlab.conditioning.generator import ExtraInput, GeneratorExtras, Pixels, other_scenes
+from mirrorlab.corpus.batches import to_tensor
+from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.extras.types import Extras
+from mirrorlab.corpus.scenes.faithfulness import things_of
+from mirrorlab.corpus.scenes.oracle import hear
+from mirrorlab.corpus.scenes.shapes import Scene
+from mirrorlab.corpus.vocabulary import detokenize, tokenize
+from mirrorlab.t2i.conditional.base import PromptInputs
+
+
+class Edit(GeneratorExtras):
+    need = "picture"
+    edits = True
+
+    def from_example(self, example: Example, caption: str, rng: np.random.Generator) -> tuple[str, Extras]:
+        """The caption's first word among `t2i.generator.swaps` is replaced by another of them."""
+        words = tokenize(caption)
+        swaps = [word for word in self.settings.t2i.generator.swaps if not self.run.vocabulary.encode(word, 1).unknown]
+        old = [word for word in words if word in swaps]
+        new = [word for word in swaps if word not in words]
+        if old and new:
+            change = {old[0]: new[rng.integers(len(new))]}
+            caption = detokenize([change.get(word, word) for word in words])
+        return caption, example.extras
+
+    def prompt_inputs(self, texts: Sequence[str], inputs: Sequence[ExtraInput], max_words: int) -> PromptInputs:
+        plain = super().prompt_inputs(texts, inputs, max_words)
+        if not (images := [one.image for one in inputs if one.image is not None]):
+            return plain
+        backbone = self.components.trained("trunk")
+        return replace(plain, source=backbone(to_tensor(np.stack(images), self.components.device)))
+
+    @classmethod
+    def follows(cls, images: Sequence[Pixels], examples: Sequence[Example], texts: Sequence[str]) -> list[bool]:
+        return super().follows(images, [*map(_edited, examples, texts)], texts)
+
+    def shuffled(
+        self, texts: Sequence[str], inputs: Sequence[ExtraInput]
+    ) -> tuple[Sequence[str], Sequence[ExtraInput], str]:
+        return [texts[row] for row in other_scenes(len(texts))], inputs, "with another picture's text"
+
+
+def _edited(example: Example, text: str) -> Example:
+    """As a scene should look after the edit."""
+    colours = {shape: colour for colour, shape in map(str.split, hear(text).names)}
+    things = tuple(replace(thing, colour=colours.get(thing.shape, thing.colour)) for thing in things_of(example))
+    return replace(example, image=Scene(example.id, things, 0))
