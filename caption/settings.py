@@ -22,44 +22,76 @@ from mirrorlab.training.settings import (
 
 class CaptionSettings(LoopSettings):
     model: str = "sat"
-    width: Width = 512  # of regions, words and the output layer
-    hidden: Width = 512  # of an LSTM, or of a transformer's feed-forward layer
-    layers: PositiveDepth = 3  # of a transformer's or a convolutional decoder
-    encoder_layers: Depth = 3  # of self-attention among the regions
+    """The captioner, by its recipe's name."""
+    width: Width = 512
+    """The size of regions, words and the output layer."""
+    hidden: Width = 512
+    """The size of an LSTM, or of a transformer's feed-forward layer."""
+    layers: PositiveDepth = 3
+    """Of a transformer's or a convolutional decoder."""
+    encoder_layers: Depth = 3
+    """Of self-attention among the regions."""
     heads: Few = 8
-    slots: Width = 40  # of the Meshed-Memory encoder
-    attributes: Width = 1000  # how many of the commonest content words are predicted from the image
-    injection: Annotated[int, Field(ge=1, le=5)] = 5  # LSTM-A1 to A5
-    neighbours: Annotated[int, Field(gt=0), Limit(10_000)] = 30  # of retrieval
-    styles: Few = 4  # the most that the data may have
-    regions: Annotated[int, Field(gt=0), Limit(10_000)] = 32  # that a dense captioner proposes for an image
-    context: bool = False  # it also reads the whole image
-    pretrained: str = "Salesforce/blip-image-captioning-base"  # a transformers image-to-text model ...
-    tune: bool = False  # ... and whether it trains on
+    """Of attention."""
+    slots: Width = 40
+    """Of `m2`'s memory."""
+    attributes: Width = 1000
+    """How many of the commonest content words `lstm-a` and `semantic-attention` predict."""
+    injection: Annotated[int, Field(ge=1, le=5)] = 5
+    """LSTM-A's variant."""
+    neighbours: Annotated[int, Field(gt=0), Limit(10_000)] = 30
+    """Images among whose captions `retrieval` chooses."""
+    styles: Few = 4
+    """The most styles that the data may have."""
+    regions: Annotated[int, Field(gt=0), Limit(10_000)] = 32
+    """How many a dense captioner proposes for an image."""
+    context: bool = False
+    """A dense captioner also reads the whole image."""
+    pretrained: str = "Salesforce/blip-image-captioning-base"
+    """The hub name or folder of `pretrained`'s model."""
+    tune: bool = False
+    """Whether that model is fine-tuned."""
 
     embedding: Literal["shared", "own", "tied", "vectors"] = "shared"
-    vectors: str = "google-bert/bert-base-uncased"  # a GloVe file, or a BERT-like model
+    """Words come from the text encoder, an own table, one tied to the output layer, or frozen vectors."""
+    vectors: str = "google-bert/bert-base-uncased"
+    """Those vectors: a GloVe file, or a BERT-like model."""
 
-    framing: Framing = "centre"  # it sees an image's central square, or the whole image squashed
-    captions: Few = 1  # of each image in a batch
+    framing: Framing = "centre"
+    """It sees the central square, or the whole image squashed to a square."""
+    captions: Few = 1
+    """Of each image in a batch. They share the work on the image."""
     dropout: Fraction = 0.5
-    input_dropout: Fraction = 0.0  # of "aoa": on its word embeddings, its regions and the context that it feeds back
-    gate_dropout: Fraction = 0.0  # of "aoa": on what its refiner's gates read
-    word_dropout: Fraction = 0.0  # share of previous words hidden in training, so that the image must be read
-    region_dropout: Fraction = 0.0  # share of regions left out in training
+    """Inside the model."""
+    input_dropout: Fraction = 0.0
+    """Of `aoa`: on its word embeddings, its regions and the context that it feeds back."""
+    gate_dropout: Fraction = 0.0
+    """Of `aoa`: on what its refiner's gates read."""
+    word_dropout: Fraction = 0.0
+    """The share of previous words hidden in training, so that the image must be read."""
+    region_dropout: Fraction = 0.0
+    """The share of regions left out in training."""
     smoothing: Fraction = 0.0
-    sampling_rise: Fraction = 0.0  # per epoch, of the share of previous words that the model itself supplies ...
-    sampling_most: Fraction = 0.25  # ... up to this
+    """Label smoothing."""
+    sampling_rise: Fraction = 0.0
+    """Scheduled sampling: the rise, each epoch, in the share of previous words that the model supplies."""
+    sampling_most: Fraction = 0.25
+    """The largest such share."""
     losses: Weights = {"words": 1.0, "coverage": 1.0, "sentence": 1.0}  # noqa: RUF012
+    """Weights of `words`, the doubly stochastic `coverage`, and the pull toward the `sentence` vector. A model's own
+    term (`attributes`, `glimpses`, `pointing`) has 1 unless set."""
     optimiser: OptimiserSettings = OptimiserSettings(rate=4e-4, betas=(0.9, 0.999), clip=5.0)
-    trunk_rate: PositiveFactor = 0.05  # of a tuned backbone, as a share of the optimiser's
+    trunk_rate: PositiveFactor = 0.05
+    """A tuned backbone's share of the learning rate."""
     validation_pictures: PositiveCount = 256
-    patience: PositiveCount | None = None  # epochs without a new best, after which the stage ends
+    """Images captioned at each validation."""
+    patience: PositiveCount | None = None
+    """Epochs without a new best, after which this stage and `scst` end."""
 
     beam: Few = 3
-    length_penalty: Annotated[float, Field(ge=0), Limit(10)] = (
-        0.0  # beams are ranked by log-probability / length ** this
-    )
+    """The beam width in validation, reports and `mirrorlab caption`."""
+    length_penalty: Annotated[float, Field(ge=0), Limit(10)] = 0.0
+    """Captions are ranked by log-probability over length to this power."""
 
 
 class GentleOptimiser(OptimiserSettings):
@@ -72,6 +104,9 @@ class GentleOptimiser(OptimiserSettings):
 
 class SelfCriticalSettings(LoopSettings):
     enabled: bool = False
-    samples: Few = 5  # of each image
-    baseline: Literal["greedy", "others"] = "greedy"  # the greedy caption's reward, or the other samples' mean
+    """Add the self-critical stage, also to a finished run."""
+    samples: Few = 5
+    """Captions sampled for each image."""
+    baseline: Literal["greedy", "others"] = "greedy"
+    """The greedy caption's reward, or the mean of the other samples'."""
     optimiser: GentleOptimiser = GentleOptimiser()

@@ -1,4 +1,4 @@
-"""How much one command or call may ask of a trained run. docs/outputs.md states these figures."""
+"""How much one command or call may ask of a trained run. docs/guides/outputs.md states these figures."""
 
 from numbers import Integral
 

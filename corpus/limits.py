@@ -1,4 +1,4 @@
-"""How large an input may be. docs/data.md states these figures."""
+"""How large an input may be. docs/guides/data.md states these figures."""
 
 JPEG_PIXELS = 250_000_000  # above a 200-megapixel telephone; other formats stop at Pillow's 178,956,970
 IMAGE_BYTES = 2**30

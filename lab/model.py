@@ -65,7 +65,7 @@ class Model:
     def generate(
         self, text: str | Iterable[str] = (), *, given: Given | None = None, seed: int = 0, best_of: int = 1
     ) -> Image.Image | list[Image.Image]:
-        """An image depends only on its text, what is `given` with it, its position in the list and the seed.
+        """PIL images. Each depends only on its text, what is `given` with it, its position in the list and the seed.
 
         With `best_of`, it is the one of so many tries in which the captioner best finds the text again.
         """
@@ -75,7 +75,7 @@ class Model:
         return images[0] if isinstance(text, str) else images
 
     def edit(self, picture: ImageInput, text: str, *, seed: int = 0) -> Image.Image:
-        """The image's central square, at the run's size, changed to fit the text."""
+        """With an editing run: the image's central square, at the run's size, changed to fit the text."""
         pipeline = self._pipeline
         if not pipeline.generator_conditioning.edits:
             raise InputError("This model cannot edit. `mirrorlab run DATA --recipe manigan` trains one that can.")
@@ -84,7 +84,7 @@ class Model:
         return Image.fromarray(next(pipeline.images(prompts, [(int(seed), 0, 0)], extra_inputs=extra_inputs)))
 
     def interpolate(self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0) -> list[Image.Image]:
-        """From `text` to `other` at fixed noise; without `other`, from this seed's noise to the next seed's."""
+        """Images from `text` to `other` at fixed noise; without `other`, from this seed's noise to the next seed's."""
         check_count("frames", frames, 2, counts.FRAMES)
         prompts = self._pipeline.clean_prompts([text] if other is None else [text, other], warn=True)
         keys = [(int(seed), 0, 0), (int(seed) + (other is None), 0, 0)]
@@ -112,7 +112,7 @@ class Model:
         beam: int | None = None,
         include: Words = (),
     ) -> str | list[str]:
-        """Paths and PIL images of any size, framed as in training. `include` takes up to three phrases."""
+        """Captions of paths or PIL images of any size, read in batches. `include` takes up to three phrases to say."""
         if isinstance(picture, str | PathLike | Image.Image):
             return self.caption([picture], given=given, beam=beam, include=include)[0]
         pipeline = self._pipeline

@@ -15,9 +15,7 @@ from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.shared_encoders import damsm
-from mirrorlab.shared_encoders.image import (
-    BackboneSettings,
-)
+from mirrorlab.shared_encoders.image import BackboneSettings
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings, check_text
 from mirrorlab.t2i.checks import check_gan, word_reader
 from mirrorlab.t2i.generators.base import generator_class
@@ -49,14 +47,20 @@ Seed = Annotated[int, Limit(2**64)]
 
 class ReportSettings(Settings):
     write: bool = True
-    samples: Annotated[int, Field(ge=8), Limit(10**9)] = 1000  # test images scored; a short budget lowers this
-    judges: Literal["pretrained", "small"] = "pretrained"  # "small" needs no download
+    """Whether the run is scored and reported."""
+    samples: Annotated[int, Field(ge=8), Limit(10**9)] = 1000
+    """The most test images to score; a short budget lowers it."""
+    judges: Literal["pretrained", "small"] = "pretrained"
+    """`small` fits a judge that needs no download."""
 
 
 class UnpairedSettings(Settings):
-    kept: Annotated[float, Field(gt=0, le=1)] = 1.0  # share of the training pairs that stay pairs
-    pictures: str | None = None  # a folder of further images
-    captions: str | None = None  # a file of further captions, one a line
+    kept: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of training images that keep their captions, chosen by `seed`."""
+    pictures: str | None = None
+    """A folder of further images. Unreadable ones and copies of the data's are left out, with a warning."""
+    captions: str | None = None
+    """A file of further captions, one a line. They add no words to the vocabulary."""
 
 
 class JointOptimiser(GentleOptimiser):
@@ -66,14 +70,20 @@ class JointOptimiser(GentleOptimiser):
 class MutualSettings(Settings):
     """What generator and captioner learn from each other in the GAN's stage."""
 
-    pictures: Fraction = 0.0  # share of the GAN's batch that is uncaptioned images, under the captioner's captions
-    temperature: Factor = 0.7  # at which those are drawn; 0 takes the likeliest words
+    pictures: Fraction = 0.0
+    """The share of a GAN batch that is uncaptioned images, which the captioner labels at every step."""
+    temperature: Factor = 0.7
+    """At which those captions are sampled; 0 takes the likeliest words."""
     captioner: Literal["frozen", "joint"] = "frozen"
-    # Weights in a joint captioner's loss, where real pairs have 1:
-    generated: Factor = 1.0  # the step's generated images
-    captions: Factor = 0.0  # images drawn for the captions without images
-    after: Count = 0  # steps before either counts
+    """`joint` trains it on beside the GAN. That captioner is then the one served."""
+    generated: Factor = 1.0
+    """A joint captioner's weight on the step's generated images; real pairs have 1."""
+    captions: Factor = 0.0
+    """Its weight on unpaired captions, each with an image generated for it."""
+    after: Count = 0
+    """Steps before those two count. An untrained generator's images teach a captioner to guess."""
     batch: Batch = 16
+    """Of a joint captioner."""
     optimiser: JointOptimiser = JointOptimiser()
 
     @property
@@ -86,14 +96,22 @@ class MutualSettings(Settings):
 
 
 class RunSettings(Settings):
-    task: Literal["t2i", "caption"] = "t2i"  # "caption" has no generator
+    task: Literal["t2i", "caption"] = "t2i"
+    """A `caption` run has no generator."""
     seed: Seed = 0
-    gan_seed: Seed | None = None  # takes the place of `seed` in the GAN's stages
+    """As `--seed`."""
+    gan_seed: Seed | None = None
+    """Takes the place of `seed` for the GAN's weights, batches and noise."""
     size: Annotated[int, Field(ge=16, le=1024)] = 256
-    minutes: Annotated[float, Field(gt=0), Limit(10**6)] | None = None  # of the whole job
-    steps: PositiveCount | None = None  # of each stage
-    scenes: Annotated[int, Field(ge=16), Limit(10**6)] = 10_000  # training scenes, when no data is given
+    """The side of the images; for a GAN, a power of two."""
+    minutes: Annotated[float, Field(gt=0), Limit(10**6)] | None = None
+    """As `--minutes`."""
+    steps: PositiveCount | None = None
+    """As `--steps`."""
+    scenes: Annotated[int, Field(ge=16), Limit(10**6)] = 10_000
+    """Training scenes, when no data is given."""
     tensorboard: bool = False
+    """Also write the curves to `RUN/tensorboard`."""
     data: ReadOptions = ReadOptions()
     text: TextSettings = TextSettings()
     trunk: BackboneSettings = BackboneSettings()
@@ -101,7 +119,8 @@ class RunSettings(Settings):
     caption: CaptionSettings = CaptionSettings()
     scst: SelfCriticalSettings = SelfCriticalSettings()
     t2i: GanSettings = GanSettings()
-    redescriber: str | None = None  # a run whose captioner re-describes, in place of this one's
+    redescriber: str | None = None
+    """A run whose captioner re-describes in place of this run's."""
     unpaired: UnpairedSettings = UnpairedSettings()
     mutual: MutualSettings = MutualSettings()
     report: ReportSettings = ReportSettings()

@@ -22,10 +22,14 @@ from mirrorlab.training.settings import (
 
 
 class EncoderSettings(LoopSettings):
-    crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # images are cut from anywhere in ones this much larger
-    flip: bool = False  # images whose caption names no side are mirrored at random
+    crop: Annotated[float, Field(ge=1, le=2)] = 1.0
+    """Training images are cut from anywhere in ones this much larger. Features are then not cached."""
+    flip: bool = False
+    """Mirror images at random, unless the caption names a side. Features are then not cached."""
     gammas: tuple[PositiveFactor, PositiveFactor, PositiveFactor] = (4.0, 5.0, 10.0)
+    """DAMSM's three temperatures."""
     losses: Weights = {"words": 1.0, "sentence": 1.0}  # noqa: RUF012
+    """The weights of DAMSM's `words` and `sentence` losses."""
     optimiser: OptimiserSettings = OptimiserSettings(rate=2e-3, clip=0.25, decay=0.98, floor=0.1)
 
     @property

@@ -25,72 +25,115 @@ COLOUR_WORDS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "w
 
 class GeneratorSettings(Settings):
     kind: str = "stacked"
+    """The generator; `mirrorlab recipes NAME` shows a recipe's."""
     noise: Width = 100
-    categorical: bool = False  # the latent vector is one of `noise` codes, which suits data made of separate layouts
+    """The size of the latent vector z."""
+    categorical: bool = False
+    """z is one of `noise` codes, which suits data made of separate layouts."""
     condition: Width = 100
-    augmented: bool = True  # the condition is drawn around the sentence; otherwise it is the sentence, compressed
-    condition_noise: Factor = 1.0  # scales the noise of conditioning augmentation
-    unit_text: bool = False  # word and sentence features are scaled to a mean square of 1
-    widths: tuple[Width, ...] = Field((32, 32, 32), min_length=1)  # one a stage; each stage doubles the side
-    max_width: PositiveCount = 2048  # below the first stage, widths double with each halving, up to this
-    enlarge: Literal[2, 4] = 4  # of "two-stage": from the sketch to the image
+    """The size of the conditioning vector c."""
+    augmented: bool = True
+    """Conditioning augmentation; otherwise c is the sentence through one layer."""
+    condition_noise: Factor = 1.0
+    """Scales the noise of conditioning augmentation."""
+    unit_text: bool = False
+    """Word and sentence features are scaled to a mean square of 1."""
+    widths: tuple[Width, ...] = Field((32, 32, 32), min_length=1)
+    """Channels of each stage; each stage doubles the side."""
+    max_width: PositiveCount = 2048
+    """Below the first stage, channels double with each halving of the side, up to this."""
+    enlarge: Literal[2, 4] = 4
+    """Of `two-stage`: Stage II's side over Stage I's."""
     refiner: str = "word-attention"
-    tiled_mask: bool = False  # the official attention's defect: pixels get the padding masks of their batch mates
+    """Between stages: `joint`, `word-attention`, `global-local-attention`, `channel-attention`, `memory`, or your
+    own."""
+    tiled_mask: bool = False
+    """The official attention's defect: pixels get the padding masks of their batch mates."""
     residual_blocks: Depth = 2
-    gated: bool = True  # upsampling blocks end in a GLU; otherwise in a leaky ReLU, at half the cost
-    modulated: bool = False  # noise and sentence scale and shift every upsampling block
-    style_text: Factor = 1.0  # scales the sentence there; less leaves more to the noise
-    seed_text: bool = True  # when modulated, the first map is made from the sentence too, not only from the noises
-    side_pictures: bool = True  # every stage of "stacked" gives an image to the discriminator, not only the last
-    word_cues: bool = False  # each pixel's words scale and shift every upsampling block
-    orthogonal: bool = True  # initial weights; otherwise torch's own
-    objects: Few = 8  # of a layout or a graph, the largest so many are drawn
-    keypoints: Few = 15  # the most kinds that the data may have
-    captions: Few = 3  # of "several-captions"
-    frames: Annotated[int, Field(ge=2), Limit(1024)] = 5  # of a story, in training
-    swaps: tuple[str, ...] = COLOUR_WORDS  # "editing" learns from captions with one of these changed for another
+    """After each refiner."""
+    gated: bool = True
+    """Upsampling blocks end in a GLU; otherwise in a leaky ReLU, at half the cost."""
+    modulated: bool = False
+    """z and the sentence scale and shift every upsampling block."""
+    style_text: Factor = 1.0
+    """Scales the sentence there; less leaves more to z."""
+    seed_text: bool = True
+    """When modulated, the first map is made from the sentence too."""
+    side_pictures: bool = True
+    """Every stage gives an image to the discriminator, not only the last."""
+    word_cues: bool = False
+    """Each pixel's words scale and shift every upsampling block."""
+    orthogonal: bool = True
+    """Orthogonal initial weights; otherwise torch's own."""
+    objects: Few = 8
+    """Of a layout or a graph, the largest so many are drawn."""
+    keypoints: Few = 15
+    """The most kinds of keypoint that the data may have."""
+    captions: Few = 3
+    """How many `several-captions` reads."""
+    frames: Annotated[int, Field(ge=2), Limit(1024)] = 5
+    """Of a story, in training."""
+    swaps: tuple[str, ...] = COLOUR_WORDS
+    """`editing` learns from captions with one of these words changed for another."""
     losses: Weights = {"unconditional": 1.0, "conditional": 1.0, "kl": 1.0}  # noqa: RUF012
+    """The weights of its losses, by name."""
     lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
-    every: PositiveCount = 1  # it learns once in so many of the discriminator's steps
+    """A loss with a number n here is computed every n steps, at n times its weight."""
+    every: PositiveCount = 1
+    """It learns once in so many of the discriminator's steps."""
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
 class DiscriminatorSettings(Settings):
     kind: str = "stacked"
+    """The discriminator; `mirrorlab recipes NAME` shows a recipe's."""
     width: Width = 64
-    spectral: bool = False  # stacked heads use spectral in place of batch normalisation
-    reads: Literal["sentence", "condition"] = "sentence"  # or the mean of the generator's augmented condition
-    whole: bool = False  # feature heads also score the whole image, not only its patches
-    gain: PositiveFactor = (
-        1.0  # on the first layer of the heads on the backbone, which spectral normalisation keeps small
-    )
-    residual_gain: Factor = 0.0  # at which the residual branches of "one-way" start
-    dense: bool = False  # those heads also give a logit for each single feature vector
-    classes: Annotated[int, Field(ge=0, le=10**6)] = (
-        0  # stacked heads can also name an image's class, among at most so many
-    )
+    """Channels."""
+    spectral: bool = False
+    """Spectral in place of batch normalisation."""
+    reads: Literal["sentence", "condition"] = "sentence"
+    """It gets the sentence, or the mean of the generator's c."""
+    whole: bool = False
+    """Of `feature`: heads also score the whole image, not only its patches."""
+    gain: PositiveFactor = 1.0
+    """Of `feature`: a factor on the first layer of the backbone's heads, which spectral normalisation keeps small."""
+    residual_gain: Factor = 0.0
+    """Of `one-way`: the gain at which its residual branches start."""
+    dense: bool = False
+    """Of `feature`: the backbone's heads also score each feature vector by itself."""
+    classes: Annotated[int, Field(ge=0, le=10**6)] = 0
+    """The most classes of the auxiliary classifier. A label may list several, with commas."""
     criterion: Literal["cross-entropy", "hinge", "least-squares"] = "cross-entropy"
-    # The weights of real, generated and wrongly captioned images in the adversarial terms.
+    """The adversarial loss."""
     balance: tuple[Factor, Factor, Factor] = (1 / 2, 1 / 3, 1 / 3)
+    """The weights of real, generated and wrongly captioned images in it."""
     losses: Weights = {"unconditional": 1.0, "conditional": 1.0}  # noqa: RUF012
+    """The weights of its losses, by name."""
     lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
+    """As the generator's."""
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
 class AugmentSettings(Settings):
-    flip: bool = True  # real images whose caption names no side
-    crop: Annotated[float, Field(ge=1, le=2)] = 1.0  # real images are cut from ones this much larger
-    crop_from: Framing = "centre"  # their central square, or anywhere along the longer side too
-    shift: Fraction = 0.0  # real and generated images move by up to this share of their side before D sees them
+    flip: bool = True
+    """Mirror real images at random, unless the caption was cut or names a side in one of ten languages."""
+    crop: Annotated[float, Field(ge=1, le=2)] = 1.0
+    """Real images are cut from ones this much larger."""
+    crop_from: Framing = "centre"
+    """From their central square, or anywhere along the longer side too."""
+    shift: Fraction = 0.0
+    """Real and generated images move by up to this share of their side before D sees them."""
 
 
 class PlannerSettings(LoopSettings):
     width: Width = 128
+    """Of Obj-GAN's box generator."""
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
 class SketchSettings(LoopSettings):
-    decay_epochs: PositiveCount | None = None  # of both optimisers in this stage, in place of their own
+    decay_epochs: PositiveCount | None = None
+    """Replaces both optimisers' `decay_epochs` in StackGAN's Stage I."""
 
 
 class GanSettings(LoopSettings):

@@ -28,7 +28,10 @@ Weights = dict[str, Factor]
 
 
 class Settings(BaseModel):
-    """Typed and frozen. A stored run lacks fields added after it, so a new field's default must change nothing."""
+    """Typed and frozen. A stored run lacks fields added after it, so a new field's default must change nothing.
+
+    A field's docstring is its entry in the manual.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -37,14 +40,23 @@ class OptimiserSettings(Settings):
     """Adam. The rate follows the step alone, never the planned length, so any run can be trained longer."""
 
     rate: PositiveFactor = 2e-4
+    """The learning rate."""
     betas: tuple[Fraction, Fraction] = (0.5, 0.999)
+    """Adam's two decay rates."""
     weight_decay: Factor = 0.0
-    kernel_decay: Factor = 0.0  # further weight decay, on convolution kernels alone
+    """Decoupled, as in AdamW."""
+    kernel_decay: Factor = 0.0
+    """Further weight decay, on convolution kernels alone."""
     clip: PositiveFactor | None = None
+    """The largest gradient norm."""
     warm_up: Count = 0
-    decay: Annotated[float, Field(gt=0, le=1)] = 1.0  # factor on the rate ...
-    decay_epochs: PositiveCount = 1  # ... every so many epochs ...
-    floor: Fraction = 0.0  # ... down to this share of it
+    """Steps over which the rate rises."""
+    decay: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The factor on the rate, every `decay_epochs`."""
+    decay_epochs: PositiveCount = 1
+    """Epochs between decays."""
+    floor: Fraction = 0.0
+    """The share of the rate below which it does not decay."""
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         warmth = min(1.0, (step + 1) / (self.warm_up + 1))
@@ -54,14 +66,22 @@ class OptimiserSettings(Settings):
 class LoopSettings(Settings):
     """A stage ends after `steps` if they are given; else after `epochs` or its `share` of the run's minutes."""
 
-    batch: Batch = 32  # over all processes
-    accumulate: Annotated[int, Field(gt=0), Limit(2**16)] = 1  # batches whose gradients are averaged into one step
-    precision: Literal["fp32", "bf16", "auto"] = "fp32"  # "auto" is bf16 where the hardware has it
-    replay: bool = False  # on CUDA, record the step once and replay it, where the stage allows that
+    batch: Batch = 32
+    """Images in a batch, over all processes."""
+    accumulate: Annotated[int, Field(gt=0), Limit(2**16)] = 1
+    """Batches whose gradients are averaged into one step."""
+    precision: Literal["fp32", "bf16", "auto"] = "fp32"
+    """`auto` is bf16 where the hardware has it."""
+    replay: bool = False
+    """Replay the step as a CUDA graph, where the stage allows that."""
     steps: PositiveCount | None = None
+    """This stage's exact steps."""
     epochs: Annotated[float, Field(gt=0), Limit(10**9)] = 100
+    """Its most epochs, if no steps are given."""
     share: PositiveFactor = 1.0
-    average: Fraction = 0.999  # the decay of the EMA of the weights, at most; 0 turns the EMA off
+    """Its share of the run's minutes."""
+    average: Fraction = 0.999
+    """The EMA's decay, at most; 0 turns the EMA off."""
 
 
 FREE_FIELDS = frozenset({"steps", "epochs", "share", "precision", "replay"})

@@ -124,4 +124,4 @@ def load_protocol(name: str) -> Protocol:
     for known, settings in _table().items():
         if known.replace("-", "") == name.lower().replace("-", "").replace("_", ""):
             return Protocol(name=known, **settings)
-    raise unknown("protocol", name, _table())
+    raise unknown("protocol", name, protocol_names())

@@ -1,4 +1,4 @@
-"""An attention block and a loss of one's own, for recipe.toml beside this file. See docs/own-parts.md.
+"""An attention block and a loss of one's own, for recipe.toml beside this file. See docs/guides/own-parts.md.
 
 mirrorlab run --plugin parts.py --recipe recipe.toml --out runs/mine
 mirrorlab generate "a red circle" --plugin parts.py --model runs/mine

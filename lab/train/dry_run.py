@@ -25,6 +25,7 @@ from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage, stages_for
 from mirrorlab.train import disk
 from mirrorlab.train.conflicts import refuse_conflicts
+from mirrorlab.train.memory import build_within_memory
 from mirrorlab.train.preflight import check_batch, device_and_precision, explaining_memory
 from mirrorlab.train.request import Request
 from mirrorlab.train.resume import learn_words
@@ -56,6 +57,7 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
     index = Index(recipe=recipe, preset=preset, settings=settings, data=record, vocabulary=list(words))
     with tempfile.TemporaryDirectory() as folder:
         context = StageContext(Components(Run(Path(folder), index), device), data, True)
+        build_within_memory(context.components, stages)
         total = 0.0
         for one in stages:
             check_batch(context, one, count)

@@ -10,6 +10,7 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage
 from mirrorlab.train.disk import check_room
+from mirrorlab.train.memory import build_within_memory
 from mirrorlab.training import distributed, hardware
 from mirrorlab.training.devices import precision_on, torch_is_at_least
 
@@ -31,6 +32,7 @@ def announce(device: torch.device, stages: Sequence[Stage]) -> None:
 
 def check_stages(context: StageContext, stages: Sequence[Stage]) -> None:
     """Whatever cannot be downloaded or does not fit fails now."""
+    build_within_memory(context.components, stages)
     for stage in stages:
         for name in stage.makes:
             context.components.to_train(name)

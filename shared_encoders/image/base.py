@@ -33,18 +33,26 @@ BACKBONES: dict[str, type["Backbone"]] = {}
 
 
 class BackboneSettings(Settings):
-    name: str = "small"  # a timm model, or KIND:SOURCE, as in "transformers:facebook/dinov2-small"
-    size: Side | None = None  # images are resized to this; by default they go in as they are
-    levels: tuple[Depth, ...] = Field((1, 2, 3), min_length=1)  # of a timm model: the feature maps to take
-    regions: tuple[Level, ...] = Field((-1,), min_length=1)  # which of those maps, joined, describe a region
-    width: Width = 32  # of the small backbone's first layer
-    grid: Few | None = None  # a finer grid of regions is averaged down to this side
-    count: Annotated[int, Field(gt=0), Limit(10_000)] = (
-        36  # the most regions that a detector or a file gives for an image
-    )
-    places: bool = True  # the features of a region from "yolo" or "shapes" end in its box
-    tune: bool = False  # train it with the captioner
+    name: str = "small"
+    """`small`, which is learned; a timm model; or KIND:SOURCE, as in `transformers:facebook/dinov2-small`."""
+    size: Side | None = None
+    """Images are resized to this for the backbone."""
+    levels: tuple[Depth, ...] = Field((1, 2, 3), min_length=1)
+    """Of a timm model: the feature maps to take."""
+    regions: tuple[Level, ...] = Field((-1,), min_length=1)
+    """Which of those maps, joined, describe a region."""
+    width: Width = 32
+    """Of the small backbone's first layer."""
+    grid: Few | None = None
+    """A finer grid of regions is averaged down to this side."""
+    count: Annotated[int, Field(gt=0), Limit(10_000)] = 36
+    """The most regions of an image, from a detector or a file."""
+    places: bool = True
+    """The features of a region from `yolo` or `shapes` end in its box."""
+    tune: bool = False
+    """Train it with the captioner. Features are then not cached."""
     precision: Literal["fp32", "bf16", "auto"] = "fp32"
+    """`auto` is bf16 where the hardware has it."""
 
     @property
     def kind(self) -> str:

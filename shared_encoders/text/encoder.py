@@ -20,14 +20,23 @@ from mirrorlab.training.settings import (
 
 class TextSettings(Settings):
     encoder: str = "bilstm"
-    model: str = "google-bert/bert-base-uncased"  # for "bert": any BERT-like model, by hub name or folder
-    vectors: str | None = None  # for "precomputed": a file of sentence vectors
-    embedding: Width = 300  # of a word out of context; "bert" has its own
-    width: Width = 256  # of word and sentence features, and of DAMSM's common space
+    """`bilstm`, `char-cnn-rnn`, `bert` or `precomputed`."""
+    model: str = "google-bert/bert-base-uncased"
+    """Of `bert`: a BERT-like model's hub name or folder."""
+    vectors: str | None = None
+    """Of `precomputed`: the file of sentence vectors."""
+    embedding: Width = 300
+    """The size of a word embedding; `bert` has its own."""
+    width: Width = 256
+    """The size of word and sentence features, and of DAMSM's common space."""
     dropout: Fraction = 0.5
+    """On the word embeddings."""
     max_words: Annotated[int, Field(gt=0), Limit(2048)] = 18
-    min_count: PositiveCount = 1  # rarer training words are unknown ...
-    min_vocabulary: Count = 0  # ... unless that leaves fewer words than this
+    """Longer captions are cut. Unless you set it, a new run fits it to the data."""
+    min_count: PositiveCount = 1
+    """Rarer training words are unknown."""
+    min_vocabulary: Count = 0
+    """`min_count` is lowered until this many words are known."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 import sys
 
@@ -7,7 +6,6 @@ import pytest
 
 import mirrorlab
 from mirrorlab.recipes.load import load_recipe, parse_assignments
-from mirrorlab.settings import RunSettings, flattened
 
 
 @pytest.mark.parametrize(
@@ -86,19 +84,3 @@ def test_help_and_import_load_no_torch():
         "import sys, mirrorlab.cli as c\ntry: c.main(['run', '--help'])\nfinally: assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-
-
-def test_every_setting_is_documented(request):
-    docs = request.config.rootpath / "docs"
-    page = "".join(
-        path.read_text(encoding="utf-8") for path in [*docs.glob("*settings.md"), docs / "beyond-one-sentence.md"]
-    )
-    names = {name.split(".")[-1] for name in flattened(RunSettings().model_dump(exclude={"data"}))}
-    assert {name for name in names if not re.search(rf"[`.]{name}`", page)} == set()
-
-
-def test_every_public_name_exists_and_is_documented(request):
-    page = (request.config.rootpath / "docs" / "python.md").read_text(encoding="utf-8")
-    for name in mirrorlab.__all__:
-        assert callable(getattr(mirrorlab, name))
-        assert f"`{name}" in page

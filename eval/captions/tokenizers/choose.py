@@ -32,7 +32,7 @@ def _jieba() -> Tokenizer:
     try:
         import jieba
     except ImportError as error:
-        raise InputError("The jieba tokenizer needs its package: pip install jieba") from error
+        raise InputError("The jieba tokenizer needs the extra `chinese`, or: pip install jieba") from error
     jieba.setLogLevel(logging.WARNING)
     cutter = jieba.Tokenizer()  # our own: words that the user's program adds to jieba's change no score
     cutter.tmp_dir = str(cache_dir("jieba"))

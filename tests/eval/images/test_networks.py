@@ -17,6 +17,7 @@ from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.inception import clean_input
 
 
+@pytest.mark.slow
 def test_fid_is_and_kid_equal_torch_fidelity(inception_weights, draw, save):
     generated = save("generated", draw(20, cells=3))
     real = save("real", draw(6, seed=1, size=(330, 250), cells=60))

@@ -136,6 +136,7 @@ def test_again_it_retries_only_what_failed_and_refuses_changes(finished, cli, mo
     assert "left alone" in cli("experiment", file, "--out", tmp_path).err
 
 
+@pytest.mark.slow
 def test_killed_with_two_workers_it_continues_to_the_same_weights(finished, weights, monkeypatch, tmp_path):
     file = written(tmp_path, f'{BASE}seeds = [0, 1]\nseeds_vary = "gan"\ncycles.measures = []\nvariants.only = {{}}')
     # Rounding depends on the number of threads, which the workers would halve.
@@ -295,6 +296,7 @@ settings.t2i.generator.frames = 3
     assert "residual_blocks" not in caplog.text
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_asked_to_stop_saves_also_where_signals_kill(monkeypatch, tmp_path):
     stepping = tmp_path / "stepping"
     (tmp_path / "flag.py").write_text(FLAG.format(str(stepping)), encoding="utf-8")

@@ -161,7 +161,7 @@ def test_attending_recipes_train_with_one_two_and_three_stages(recipe, stages, t
     assert model.generate("a red circle").size == (32, 32)
 
 
-@pytest.mark.parametrize("preset", ["laptop", "paper"])
+@pytest.mark.parametrize("preset", ["laptop", pytest.param("paper", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("recipe", built_in("t2i"))
 def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded_hub):
     small = {"t2i.generator.max_width": 16, "t2i.discriminator.width": 2, "t2i.generator.widths": [2, 2]}
@@ -179,11 +179,9 @@ def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded
     }
     pipeline = open_pipeline(train(tmp_path / "run", recipe=recipe, preset=preset, steps=1, settings=settings), "cpu")
     example = load_data(None, pipeline.settings, True).corpus.splits["train"][0]
-    extra_inputs = ExtraInput(example.extras, pipeline.pixels(example.image.open()))
-    assert (
-        len(next(pipeline.images(["a red circle"], [0], extra_inputs=[extra_inputs])))
-        == {"laptop": 64, "paper": 256}[preset]
-    )
+    extra = ExtraInput(example.extras, pipeline.pixels(example.image.open()))
+    image = next(pipeline.images(["a red circle"], [0], extra_inputs=[extra]))
+    assert len(image) == {"laptop": 64, "paper": 256}[preset]
 
 
 @pytest.fixture

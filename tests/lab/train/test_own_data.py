@@ -86,6 +86,7 @@ def test_a_file_gives_the_features_that_training_cached(train, folder, tmp_path)
     assert not torch.allclose(context.features(backbone, "train")(batch).regions, live, atol=0.1)
 
 
+@pytest.mark.slow
 def test_spawned_processes_read_and_train(folder, micro, train, weights, tmp_path):
     data = folder()
     options = {"recipe": micro, "steps": 1, "stage": "encoders", "device": "cpu", "quiet": True}

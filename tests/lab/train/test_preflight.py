@@ -50,12 +50,31 @@ def test_such_a_batch_is_refused_before_the_first_stage_and_can_then_be_changed(
     assert run("--steps", 1, "--set", "t2i.batch=4").code == 0
 
 
+@pytest.mark.parametrize("options", [("--steps", 1), ("--dry-run",)])
+@pytest.mark.parametrize(
+    ("setting", "advice"),
+    [
+        ("t2i.discriminator.width=65536", "Lower t2i.discriminator.width"),
+        ("caption.hidden=65536", "caption.hidden"),
+        ("text.width=65536", "Lower text.width"),
+    ],
+)
+def test_a_network_too_large_for_the_memory_is_refused_before_any_stage(
+    run, monkeypatch, tmp_path, options, setting, advice
+):
+    monkeypatch.setattr("mirrorlab.train.memory.total_memory", lambda device: 10**9)
+    refused = run(*options, "--set", setting)
+    assert refused.code == 2
+    assert "too large to train in the 1.0 GB" in refused.err and advice in refused.err
+    assert not list(tmp_path.glob("run/components/*"))
+
+
 def test_the_documented_commands_for_several_gpus_have_batches_that_fit(request):
     from mirrorlab.recipes.load import load_recipe, merged, nested, parse_assignments
     from mirrorlab.settings import parse_settings
     from mirrorlab.stages.graph import stage_graph
 
-    page = (request.config.rootpath / "docs" / "many-gpus.md").read_text(encoding="utf-8").replace("\\\n", " ")
+    page = (request.config.rootpath / "docs/guides/gpus.md").read_text(encoding="utf-8").replace("\\\n", " ")
     commands = re.findall(r"^torchrun .*", page, re.MULTILINE)
     assert len(commands) == 2
     for command in commands:

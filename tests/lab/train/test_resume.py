@@ -69,6 +69,7 @@ def test_ten_steps_a_stop_and_ten_more_equal_twenty(stage, number, trained, weig
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.slow
 def test_a_run_killed_twenty_times_ends_as_an_unbroken_one(micro, weights, tmp_path):
     driver = [sys.executable, Path(__file__).with_name("kill_driver.py"), micro, tmp_path]
     done = subprocess.run(driver, capture_output=True, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
