@@ -5,6 +5,7 @@ Each takes an equal part of every batch. In a single process, everything here do
 
 import atexit
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -41,8 +42,14 @@ def join(device: torch.device) -> torch.device:
         raise InputError(f"Several processes cannot share the device {device.type!r}. Start one, or use --device cpu.")
     if not _joined():
         dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=TIMEOUT)
-        atexit.register(dist.destroy_process_group)
+        atexit.register(_leave)
     return device
+
+
+def _leave() -> None:
+    """Gloo's threads need the GIL to free their last tensors, and older torch holds it while it waits for them."""
+    time.sleep(0.2)
+    dist.destroy_process_group()
 
 
 def is_main_process() -> bool:

@@ -67,12 +67,14 @@ def change_around(name: str, before: Pixels, after: Pixels) -> float | None:
     return float(np.abs(before.astype(float) - after)[outside].mean() / 2.55) if things and outside.any() else None
 
 
+def _edges(image: Pixels) -> np.ndarray:
+    channels = np.moveaxis(image.astype(float), 2, 0)
+    return np.max([ndimage.gaussian_gradient_magnitude(channel, 1) for channel in channels], axis=0)
+
+
 def change_of_outlines(before: Pixels, after: Pixels) -> float:
     """One minus the correlation of the images' edges, in percent. A new colour alone moves no edge."""
-    edges = [
-        ndimage.gaussian_gradient_magnitude(one.astype(float), 1, axes=(0, 1)).max(axis=2) for one in (before, after)
-    ]
-    first, second = (one - one.mean() for one in edges)
+    first, second = (edges - edges.mean() for edges in map(_edges, (before, after)))
     scale = np.linalg.norm(first) * np.linalg.norm(second)
     return 100 * float(1 - (first * second).sum() / scale if scale > 1e-9 else not np.allclose(first, second))
 
