@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.doctor.gradients import untrained_job
@@ -26,8 +27,24 @@ TOLERANCES = (2e-3, 5e-2)
 """By step. Adam's first update is the gradient's sign, which rounding flips where a gradient is nearly zero."""
 
 
+class StableRandomness(TorchFunctionMode):
+    """Versions of torch agree on `rand` and `randn`, but draw other integers, choices and dropout masks from one seed."""
+
+    def __torch_function__(self, function, types, arguments=(), named=None):
+        named = named or {}
+        if function is torch.nn.functional.dropout:
+            share = named["p"] * named["training"]
+            return arguments[0] * (torch.rand(arguments[0].shape) >= share) / (1 - share)
+        if function is torch.randint:
+            high, shape = arguments
+            return (high * torch.rand(shape, dtype=torch.float64)).long()
+        if function is torch.multinomial:
+            return (arguments[0] / -torch.rand(arguments[0].shape).log()).argmax(dim=-1, keepdim=True)
+        return function(*arguments, **named)
+
+
 def first_steps(settings, stage, data):
-    with untrained_job(settings, stage, data, CPU) as job:
+    with untrained_job(settings, stage, data, CPU) as job, StableRandomness():
         trainer = Trainer(job, stage.settings, CPU, ("golden",))
         shapes = {name: list(tensor.shape) for name, tensor in trainer.live.state_dict().items()}
         losses = [trainer.step(step) for step in range(2)] if job.phases else []
