@@ -28,7 +28,7 @@ TOLERANCES = (2e-3, 5e-2)
 
 
 class StableRandomness(TorchFunctionMode):
-    """Versions of torch agree on `rand` and `randn`, but draw other integers, choices and dropout masks from one seed."""
+    """Versions of torch agree on `rand` and `randn`, but draw other integers, choices and dropout masks."""
 
     def __torch_function__(self, function, types, arguments=(), named=None):
         named = named or {}
