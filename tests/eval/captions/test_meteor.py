@@ -62,7 +62,7 @@ def test_the_index_is_kept_and_rebuilt_when_damaged_or_stale(small_language, cac
     (index,) = cache.rglob("*.npz")
     index.write_bytes(index.read_bytes()[:200])
     assert indexed(0.6)
-    (small_language / "data/paraphrase-en.gz").write_bytes(gzip.compress(b"0.5\nnear\nbeside\n"))
+    (small_language / "data/paraphrase-en.gz").write_bytes(gzip.compress(b"0.5\nnear\nbeside\n", mtime=0))
     assert indexed(0)
 
 
@@ -72,7 +72,9 @@ def test_a_cache_that_cannot_be_written_costs_no_score(small_language, cache, ca
     assert "MIRRORLAB_CACHE" in caplog.text
 
 
-@pytest.mark.parametrize("table", [b"plain text", gzip.compress(b"0.5\na\nb\n" * 9)[:-9], gzip.compress(b"0.5\na\n")])
+@pytest.mark.parametrize(
+    "table", [b"plain text", gzip.compress(b"0.5\na\nb\n" * 9, mtime=0)[:-9], gzip.compress(b"0.5\na\n", mtime=0)]
+)
 def test_a_damaged_table_is_refused(small_language, table):
     (small_language / "data/paraphrase-en.gz").write_bytes(table)
     with pytest.raises(InputError, match="not a whole METEOR paraphrase table"):
