@@ -16,7 +16,8 @@ from mirrorlab.corpus.io.files import write_json
 from mirrorlab.eval.score import scores_to_json
 from mirrorlab.runs.folder import Run
 
-RECIPES = ["stackgan", "stackgan++", "attngan", "dmgan", "mirrorgan", "dfgan", "mirrorgan-fast"]
+RECIPES = ["stackgan", "stackgan++", "attngan", "dmgan", "mirrorgan", "dfgan"]
+RECIPES += ["stackgan-fast", "attngan-fast", "dmgan-fast", "mirrorgan-fast", "mirrorgan-latent"]
 SCORES = ["fd_dinov2", "is_resnet50", "r_precision_dinov2", "r_precision_damsm"]
 PROMPTS = [
     "a yellow flower with many thin petals",
@@ -31,7 +32,7 @@ PROMPTS = [
 ENCODER_STEPS = 1500
 SAMPLES = 500
 CELL = 128
-MARGIN = 110
+MARGIN = 125
 HEADER = 44
 
 

@@ -22,7 +22,7 @@ from mirrorlab.settings import parse_settings
 from mirrorlab.stages.graph import stage_graph
 from mirrorlab.training.trainer import Trainer
 
-CASES = ["mirrorgan-fast:tiny", "mirrorgan-fast:laptop", "attngan:laptop"]
+CASES = ["mirrorgan-latent:tiny", "mirrorgan-latent:laptop", "mirrorgan-fast:laptop", "attngan:laptop"]
 COMPARED = 24  # steps; even one with lazy terms is recorded and replayed within the compared ones
 TIMED = 40
 SLOW_RATE = 1e-7

@@ -205,6 +205,9 @@ METRICS: list[Metric] = [
     # Scores that need a run
     Metric("perplexity", "Perplexity", LOWER, "", CAPTIONS),
     Metric("dense_map", "Dense captioning mAP", HIGHER, "", CAPTIONS),
+    Metric("variety", "Variety", HIGHER, "share of real", IMAGES),
+    Metric("copies", "Copies of training images", LOWER, "%", IMAGES),
+    Metric("training_distance", "Distance to the nearest training image", NEITHER, "", IMAGES, part_of="copies"),
     Metric("oracle", "Images that fit their caption", HIGHER, "%", ORACLE),
     Metric("oracle_caption", "Captions that fit their scene", HIGHER, "%", CAPTION_ORACLE, part_of="oracle"),
     Metric("oracle_given", "Outputs that follow the extra input", HIGHER, "%", ORACLE, part_of="oracle"),

@@ -57,20 +57,35 @@ class Model:
         self._pipeline = pipeline
 
     @overload
-    def generate(self, text: str, *, given: Given | None = None, seed: int = 0, best_of: int = 1) -> Image.Image: ...  # type: ignore[overload-overlap]
+    def generate(  # type: ignore[overload-overlap]
+        self, text: str, *, given: Given | None = None, seed: int = 0, best_of: int = 1, guidance: float | None = None
+    ) -> Image.Image: ...
     @overload
     def generate(
-        self, text: Iterable[str] = (), *, given: Given | None = None, seed: int = 0, best_of: int = 1
+        self,
+        text: Iterable[str] = (),
+        *,
+        given: Given | None = None,
+        seed: int = 0,
+        best_of: int = 1,
+        guidance: float | None = None,
     ) -> list[Image.Image]: ...
     def generate(
-        self, text: str | Iterable[str] = (), *, given: Given | None = None, seed: int = 0, best_of: int = 1
+        self,
+        text: str | Iterable[str] = (),
+        *,
+        given: Given | None = None,
+        seed: int = 0,
+        best_of: int = 1,
+        guidance: float | None = None,
     ) -> Image.Image | list[Image.Image]:
         """PIL images. Each depends only on its text, what is `given` with it, its position in the list and the seed.
 
-        With `best_of`, it is the one of so many tries in which the captioner best finds the text again.
+        With `best_of`, it is the one of so many tries in which the captioner best finds the text again. `guidance`
+        replaces the run's own: more follows the text better, and varies less.
         """
         texts = [text] if isinstance(text, str) else list(islice(text, counts.IMAGES + 1))
-        _, drawn = drawn_from(self._pipeline, texts, given, int(seed), 1, best_of)
+        _, drawn = drawn_from(self._pipeline.with_guidance(guidance), texts, given, int(seed), 1, best_of)
         images = [Image.fromarray(pixels) for pixels in drawn]
         return images[0] if isinstance(text, str) else images
 
@@ -83,12 +98,14 @@ class Model:
         extra_inputs = [ExtraInput(image=pipeline.pixels(picture))]
         return Image.fromarray(next(pipeline.images(prompts, [(int(seed), 0, 0)], extra_inputs=extra_inputs)))
 
-    def interpolate(self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0) -> list[Image.Image]:
+    def interpolate(
+        self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0, guidance: float | None = None
+    ) -> list[Image.Image]:
         """Images from `text` to `other` at fixed noise; without `other`, from this seed's noise to the next seed's."""
         check_count("frames", frames, 2, counts.FRAMES)
         prompts = self._pipeline.clean_prompts([text] if other is None else [text, other], warn=True)
         keys = [(int(seed), 0, 0), (int(seed) + (other is None), 0, 0)]
-        path = interpolation(self._pipeline, [prompts[0], prompts[-1]], keys, frames)
+        path = interpolation(self._pipeline.with_guidance(guidance), [prompts[0], prompts[-1]], keys, frames)
         return [Image.fromarray(pixels) for pixels in path]
 
     @overload
@@ -138,10 +155,12 @@ class Model:
             )
         return list(next(pipeline.describe([CaptionerInput(pipeline.pixels(picture))], pipeline.decoding())).spots)
 
-    def cycle(self, start: str | PathLike[str] | Image.Image, *, rounds: int = 1, seed: int = 0) -> list[Round]:
+    def cycle(
+        self, start: str | PathLike[str] | Image.Image, *, rounds: int = 1, seed: int = 0, guidance: float | None = None
+    ) -> list[Round]:
         """Draw, describe, and draw that again. A string is a text; a Path or a PIL image is described first."""
         check_count("rounds", rounds, 1, counts.ROUNDS)
-        return list(round_trips(self, start, rounds, seed))
+        return list(round_trips(Model(self._pipeline.with_guidance(guidance)), start, rounds, seed))
 
 
 def round_trips(model: Model, start: str | PathLike[str] | Image.Image, rounds: int, seed: int) -> Iterator[Round]:

@@ -1,5 +1,6 @@
 """A run's networks at work: generating and captioning on arrays."""
 
+import copy
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,7 +34,8 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run
 from mirrorlab.settings import decoding_of
 from mirrorlab.shared_encoders.image import ImageFeatures
-from mirrorlab.t2i.generators.base import Generated
+from mirrorlab.t2i.generators.base import Generated, Generator
+from mirrorlab.t2i.settings import MOST_GUIDANCE
 from mirrorlab.training.devices import choose_device
 from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.randomness import numpy_rng, seeded
@@ -69,6 +71,21 @@ class Pipeline:
         self.max_words = self.settings.text.max_words  # of a prompt
         self.generator_conditioning = generator_conditioning(components)
         self.captioner_conditioning = captioner_conditioning(components)
+        self._guided: Generator | None = None
+
+    @property
+    def generator(self) -> Generator:
+        return self._guided or self.components.trained("generator")
+
+    def with_guidance(self, guidance: float | None) -> "Pipeline":
+        """The same networks, with another strength of classifier-free guidance. None keeps the run's own."""
+        if guidance is None:
+            return self
+        if not 0 <= guidance <= MOST_GUIDANCE:
+            raise InputError(f"Guidance must lie between 0 and {MOST_GUIDANCE}, not {guidance}.")
+        guided = copy.copy(self)
+        guided._guided = self.generator.with_guidance(guidance)
+        return guided
 
     def clean_prompts(self, texts: Sequence[str], warn: bool) -> list[str]:
         """Each text as the encoder will read it: without words that it does not know, or has no room for."""
@@ -123,7 +140,7 @@ class Pipeline:
 
     def noise(self, keys: Sequence[object], truncation: Truncation | None = None) -> torch.Tensor:
         """Each image's noise comes from its key alone."""
-        width = self.components.trained("generator").noise_width
+        width = self.generator.noise_width
         noise = np.stack([numpy_rng("noise", key).standard_normal(width) for key in keys])
         if truncation:
             latent = noise[:, : self.settings.t2i.generator.noise]
@@ -139,9 +156,8 @@ class Pipeline:
         truncation: Truncation | None = None,
         extra_inputs: Sequence[ExtraInput] = (),
     ) -> Generated:
-        generator = self.components.trained("generator")
         noise = self.noise(keys, truncation)
-        return generator(self.generator_conditioning.encode(prompts, keys, extra_inputs, self.max_words), noise)
+        return self.generator(self.generator_conditioning.encode(prompts, keys, extra_inputs, self.max_words), noise)
 
     def images(
         self,

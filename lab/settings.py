@@ -36,7 +36,7 @@ PRE_STAGES = ("layout", "sketch")
 """The stages that a generator may ask for before its own. Their settings are tables in `t2i`."""
 ADVERSARIAL_STAGES = ("sketch", "t2i")
 """The stages that train a generator against a discriminator."""
-_GAN_STAGES = {*PRE_STAGES, "t2i", "statistics"}
+_GAN_STAGES = {*PRE_STAGES, "t2i", "prior", "statistics"}
 GAN_PARTS = frozenset(
     {*_GAN_STAGES, "planner", "sketcher", "sketch_discriminator", "generator", "discriminator", "joint_captioner"}
 )
@@ -61,6 +61,8 @@ class UnpairedSettings(Settings):
     """A folder of further images. Unreadable ones and copies of the data's are left out, with a warning."""
     captions: str | None = None
     """A file of further captions, one a line. They add no words to the vocabulary."""
+    decoder: bool = True
+    """A latent generator's decoder, which reads no captions, learns from the uncaptioned images too."""
 
 
 class JointOptimiser(GentleOptimiser):
@@ -144,6 +146,12 @@ class RunSettings(Settings):
     def framing(self) -> Framing:
         """Of the images that the run's data is decoded to. Only a captioner ever sees them squashed."""
         return self.caption_framing if self.task == "caption" and not needs_encoders(self) else "centre"
+
+    @property
+    def decodes_unpaired(self) -> bool:
+        """Whether there are uncaptioned images, and a latent generator's decoder learns from them."""
+        latent = self.task == "t2i" and generator_class(self.t2i.generator).draws_codes
+        return latent and self.unpaired.decoder and (self.unpaired.kept < 1 or self.unpaired.pictures is not None)
 
     @property
     def redescribes(self) -> bool:
@@ -241,7 +249,8 @@ def _check_mutual(settings: RunSettings) -> None:
     for kind in ("pictures", "captions"):
         if getattr(mutual, kind) and unpaired.kept == 1 and getattr(unpaired, kind) is None:
             raise InputError(f"mutual.{kind} needs unpaired {kind}. Set unpaired.{kind}, or lower unpaired.kept.")
-        if getattr(unpaired, kind) is not None and not getattr(mutual, kind):
+        learned = getattr(mutual, kind) or (kind == "pictures" and settings.decodes_unpaired)
+        if getattr(unpaired, kind) is not None and not learned:
             raise InputError(f"Nothing would learn from unpaired.{kind}. Set mutual.{kind}, such as to 0.5.")
     if mutual.captions and not mutual.joint:
         raise InputError("Pictureless captions teach the captioner, which is frozen. Set mutual.captioner=joint.")
@@ -253,6 +262,9 @@ def _check_mutual(settings: RunSettings) -> None:
         raise InputError("Another run's re-describer stays frozen. Drop either redescriber or mutual.captioner=joint.")
     if mutual.pictures and (term := next(filter(settings.t2i.uses, ("class", "siamese")), None)):
         raise InputError(f"The {term} loss needs real pairs, so mutual.pictures must be 0.")
+    paired_only = ("class", "siamese", "words", "word_contrast")
+    if settings.decodes_unpaired and (term := next(filter(settings.t2i.uses, paired_only), None)):
+        raise InputError(f"The {term} loss needs real pairs, so unpaired.decoder must be false.")
     if mutual.captions and settings.text.vectors is not None and unpaired.captions is not None:
         raise InputError("Precomputed sentence vectors cover the data's captions only. Drop unpaired.captions.")
 

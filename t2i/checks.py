@@ -31,7 +31,8 @@ def check_gan(settings: GanSettings, size: int) -> None:
 
 def word_reader(settings: GanSettings) -> str | None:
     """The first part that needs a vector for each word, if there is one."""
-    if generator_class(settings.generator).reads_words(settings.generator):
+    generator = generator_class(settings.generator)
+    if generator.needs_words and generator.reads_words(settings.generator):
         return "the generator's attention"
     losses = (*G_LOSSES.items(), *D_LOSSES.items())
     return next((f"the {name} loss" for name, loss in losses if loss.reads_words and settings.uses(name)), None)

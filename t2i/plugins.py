@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -47,7 +48,7 @@ def register_loss(name: str, trains: Literal["generator", "discriminator"] = "ge
     """Decorates a function of the step, which recipes can then weigh among that network's losses."""
     if trains not in ("generator", "discriminator"):
         raise unknown("network", trains, ["generator", "discriminator"])
-    return _adder(f"{trains} loss", name, Loss)
+    return _adder(f"{trains} loss", name, partial(Loss, from_text=trains == "generator"))
 
 
 def only_built_in(settings: GanSettings) -> bool:

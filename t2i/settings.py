@@ -6,6 +6,8 @@ from pydantic import Field
 
 from mirrorlab.corpus.framing import Framing
 from mirrorlab.training.settings import (
+    Batch,
+    Count,
     Depth,
     Factor,
     Few,
@@ -14,13 +16,55 @@ from mirrorlab.training.settings import (
     LoopSettings,
     OptimiserSettings,
     PositiveCount,
+    PositiveDepth,
     PositiveFactor,
     Settings,
     Weights,
     Width,
 )
 
+MOST_GUIDANCE = 100
 COLOUR_WORDS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "white", "black", "brown")
+
+
+class CodeSettings(Settings):
+    summary: Width = 48
+    """Of a `latent` generator's code: the principal components of the whole image."""
+    grid: Literal[2, 4, 8] = 4
+    """The side of its grid of cells."""
+    channels: Width = 8
+    """The principal components of each cell."""
+
+    @property
+    def width(self) -> int:
+        return self.summary + self.grid**2 * self.channels
+
+
+class PriorOptimiser(OptimiserSettings):
+    """Its defaults hold also where only some of its keys are given."""
+
+    rate: PositiveFactor = 2e-3
+    betas: tuple[Fraction, Fraction] = (0.9, 0.99)
+    clip: PositiveFactor | None = 1.0
+    warm_up: Count = 50
+
+
+class PriorSettings(Settings):
+    width: Width = 128
+    """Of a `latent` generator's prior: the size of a token, a multiple of 32."""
+    layers: PositiveDepth = 3
+    """Its transformer blocks."""
+    batch: Batch = 48
+    """The codes from which it learns in each of the GAN's batches."""
+    text_dropout: Fraction = 0.1
+    """The share of those that it gets without a caption, which guidance needs."""
+    guidance: Annotated[float, Field(ge=0, le=MOST_GUIDANCE)] = 3.0
+    """Classifier-free guidance; 1 is none. More follows the caption better, and varies less."""
+    sampling_steps: Few = 16
+    """Steps from noise to a code."""
+    eta: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """How much of the noise each of them renews; 0 gives Euler's method."""
+    optimiser: PriorOptimiser = PriorOptimiser()
 
 
 class GeneratorSettings(Settings):
@@ -82,6 +126,8 @@ class GeneratorSettings(Settings):
     every: PositiveCount = 1
     """It learns once in so many of the discriminator's steps."""
     optimiser: OptimiserSettings = OptimiserSettings()
+    code: CodeSettings = CodeSettings()
+    prior: PriorSettings = PriorSettings()
 
 
 class DiscriminatorSettings(Settings):

@@ -46,6 +46,11 @@ class GanStep:
     def generated(self) -> Generated:
         return self.networks.generator.sample(self.text)
 
+    @property
+    def from_text(self) -> "GanStep":
+        """The step whose images are generated from the captions. A latent generator's own are reconstructions."""
+        return self
+
     @cached_property
     def sentence_embedding(self) -> Tensor:
         """[B, D]: the caption, as the discriminator gets it."""
@@ -60,10 +65,14 @@ class GanStep:
 
     @cached_property
     def real(self) -> View:
+        return self._view(self.real_images)
+
+    @property
+    def real_images(self) -> list[Tensor]:
         """At the sizes of the generated images."""
         full = self.batch.images
-        factors = [full.shape[-1] // images.shape[-1] for images in self.generated.images]
-        return self._view([full if factor == 1 else F.avg_pool2d(full, factor) for factor in factors])
+        sizes = self.networks.generator.sizes(self.settings.generator, full.shape[-1])
+        return [full if side == full.shape[-1] else F.avg_pool2d(full, full.shape[-1] // side) for side in sizes]
 
     def _view(self, images: Sequence[Tensor]) -> View:
         return View([augment.shift(stage, self.settings.augment.shift) for stage in images], self.networks.backbone)

@@ -1,5 +1,9 @@
 """One step of GAN training, for every recipe. The loop that repeats it is `training/loop.py`."""
 
+from dataclasses import replace
+
+from mirrorlab.t2i.generators.base import generator_class
+from mirrorlab.t2i.latent_step import ReconstructionStep
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
@@ -12,15 +16,22 @@ def train_step(step: GanStep, updates: Updates) -> None:
         step.generate()  # G(z, text), once for both updates
     updates.update("discriminator")  # on the real images and the detached generated ones
     updates.update("generator")  # through the updated discriminator, DAMSM and STREAM
+    updates.update("prior")  # of a latent generator: flow matching, and the gradient that DAMSM and STREAM left it
 
 
 def phases(settings: GanSettings, generator: str, discriminator: str) -> list[Phase]:
-    """What the two updates minimise, for the components of these names."""
+    """What the updates minimise, for the components of these names."""
     d = settings.discriminator
     g = settings.generator
     d_losses = weighted("t2i.discriminator.losses", d.losses, D_LOSSES)
     g_losses = weighted("t2i.generator.losses", g.losses, G_LOSSES)
+    d_phase = Phase("discriminator", [discriminator], d_losses, d.optimiser, lazy=d.lazy)
+    g_phase = Phase("generator", [generator], g_losses, g.optimiser, every=g.every, lazy=g.lazy)
+    if not generator_class(g).draws_codes:
+        return [d_phase, g_phase]
+    prior = f"{generator}.prior"
     return [
-        Phase("discriminator", [discriminator], d_losses, d.optimiser, lazy=d.lazy),
-        Phase("generator", [generator], g_losses, g.optimiser, every=g.every, lazy=g.lazy),
+        d_phase,
+        replace(g_phase, trains=[f"{generator}.decoder"], also_reaches=[prior]),
+        Phase("prior", [prior], {"flow": (1.0, ReconstructionStep.flow_loss)}, g.prior.optimiser),
     ]

@@ -19,7 +19,10 @@ Components = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Phase:
-    """One optimiser step: the weighted sum of `terms` moves the components named in `trains`, and no others."""
+    """One optimiser step: the weighted sum of `terms` moves the networks named in `trains`, and no others.
+
+    A name is a component's, or a dotted path into one.
+    """
 
     name: str
     trains: Sequence[str]
@@ -27,6 +30,7 @@ class Phase:
     optimiser: OptimiserSettings
     every: int = 1
     lazy: Mapping[str, int] = field(default_factory=dict)  # these terms count once in n turns, n times as much
+    also_reaches: Sequence[str] = ()  # these keep their gradient, for the later phase that trains them
 
     def at(self, step: int) -> "Phase":
         """With the terms that are due, which may be none."""

@@ -65,8 +65,13 @@ class Trainer:
         self._ema_weights = list(zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
         self._ema_counters = list(zip(*(pair for pair in pairs if not pair[0].is_floating_point()), strict=True))
 
+    def _weights(self, names: Sequence[str]) -> list[nn.Parameter]:
+        return [
+            weight for name in names for weight in self.live.get_submodule(name).parameters() if weight.requires_grad
+        ]
+
     def _optimiser(self, phase: Phase) -> torch.optim.Optimizer:
-        parameters = [p for name in phase.trains for p in self.live[name].parameters() if p.requires_grad]
+        parameters = self._weights(phase.trains)
         settings = phase.optimiser
         fused = self.device.type in ("cpu", "cuda")
         recorded = self.replays is not None
@@ -140,7 +145,7 @@ class Trainer:
         total = torch.stack([weight * losses[name] for name, (weight, _) in phase.terms.items()]).sum()
         weights = self.optimisers[phase.name].param_groups[0]["params"]
         # Naming the inputs skips every other network's weight gradients.
-        (total / self.settings.accumulate).backward(inputs=weights)
+        (total / self.settings.accumulate).backward(inputs=[*weights, *self._weights(phase.also_reaches)])
         return {name: loss.detach() / self.settings.accumulate for name, loss in losses.items()}
 
     def _descend(self, phase: Phase) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
-from mirrorlab.cli.options import Device, Json, ModelFolder, Overwrite, Plugins, Seed, listed
+from mirrorlab.cli.options import Device, Guidance, Json, ModelFolder, Overwrite, Plugins, Seed, listed
 from mirrorlab.cli.output import print_json, print_scores
 from mirrorlab.cli.use import pipeline_of
 from mirrorlab.corpus import counts
@@ -24,6 +24,7 @@ def interpolate(
     model: ModelFolder = None,
     frames: Annotated[int, typer.Option(help="How many images, both ends included.")] = 8,
     out: Annotated[Path, typer.Option(metavar="FILE.png", help="The strip of images.")] = Path("interpolation.png"),
+    guidance: Guidance = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
@@ -39,7 +40,7 @@ def interpolate(
     from mirrorlab.cycles.figures import png, strip
     from mirrorlab.model import Model
 
-    images = Model(pipeline_of(model, device)).interpolate(text, other, frames=frames, seed=seed)
+    images = Model(pipeline_of(model, device)).interpolate(text, other, frames=frames, seed=seed, guidance=guidance)
     outputs.write(out, png(strip([np.asarray(image) for image in images])))
     print(out)
 

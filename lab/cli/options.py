@@ -12,6 +12,9 @@ Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace files that mirrorlab did not write, or that were changed since.")
 ]
 Seed = Annotated[int, typer.Option(help="Chooses the noise.")]
+Guidance = Annotated[
+    float | None, typer.Option(help="More follows the text better, and varies less; 1 is none. By default the run's.")
+]
 ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="RUN", help="The folder of a trained run.")]
 Given = Annotated[
     Path | None,

@@ -41,7 +41,9 @@ def training_command(stage: str | None) -> Callable[..., None]:
             Path | None, typer.Option(metavar="RUN", help="The run's folder. By default runs/ and the data's name.")
         ] = None,
         recipe: Annotated[str | None, typer.Option(help="A name from `mirrorlab recipes`, or a TOML file.")] = None,
-        preset: Annotated[str | None, typer.Option(help="tiny (scenes' default), laptop (yours) or paper.")] = None,
+        preset: Annotated[
+            str | None, typer.Option(help="tiny (scenes' default), laptop (yours), studio, paper.")
+        ] = None,
         minutes: Annotated[float | None, typer.Option(help="Wall time of the whole job, over all restarts.")] = None,
         steps: Annotated[int | None, typer.Option(help="Steps of each stage, in place of --minutes.")] = None,
         seed: Annotated[int | None, typer.Option(help="Chooses weights, batches and noise. By default 0.")] = None,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mirrorlab.cli.options import Device, Given, ModelFolder, Overwrite, Plugins, Seed
+from mirrorlab.cli.options import Device, Given, Guidance, ModelFolder, Overwrite, Plugins, Seed
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
@@ -45,6 +45,7 @@ def generate(
     best_of: Annotated[
         int, typer.Option(metavar="N", help="Draw each N times, and keep what the captioner finds most apt.")
     ] = 1,
+    guidance: Guidance = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
@@ -61,7 +62,7 @@ def generate(
     rereading = not texts and len(files) == 1 and listing.exists() and listing.samefile(files[0])
     outputs = Outputs(inputs=[*files, given], overwrite=overwrite)
     _check(outputs, out, lines, count, rereading)
-    pipeline = pipeline_of(model, device)
+    pipeline = pipeline_of(model, device).with_guidance(guidance)
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import drawn_from
 
@@ -122,6 +123,7 @@ def cycle(
     model: ModelFolder = None,
     rounds: Annotated[int, typer.Option(help="How many images to draw.")] = 1,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the images go.")] = Path("cycle"),
+    guidance: Guidance = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
@@ -136,7 +138,7 @@ def cycle(
     paths = [out / f"round-{number}.png" for number in range(1, rounds + 1)]
     others = [out / name for name in ("strip.png", "drift.png", "cycle.json")]
     outputs = Outputs([*paths, *others], inputs=[origin], overwrite=overwrite)
-    pipeline = pipeline_of(model, device)
+    pipeline = pipeline_of(model, device).with_guidance(guidance)
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import Model, round_trips
 

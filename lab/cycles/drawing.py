@@ -63,7 +63,7 @@ def _noise_between(first: Tensor, last: Tensor, share: float) -> Tensor:
 @torch.no_grad()
 def interpolation(pipeline: Pipeline, prompts: Sequence[str], keys: Sequence[object], frames: int) -> list[Pixels]:
     """From the first prompt and key to the second; both ends are among the frames."""
-    generator = pipeline.components.trained("generator")
+    generator = pipeline.generator
     encoder = pipeline.components.trained("text_encoder")
     first, last = (encoder(pipeline.text([prompt])) for prompt in prompts)
     start, end = pipeline.noise(keys).split(1)

@@ -29,7 +29,7 @@ from mirrorlab.training.settings import LoopSettings
 from mirrorlab.training.trainer import Trainer
 
 CPU = torch.device("cpu")
-GANS = (DEFAULT_RECIPE, "stackgan", "stackgan++", "attngan", "dmgan", "mirrorgan", "dfgan", "xmcgan")
+GANS = (DEFAULT_RECIPE, "mirrorgan-fast", "stackgan", "stackgan++", "attngan", "dmgan", "mirrorgan", "dfgan", "xmcgan")
 SMALL = {
     "scenes": 32,
     **{f"{stage}.batch": 8 for stage in ("encoders", "caption", "t2i")},

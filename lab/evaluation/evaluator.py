@@ -19,8 +19,8 @@ from mirrorlab.corpus.io.files import key_of, naming
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.captions import perplexity, score_captions
 from mirrorlab.eval.captions.scorer import choose_metrics
-from mirrorlab.eval.images import FidStatistics
-from mirrorlab.eval.images.features import batches
+from mirrorlab.eval.images import FidStatistics, extract
+from mirrorlab.eval.images.features import FeatureExtractor, batches
 from mirrorlab.eval.images.inputs.pairing import Pair, Pairing
 from mirrorlab.eval.images.inputs.scoring_inputs import (
     Reference,
@@ -30,13 +30,14 @@ from mirrorlab.eval.images.inputs.scoring_inputs import (
     spread,
 )
 from mirrorlab.eval.images.inputs.sets import ImageSet, framed, in_memory, of_examples
+from mirrorlab.eval.images.networks.backbones import network_suffix
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.images.scorer import ImageScorer
 from mirrorlab.eval.metric import Input, run_metrics
 from mirrorlab.eval.score import Score
-from mirrorlab.evaluation import conditioning, oracle
+from mirrorlab.evaluation import conditioning, oracle, variety
 from mirrorlab.evaluation.held_out import TrainingView, held_out_split
-from mirrorlab.evaluation.networks import under_protocol
+from mirrorlab.evaluation.networks import network_for_distances, under_protocol
 from mirrorlab.pipeline import BATCH, Pipeline, Pixels
 from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
@@ -48,6 +49,7 @@ from mirrorlab.training.randomness import numpy_rng
 
 OUR_PROTOCOL = "mirrorlab"
 CYCLE_METRICS = ("bleu_4", "cider_d")
+BY_DISTANCE = frozenset({"variety", "copies"})
 
 
 @dataclass
@@ -57,6 +59,7 @@ class EvaluationResults:
     redescribed: Sequence[str] = ()  # of the first generated image for each example
     captions: Sequence[str] = ()  # of the real images
     described: Sequence[Caption] = ()  # the same, with their attention
+    near_pairs: Sequence[variety.NearPair] = ()  # the nearest first
 
 
 class Evaluator:
@@ -156,9 +159,13 @@ class Evaluator:
         results = EvaluationResults()
         if self.scorer:
             results.generated = self._generate()
-            results.scores |= self._score_images(self.scorer, results.generated)
+            images = replace(in_memory(results.generated), labels=[example.label for example, _ in self.prompts])
+            results.scores |= self._score_images(self.scorer, images)
             if self.data.is_scenes and "oracle" in wanted:
                 results.scores |= self.oracle_on_images()
+            asked = of_run is not None or self.protocol.dataset is None  # no published protocol has these
+            if asked and not self.extra_inputs and BY_DISTANCE.intersection(wanted):
+                self._score_distances(network_for_distances(self.scorer, self.pipeline), images, wanted, results)
         if captions:
             self._score_captions(caption_metrics, wanted, results)
         if (
@@ -188,10 +195,37 @@ class Evaluator:
             generated: Any = np.memmap(file, np.uint8, "r", shape=(count, size, size, 3))
         return generated
 
-    def _score_images(self, scorer: ImageScorer, generated: Sequence[Pixels]) -> dict[str, Score]:
-        images = replace(in_memory(generated), labels=[example.label for example, _ in self.prompts])
+    def _score_images(self, scorer: ImageScorer, images: ImageSet) -> dict[str, Score]:
         pairs = [Pair(row, caption, caption, example.id) for row, (example, caption) in enumerate(self.prompts)]
         return scorer.score(ScoringInputs(images, self.reference, Pairing("", pairs, ()), self.protocol))
+
+    def _score_distances(
+        self, network: FeatureExtractor, generated: ImageSet, wanted: Collection[str], results: EvaluationResults
+    ) -> None:
+        assert self.reference.images is not None
+        vectors = generated.features(network).vectors
+        real = self.reference.images.features(network).vectors
+        scores: dict[str, Score] = {}
+        if "variety" in wanted:
+            rows = spread(range(len(vectors)), variety.REPEATED_PROMPTS)
+            again = extract(network, self._generate_again(rows)).vectors
+            scores |= variety.variety_scores(vectors[rows], again, real, self.reference.images.labels)
+        if "copies" in wanted:
+            training = self.data.prepared.images["train"]
+            held_out = [self.pixels(example) for example in self.examples]
+            ours, theirs = variety.near_pairs(network, training, (results.generated, vectors), (held_out, real))
+            results.near_pairs = ours
+            scores |= variety.copy_scores(ours, theirs)
+        stated = {**network.protocol, **self.stated}
+        for name, score in scores.items():
+            protocol = {**stated, **score.protocol}
+            results.scores[f"{name}_{network_suffix(network.name)}"] = replace(score, protocol=protocol)
+
+    def _generate_again(self, rows: Sequence[int]) -> list[Pixels]:
+        """For these prompts, with other noise."""
+        prompts = self.pipeline.clean_prompts([self.prompts[row][1] for row in rows], warn=False)
+        keys = [(self.noise_key(row), "again") for row in rows]
+        return list(self.pipeline.images(prompts, keys, self.protocol.truncation, exact=False))
 
     def oracle_on_images(self) -> dict[str, Score]:
         if not self.extra_inputs:

@@ -107,6 +107,18 @@ def _with_fallbacks(serving: Serving, roles: Collection[Role], loader: NetworkLo
     return {**serving, **{role: choose() for role, choose in choices.items() if role in roles}}
 
 
+def network_for_distances(scorer: ImageScorer, pipeline: Pipeline) -> FeatureExtractor:
+    """Between single images: DINOv2, or else the small judge, whichever scores are asked for."""
+    pretrained = pipeline.settings.report.judges != "small" or FITTED_ON in {task.network for task in scorer.tasks}
+    name = FITTED_ON if pretrained else SMALL_JUDGE
+    try:
+        network = scorer.networks.get(name)
+    except WeightsUnavailable:
+        network = scorer.networks.get(SMALL_JUDGE)
+    assert isinstance(network, FeatureExtractor)
+    return network
+
+
 def image_scorer(
     pipeline: Pipeline,
     data: Data,

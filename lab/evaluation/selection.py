@@ -20,7 +20,10 @@ from mirrorlab.eval.metric import (
 from mirrorlab.evaluation.small_judge import NAME as SMALL_JUDGE
 
 RUN_INPUTS = Input.STATISTICS | Input.REAL | Input.CAPTIONS
-PARTS_SCORED = dict.fromkeys(("oracle", "cycle"), ("generator", "captioner"))
+PARTS_SCORED: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("oracle", "cycle"), ("generator", "captioner")),
+    **dict.fromkeys(("variety", "copies"), ("generator",)),
+}
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
 from mirrorlab.experiments.unread import check_variants_differ, warn_of_unread
-from mirrorlab.recipes.load import built_in, merged, nested
+from mirrorlab.recipes.load import DEFAULT_WITHOUT_CODES, built_in, merged, nested
 from mirrorlab.runs import redescriber
-from mirrorlab.runs.folder import INDEX, Origin
+from mirrorlab.runs.folder import INDEX, Origin, Run
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import SMALL
 from mirrorlab.stages.graph import Stage, stages_for
@@ -89,9 +89,21 @@ class _Resolver:
         files = {name: str((self.beside / flat[name]).resolve()) for name in FILES if isinstance(flat.get(name), str)}
         return nested(flat | files)
 
+    def _earlier_default(self) -> str | None:
+        """An experiment that names no recipe keeps the default with which it began."""
+        definition = self.definition
+        names = [name for name, variant in definition.variants.items() if variant.recipe is None]
+        paths = [self.out / "runs" / folder_name(name, seed) for name in names for seed in definition.seeds]
+        helpers = {"judge": definition.judge, "redescriber": definition.redescriber}
+        paths += [self.out / role for role, helper in helpers.items() if helper and helper.recipe is None]
+        for index in (Run.open(path).index for path in paths if (path / INDEX).is_file()):
+            if not (index.origin and "t2i.generator.kind" in index.origin.named):
+                return index.recipe if index.recipe == DEFAULT_WITHOUT_CODES else None
+        return None
+
     def _resolve(self, recipe: str | None, changes: Mapping[str, Any], steps: Mapping[str, int]) -> Any:
         """Recipe name, preset, settings and origin."""
-        recipe = recipe or self.definition.recipe
+        recipe = recipe or self.definition.recipe or self._earlier_default()
         if recipe is not None and recipe not in built_in() and recipe.endswith(".toml"):
             recipe = str(self.beside / recipe)
         lengths = nested({f"{'t2i.sketch' if name == 'sketch' else name}.steps": n for name, n in steps.items()})
@@ -102,7 +114,7 @@ class _Resolver:
         request = Request(self.data, recipe, self.definition.preset, None, longest, None, values, None, None)
         found = (*request.resolve(None), request.origin(None, with_options=True))
         for stage in stages_for(found[2], None):
-            if stage.name not in steps:
+            if stage.takes_steps and stage.name not in steps:
                 raise InputError(f"`steps` must also give those of the {stage.name} stage.")
         return found
 

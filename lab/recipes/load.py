@@ -2,7 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.io.text import read_text
 
 FOLDER = Path(__file__).resolve().parent
-DEFAULT_RECIPE = "mirrorgan-fast"
-PRESETS = ("tiny", "laptop", "paper", "paper-coco")
-BUILDS_ON = {"paper-coco": ("paper",)}
+DEFAULT_RECIPE = "mirrorgan-latent"
+DEFAULT_WITHOUT_CODES = "mirrorgan-fast"
+"""For another kind of generator, which has no use for the default's reconstruction losses."""
+PRESETS = ("tiny", "laptop", "studio", "paper", "paper-coco")
+BUILDS_ON = {"studio": ("laptop",), "paper-coco": ("paper",)}
 
 Values = dict[str, Any]
 
@@ -144,6 +146,8 @@ def load_recipe(name: str | Path, beside: Path = Path(), descendants: tuple[Path
     parent = Recipe("", "t2i", "", ())
     if "extends" in table:
         parent = load_recipe(str(table.pop("extends")), path.parent, (*descendants, path))
+    if _is_built_in(path) and "includes" in table:  # a further base, which is laid over the parent
+        parent = replace(parent, layers=(*parent.layers, _read(path.parent / table.pop("includes"))))
     task = str(table.get("task", parent.task))
     paper = str(table.pop("paper", parent.paper))
     if _is_built_in(path):

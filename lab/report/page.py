@@ -24,6 +24,7 @@ from mirrorlab.training.progress import clock_time
 
 SHOWN = 16
 SHOWN_ATTENTION = 4
+SHOWN_PAIRS = 8
 ON_SHEET = 64
 
 
@@ -105,6 +106,7 @@ def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator, results: E
         groups=grouped(report["scores"]),
         describe=describe,
         trips=list(_trips(evaluator, results)) if results.scores else [],
+        near_pairs=[(inline(png(one.image)), inline(png(one.training))) for one in results.near_pairs[:SHOWN_PAIRS]],
         drawing=list(_generator_attention(evaluator, results)),
         reading=list(_captioner_attention(evaluator, results)),
         curves={stage: curves(read_stored_json(path)) for stage, path in logs.items() if path.is_file()},

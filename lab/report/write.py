@@ -15,6 +15,7 @@ from mirrorlab.eval.images.scorer import ImageScorer
 from mirrorlab.eval.score import scores_to_json
 from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, EvaluationResults, Evaluator
 from mirrorlab.evaluation.networks import image_scorer
+from mirrorlab.evaluation.variety import REPEATED_PROMPTS, SEARCHED_IMAGES
 from mirrorlab.pipeline import Pipeline
 from mirrorlab.report.files import NUMBERS, PAGE, SHEET, report_outputs
 from mirrorlab.report.page import render, sample_sheet
@@ -54,7 +55,8 @@ class Reporter:
             scoring, own = distributed.broadcast(_seconds_per_sample(context, scorer, self.parts))
             while samples // 2 >= FEWEST_SAMPLES and samples * (3 * scoring + own) > SHARE * budget:
                 samples //= 2
-            self.seconds = FIXED_SECONDS + samples * (scoring + own)
+            further = min(samples, REPEATED_PROMPTS) + 2 * min(samples, SEARCHED_IMAGES)  # for variety and copies
+            self.seconds = FIXED_SECONDS + samples * (scoring + own) + further * scoring
         if scorer:
             log.info("Extracting the features of %d real test images.", samples)
         self.evaluator = Evaluator(pipeline, context.data, protocol, scorer, samples, context.quiet)

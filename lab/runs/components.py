@@ -11,7 +11,7 @@ from mirrorlab.caption.captioner import Captioner, CaptionerSpec
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.object_names import object_names
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
@@ -22,6 +22,7 @@ from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextEncoder
 from mirrorlab.t2i.conditional.planner import Planner
 from mirrorlab.t2i.discriminators.base import DISCRIMINATORS, Discriminator
 from mirrorlab.t2i.generators.base import Generator, generator_class
+from mirrorlab.t2i.latent.code import CodeEncoder
 from mirrorlab.training.devices import memory_format
 from mirrorlab.training.randomness import seeded
 
@@ -76,6 +77,7 @@ BUILDERS: dict[str, Builder] = {
     SCST_CAPTIONER: _captioner,
     JOINT_CAPTIONER: _captioner,
     "planner": lambda s, vocabulary, part: Planner(vocabulary, s.text.width, s.t2i.layout.width),
+    "code_encoder": lambda s, vocabulary, part: CodeEncoder(s.t2i.generator.code, part("trunk").probe()),
     "sketcher": _sketcher,
     "sketch_discriminator": partial(_discriminator, "sketcher"),
     "generator": _generator,
@@ -99,6 +101,8 @@ class ByName(Protocol):
     @overload
     def __call__(self, name: Literal["planner"]) -> Planner: ...
     @overload
+    def __call__(self, name: Literal["code_encoder"]) -> CodeEncoder: ...
+    @overload
     def __call__(self, name: Literal["generator", "sketcher"]) -> Generator: ...
     @overload
     def __call__(self, name: Literal["discriminator", "sketch_discriminator"]) -> Discriminator: ...
@@ -112,6 +116,7 @@ class Components:
         self.device = device
         self._built: dict[str, nn.Module] = {}
         self._frozen: set[str] = set()
+        self._filled_in_part: set[str] = set()
 
     @property
     def built(self) -> ByName:
@@ -130,12 +135,15 @@ class Components:
 
     def _build(self, name: str) -> nn.Module:
         if name not in self._built:
-            with seeded(torch.device("cpu"), self.run.settings.seed_for(name), "weights", name):
-                component = BUILDERS[name](self.run.located_settings, self.run.vocabulary, self.built)
+            component = self._fresh(name)
             for network in pretrained_parts(component):
                 self._check_hash(network)
             self._built[name] = component.to(self.device, memory_format=memory_format(self.device))  # type: ignore[call-overload]
         return self._built[name]
+
+    def _fresh(self, name: str) -> nn.Module:
+        with seeded(torch.device("cpu"), self.run.settings.seed_for(name), "weights", name):
+            return BUILDERS[name](self.run.located_settings, self.run.vocabulary, self.built)
 
     def _check_hash(self, network: Pretrained) -> None:
         """A hash from version 0.1 covers the tensors' names too. Once it matches, one of the values replaces it."""
@@ -154,9 +162,27 @@ class Components:
 
     def _load_initial(self, name: str) -> nn.Module:
         component = self.built(name)
-        if self.run.weights_path(name, INITIAL).is_file():
-            self._fill(name, grown(self.run.load_weights(name, INITIAL), component.state_dict()))
+        if not self.run.weights_path(name, INITIAL).is_file():
+            return component
+        weights = grown(self.run.load_weights(name, INITIAL), component.state_dict())
+        try:
+            component.load_state_dict(weights)
+        except RuntimeError:
+            self._fill_in_part(name, weights)
         return component
+
+    def _fill_in_part(self, name: str, weights: Mapping[str, Tensor]) -> None:
+        """With another size or recipe, a layer keeps its weights if all of them still have their names and shapes."""
+        component = self.built(name)
+        fresh = self._fresh(name).state_dict()
+        misfits = [key for key in fresh if key not in weights or weights[key].shape != fresh[key].shape]
+        new_layers = list(dict.fromkeys(map(_layer_of, misfits)))
+        taken = {key: weights[key] for key in fresh if _layer_of(key) not in new_layers}
+        component.load_state_dict(fresh | taken)
+        if name not in self._filled_in_part:
+            self._filled_in_part.add(name)
+            anew = f"; these layers start anew: {some(new_layers, 6)}" if new_layers else ""
+            log.warning("The %s takes %d of its %d tensors from the earlier run%s.", name, len(taken), len(fresh), anew)
 
     def _load_trained(self, name: str) -> nn.Module:
         if name == "captioner" and self.run.settings.mutual.joint and self.run.holds(JOINT_CAPTIONER):
@@ -187,6 +213,11 @@ class Components:
         except RuntimeError as error:
             cause = str(error).splitlines()[1].strip()[:200]
             raise InputError(f"The stored {name} does not fit the settings of {self.run.path}: {cause}") from None
+
+
+def _layer_of(key: str) -> str:
+    """Spectral normalisation keeps a layer's weight some levels below it."""
+    return key.partition(".parametrizations.")[0] if ".parametrizations." in key else key.rpartition(".")[0] or key
 
 
 def grown(old: Mapping[str, Tensor], fresh: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ from mirrorlab.corpus.io.files import key_of
 from mirrorlab.runs.components import SCST_CAPTIONER
 from mirrorlab.settings import PRE_STAGES, RunSettings, needs_encoders, refuse_as_redescriber
 from mirrorlab.stages.caption import caption_job, check_sources, scst_job
+from mirrorlab.stages.code import code_job
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.encoders import check_crops, encoders_job
 from mirrorlab.stages.identity import identity_of
@@ -18,6 +19,9 @@ from mirrorlab.stages.t2i import check_data, gan_job, gan_stages
 from mirrorlab.t2i.generators.base import generator_class
 from mirrorlab.training.job import Job
 from mirrorlab.training.settings import LoopSettings
+
+NO_STEPS = LoopSettings(batch=2, share=1e-9)
+"""The settings of a stage that is fitted in closed form."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,10 @@ class Stage:
     def section(self) -> str:
         """Where its `settings` stand among the run's."""
         return f"t2i.{self.name}" if self.name in PRE_STAGES else self.name
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.settings is not NO_STEPS
 
     def key(self, data: str) -> str:
         """Stages with equal keys learn the same weights in the same number of steps."""
@@ -60,11 +68,17 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
         return {stage.name: stage for stage in (*caption.needs, *captioning)}
     stages = [encoders, *captioning]
     reads_captioner = settings.mutual.active or (settings.redescribes and settings.redescriber is None)
-    own = identity("t2i", "gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions")
+    own = identity(
+        "t2i", "gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions", "unpaired.decoder"
+    )
     needs: tuple[Stage, ...] = tuple(stages) if reads_captioner else (encoders,)
     generator = generator_class(settings.t2i.generator)
     if generator.plans_layouts:
         stages.append(Stage("layout", (encoders,), ("planner",), settings.t2i.layout, own, layout_job))
+        needs = (*needs, stages[-1])
+    if generator.draws_codes:
+        of_code = identity("t2i.generator.code")
+        stages.append(Stage("code", (encoders,), ("code_encoder",), NO_STEPS, of_code, code_job))
         needs = (*needs, stages[-1])
     for gan in gan_stages(settings):
         stages.append(Stage(gan.name, needs, gan.makes, gan.loop, own, partial(gan_job, gan), check_data))
@@ -80,7 +94,7 @@ def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Sta
         refuse_as_redescriber(settings)
         raise InputError(
             "A captioning recipe has no generator. To train one with this captioner as its re-describer, use "
-            f"--recipe mirrorgan-fast --set caption.model={settings.caption.model}."
+            f"--recipe mirrorgan-latent --set caption.model={settings.caption.model}."
         )
     if "caption" in wanted:
         wanted |= graph.keys() & {"scst"}

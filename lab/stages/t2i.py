@@ -23,6 +23,7 @@ from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.stages import mutual
 from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.latent import reconstruction_steps
 from mirrorlab.stages.unpaired import check_unpaired, gather
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.generators.base import Generator, generator_class, update_batch_norm
@@ -194,7 +195,11 @@ def _steps(
         batch, features = context.generator_conditioning.encode_batch(networks.generator, train, batch)
         return GanStep(networks, settings, batch, features, classes(batch) if classes else None)
 
-    return step_at
+    if not networks.generator.draws_codes:
+        return step_at
+    uncaptioned = gather(context).images if context.settings.decodes_unpaired else ()
+    pools = [train, _for_training(context, uncaptioned)] if uncaptioned else []
+    return reconstruction_steps(context, step_at, pools)
 
 
 def _class_table(pairs: Pairs, room: int) -> Callable[[Batch], Tensor]:

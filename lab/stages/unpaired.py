@@ -75,7 +75,7 @@ def check_unpaired(context: StageContext) -> None:
     """There is something to learn from, and it is what the run began with."""
     mutual = context.settings.mutual
     run = context.components.run
-    if not (mutual.pictures or mutual.captions):
+    if not (mutual.pictures or mutual.captions or context.settings.decodes_unpaired):
         return
     found = gather(context)
     if (mutual.pictures and not found.images) or (mutual.captions and not found.captions):

@@ -24,8 +24,9 @@ SIZED_BY = {
     "damsm": "text.width",
     "captioner": "caption.width, caption.hidden or the number of layers",
     "planner": "t2i.layout.width",
+    "code_encoder": "t2i.generator.code",
     "sketcher": "t2i.generator.widths",
-    "generator": "t2i.generator.widths, max_width, noise or condition, or text.width",
+    "generator": "t2i.generator.widths, max_width, noise, condition or prior.width, or text.width",
     "discriminator": "t2i.discriminator.width or text.width",
 }
 

@@ -45,7 +45,7 @@ def _too_late(request: Request, settings: RunSettings, earlier: Run) -> Iterator
     after = flattened(settings.model_dump())
     named = flattened(request.own_values(earlier)) | flattened(request.options)
     for stage in stages_for(settings, None if request.stage is None else [request.stage])[:-1]:
-        if (record := earlier.stage(stage.name)) and record.done:
+        if (record := earlier.stage(stage.name)) and record.done and stage.takes_steps:
             for key in sorted(f"{stage.section}.{name}" for name in FREE_FIELDS):
                 if key in named and before[key] != after[key]:
                     yield key, f"the {stage.name} stage is finished"

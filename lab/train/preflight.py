@@ -17,7 +17,7 @@ from mirrorlab.training.devices import precision_on, torch_is_at_least
 
 def device_and_precision(device: torch.device, stages: Sequence[Stage]) -> str:
     by_precision: dict[str, list[str]] = {}
-    for stage in stages:
+    for stage in (stage for stage in stages if stage.takes_steps):
         by_precision.setdefault(precision_on(device, stage.settings.precision), []).append(stage.name)
     precisions = "; ".join(f"{precision} for {', '.join(names)}" for precision, names in by_precision.items())
     several = f", in {distributed.launched()} processes" if distributed.launched() > 1 else ""
@@ -54,6 +54,8 @@ def check_batch(context: StageContext, stage: Stage, images: int) -> None:
     batches = {f"{stage.section}.batch": (stage.settings.batch, least)}
     if stage.name == "t2i" and context.settings.mutual.joint:
         batches["mutual.batch"] = context.settings.mutual.batch, count
+    if stage.name == "t2i" and context.components.built("generator").draws_codes:
+        batches["t2i.generator.prior.batch"] = context.settings.t2i.generator.prior.batch, count
     for key, (batch, fewest) in batches.items():
         if batch % count or batch < fewest:
             need = "a multiple of that" + (", with two images for each" if fewest > count else "")

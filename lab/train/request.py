@@ -10,7 +10,16 @@ from pydantic_core import to_jsonable_python
 
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.recipes.load import DEFAULT_RECIPE, Recipe, Values, built_in, load_recipe, merged, nested
+from mirrorlab.recipes.load import (
+    DEFAULT_RECIPE,
+    DEFAULT_WITHOUT_CODES,
+    Recipe,
+    Values,
+    built_in,
+    load_recipe,
+    merged,
+    nested,
+)
 from mirrorlab.runs.folder import Origin, Run
 from mirrorlab.settings import RunSettings, check_combination, check_limits, flattened, parse_settings
 from mirrorlab.stages.graph import Stage, stage_graph
@@ -56,6 +65,11 @@ class Request:
         return options
 
     @property
+    def _default_recipe(self) -> str:
+        kind = flattened(self.options).get("t2i.generator.kind", "latent")
+        return DEFAULT_RECIPE if kind == "latent" else DEFAULT_WITHOUT_CODES
+
+    @property
     def _is_file(self) -> bool:
         return self.recipe is not None and self.recipe not in built_in()
 
@@ -89,7 +103,7 @@ class Request:
         named = flattened(self.own_values(earlier)) | (flattened(self.options) if with_options else {})
         return Origin(
             preset=self._preset(source),
-            built_in=self._loaded.built_in if self._loaded else DEFAULT_RECIPE,
+            built_in=self._loaded.built_in if self._loaded else self._default_recipe,
             named=to_jsonable_python(named, inf_nan_mode="strings", fallback=str),
         )
 
@@ -119,7 +133,7 @@ class Request:
     def _before_options(self, earlier: Run | None, preset: str) -> tuple[str, Values]:
         """The recipe's name, and a value for every setting."""
         source = earlier or self._parent
-        name = self.recipe or (source.index.recipe if source else DEFAULT_RECIPE)
+        name = self.recipe or (source.index.recipe if source else self._default_recipe)
         if source and not self._is_file and (name, preset) == (source.index.recipe, source.index.preset):
             return name, source.settings.model_dump()
         recipe = self._loaded or load_recipe(name)

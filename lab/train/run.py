@@ -202,4 +202,5 @@ def _keep_as_made(context: StageContext, stage: Stage, record: StageRecord, trai
 
 def _announce(record: StageRecord) -> None:
     figures = ", ".join(f"{name.split('/')[1]} {value:.3f}" for name, value in record.result.items() if "/" in name)
-    log.info("%s: %d steps in %s. Validation: %s.", record.name, record.step, clock_time(record.seconds), figures)
+    done = f"{record.step} steps in {clock_time(record.seconds)}" if record.step else "no steps"
+    log.info("%s: %s. Validation: %s.", record.name, done, figures)

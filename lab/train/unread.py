@@ -8,7 +8,7 @@ from mirrorlab.shared_encoders.image import BACKBONES
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.stages.graph import stage_graph, stages_for
 from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
-from mirrorlab.t2i.generators.base import GENERATORS, class_with_all_options
+from mirrorlab.t2i.generators.base import GENERATORS, class_with_all_options, generator_class
 from mirrorlab.train.budgets import SECTIONS
 
 Finding = tuple[str, Iterable[str]]
@@ -16,7 +16,7 @@ Finding = tuple[str, Iterable[str]]
 
 _ALSO_OF = {
     "encoders": ("text.encoder", "text.model", "text.vectors", "text.embedding", "text.width", "text.dropout"),
-    "t2i": ("gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions"),
+    "t2i": ("gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions", "unpaired.decoder"),
 }
 """What a stage reads beside its own table."""
 
@@ -105,7 +105,7 @@ def _of_gan(settings: RunSettings) -> Iterator[Finding]:
 
 
 def _of_lengths(settings: RunSettings) -> Iterator[Finding]:
-    stages = stage_graph(settings).values()
+    stages = [stage for stage in stage_graph(settings).values() if stage.takes_steps]
     for stage in stages:
         if stage.settings.steps or settings.steps:
             yield "a number of steps is set", _within(stage.section, "epochs share")
@@ -128,6 +128,7 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
         "caption.embedding=vectors": (caption.embedding == "vectors", "caption.vectors"),
         "caption.sampling_rise above 0": (caption.sampling_rise > 0, "caption.sampling_most"),
         "mutual.captioner=joint": (mutual.joint, "mutual.generated mutual.after mutual.batch mutual.optimiser"),
+        "a latent generator": (generator_class(gan.generator).draws_codes, "unpaired.decoder"),
         "mutual.pictures above 0": (mutual.pictures > 0, "mutual.temperature"),
         "t2i.augment.crop above 1": (gan.augment.crop > 1, "t2i.augment.crop_from"),
     }

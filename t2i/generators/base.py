@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.discriminators.base import ExtraDiscriminator
 from mirrorlab.t2i.layers import unit
@@ -35,6 +35,7 @@ class Generated:
     condition: Condition | None = None
     losses: Mapping[str, Tensor] = field(default_factory=dict)  # one for each of the generator's `own_losses`
     sketches: Sequence[Tensor] = ()  # the images of its frozen `sketch_generator`
+    code: Tensor | None = None  # [B, K], from which a latent generator drew them
 
     @property
     def pictures(self) -> Sequence[Tensor]:
@@ -93,11 +94,13 @@ class Generator(nn.Module):
     reads: ClassVar[frozenset[str]] = frozenset({"noise", "categorical", "unit_text", "widths"})  # of its settings
     conditions: ClassVar[int] = 1  # how many conditioning vectors it makes of the text
     own_losses: ClassVar[tuple[str, ...]] = ()  # the names in `Generated.losses`
+    needs_words: ClassVar[bool] = True  # if it reads words, it cannot do with the sentence alone
     takes: ClassVar[tuple[str, ...]] = ()  # components of the run, which are trained and frozen before it trains
 
     # The stages that train before it:
     sketch_generator: ClassVar[type["Generator"] | None] = None  # "sketch" trains this, as the component "sketcher"
     plans_layouts: ClassVar[bool] = False  # "layout" trains a box generator, for prompts that give no boxes
+    draws_codes: ClassVar[bool] = False  # "code" fits the code that its `prior` draws and its `decoder` reads
 
     # Its input beside the caption, and the discriminator that compares an image with that input:
     needs: ClassVar[str | None] = None  # a key of `corpus.extras.types.NEEDS`
@@ -114,11 +117,18 @@ class Generator(nn.Module):
         raise NotImplementedError
 
     def forward(self, text: TextFeatures, noise: Tensor) -> Generated:
+        return self.generate(self.normalised(text), *self.split_noise(noise))
+
+    def split_noise(self, noise: Tensor) -> tuple[Tensor, list[Tensor]]:
         latent, *others = noise.split(self.noise_parts, dim=1)
         if self.settings.categorical:
             latent = torch.zeros_like(latent).scatter_(1, latent.argmax(dim=1, keepdim=True), latent.shape[1] ** 0.5)
-        noises = [self.settings.condition_noise * part for part in others]
-        return self.generate(self.normalised(text), latent, noises)
+        return latent, [self.settings.condition_noise * part for part in others]
+
+    def with_guidance(self, guidance: float) -> Self:
+        """The same weights, with another strength of classifier-free guidance."""
+        log.warning("Guidance has no effect: the %r generator has no prior to guide.", self.settings.kind)
+        return self
 
     def normalised(self, text: TextFeatures) -> TextFeatures:
         if not self.settings.unit_text:

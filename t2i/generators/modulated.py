@@ -32,6 +32,7 @@ from mirrorlab.t2i.ops.normalisation import BatchNorm
 from mirrorlab.t2i.registry import Unread
 from mirrorlab.t2i.settings import GeneratorSettings
 
+Norm = Callable[[int], nn.Module]
 UNMODULATED = "that needs t2i.generator.modulated=true"
 
 
@@ -54,11 +55,13 @@ class WordCues(nn.Module):
 class ModulatedUpBlock(nn.Module):
     """Doubles the side. Given the width of a `style` or of `words`, those modulate the normalised features."""
 
-    def __init__(self, inputs: int, outputs: int, gated: bool, style: int | None, words: int | None) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, gated: bool, style: int | None, words: int | None, norm: Norm = BatchNorm
+    ) -> None:
         super().__init__()
         channels = 2 * outputs if gated else outputs
         self.conv = UpConvolution(inputs, channels)
-        self.norm = BatchNorm(channels)
+        self.norm = norm(channels)
         self.modulation = nn.Linear(style, 2 * channels) if style else None
         self.cues = WordCues(channels, words) if words else None
         self.activation = glu if gated else nn.LeakyReLU(0.2, inplace=True)
@@ -77,10 +80,10 @@ MakeUpBlock = Callable[[int, int], ModulatedUpBlock]
 """Of its input and output channels."""
 
 
-def up_blocks(settings: GeneratorSettings, text: int) -> MakeUpBlock:
+def up_blocks(settings: GeneratorSettings, text: int, norm: Norm = BatchNorm) -> MakeUpBlock:
     style = settings.noise + text if settings.modulated else None
     words = text if settings.word_cues else None
-    return partial(ModulatedUpBlock, gated=settings.gated, style=style, words=words)
+    return partial(ModulatedUpBlock, gated=settings.gated, style=style, words=words, norm=norm)
 
 
 class ModulatedFirstStage(nn.Module):
@@ -128,11 +131,12 @@ class ModulatedGenerator(MultiStageGenerator):
         | {"modulated", "style_text", "seed_text", "word_cues"}
         | {"gated", "side_pictures", "orthogonal"}
     )
+    first: nn.Module
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: GeneratorSettings, size: int, text: int, norm: Norm = BatchNorm) -> None:
         super().__init__(settings, size, text)
         refiner = refiner_named(settings.refiner)
-        up_block = up_blocks(settings, text)
+        up_block = up_blocks(settings, text, norm)
         style = settings.noise + text if settings.modulated else settings.noise
         self.conditioning = conditioning(settings, text, gated=True)
         self.first = ModulatedFirstStage(settings, stage_sides(settings, size)[0], style, up_block)

@@ -117,7 +117,7 @@ def g_word_level(step: GanStep) -> Tensor:
     return total(g_criterion(step, head.by_word(fake, text)) for head, fake in step.g_features("words"))
 
 
-@g_loss("interpolation", trained_by="conditional")
+@g_loss("interpolation", trained_by="conditional", from_text=True)
 def g_interpolation(step: GanStep) -> Tensor:
     """GAN-INT: images generated from halfway between two captions should pass too. They get the words of both."""
     text = step.text

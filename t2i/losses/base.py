@@ -22,9 +22,10 @@ class Loss:
     check: Check | None = None
     reads_words: bool = False  # it needs a vector for each word
     trained_by: str | None = None  # the discriminator's loss that trains what this loss of the generator follows
+    from_text: bool = False  # it compares images with their captions, and so is of a latent generator's samples
 
     def __call__(self, step: GanStep) -> Tensor:
-        return self.function(step)
+        return self.function(step.from_text if self.from_text else step)
 
 
 D_LOSSES: dict[str, Loss] = {}
@@ -40,10 +41,14 @@ def d_loss(name: str, check: Check | None = None, reads_words: bool = False) -> 
 
 
 def g_loss(
-    name: str, check: Check | None = None, reads_words: bool = False, trained_by: str | None = None
+    name: str,
+    check: Check | None = None,
+    reads_words: bool = False,
+    trained_by: str | None = None,
+    from_text: bool = False,
 ) -> Callable[[LossFunction], LossFunction]:
     def add(function: LossFunction) -> LossFunction:
-        G_LOSSES[name] = Loss(function, check, reads_words, trained_by)
+        G_LOSSES[name] = Loss(function, check, reads_words, trained_by, from_text)
         return function
 
     return add

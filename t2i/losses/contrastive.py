@@ -132,7 +132,7 @@ def g_classification(step: GanStep) -> Tensor:
     return classification(step, step.g_features("class"))
 
 
-@g_loss("damsm", reads_words=True)
+@g_loss("damsm", reads_words=True, from_text=True)
 def damsm(step: GanStep) -> Tensor:
     """AttnGAN's L_DAMSM on the generated images, by the frozen encoders."""
     pairs = step.fake.features, step.text, step.batch.alike

@@ -31,7 +31,7 @@ class STREAM:
         return self.redescriber.nll(image, caption).mean()
 
 
-@g_loss("redescription")
+@g_loss("redescription", from_text=True)
 def stream_loss(step: GanStep) -> Tensor:
     assert step.networks.stream is not None
     return step.networks.stream(step.fake.features, step.batch.text)

@@ -29,7 +29,8 @@ def test_it_trains_reports_and_continues(tmp_path, monkeypatch, capsys, caplog):
 
     folder = tmp_path / names["OUT"]
     report = json.loads((folder / "report.json").read_bytes())
-    assert {stage["name"]: stage["step"] for stage in report["stages"]} == {"encoders": 2, "caption": 2, "t2i": 4}
+    steps = {stage["name"]: stage["step"] for stage in report["stages"]}
+    assert steps == {"encoders": 2, "caption": 2, "code": 0, "t2i": 4}
     assert report["resumed_at"] == [{"stage": "t2i", "step": 2}]
     assert capsys.readouterr().out.count("a red circle ->") == 2
     assert "<h2>Scores</h2>" in html.unescape(names["Report"](folder)._repr_html_())

@@ -51,7 +51,7 @@ def test_the_tutorial_runs_as_typed(tmp_path):
     for path in ("generated/00002.png", "attention.html", "cycle/round-3.png", "runs/my-folder/report.html"):
         assert (tmp_path / path).is_file()
     scores = json.loads((tmp_path / "runs/scenes/report.json").read_bytes())["scores"]
-    assert scores["oracle_one_object"]["value"] > 15  # chance is 4
+    assert scores["oracle_one_object"]["value"] > 40  # chance is 4
     table = (tmp_path / "comparison/comparison.md").read_text(encoding="utf-8")
     assert "| no-cycle |" in table
     assert "Not ranked" not in table

@@ -46,6 +46,13 @@ def trained(train, tmp_path_factory):
     return train(tmp_path_factory.mktemp("runs") / "micro", steps=20, settings={"report.write": True})
 
 
+@pytest.fixture(scope="session")
+def latent(train, tmp_path_factory):
+    """The same of the default recipe."""
+    out = tmp_path_factory.mktemp("runs") / "latent"
+    return train(out, recipe=MICRO.with_name("micro-latent.toml"), steps=20, settings={"report.write": True})
+
+
 @pytest.fixture
 def copied(trained, tmp_path):
     return Path(shutil.copytree(trained, tmp_path / "moved here"))

@@ -56,7 +56,7 @@ def test_doctor_passes_old_cuda_and_names_a_planted_wrong_gradient():
     checks = json.loads(done.stdout)["checks"]
     wrong = {check["name"] for check in checks if not check["passed"]}
     assert done.returncode == 1
-    assert wrong == {"mirrorgan-fast", "stackgan++", "attngan", "dmgan", "mirrorgan"}
+    assert wrong == {"mirrorgan-latent", "mirrorgan-fast", "stackgan++", "attngan", "dmgan", "mirrorgan"}
     assert {"encoders", "captioner", "dfgan", "Inception-v3"} < {check["name"] for check in checks} - wrong
     assert all(check["loss_error"] < 1e-4 for check in checks if check["precision"] == "fp32")
 

@@ -26,7 +26,7 @@ CPU = torch.device("cpu")
 OTHERS = ["attngan", "dfgan", "gan-int-cls", "tac-gan", "sdgan", "controlgan", "xmcgan"]
 
 
-def gradients(trained, stage, recipe=None, accumulate=1):
+def gradients(trained, stage, recipe=None, accumulate=1, label=None):
     """What each optimiser is handed in the first step, with normalisation statistics and dropout set aside."""
     run = Run.open(trained)
     values = run.settings.model_dump()
@@ -41,7 +41,7 @@ def gradients(trained, stage, recipe=None, accumulate=1):
 
         def keep(name=name, weights=optimiser.param_groups[0]["params"]):
             flat = [weight.grad.flatten() for weight in weights if weight.grad is not None]
-            found[f"{recipe or stage} {name} x{accumulate}"] = torch.cat(flat)
+            found[f"{label or recipe or stage} {name} x{accumulate}"] = torch.cat(flat)
 
         optimiser.step = keep
     trainer.step(0)
@@ -59,10 +59,11 @@ def double_precision():
         torch.set_default_dtype(torch.float32)
 
 
-def measure(trained, out):
+def measure(trained, latent, out):
     found = gradients(trained, "encoders") | gradients(trained, "caption")
     with double_precision():
         found |= gradients(trained, "t2i", accumulate=2)
+        found |= gradients(latent, "t2i", label="latent") | gradients(latent, "t2i", accumulate=2, label="latent")
         for recipe in [None, *OTHERS]:
             found |= gradients(trained, "t2i", recipe)
     with patch("mirrorlab.pipeline.BATCH", 4):  # several batches, so that each process gets some
@@ -92,4 +93,4 @@ def train(out):
 if __name__ == "__main__":
     distributed.join(CPU)
     measure(*map(Path, sys.argv[1:]))
-    train(Path(sys.argv[2]))
+    train(Path(sys.argv[3]))

@@ -29,17 +29,21 @@ def launch(*command):
 
 
 @pytest.fixture(scope="module")
-def outcomes(trained, tmp_path_factory):
+def outcomes(trained, latent, tmp_path_factory):
     one, two = tmp_path_factory.mktemp("one"), tmp_path_factory.mktemp("two")
-    runpy.run_path(str(DRIVER))["measure"](trained, one)
+    runpy.run_path(str(DRIVER))["measure"](trained, latent, one)
     meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    launch("torch.distributed.run", "--nproc-per-node=2", *meeting, DRIVER, trained, two)
+    launch("torch.distributed.run", "--nproc-per-node=2", *meeting, DRIVER, trained, latent, two)
     return one, two
 
 
 def test_every_stage_gets_the_gradients_of_the_joined_batch(outcomes):
     one, two = (torch.load(folder / "gradients.pt", weights_only=True) for folder in outcomes)
-    assert one.keys() == two.keys() >= {"encoders encoders x1", "dfgan discriminator x1", "t2i generator x2"}
+    assert (
+        one.keys()
+        == two.keys()
+        >= {"encoders encoders x1", "dfgan discriminator x1", "t2i generator x2", "latent prior x2"}
+    )
     errors = {name: ((two[name] - one[name]).norm() / one[name].norm()).item() for name in one}
     assert {name: error for name, error in errors.items() if not error < 1e-5} == {}
 

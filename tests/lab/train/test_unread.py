@@ -62,7 +62,7 @@ def warnings_of(caplog):
         ("t2i.discriminator.spectral=true", {"recipe": "dfgan"}, {"recipe": "attngan"}),
         ("t2i.discriminator.gain=2", {"recipe": "attngan"}, {}),
         ("t2i.generator.lazy.damsm=2", {"recipe": "mirrorgan"}, {"recipe": "attngan"}),
-        ("t2i.augment.crop_from=whole", {}, {"preset": "paper"}),
+        ("t2i.augment.crop_from=whole", {}, {"preset": "paper", "recipe": "attngan"}),
         ("caption.heads=2", {}, {"recipe": "transformer"}),
         ("caption.beam=2", {"recipe": "template"}, {}),
         ("caption.optimiser.rate=0.1", {"recipe": "retrieval"}, {"recipe": "template"}),

@@ -18,10 +18,12 @@ from mirrorlab.training.randomness import seeded
 
 CPU = torch.device("cpu")
 SMALL = {"noise": 3, "condition": 4, "widths": (4, 4), "max_width": 8, "enlarge": 2, "residual_blocks": 1}
+SMALL |= {"prior": {"width": 32, "layers": 1, "sampling_steps": 2}}
 OTHER_VALUES = {
     **{"noise": 2, "condition": 2, "condition_noise": 0.5, "widths": (6, 6), "max_width": 4, "enlarge": 4},
     **{"refiner": "memory", "residual_blocks": 0, "style_text": 0.5, "objects": 1, "keypoints": 2, "captions": 2},
     **{"width": 8, "gain": 2.0, "residual_gain": 1.0, "classes": 3},
+    **{"code": {"grid": 2}, "prior": {"guidance": 1.0}},
 }
 """Every further option is a switch."""
 TRAINING = {"kind", "losses", "lazy", "every", "optimiser", "reads", "criterion", "balance", "frames", "swaps"}

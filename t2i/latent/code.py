@@ -1,0 +1,95 @@
+"""A small code of a real image: principal components of the backbone's features and of a thumbnail.
+
+A code is one vector [B, K]. It begins with `summary` numbers for the whole image, and goes on with `channels`
+numbers for each cell of a grid, row by row. Nothing in it is learned by descent.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+
+from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.shared_encoders.image.features import standardise
+from mirrorlab.shared_encoders.pooling import adaptive_average
+from mirrorlab.t2i.settings import CodeSettings
+
+THUMBNAIL_SIDE = 8
+NEGLIGIBLE = 1e-6  # a component's variance, as a share of the first one's
+
+
+def split_code(code: Tensor, settings: CodeSettings) -> tuple[Tensor, Tensor]:
+    """The summary [B, summary] and the cells [B, grid grid, channels]."""
+    return code[:, : settings.summary], code[:, settings.summary :].unflatten(1, (-1, settings.channels))
+
+
+class PrincipalComponents(nn.Module):
+    """Of blocks of features [B, places, C], which are given equal energy. Each place has a mean of its own."""
+
+    mean: Tensor
+    axes: Tensor
+    fitted: Tensor
+
+    def __init__(self, places: int, features: int, components: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(places, features))
+        self.register_buffer("axes", torch.randn(features, components) / features**0.5)
+        self.register_buffer("fitted", torch.tensor(False))
+
+    def forward(self, blocks: Sequence[Tensor]) -> Tensor:
+        return (torch.cat(list(blocks), dim=-1) - self.mean) @ self.axes
+
+    def fit(self, blocks: Sequence[Tensor]) -> float:
+        """Returns the share of the energy that it keeps. Components past the rank of the data stay zero."""
+        blocks = [block.cpu() for block in blocks]
+        energies = [block.var(dim=0, correction=0).sum(dim=-1).mean().expand(block.shape[-1]) for block in blocks]
+        scale = torch.cat(energies).clamp(min=1e-12).rsqrt()
+        features = torch.cat(blocks, dim=-1)
+        mean = features.mean(dim=0)
+        centred = ((features - mean) * scale).flatten(0, 1)
+        variances, axes = torch.linalg.eigh((centred.T @ centred / len(centred)).double())
+        count = min(self.axes.shape[1], len(variances))
+        kept = variances.flip(0)[:count].clamp(min=1e-12)
+        # Halfway to whitening: the strong components stay the larger ones, and the weak ones still count.
+        gains = kept.pow(-0.25) / kept.sqrt().mean().sqrt() * (kept > NEGLIGIBLE * kept[0])
+        self.mean.copy_(mean)
+        self.fitted.fill_(True)
+        self.axes.zero_()[:, :count] = (scale[:, None] * axes.flip(1)[:, :count] * gains).float()
+        return float(kept.sum() / variances.sum().clamp(min=kept.sum()))
+
+
+class CodeEncoder(nn.Module):
+    """Its codes have a mean of 0 and a mean square of 1 on the images that it was fitted to."""
+
+    def __init__(self, settings: CodeSettings, probe: ImageFeatures) -> None:
+        super().__init__()
+        self.grid = settings.grid
+        features = sum(block.shape[-1] for block in self.blocks(probe))
+        self.summary = PrincipalComponents(1, features, settings.summary)
+        self.cells = PrincipalComponents(settings.grid**2, features, settings.channels)
+
+    def blocks(self, image: ImageFeatures) -> list[Tensor]:
+        """Each of the backbone's maps, and the thumbnail, by cell: [B, grid grid, C]."""
+        assert image.images is not None
+        dtype = torch.get_default_dtype()
+        maps = [rearrange(adaptive_average(level.to(dtype), self.grid), "b c h w -> b (h w) c") for level in image.maps]
+        thumbnail = adaptive_average(image.images.to(dtype), THUMBNAIL_SIDE)
+        patches = rearrange(thumbnail, "b c (h y) (w x) -> b (h w) (y x c)", h=self.grid, w=self.grid)
+        return [*map(standardise, maps), patches]
+
+    def forward(self, image: ImageFeatures) -> Tensor:
+        with torch.autocast(image.pooled.device.type, enabled=False):
+            blocks = self.blocks(image)
+            return torch.cat([self.summary(_means(blocks)).flatten(1), self.cells(blocks).flatten(1)], dim=1)
+
+    @property
+    def fitted(self) -> bool:
+        return bool(self.summary.fitted and self.cells.fitted)
+
+    def fit(self, blocks: Sequence[Tensor]) -> dict[str, float]:
+        return {"summary_energy": self.summary.fit(_means(blocks)), "cell_energy": self.cells.fit(blocks)}
+
+
+def _means(blocks: Sequence[Tensor]) -> list[Tensor]:
+    return [block.mean(dim=1, keepdim=True) for block in blocks]

@@ -1,0 +1,29 @@
+"""The losses that draw a generated image toward its real twin, while leaving its details free."""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from mirrorlab.shared_encoders.pooling import adaptive_average
+from mirrorlab.t2i.losses.base import g_loss, total
+from mirrorlab.t2i.step import GanStep
+from mirrorlab.training.distributed import gathered
+
+FEATURE_SIDE = 3
+THUMBNAIL_SIDE = 8
+
+
+@g_loss("features")
+def features(step: GanStep) -> Tensor:
+    """The squared error of the backbone's coarser maps, pooled, as a share of their variance in the batch."""
+    losses = []
+    for of_fake, of_real in zip(step.fake.features.maps[-2:], step.real.features.maps[-2:], strict=True):
+        fake = adaptive_average(of_fake.float(), FEATURE_SIDE)
+        real = adaptive_average(of_real.float(), FEATURE_SIDE)
+        losses.append(F.mse_loss(fake, real) / gathered(real).var(dim=0).mean().clamp(min=1e-8))
+    return total(losses)
+
+
+@g_loss("thumbnail")
+def thumbnail(step: GanStep) -> Tensor:
+    fake = adaptive_average(step.generated.images[-1].float(), THUMBNAIL_SIDE)
+    return F.l1_loss(fake, adaptive_average(step.batch.images, THUMBNAIL_SIDE))
