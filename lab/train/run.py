@@ -203,4 +203,4 @@ def _keep_as_made(context: StageContext, stage: Stage, record: StageRecord, trai
 def _announce(record: StageRecord) -> None:
     figures = ", ".join(f"{name.split('/')[1]} {value:.3f}" for name, value in record.result.items() if "/" in name)
     done = f"{record.step} steps in {clock_time(record.seconds)}" if record.step else "no steps"
-    log.info("%s: %s. Validation: %s.", record.name, done, figures)
+    log.info("%s: %s.%s", record.name, done, f" Validation: {figures}." if figures else "")
