@@ -35,11 +35,7 @@ class CodeStep(GanStep):
     def generator(self) -> LatentGenerator:
         return cast(LatentGenerator, self.networks.generator)
 
-    @cached_property
-    def sentence_embedding(self) -> Tensor:
-        condition = self.generated.condition
-        if condition and self.settings.discriminator.reads == "condition":
-            return condition.mean.detach()
+    def _sentence(self) -> Tensor:
         assert self.generated.code is not None
         return self.generator.decoder.embed(self.generated.code.detach())
 

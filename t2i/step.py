@@ -57,6 +57,9 @@ class GanStep:
         condition = self.generated.condition
         if condition and self.settings.discriminator.reads == "condition":
             return condition.mean.detach()
+        return self._sentence()
+
+    def _sentence(self) -> Tensor:
         return self.networks.generator.normalised(self.text).sentence
 
     @cached_property

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,7 @@ class _Resolver:
         files = {name: str((self.beside / flat[name]).resolve()) for name in FILES if isinstance(flat.get(name), str)}
         return nested(flat | files)
 
+    @cached_property
     def _earlier_default(self) -> str | None:
         """An experiment that names no recipe keeps the default with which it began."""
         definition = self.definition
@@ -103,7 +105,7 @@ class _Resolver:
 
     def _resolve(self, recipe: str | None, changes: Mapping[str, Any], steps: Mapping[str, int]) -> Any:
         """Recipe name, preset, settings and origin."""
-        recipe = recipe or self.definition.recipe or self._earlier_default()
+        recipe = recipe or self.definition.recipe or self._earlier_default
         if recipe is not None and recipe not in built_in() and recipe.endswith(".toml"):
             recipe = str(self.beside / recipe)
         lengths = nested({f"{'t2i.sketch' if name == 'sketch' else name}.steps": n for name, n in steps.items()})

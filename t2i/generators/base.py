@@ -117,13 +117,11 @@ class Generator(nn.Module):
         raise NotImplementedError
 
     def forward(self, text: TextFeatures, noise: Tensor) -> Generated:
-        return self.generate(self.normalised(text), *self.split_noise(noise))
-
-    def split_noise(self, noise: Tensor) -> tuple[Tensor, list[Tensor]]:
         latent, *others = noise.split(self.noise_parts, dim=1)
         if self.settings.categorical:
             latent = torch.zeros_like(latent).scatter_(1, latent.argmax(dim=1, keepdim=True), latent.shape[1] ** 0.5)
-        return latent, [self.settings.condition_noise * part for part in others]
+        noises = [self.settings.condition_noise * part for part in others]
+        return self.generate(self.normalised(text), latent, noises)
 
     def with_guidance(self, guidance: float) -> Self:
         """The same weights, with another strength of classifier-free guidance."""
