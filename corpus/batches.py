@@ -67,6 +67,7 @@ class Batch:
     # [B, N], against the N examples of all processes. True where two different ones share a class or a caption
     # (with its dialog, if any), and so are no negatives.
     alike: Tensor
+    mirrored: Tensor | None = None  # [B]; which images a GAN's augmentation has flipped
 
     @property
     def pictures(self) -> Tensor:

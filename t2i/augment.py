@@ -16,8 +16,12 @@ def rows_to_flip(text: Text) -> Tensor:
     return chosen.to(text.whole.device) & text.whole  # a side may be named in what was cut off
 
 
+def mirror(images: Tensor, rows: Tensor) -> Tensor:
+    return torch.where(rows[:, None, None, None], images.flip(-1), images)
+
+
 def flip(images: Tensor, text: Text) -> Tensor:
-    return torch.where(rows_to_flip(text)[:, None, None, None], images.flip(-1), images)
+    return mirror(images, rows_to_flip(text))
 
 
 def crop(images: Tensor, size: int, offsets: Tensor | None = None) -> Tensor:

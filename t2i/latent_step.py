@@ -50,6 +50,7 @@ class SampleStep(CodeStep):
 @dataclass(frozen=True, kw_only=True)
 class ReconstructionStep(CodeStep):
     code_encoder: CodeEncoder
+    cached_code: Tensor | None  # of the batch's images, where those are not cropped
     prior_batch: PriorBatch
     captioned: Batch  # for the prior's samples; `batch` may hold other images, which need no caption
 
@@ -57,7 +58,7 @@ class ReconstructionStep(CodeStep):
     def generated(self) -> Generated:
         images = self.batch.images
         with torch.no_grad():
-            code = self.code_encoder(self._unshifted.features)
+            code = self.code_encoder(self._unshifted.features) if self.cached_code is None else self.cached_code
         return self.generator.decoder.decode(code, self.generator.decoder.noise_for(len(images), images.device))
 
     @cached_property

@@ -28,23 +28,30 @@ COLOUR_WORDS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "w
 
 
 class CodeSettings(Settings):
-    summary: Width = 48
+    summary: Width = 32
     """Of a `latent` generator's code: the principal components of the whole image."""
+    semantic: Depth = 24
+    """Those of its DAMSM embedding, which holds what captions speak of."""
     grid: Literal[2, 4, 8] = 4
     """The side of its grid of cells."""
     channels: Width = 8
     """The principal components of each cell."""
 
     @property
+    def whole(self) -> int:
+        return self.summary + self.semantic
+
+    @property
     def width(self) -> int:
-        return self.summary + self.grid**2 * self.channels
+        return self.whole + self.grid**2 * self.channels
 
 
 class PriorOptimiser(OptimiserSettings):
     """Its defaults hold also where only some of its keys are given."""
 
-    rate: PositiveFactor = 2e-3
+    rate: PositiveFactor = 1.5e-3
     betas: tuple[Fraction, Fraction] = (0.9, 0.99)
+    weight_decay: Factor = 0.03
     clip: PositiveFactor | None = 1.0
     warm_up: Count = 50
 
@@ -54,7 +61,9 @@ class PriorSettings(Settings):
     """Of a `latent` generator's prior: the size of a token, a multiple of 32."""
     layers: PositiveDepth = 3
     """Its transformer blocks."""
-    batch: Batch = 48
+    mlp_width: Width = 320
+    """The width of its MLP, which draws the code's part for the whole image."""
+    batch: Batch = 32
     """The codes from which it learns in each of the GAN's batches."""
     text_dropout: Fraction = 0.1
     """The share of those that it gets without a caption, which guidance needs."""

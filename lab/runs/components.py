@@ -77,7 +77,7 @@ BUILDERS: dict[str, Builder] = {
     SCST_CAPTIONER: _captioner,
     JOINT_CAPTIONER: _captioner,
     "planner": lambda s, vocabulary, part: Planner(vocabulary, s.text.width, s.t2i.layout.width),
-    "code_encoder": lambda s, vocabulary, part: CodeEncoder(s.t2i.generator.code, part("trunk").probe()),
+    "code_encoder": lambda s, vocabulary, part: CodeEncoder(s.t2i.generator.code, part("trunk").probe(), s.text.width),
     "sketcher": _sketcher,
     "sketch_discriminator": partial(_discriminator, "sketcher"),
     "generator": _generator,

@@ -1,13 +1,11 @@
 """The code of a latent generator is fitted to the training images."""
 
-import torch
-from torch import Tensor
+from collections.abc import Iterator
 
 from mirrorlab.corpus.batches import Pairs, to_tensor
 from mirrorlab.corpus.io.files import read_rows
-from mirrorlab.shared_encoders.image import Backbone
+from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.stages.context import StageContext
-from mirrorlab.t2i.latent.code import CodeEncoder
 from mirrorlab.training.job import Components, Job
 
 FITTED_CELLS = 2**14  # the principal components are those of so many cells, of images from all over the data
@@ -22,7 +20,10 @@ def code_job(context: StageContext) -> Job:
     def fit(networks: Components) -> None:
         if not encoder.fitted:
             pairs = context.data.pairs("train", context.components.run.vocabulary, 1, context.components.device)
-            figures.update(networks["code_encoder"].fit(_blocks(encoder, backbone, pairs)))
+            if not context.settings.unpaired.decoder:
+                pairs = context.pairs("train")
+            batches = _features(backbone, pairs, FITTED_CELLS // encoder.grid**2)
+            figures.update(networks["code_encoder"].fit(batches, context.components.trained("damsm")))
 
     return Job(
         {"code_encoder": encoder},
@@ -35,12 +36,10 @@ def code_job(context: StageContext) -> Job:
     )
 
 
-def _blocks(encoder: CodeEncoder, backbone: Backbone, pairs: Pairs) -> list[Tensor]:
+def _features(backbone: Backbone, pairs: Pairs, count: int) -> Iterator[ImageFeatures]:
     """Every other image is mirrored."""
-    rows = pairs.spread(FITTED_CELLS // encoder.grid**2)
-    parts = []
+    rows = pairs.spread(count)
     for start in range(0, len(rows), backbone.batch_size):
         images = to_tensor(read_rows(pairs.pixels, rows[start : start + backbone.batch_size]), pairs.device)
         images[1::2] = images[1::2].flip(-1)
-        parts.append(encoder.blocks(backbone(images)))
-    return [torch.cat(block) for block in zip(*parts, strict=True)]
+        yield backbone(images)

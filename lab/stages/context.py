@@ -10,7 +10,7 @@ from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.conditioning.captioner import CaptionerConditioning
 from mirrorlab.conditioning.generator import GeneratorConditioning
 from mirrorlab.conditioning.table import captioner_conditioning, generator_conditioning
-from mirrorlab.corpus.batches import Batch, Pairs
+from mirrorlab.corpus.batches import Batch, Pairs, Text
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, decode_for_crops
@@ -22,6 +22,7 @@ from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.progress import meter
 from mirrorlab.training.randomness import numpy_rng, rows_at
+from mirrorlab.training.settings import LoopSettings
 
 VALIDATION_IMAGES = 256
 CHUNK = 64
@@ -85,6 +86,11 @@ class StageContext:
         rows = self.rows_at(stage, pairs, size, step, copies)
         rng = numpy_rng(self.settings.seed_for(stage), stage, "captions", step)
         return pairs.batch(rows, rng, distributed.local_slice(len(rows)))
+
+    def replayable(self, text: Text, loop: LoopSettings) -> Text:
+        """A GPU that replays a recorded step needs the same shapes every time."""
+        replays = loop.replay and self.components.device.type == "cuda"
+        return text.padded(self.settings.text.max_words) if replays else text
 
     def validation_batches(self, pairs: Pairs | None = None) -> Iterator[Batch]:
         """The same images and captions every time."""

@@ -77,7 +77,7 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
         stages.append(Stage("layout", (encoders,), ("planner",), settings.t2i.layout, own, layout_job))
         needs = (*needs, stages[-1])
     if generator.draws_codes:
-        of_code = identity("t2i.generator.code")
+        of_code = identity("t2i.generator.code", "unpaired.decoder")
         stages.append(Stage("code", (encoders,), ("code_encoder",), NO_STEPS, of_code, code_job))
         needs = (*needs, stages[-1])
     for gan in gan_stages(settings):

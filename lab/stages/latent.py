@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mirrorlab.corpus.batches import Pairs, to_tensor
+from mirrorlab.corpus.batches import Batch, Pairs, to_tensor
 from mirrorlab.shared_encoders.image import Backbone, BackboneSettings, ImageFeatures
+from mirrorlab.shared_encoders.image.cache import FeatureLookup
 from mirrorlab.stages.context import StageContext
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.latent.code import CodeEncoder
@@ -24,7 +25,10 @@ def reconstruction_steps(
 ) -> Callable[[int], ReconstructionStep]:
     """The decoder redraws the images of the plain step; or, given `pools`, as many from all of those."""
     code_encoder = context.components.trained("code_encoder")
-    prior_batch_at = _prior_batches(context)
+    real_codes = RealCodes(code_encoder, context.components.trained("trunk"), context.settings.size)
+    codes = context.features(real_codes.eval(), "train")
+    prior_batch_at = _prior_batches(context, codes)
+    is_cached = not (pools or context.settings.mutual.pictures) and context.settings.t2i.augment.crop == 1
 
     def reconstruction_at(number: int) -> ReconstructionStep:
         step = step_at(number)
@@ -34,6 +38,7 @@ def reconstruction_steps(
         return ReconstructionStep(
             *(step.networks, step.settings, batch, step.text, step.classes),
             code_encoder=code_encoder,
+            cached_code=_codes_of(batch, codes) if is_cached else None,
             prior_batch=prior_batch_at(number),
             captioned=step.batch,
         )
@@ -68,22 +73,22 @@ class RealCodes(Backbone):
         return ImageFeatures([], regions=codes, pooled=codes[:, 0, :1])
 
 
-def _prior_batches(context: StageContext) -> Callable[[int], PriorBatch]:
+def _codes_of(batch: Batch, codes: FeatureLookup) -> Tensor:
+    code, of_mirror_image = codes(batch).regions.unbind(dim=1)
+    return code if batch.mirrored is None else torch.where(batch.mirrored[:, None], of_mirror_image, code)
+
+
+def _prior_batches(context: StageContext, codes: FeatureLookup) -> Callable[[int], PriorBatch]:
     settings = context.settings.t2i
-    components = context.components
-    real_codes = RealCodes(components.trained("code_encoder"), components.trained("trunk"), context.settings.size)
-    codes = context.features(real_codes.eval(), "train")
     train = context.pairs("train").without_images()
-    text_encoder = components.trained("text_encoder")
+    text_encoder = context.components.trained("text_encoder")
 
     @torch.no_grad()
     def batch_at(step: int) -> PriorBatch:
         batch = context.batch_at("prior", train, settings.generator.prior.batch, step)
-        code, mirrored = codes(batch).regions.unbind(dim=1)
         if settings.augment.flip:
-            code = torch.where(augment.rows_to_flip(batch.text)[:, None], mirrored, code)
-        text = batch.text.padded(train.max_words) if train.device.type == "cuda" and settings.replay else batch.text
+            batch = replace(batch, mirrored=augment.rows_to_flip(batch.text))
         with torch.autocast(train.device.type, enabled=False):
-            return PriorBatch(code, text_encoder(text))
+            return PriorBatch(_codes_of(batch, codes), text_encoder(context.replayable(batch.text, settings)))
 
     return batch_at

@@ -187,11 +187,10 @@ def _steps(
     def step_at(step: int) -> GanStep:
         batch = batch_at(step)
         images = augment.crop(batch.images, context.settings.size)
-        if settings.augment.flip:
-            images = augment.flip(images, batch.text)
-        # A GPU replays a recorded step, and so needs the same shapes every time.
-        text = batch.text.padded(train.max_words) if train.device.type == "cuda" and loop.replay else batch.text
-        batch = replace(batch, images=laid_out(images), text=text)
+        mirrored = augment.rows_to_flip(batch.text) if settings.augment.flip else None
+        if mirrored is not None:
+            images = augment.mirror(images, mirrored)
+        batch = replace(batch, images=laid_out(images), text=context.replayable(batch.text, loop), mirrored=mirrored)
         batch, features = context.generator_conditioning.encode_batch(networks.generator, train, batch)
         return GanStep(networks, settings, batch, features, classes(batch) if classes else None)
 

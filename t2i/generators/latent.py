@@ -45,7 +45,7 @@ class Bias(nn.Module):
 
 
 class CodeStage(nn.Module):
-    """A first stage in which each cell of the code draws its own patch of the map, and the whole code adds to all."""
+    """A first stage in which each cell of the code draws its own patch of the map, and the rest of it adds to all."""
 
     def __init__(self, settings: GeneratorSettings, side: int, text: int, up_block: MakeUpBlock) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class CodeStage(nn.Module):
 
 
 class Decoder(ModulatedGenerator):
-    """Its "sentence" is a projection of the whole code, and its "words" are the cells."""
+    """Its "sentence" is a projection of the code's part for the whole image, and its "words" are the cells."""
 
     projection: Tensor
 
@@ -78,14 +78,14 @@ class Decoder(ModulatedGenerator):
         super().__init__(settings, size, text, Bias)
         code = settings.code
         # It is fixed, because the discriminator learns to recover it from images.
-        self.register_buffer("projection", nn.init.orthogonal_(torch.empty(code.width, text)))
+        self.register_buffer("projection", nn.init.orthogonal_(torch.empty(code.whole, text)))
         self.to_words = nn.Linear(code.channels, text)
         self.places = nn.Parameter(0.1 * torch.randn(code.grid**2, text))
         self.first = CodeStage(settings, stage_sides(settings, size)[0], text, up_blocks(settings, text, Bias))
 
     def embed(self, code: Tensor) -> Tensor:
         """[B, K] to [B, D]."""
-        return code @ self.projection
+        return split_code(code, self.settings.code)[0] @ self.projection
 
     def decode(self, code: Tensor, noise: Tensor) -> Generated:
         _, cells = split_code(code, self.settings.code)

@@ -1,27 +1,30 @@
 """A small code of a real image: principal components of the backbone's features and of a thumbnail.
 
-A code is one vector [B, K]. It begins with `summary` numbers for the whole image, and goes on with `channels`
-numbers for each cell of a grid, row by row. Nothing in it is learned by descent.
+A code is one vector [B, K]. It begins with numbers for the whole image: `summary` for its looks, and `semantic` for
+its DAMSM embedding. It goes on with `channels` numbers for each cell of a grid, row by row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
+import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.features import standardise
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.t2i.settings import CodeSettings
 
 THUMBNAIL_SIDE = 8
+SEMANTIC_GAIN = 1.3
 NEGLIGIBLE = 1e-6  # a component's variance, as a share of the first one's
 
 
 def split_code(code: Tensor, settings: CodeSettings) -> tuple[Tensor, Tensor]:
-    """The summary [B, summary] and the cells [B, grid grid, channels]."""
-    return code[:, : settings.summary], code[:, settings.summary :].unflatten(1, (-1, settings.channels))
+    """The part for the whole image [B, whole], and the cells [B, grid grid, channels]."""
+    return code[:, : settings.whole], code[:, settings.whole :].unflatten(1, (-1, settings.channels))
 
 
 class PrincipalComponents(nn.Module):
@@ -52,7 +55,7 @@ class PrincipalComponents(nn.Module):
         count = min(self.axes.shape[1], len(variances))
         kept = variances.flip(0)[:count].clamp(min=1e-12)
         # Halfway to whitening: the strong components stay the larger ones, and the weak ones still count.
-        gains = kept.pow(-0.25) / kept.sqrt().mean().sqrt() * (kept > NEGLIGIBLE * kept[0])
+        gains = kept.pow(-0.25) / kept.sqrt().mean().sqrt() * (kept > NEGLIGIBLE * variances[-1])
         self.mean.copy_(mean)
         self.fitted.fill_(True)
         self.axes.zero_()[:, :count] = (scale[:, None] * axes.flip(1)[:, :count] * gains).float()
@@ -60,14 +63,17 @@ class PrincipalComponents(nn.Module):
 
 
 class CodeEncoder(nn.Module):
-    """Its codes have a mean of 0 and a mean square of 1 on the images that it was fitted to."""
+    """Its codes have a mean of 0 and a mean square of about 1 on the images that it was fitted to."""
 
-    def __init__(self, settings: CodeSettings, probe: ImageFeatures) -> None:
+    def __init__(self, settings: CodeSettings, probe: ImageFeatures, text: int) -> None:
         super().__init__()
         self.grid = settings.grid
         features = sum(block.shape[-1] for block in self.blocks(probe))
         self.summary = PrincipalComponents(1, features, settings.summary)
         self.cells = PrincipalComponents(settings.grid**2, features, settings.channels)
+        # A copy of DAMSM's layer, so that fine-tuning the encoders leaves the code as it is.
+        self.to_whole = nn.Linear(probe.pooled.shape[-1], text).requires_grad_(False)
+        self.semantic = PrincipalComponents(1, text, settings.semantic)
 
     def blocks(self, image: ImageFeatures) -> list[Tensor]:
         """Each of the backbone's maps, and the thumbnail, by cell: [B, grid grid, C]."""
@@ -81,14 +87,27 @@ class CodeEncoder(nn.Module):
     def forward(self, image: ImageFeatures) -> Tensor:
         with torch.autocast(image.pooled.device.type, enabled=False):
             blocks = self.blocks(image)
-            return torch.cat([self.summary(_means(blocks)).flatten(1), self.cells(blocks).flatten(1)], dim=1)
+            semantic = SEMANTIC_GAIN * self.semantic([self._embedding(image)])
+            return torch.cat(
+                [part.flatten(1) for part in (self.summary(_means(blocks)), semantic, self.cells(blocks))], 1
+            )
+
+    def _embedding(self, image: ImageFeatures) -> Tensor:
+        return F.normalize(self.to_whole(image.pooled.to(self.to_whole.weight.dtype)), dim=-1)[:, None]
 
     @property
     def fitted(self) -> bool:
-        return bool(self.summary.fitted and self.cells.fitted)
+        return bool(self.summary.fitted and self.semantic.fitted and self.cells.fitted)
 
-    def fit(self, blocks: Sequence[Tensor]) -> dict[str, float]:
-        return {"summary_energy": self.summary.fit(_means(blocks)), "cell_energy": self.cells.fit(blocks)}
+    def fit(self, batches: Iterable[ImageFeatures], damsm: Damsm) -> dict[str, float]:
+        self.to_whole.load_state_dict(damsm.to_whole.state_dict())
+        parts = [[*self.blocks(image), self._embedding(image)] for image in batches]
+        *blocks, embeddings = (torch.cat(block) for block in zip(*parts, strict=True))
+        return {
+            "summary_energy": self.summary.fit(_means(blocks)),
+            "semantic_energy": self.semantic.fit([embeddings]),
+            "cell_energy": self.cells.fit(blocks),
+        }
 
 
 def _means(blocks: Sequence[Tensor]) -> list[Tensor]:

@@ -1,7 +1,8 @@
 """The prior draws an image's code from its caption, by flow matching (Lipman et al. 2022).
 
-It learns to estimate the code from a point of the straight path x_t = (1 - t) noise + t code. Its tokens are the
-code's summary and its cells, which attend to each other and to the words.
+It learns to estimate the code from a point of the straight path x_t = (1 - t) noise + t code. Two networks read
+that point. An MLP estimates the part for the whole image, by the sentence. A transformer estimates the cells, which
+attend to each other and to the words.
 """
 
 import math
@@ -21,6 +22,8 @@ from mirrorlab.training.distributed import drawn
 
 HEAD_WIDTH = 32
 FREQUENCIES = 16
+MLP_BLOCKS = 3
+MLP_DRAWS = 8  # of noise and time for each code: the MLP costs little beside the transformer
 STEPS_BEFORE_GRADIENT = 3
 LATEST_STOP = 0.6
 LEAST_NOISE = 0.3
@@ -38,7 +41,7 @@ def sinusoids(values: Tensor) -> Tensor:
 class Caption:
     """As the prior reads it, once for all steps of sampling."""
 
-    sentence: Tensor  # [B, W]
+    sentence: Tensor  # [B, D]
     keys_and_values: list[Tensor]  # of the words, for each block: [B, T, 2W]
     mask: Tensor  # [B, T]
 
@@ -86,21 +89,43 @@ def _normalised(tokens: Tensor) -> Tensor:
     return F.layer_norm(tokens, tokens.shape[-1:])
 
 
+class WholeImageMlp(nn.Module):
+    """Gives the velocity of the code's part for the whole image."""
+
+    def __init__(self, width: int, code: CodeSettings, text: int) -> None:
+        super().__init__()
+        self.from_code = nn.Linear(code.width, width)
+        self.from_condition = nn.Sequential(nn.Linear(text + 2 * FREQUENCIES, width), nn.SiLU())
+        self.to_shifts = nn.Linear(width, MLP_BLOCKS * width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, width)) for _ in range(MLP_BLOCKS)
+        )
+        self.to_velocity = nn.Linear(width, code.whole)
+
+    def forward(self, noisy: Tensor, time: Tensor, sentence: Tensor) -> Tensor:
+        """[..., K], [..., 1] and [..., D] to [..., whole]."""
+        condition = self.from_condition(torch.cat([sentence, sinusoids(time[..., 0])], dim=-1))
+        hidden = self.from_code(noisy) + condition
+        for block, shift in zip(self.blocks, self.to_shifts(condition).chunk(MLP_BLOCKS, dim=-1), strict=True):
+            hidden = hidden + block(_normalised(hidden) + shift)
+        return self.to_velocity(hidden).to(noisy.dtype)
+
+
 class Prior(nn.Module):
     def __init__(self, settings: PriorSettings, code: CodeSettings, text: int) -> None:
         super().__init__()
         self.settings = settings
         self.code = code
         width = settings.width
-        self.from_sentence = nn.Linear(text, width)
+        self.mlp = WholeImageMlp(settings.mlp_width, code, text)
+        self.from_sentence = nn.Linear(text, width, bias=False)
         self.from_words = nn.Linear(text + 2 * FREQUENCIES, width)
         self.from_neighbours = nn.Conv1d(width, width, 5, padding=2)
         self.from_time = nn.Sequential(nn.Linear(2 * FREQUENCIES, width), nn.SiLU(), nn.Linear(width, width))
-        self.from_summary = nn.Linear(code.summary, width)
+        self.from_whole = nn.Linear(code.whole, width)
         self.from_cells = nn.Linear(code.channels, width)
         self.places = nn.Parameter(0.5 * torch.randn(1 + code.grid**2, width))
         self.blocks = nn.ModuleList(Block(width) for _ in range(settings.layers))
-        self.to_summary = nn.Linear(width, code.summary)
         self.to_cells = nn.Linear(width, code.channels)
 
     def read(self, text: TextFeatures) -> Caption:
@@ -109,14 +134,18 @@ class Prior(nn.Module):
         words = torch.cat([unit(text.words), positions.expand(len(text.mask), -1, -1)], dim=-1)
         words = self.from_words(words) * text.mask[..., None]  # [B, T, W]
         words = _normalised(words + F.silu(self.from_neighbours(words.mT).mT))
-        sentence = self.from_sentence(unit(text.sentence))
-        return Caption(sentence, [cast(Block, block).from_words(words) for block in self.blocks], text.mask)
+        return Caption(unit(text.sentence), [cast(Block, block).from_words(words) for block in self.blocks], text.mask)
 
     def forward(self, noisy: Tensor, time: Tensor, caption: Caption) -> tuple[Tensor, list[Tensor]]:
         """Its estimate of the code [B, K] at `time` [B, 1], and each block's attention."""
-        summary, cells = split_code(noisy, self.code)
-        condition = self.from_time(sinusoids(time[:, 0])) + caption.sentence
-        tokens = torch.cat([self.from_summary(summary)[:, None], self.from_cells(cells)], dim=1)
+        whole = noisy[:, : self.code.whole] + (1 - time) * self.mlp(noisy, time, caption.sentence)
+        cells, attention = self._cells(noisy, time, caption)
+        return torch.cat([whole, cells], dim=1), attention
+
+    def _cells(self, noisy: Tensor, time: Tensor, caption: Caption) -> tuple[Tensor, list[Tensor]]:
+        whole, cells = split_code(noisy, self.code)
+        condition = self.from_time(sinusoids(time[:, 0])) + self.from_sentence(caption.sentence)
+        tokens = torch.cat([self.from_whole(whole)[:, None], self.from_cells(cells)], dim=1)
         tokens = tokens + self.places + condition[:, None]
         bias = F.pad(torch.where(caption.mask, 0.0, -torch.inf), (tokens.shape[1], 0))[:, None, None]
         condition = F.silu(condition)
@@ -124,18 +153,23 @@ class Prior(nn.Module):
         for block, words in zip(self.blocks, caption.keys_and_values, strict=True):
             tokens, of_block = block(tokens, condition, words, bias)
             attention.append(of_block)
-        code = torch.cat([self.to_summary(tokens[:, 0]), self.to_cells(tokens[:, 1:]).flatten(1)], dim=1)
-        return code.to(noisy.dtype), attention
+        return self.to_cells(tokens[:, 1:]).flatten(1).to(noisy.dtype), attention
 
     def flow_loss(self, code: Tensor, text: TextFeatures) -> Tensor:
-        """The squared error of the velocity (estimate - x_t) / (1 - t), with its weight capped near t = 1."""
+        """The squared error of the velocity (estimate - x_t) / (1 - t); for the cells, capped near t = 1."""
         count, width = code.shape
-        noise = drawn(lambda rows: torch.randn(rows, width, device=code.device), count)
-        uniform = drawn(lambda rows: torch.rand(rows, 2, device=code.device), count)
-        time = uniform[:, :1] ** TIME_POWER  # [B, 1]
-        caption = self.read(text).dropped(uniform[:, 1] < self.settings.text_dropout)
-        estimate, _ = self((1 - time) * noise + time * code, time, caption)
-        return ((estimate - code) / (1 - time).clamp(min=LEAST_NOISE)).square().mean()
+        whole = self.code.whole
+        noise = drawn(lambda rows: torch.randn(rows, MLP_DRAWS, width, device=code.device), count)
+        uniform = drawn(lambda rows: torch.rand(rows, MLP_DRAWS, 2, device=code.device), count)
+        time = uniform[..., :1] ** TIME_POWER  # [B, draws, 1]
+        dropped = uniform[..., 1] < self.settings.text_dropout
+        noisy = torch.lerp(noise, code[:, None], time)
+        caption = self.read(text)
+        velocity = self.mlp(noisy, time, caption.sentence[:, None] * ~dropped[..., None])
+        of_whole = F.mse_loss(velocity, (code[:, None] - noise)[..., :whole])
+        cells, _ = self._cells(noisy[:, 0], time[:, 0], caption.dropped(dropped[:, 0]))
+        of_cells = ((cells - code[:, whole:]) / (1 - time[:, 0]).clamp(min=LEAST_NOISE)).square().mean()
+        return torch.lerp(of_cells, of_whole, whole / width)
 
     def sample(self, text: TextFeatures, noises: Tensor, guidance: float) -> tuple[Tensor, Tensor]:
         """Codes, and their mean word maps, from noise [B, steps, K].

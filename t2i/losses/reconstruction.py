@@ -23,6 +23,13 @@ def features(step: GanStep) -> Tensor:
     return total(losses)
 
 
+@g_loss("semantic")
+def semantic(step: GanStep) -> Tensor:
+    """The cosine distance of the two DAMSM embeddings."""
+    fake, real = (step.networks.damsm.to_whole(view.features.pooled).float() for view in (step.fake, step.real))
+    return (1 - F.cosine_similarity(fake, real)).mean()
+
+
 @g_loss("thumbnail")
 def thumbnail(step: GanStep) -> Tensor:
     fake = adaptive_average(step.generated.images[-1].float(), THUMBNAIL_SIDE)

@@ -35,6 +35,7 @@ def trainer_of(path):
     ("phase", "term", "reached"),
     [
         *(("generator", term, {"decoder"}) for term in ("unconditional", "contrastive", "features", "thumbnail")),
+        ("generator", "semantic", {"decoder"}),
         *(("generator", term, {"decoder", "prior"}) for term in ("redescription", "damsm")),
         ("prior", "flow", {"prior"}),
     ],
@@ -53,6 +54,15 @@ def test_a_twin_gets_the_shift_of_its_real_image(latent):
     margins = [(view.images[-1] == 0).all(dim=1) for view in (step.real, step.fake)]
     assert margins[0].any()
     assert torch.equal(*margins)
+
+
+def test_the_cached_code_is_that_of_the_image_as_it_was_mirrored(latent):
+    job = trainer_of(latent).job
+    steps = [job.context_at(number) for number in range(4)]
+    assert len({flipped for step in steps for flipped in step.batch.mirrored.tolist()}) == 2
+    for step in steps:
+        computed = step.code_encoder(step.networks.backbone(step.batch.images))
+        torch.testing.assert_close(step.cached_code, computed, atol=1e-2, rtol=1e-2)
 
 
 def test_ten_steps_and_ten_more_equal_twenty(latent, train, weights, tmp_path):

@@ -5,7 +5,7 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.latent.prior import Prior
 from mirrorlab.t2i.settings import CodeSettings, PriorSettings
 
-CODE = CodeSettings(summary=1, grid=2, channels=1)
+CODE = CodeSettings(summary=1, semantic=0, grid=2, channels=1)
 WORDS = torch.eye(4)
 
 
