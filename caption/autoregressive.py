@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -56,15 +56,19 @@ class AutoregressiveCaptioner(Captioner, WordLayers):
     common_losses = COMMON_LOSSES
     autoregressive = True
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec, **options: Any) -> None:
         super().__init__(settings, spec)
         self.word_embedding = EMBEDDINGS[settings.embedding](spec.vocabulary, settings.width, settings.vectors)
         self.word_embedding.build_input(self, spec.embedding)
-        self.build_layers(settings, spec)
+        self.build_layers(settings, spec, **options)
         if settings.losses.get("sentence") and not hasattr(self, "to_sentence"):
             self.to_sentence = nn.Linear(settings.width, spec.sentence_width)
         self.word_embedding.build_output(self)
         self.dropout = nn.Dropout(settings.dropout)
+
+    @classmethod
+    def takes_options(cls) -> Callable[..., Any]:
+        return cls.build_layers
 
     @staticmethod
     def reads_text_encoder(settings: CaptionSettings) -> bool:
@@ -180,7 +184,7 @@ def _caption(decoded: Decoded, words: Sequence[str]) -> Caption:
 
 
 class RecurrentCaptioner(AutoregressiveCaptioner):
-    """A subclass gives one step of its recurrence, `advance`, in place of `run`."""
+    """A subclass gives `build_layers`, `start`, and one step of its recurrence, `advance`."""
 
     reads = AutoregressiveCaptioner.reads | {"hidden"}
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -110,6 +110,11 @@ class Captioner(nn.Module):
         super().__init__()
         self.settings = settings
         self.vocabulary = spec.vocabulary
+
+    @classmethod
+    def takes_options(cls) -> Callable[..., Any]:
+        """The function whose keyword-only arguments are its own settings. The constructor gets them."""
+        return cls
 
     @classmethod
     def check(cls, caption: CaptionSettings) -> None:

@@ -4,9 +4,10 @@ from mirrorlab.caption.captioner import Captioner
 from mirrorlab.caption.losses import terms_of
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.settings import CaptionSettings, SelfCriticalSettings
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.image import BackboneSettings
 from mirrorlab.shared_encoders.image.detector import NO_GRADIENT
+from mirrorlab.training.options import options_for
 
 
 def reads_text_encoder(settings: CaptionSettings) -> bool:
@@ -14,11 +15,10 @@ def reads_text_encoder(settings: CaptionSettings) -> bool:
 
 
 def check_captioner(settings: CaptionSettings, scst: SelfCriticalSettings, trunk: BackboneSettings) -> None:
-    if settings.model not in CAPTIONERS:
-        raise unknown("caption.model", settings.model, CAPTIONERS)
     model = CAPTIONERS[settings.model]
     named = f"The {settings.model!r} captioner"
     terms_of(model, settings)
+    options_for(model.takes_options(), settings.model, settings.options, "caption")
     _check_backbone(model, trunk, named)
     model.check(settings)
     _check_training(model, settings, scst, named)

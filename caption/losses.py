@@ -9,12 +9,16 @@ from torch import Tensor
 
 from mirrorlab.caption.captioner import COMMON_LOSSES, Captioner, CaptionerOutput
 from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.corpus.batches import Text
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
 from mirrorlab.training.job import Term, weighted
 
 
 @dataclass(frozen=True)
 class CaptionStep:
+    image: ImageFeatures
+    text: Text
     output: CaptionerOutput
     sentence: Tensor | None  # [N, D], from the shared text encoder; a target, never an input
     through_backbone: Callable[[], CaptionerOutput]  # the same pass anew, with gradient for a backbone that is tuned

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mirrorlab.corpus.framing import Framing
+from mirrorlab.training.options import PartOptions
 from mirrorlab.training.settings import (
     Depth,
     Few,
@@ -80,6 +81,8 @@ class CaptionSettings(LoopSettings):
     losses: Weights = {"words": 1.0, "coverage": 1.0, "sentence": 1.0}  # noqa: RUF012
     """Weights of `words`, the doubly stochastic `coverage`, and the pull toward the `sentence` vector. A model's own
     term (`attributes`, `glimpses`, `pointing`) has 1 unless set."""
+    options: PartOptions = {}  # noqa: RUF012
+    """The settings of your own captioner and losses, as `options.PART.KEY`."""
     optimiser: OptimiserSettings = OptimiserSettings(rate=4e-4, betas=(0.9, 0.999), clip=5.0)
     trunk_rate: PositiveFactor = 0.05
     """A tuned backbone's share of the learning rate."""

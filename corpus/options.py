@@ -22,7 +22,15 @@ class ReadOptions(BaseModel):
     crop: bool = Field(True, description="Whether CUB's images are cropped around their boxes.")
     files: str | None = Field(None, description="Which of a folder's files to read, such as captions.txt or *.caption.")
     one_caption: bool | None = Field(None, description="Whether a caption file, or a list in a cell, is one caption.")
+    template: str | None = Field(None, description="Makes captions of sub-folders' names, as in `a photo of {}`.")
     keep_flagged: bool = Field(False, description="Whether VizWiz's rejected and pre-canned captions are kept.")
+
+    @field_validator("template")
+    @classmethod
+    def _has_a_gap(cls, template: str | None) -> str | None:
+        if template is not None and "{}" not in template:
+            raise ValueError("it needs {} where the folder's name goes")
+        return template
 
     @field_validator("encoding")
     @classmethod

@@ -13,6 +13,7 @@ from typing import Any
 
 Names = str | Iterable[str] | None
 FROM_EVALUATE = "`mirrorlab evaluate`"
+OWN = "own"  # the set of the user's caption metrics
 
 
 class Direction(IntEnum):
@@ -88,7 +89,7 @@ class Metric:
 class ImageMetric(Metric):
     """`function` is "FILE:NAME" in `images/metrics/`. It takes the `ScoringInputs` and a network, and gives scores."""
 
-    function: str
+    function: str | Callable[..., Any]  # a user's is given itself
     network: Role
     needs: Input = Input.NOTHING
     _: KW_ONLY
@@ -96,7 +97,8 @@ class ImageMetric(Metric):
     default: bool = False
 
     def load(self) -> Callable[..., Any]:
-        return resolve_name(f"mirrorlab.eval.images.metrics.{self.function}")
+        named = self.function
+        return resolve_name(f"mirrorlab.eval.images.metrics.{named}") if isinstance(named, str) else named
 
     def reads(self, inputs: Input) -> bool:
         """Any of them."""
@@ -112,7 +114,7 @@ class CaptionMetric(Metric):
     into further arguments, or says what is missing.
     """
 
-    function: str
+    function: str | Callable[..., Any]  # a user's is given itself
     sets: tuple[str, ...] = ()  # the names that stand for several metrics, such as "coco"
     _: KW_ONLY
     arguments: Mapping[str, Any] = field(default_factory=dict, hash=False)
@@ -122,7 +124,8 @@ class CaptionMetric(Metric):
     english_only: bool = False
 
     def load(self, function: str = "") -> Callable[..., Any]:
-        return resolve_name(f"mirrorlab.eval.captions.metrics.{function or self.function}")
+        named = function or self.function
+        return resolve_name(f"mirrorlab.eval.captions.metrics.{named}") if isinstance(named, str) else named
 
 
 ORACLE = Group("Faithfulness, by the oracle (%)", Subject.IMAGES)
@@ -134,9 +137,23 @@ CHEATING = Group("Re-description and the cheating gap", Subject.IMAGES, "`mirror
 DRIFT = Group("Round trips", Subject.OTHER, "`mirrorlab probe`")
 PROBES = Group("Word swaps, best of several, interpolation", Subject.OTHER, "`mirrorlab probe`")
 CAPTIONS = Group("Captions", Subject.CAPTIONS)
+RETRIEVAL = Group("Retrieval by the shared encoders", Subject.OTHER)
 RATINGS = Group("People's ratings", Subject.IMAGES, "the rating pages of `mirrorlab serve`")
 OTHER = Group("Other scores", Subject.OTHER)
-GROUPS = (ORACLE, CAPTION_ORACLE, IMAGES, SIMILARITY, CYCLE, CHEATING, DRIFT, PROBES, CAPTIONS, RATINGS, OTHER)
+GROUPS = (
+    ORACLE,
+    CAPTION_ORACLE,
+    IMAGES,
+    SIMILARITY,
+    CYCLE,
+    CHEATING,
+    DRIFT,
+    PROBES,
+    CAPTIONS,
+    RETRIEVAL,
+    RATINGS,
+    OTHER,
+)
 
 LOWER = Direction.LOWER
 NEITHER = Direction.NEITHER
@@ -205,6 +222,9 @@ METRICS: list[Metric] = [
     # Scores that need a run
     Metric("perplexity", "Perplexity", LOWER, "", CAPTIONS),
     Metric("dense_map", "Dense captioning mAP", HIGHER, "", CAPTIONS),
+    Metric("retrieval", "Retrieval", HIGHER, "%", RETRIEVAL),
+    *(Metric(f"{query}_to_{found}_recall_{k}", f"{query.capitalize()} to {found}, R@{k}", HIGHER, "%", RETRIEVAL,
+             part_of="retrieval") for query, found in (("image", "text"), ("text", "image")) for k in (1, 5, 10)),
     Metric("variety", "Variety", HIGHER, "share of real", IMAGES),
     Metric("copies", "Copies of training images", LOWER, "%", IMAGES),
     Metric("training_distance", "Distance to the nearest training image", NEITHER, "", IMAGES, part_of="copies"),
@@ -277,6 +297,10 @@ def caption_sets() -> dict[str, list[CaptionMetric]]:
     names = dict.fromkeys(name for metric in caption_metrics() for name in metric.sets)
     sets = {name: [metric for metric in caption_metrics() if name in metric.sets] for name in names}
     return sets | {"all": caption_metrics()}
+
+
+def own_caption_metrics() -> list[str]:
+    return [metric.key for metric in caption_sets().get(OWN, ())]
 
 
 def find(score: str) -> Metric | None:

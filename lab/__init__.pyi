@@ -1,5 +1,8 @@
 # lazy_loader reads this file at run time, and takes only relative imports.
 # ruff: noqa: TID251, TID252
+from .bulk.files import caption_files
+from .caption.autoregressive import RecurrentCaptioner
+from .caption.decoding.state import State
 from .corpus.errors import InputError
 from .eval.captions import (
     compare_captions,
@@ -20,16 +23,22 @@ from .eval.images import (
     score_images,
     vs_similarity,
 )
+from .eval.own_metrics import register_metric
 from .eval.score import Score
 from .evaluation.evaluate import evaluate
 from .experiments.run import experiment
 from .model import Model, Round, load
-from .t2i.plugins import register_loss, register_refiner
+from .plugins import register_captioner, register_discriminator, register_generator, register_loss, register_refiner
+from .t2i.discriminators.base import Discriminator, Head
+from .t2i.generators.base import Generated, Generator
 from .train.run import run
 
+__version__: str
 __all__ = [
-    "InputError", "Model", "Round", "Score", "compare_captions", "document_frequencies", "evaluate", "experiment",
-    "extract", "frechet_distance", "inception_score", "kernel_distance", "load", "load_network", "perplexity",
-    "precision_recall", "r_precision", "register_loss", "register_refiner", "run", "score_captions", "score_each",
-    "score_images", "score_references", "vs_similarity",
+    "Discriminator", "Generated", "Generator", "Head", "InputError", "Model", "RecurrentCaptioner", "Round", "Score",
+    "State", "caption_files", "compare_captions", "document_frequencies", "evaluate", "experiment", "extract",
+    "frechet_distance", "inception_score", "kernel_distance", "load", "load_network", "perplexity",
+    "precision_recall", "r_precision", "register_captioner", "register_discriminator", "register_generator",
+    "register_loss", "register_metric", "register_refiner", "run", "score_captions", "score_each", "score_images",
+    "score_references", "vs_similarity",
 ]  # fmt: skip

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, repeat
 from os import PathLike
+from pathlib import Path
 from typing import overload
 
 from PIL import Image
@@ -16,7 +17,9 @@ from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import NONE, Spot
 from mirrorlab.cycles.drawing import best_images, interpolation
+from mirrorlab.export.write import export
 from mirrorlab.pipeline import CaptionerInput, ImageInput, Pipeline, Pixels, open_pipeline
+from mirrorlab.torch_model import TorchModel, is_one_image
 
 Words = str | Iterable[str]
 
@@ -50,11 +53,11 @@ def drawn_from(
     return [text for text, _, _ in wanted], best_images(pipeline, repeated, keys, best_of, extra_inputs=extra_inputs)
 
 
-class Model:
-    """What `mirrorlab.load` returns. Given one thing, a method returns one; given an iterable, a list."""
+class Model(TorchModel):
+    """What `mirrorlab.load` returns. Given one thing, a method returns one; given an iterable, a list.
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    Methods that return a tensor always give a batch, and keep the gradient. Images of floats lie between 0 and 1.
+    """
 
     @overload
     def generate(  # type: ignore[overload-overlap]
@@ -129,8 +132,8 @@ class Model:
         beam: int | None = None,
         include: Words = (),
     ) -> str | list[str]:
-        """Captions of paths or PIL images of any size, read in batches. `include` takes up to three phrases to say."""
-        if isinstance(picture, str | PathLike | Image.Image):
+        """Captions of paths, PIL images, arrays or tensors of any size. `include` takes up to three phrases to say."""
+        if is_one_image(picture):
             return self.caption([picture], given=given, beam=beam, include=include)[0]
         pipeline = self._pipeline
         wanted = Constraints.every([include] if isinstance(include, str) else list(include), {})
@@ -140,7 +143,7 @@ class Model:
         extras = for_each(listed, len(list(images)), "images") if listed else repeat(NONE)
         shown = (
             CaptionerInput(
-                pipeline.caption_pixels(one), () if isinstance(one, Image.Image) else (str(one),), wanted, own
+                pipeline.caption_pixels(one), (str(one),) if isinstance(one, str | PathLike) else (), wanted, own
             )
             for one, own in zip(images, extras, strict=False)
         )
@@ -162,6 +165,11 @@ class Model:
         check_count("rounds", rounds, 1, counts.ROUNDS)
         return list(round_trips(Model(self._pipeline.with_guidance(guidance)), start, rounds, seed))
 
+    def export(self, file: str | PathLike[str], *, overwrite: bool = False) -> Path:
+        """As `mirrorlab export`, with the modules' weights as they are now. Returns the path."""
+        export(self._pipeline, Path(file), overwrite)
+        return Path(file)
+
 
 def round_trips(model: Model, start: str | PathLike[str] | Image.Image, rounds: int, seed: int) -> Iterator[Round]:
     text = start if isinstance(start, str) else model.caption(start)
@@ -173,5 +181,8 @@ def round_trips(model: Model, start: str | PathLike[str] | Image.Image, rounds: 
 
 
 def load(run: str | PathLike[str] | None = None, *, device: str | None = None) -> Model:
-    """Open a run's folder, or else the built-in model, which knows only flowers. Networks are read when needed."""
+    """Open a run's folder, an exported model, a Hugging Face Hub name, or "builtin". Networks are read when needed.
+
+    The default is the built-in model, which knows only flowers.
+    """
     return Model(open_pipeline(run, device))

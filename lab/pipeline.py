@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
 from scipy.stats import norm, truncnorm
@@ -26,12 +26,14 @@ from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.examples import ImageSource
 from mirrorlab.corpus.extras.types import NONE, Extras
 from mirrorlab.corpus.framing import framed
-from mirrorlab.corpus.io.images import as_seen, open_image, square
+from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.eval.images.features import batches
+from mirrorlab.eval.images.pixels import as_rgb
 from mirrorlab.eval.images.protocols import Truncation
 from mirrorlab.runs.components import Components
-from mirrorlab.runs.folder import INDEX, Run
+from mirrorlab.runs.folder import Run
+from mirrorlab.runs.locate import BUILT_IN, find_run
 from mirrorlab.settings import decoding_of
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.generators.base import Generated, Generator
@@ -40,11 +42,9 @@ from mirrorlab.training.devices import choose_device
 from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.randomness import numpy_rng, seeded
 
-ImageInput = str | PathLike[str] | Image.Image
+ImageInput = str | PathLike[str] | Image.Image | np.ndarray | torch.Tensor
 Pixels = NDArray[np.uint8]
 
-SHIPPED = Path(__file__).with_name("shipped")
-"""The run that comes with the package."""
 BATCH = 64
 HYPOTHESES = 1024  # of beam search, over all images of a batch
 SHOWN_WARNINGS = 5
@@ -138,12 +138,26 @@ class Pipeline:
     def text(self, captions: Sequence[str]) -> Text:
         return Text.encode(captions, self.vocabulary, self.max_words, self.device)
 
+    def knows_a_word(self, text: str) -> bool:
+        encoded = self.vocabulary.encode(text, sys.maxsize)
+        reads_any = self.components.trained("text_encoder").reads_unknown_words
+        return any(reads_any or word not in encoded.unknown for word in encoded.words)
+
+    def embed_texts(self, prompts: Sequence[str]) -> torch.Tensor:
+        """Unit vectors [B, D] in DAMSM's common space."""
+        return F.normalize(self.components.trained("text_encoder")(self.text(prompts)).sentence, dim=-1)
+
+    def embed_images(self, images: torch.Tensor) -> torch.Tensor:
+        """The same of [B, 3, H, W] in [-1, 1]."""
+        part = self.components.trained
+        return F.normalize(part("damsm").to_whole(part("trunk")(images).pooled), dim=-1)
+
     def noise(self, keys: Sequence[object], truncation: Truncation | None = None) -> torch.Tensor:
         """Each image's noise comes from its key alone."""
         width = self.generator.noise_width
         noise = np.stack([numpy_rng("noise", key).standard_normal(width) for key in keys])
         if truncation:
-            latent = noise[:, : self.settings.t2i.generator.noise]
+            latent = noise[:, : self.generator.truncated_width]
             bound = truncation.bound
             latent[:] = truncation.scale * truncnorm.ppf(norm.cdf(latent), -bound, bound)
         return torch.tensor(noise, dtype=torch.float32, device=self.device)
@@ -246,21 +260,13 @@ class Pipeline:
 
     def pixels(self, image: ImageInput) -> Pixels:
         """The central square."""
-        return square(_seen(image), self.settings.size)
+        return square(as_rgb(image), self.settings.size)
 
     def caption_pixels(self, image: ImageInput) -> Pixels:
         """Framed as the captioner was trained to see it."""
-        return framed(_seen(image), self.settings.size, self.settings.caption_framing)
-
-
-def _seen(image: ImageInput) -> Image.Image:
-    if not isinstance(image, str | PathLike | Image.Image):
-        raise InputError(f"An image must be a path or a PIL image, not {type(image).__name__}.")
-    return as_seen(image) if isinstance(image, Image.Image) else open_image(Path(image))
+        return framed(as_rgb(image), self.settings.size, self.settings.caption_framing)
 
 
 def open_pipeline(run: str | PathLike[str] | None, device: str | None) -> Pipeline:
     """Without a `run`, the one that comes with the package."""
-    if run is None and not (SHIPPED / INDEX).is_file():
-        raise InputError("This installation has no built-in model. Name a trained run, which `mirrorlab run` makes.")
-    return Pipeline(Components(Run.open(SHIPPED if run is None else Path(run)), choose_device(device)))
+    return Pipeline(Components(Run.open(find_run(BUILT_IN if run is None else run)), choose_device(device)))

@@ -1,7 +1,7 @@
 """All settings of a run, and the one check that refuses impossible combinations."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 
 from pydantic import BaseModel, Field, ValidationError
@@ -14,6 +14,7 @@ from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing
 from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.plugins import own_losses
 from mirrorlab.shared_encoders import damsm
 from mirrorlab.shared_encoders.image import BackboneSettings
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings, check_text
@@ -21,6 +22,7 @@ from mirrorlab.t2i.checks import check_gan, word_reader
 from mirrorlab.t2i.generators.base import generator_class
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.job import weighted
+from mirrorlab.training.options import with_options
 from mirrorlab.training.settings import (
     Batch,
     Count,
@@ -218,6 +220,23 @@ def check_limits(settings: RunSettings, stored: RunSettings | None = None) -> No
             raise InputError(f"The setting {name} cannot be {value!r}: its limit is {most:,}.")
 
 
+def loss_tables(stage: str, settings: RunSettings) -> dict[str, tuple[str, Any]]:
+    """For each network that the stage trains by named losses: where its settings stand, and those settings."""
+    if stage in ADVERSARIAL_STAGES:
+        return {name: (f"t2i.{name}", getattr(settings.t2i, name)) for name in ("generator", "discriminator")}
+    network = {"encoders": "encoders", "caption": "captioner"}.get(stage)
+    return {network: (stage, getattr(settings, stage))} if network else {}
+
+
+def losses_with_options(stage: str, settings: RunSettings) -> dict[tuple[str, str], partial[Any]]:
+    """The user's losses in that stage, by network and name."""
+    return {
+        (network, name): with_options(loss, name, table.options, where)
+        for network, (where, table) in loss_tables(stage, settings).items()
+        for name, loss in own_losses(network, table.losses)
+    }
+
+
 def decoding_of(settings: RunSettings) -> Decoding:
     return Decoding(settings.caption.beam, settings.text.max_words, settings.caption.length_penalty)
 
@@ -299,5 +318,7 @@ def check_combination(settings: RunSettings) -> None:
         if settings.size & (settings.size - 1):
             raise InputError(f"The setting size must be a power of two, not {settings.size}.")
         check_gan(settings.t2i, settings.size)
+    for stage in ("encoders", "caption", "t2i"):
+        losses_with_options(stage, settings)
     _check_extras(settings)
     check_text(settings.text, settings.encoders.losses, word_reader(settings.t2i) if generates else None)

@@ -13,6 +13,7 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.training.distributed import gathered
 from mirrorlab.training.job import Term
+from mirrorlab.training.options import PartOptions
 from mirrorlab.training.settings import (
     LoopSettings,
     OptimiserSettings,
@@ -30,6 +31,8 @@ class EncoderSettings(LoopSettings):
     """DAMSM's three temperatures."""
     losses: Weights = {"words": 1.0, "sentence": 1.0}  # noqa: RUF012
     """The weights of DAMSM's `words` and `sentence` losses."""
+    options: PartOptions = {}  # noqa: RUF012
+    """The settings of your own losses, as `options.LOSS.KEY`."""
     optimiser: OptimiserSettings = OptimiserSettings(rate=2e-3, clip=0.25, decay=0.98, floor=0.1)
 
     @property
@@ -90,6 +93,11 @@ class MatchingStep:
     image: ImageFeatures
     text: TextFeatures
     alike: Tensor
+
+    @cached_property
+    def image_embedding(self) -> Tensor:
+        """[B, D], in the space of `text.sentence`."""
+        return self.damsm.to_whole(self.image.pooled)
 
     @cached_property
     def words(self) -> Tensor:

@@ -4,17 +4,21 @@ A refiner maps hidden features [B, C, H, W], the text and the condition [B, K] t
 and to each word's attention [B, T, H, W], or None if it reads no words.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.layers import attend, conv3x3, glu, joined
 from mirrorlab.t2i.ops.normalisation import BatchNorm
+from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.training.devices import laid_out
+from mirrorlab.training.options import with_options
+from mirrorlab.training.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -137,20 +141,18 @@ class DynamicMemory(Refiner):
         return torch.cat([mixed, mixed], dim=1), attention
 
 
-REFINERS: dict[str, type[Refiner]] = {
+REFINERS: Registry[type[Refiner]] = Registry("t2i.generator.refiner", nn.Module)
+REFINERS |= {
     "word-attention": WordAttention,
     "global-local-attention": GLAM,
     "channel-attention": ChannelAttention,
     "joint": JointConvolution,
     "memory": DynamicMemory,
 }
-OWN_PARTS = "If it is one of your own, name its file with --plugin."
 
 
-def refiner_named(name: str) -> type[Refiner]:
-    if name not in REFINERS:
-        raise InputError(f"{unknown('t2i.generator.refiner', name, REFINERS)} {OWN_PARTS}")
-    return REFINERS[name]
+def refiner_of(settings: GeneratorSettings) -> Callable[[Slot], Refiner]:
+    return with_options(REFINERS[settings.refiner], settings.refiner, settings.options, "t2i.generator")
 
 
 def refine(refiner: Refiner, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -3,12 +3,14 @@
 from collections.abc import Mapping
 
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.t2i.attention import OWN_PARTS, refiner_named
+from mirrorlab.t2i.attention import refiner_of
 from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
 from mirrorlab.t2i.generators.base import generator_class
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES, Loss
 from mirrorlab.t2i.settings import DiscriminatorSettings, GanSettings, GeneratorSettings
 from mirrorlab.training.job import weighted
+from mirrorlab.training.options import with_options
+from mirrorlab.training.registry import OWN_PARTS
 
 Losses = Mapping[str, Loss]
 
@@ -16,7 +18,9 @@ Losses = Mapping[str, Loss]
 def check_gan(settings: GanSettings, size: int) -> None:
     generator = generator_class(settings.generator)
     discriminator = DISCRIMINATORS[settings.discriminator.kind]
-    refiner_named(settings.generator.refiner)
+    refiner_of(settings.generator)
+    with_options(generator, settings.generator.kind, settings.generator.options, "t2i.generator")
+    with_options(discriminator, settings.discriminator.kind, settings.discriminator.options, "t2i.discriminator")
     g_losses = _in_use("t2i.generator", settings.generator, G_LOSSES)
     d_losses = _in_use("t2i.discriminator", settings.discriminator, D_LOSSES)
     generator.check(settings, size)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from mirrorlab.corpus.framing import Framing
+from mirrorlab.training.options import PartOptions
 from mirrorlab.training.settings import (
     Batch,
     Count,
@@ -132,6 +133,8 @@ class GeneratorSettings(Settings):
     """The weights of its losses, by name."""
     lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
     """A loss with a number n here is computed every n steps, at n times its weight."""
+    options: PartOptions = {}  # noqa: RUF012
+    """The settings of your own generator, refiner and losses, as `options.PART.KEY`."""
     every: PositiveCount = 1
     """It learns once in so many of the discriminator's steps."""
     optimiser: OptimiserSettings = OptimiserSettings()
@@ -166,6 +169,8 @@ class DiscriminatorSettings(Settings):
     """The weights of its losses, by name."""
     lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
     """As the generator's."""
+    options: PartOptions = {}  # noqa: RUF012
+    """Those of your own discriminator and losses."""
     optimiser: OptimiserSettings = OptimiserSettings()
 
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch, Text
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextEncoder, TextFeatures
@@ -44,7 +45,13 @@ class GanStep:
 
     @cached_property
     def generated(self) -> Generated:
-        return self.networks.generator.sample(self.text)
+        generator = self.networks.generator
+        generated = generator.sample(self.text)
+        sides = generator.sizes(self.settings.generator, self.batch.images.shape[-1])
+        expected = [[len(self.batch.images), 3, side, side] for side in sides]
+        if (shapes := [[*images.shape] for images in generated.images]) != expected:
+            raise InputError(f"{type(generator).__name__} must give a list of images of {expected}, not of {shapes}.")
+        return generated
 
     @property
     def from_text(self) -> "GanStep":

@@ -26,11 +26,15 @@ def digest(tensors: Mapping[str, Tensor], text: str = "") -> str:
 
 
 def save_tensors(path: Path, tensors: Mapping[str, Tensor], notes: object = None) -> None:
-    """Write atomically, with JSON `notes` and a checksum of both."""
+    write_bytes(path, tensor_bytes(tensors, notes))
+
+
+def tensor_bytes(tensors: Mapping[str, Tensor], notes: object) -> bytes:
+    """A safetensors file, with JSON `notes` and a checksum of both."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps(notes)
     # One entry, because safetensors writes several in an order that differs from process to process.
-    write_bytes(path, safetensors.torch.save(plain, {"mirrorlab": f"{digest(plain, text)} {text}"}))
+    return safetensors.torch.save(plain, {"mirrorlab": f"{digest(plain, text)} {text}"})
 
 
 def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.training.registry import OWN_PARTS
 from mirrorlab.training.settings import OptimiserSettings
 
 Term = Callable[[Any], Tensor]
@@ -80,7 +81,7 @@ def weighted(where: str, weights: Mapping[str, float], known: Mapping[str, Term]
     """Look up the terms that a recipe names, in an order that does not depend on how it was written."""
     for name in weights:
         if name not in known:
-            raise unknown(f"loss term in {where}:", name, known)
+            raise InputError(f"{unknown(f'loss term in {where}:', name, known)} {OWN_PARTS}")
     terms = {name: (weight, known[name]) for name, weight in sorted(weights.items()) if weight > 0}
     if not terms:
         raise InputError(f"Every weight in {where} is 0, so nothing would be learned.")

@@ -80,6 +80,8 @@ class LoopSettings(Settings):
     """Its most epochs, if no steps are given."""
     share: PositiveFactor = 1.0
     """Its share of the run's minutes."""
+    frozen: bool = False
+    """It takes no steps, and keeps the weights of `--start-from`."""
     average: Fraction = 0.999
     """The EMA's decay, at most; 0 turns the EMA off."""
 

@@ -9,7 +9,7 @@ from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.formats import attngan, celeba, splitlists
 from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, find_caption_files, read_caption_files
-from mirrorlab.corpus.formats.entries import Ambiguous, Annotations, NotCaptions
+from mirrorlab.corpus.formats.entries import Ambiguous, Annotations, NotCaptions, Uncaptioned
 from mirrorlab.corpus.formats.jsonfiles import read_json_text
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, stem_of
 from mirrorlab.corpus.formats.parquet import read_parquet
@@ -229,7 +229,10 @@ def _account_for(tree: Tree, files: list[Annotations], index: ImageIndex, refuse
     advice = "Put a .txt file of the same name beside each image, or a table with the columns image and caption."
     if archives := tree.named(r".*\.zip"):
         advice += f" If the captions are in {archives[0]}, give that file in place of the folder."
-    raise InputError(f"No captions were found in {tree.root} ({len(index):,} images). {' '.join(reasons) or advice}")
+    lack = f"No captions were found in {tree.root} ({len(index):,} images)."
+    if reasons or archives or not index:
+        raise InputError(f"{lack} {' '.join(reasons) or advice}")
+    raise Uncaptioned(f"{lack} {advice}")
 
 
 def assign_splits(files: list[Annotations], trees: list[Tree], options: ReadOptions) -> None:

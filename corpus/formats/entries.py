@@ -25,6 +25,10 @@ class NotCaptions(InputError):
     """The file is sound but holds something else, so a search of its folder passes over it."""
 
 
+class Uncaptioned(InputError):
+    """The folder holds images, and no file that could hold their captions."""
+
+
 class Ambiguous(NotCaptions):
     """Several of the file's columns could hold the captions."""
 

@@ -51,11 +51,12 @@ The names on this page, the commands and the stored formats keep working from on
 submodule is internal. Defaults may improve; a stored run keeps its own settings.
 
 Warnings and notices go to the logger `mirrorlab`. Importing the package loads no torch and changes nothing in the \
-process, and training leaves torch's random state as it found it.
+process, and training leaves torch's random state as it found it. `mirrorlab.__version__` is the release.
 """
 PYTHON_SECTIONS = {
-    "Training and using a run": "run load Model Round evaluate experiment InputError",
-    "Your own parts": "register_refiner register_loss",
+    "Training and using a run": "run load Model Round caption_files evaluate experiment InputError",
+    "Your own parts": "register_generator Generator Generated register_discriminator Discriminator Head "
+    "register_captioner RecurrentCaptioner State register_refiner register_loss register_metric",
     "Caption scores": "Score score_captions score_references score_each compare_captions document_frequencies "
     "perplexity",
     "Image scores": "score_images load_network extract frechet_distance inception_score kernel_distance "
@@ -156,11 +157,11 @@ def signature(function: Any) -> str:
 
 
 def entry(name: str, thing: Any) -> Iterator[str]:
-    never_constructed = thing in (mirrorlab.Model, mirrorlab.InputError)
+    never_constructed = thing in (mirrorlab.Model, mirrorlab.InputError, mirrorlab.Head) or isinstance(thing, property)
     yield f"\n**`{name}{'' if never_constructed else signature(thing)}`**\n"
     yield "\n\n".join(" ".join(paragraph.split()) for paragraph in inspect.cleandoc(thing.__doc__).split("\n\n"))
     if thing is mirrorlab.Model:
-        for member, method in vars(thing).items():
+        for member, method in (item for base in thing.__mro__[:-1] for item in vars(base).items()):
             if not member.startswith("_"):
                 yield from entry(f"{name}.{member}", method)
 

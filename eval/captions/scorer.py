@@ -8,7 +8,7 @@ from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.eval.captions.pairing import PairedCaptions
 from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics
-from mirrorlab.eval.metric import CaptionMetric, by_name, caption_metrics, caption_sets, listed
+from mirrorlab.eval.metric import CaptionMetric, by_name, caption_metrics, caption_sets, listed, own_caption_metrics
 
 Compute = Callable[[PairedCaptions], SentenceStatistics | dict[str, SentenceStatistics]]
 
@@ -55,7 +55,7 @@ class CaptionScorer:
             raise InputError(f"The frequencies were counted on {saved.tokenizer} tokens, not {pairs.tokenizer}.")
         has_training = resources.training is not None
         if asked is None:
-            asked = ["coco" if pairs.groups[0] else "diversity"]
+            asked = ["coco", *own_caption_metrics()] if pairs.groups[0] else ["diversity"]
             asked += [metric.key for metric in caption_metrics() if has_training and "training" in metric.resources]
         self.metrics = choose_metrics(asked, has_training)
         _warn_of_unused(resources, self.metrics)

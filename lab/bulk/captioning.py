@@ -44,18 +44,21 @@ class BulkCaptioner:
         self.maps: list[tuple[str, Pixels, Caption]] = []  # of the first images, for the attention page
         self.described = 0
 
-    def captions(self) -> Iterator[tuple[Path, Caption]]:
-        yield from self._describe(self.plan.files, quiet=True)
+    def captions(self, quiet: bool = True) -> Iterator[tuple[Path, Caption]]:
+        yield from self._describe(self.plan.files, quiet)
         self._refuse_if_none_readable()
 
-    def write_results(self, path: Path) -> None:
-        """Continues the file: only the images that it lacks, or that have changed, are captioned."""
+    def write_results(self, path: Path, quiet: bool = False) -> dict[Path, str]:
+        """Continues the file: only the images that it lacks, or that have changed, are captioned. Returns those."""
+        made = {}
         with open_results(path, self.plan.ids, self._source(), self.request.overwrite) as results:
             remaining = results.resume(self.plan.ids or self.plan.files)
-            for file, caption in self._describe(remaining, quiet=False):
+            for file, caption in self._describe(remaining, quiet):
+                made[file] = caption.text
                 results.add(file, caption.text, caption.confidence)
             results.list_unreadable(self.problems, self.plan.outputs)
             self._refuse_if_none_readable()
+        return made
 
     def write_attention(self, path: Path) -> None:
         if not self.maps:

@@ -5,9 +5,11 @@ import logging
 import os
 import sys
 from contextlib import redirect_stdout
+from typing import Annotated
 
 import typer
 
+import mirrorlab
 from mirrorlab.cli import (
     caption,
     cycles,
@@ -16,11 +18,13 @@ from mirrorlab.cli import (
     edit,
     evaluate,
     experiment,
+    export,
     importing,
     recipes,
     report,
     score_captions,
     score_images,
+    search,
     serve,
     train,
     use,
@@ -30,7 +34,6 @@ from mirrorlab.cli.repeats import repeated_options
 from mirrorlab.corpus.errors import InputError, log
 
 app = typer.Typer(
-    help="Train, use and score text-to-image GANs and captioners.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -39,6 +42,7 @@ app.command("run")(train.training_command(None))
 app.add_typer(train.app, name="train")
 for command in (use.generate, caption.caption, use.cycle, edit.edit, cycles.interpolate, cycles.probe):
     app.command()(command)
+app.command("search")(search.command)
 app.command("recipes")(recipes.recipes)
 app.command("experiment")(experiment.command)
 app.command("evaluate")(evaluate.command)
@@ -50,7 +54,21 @@ app.command("report")(report.command)
 app.command("doctor")(doctor.command)
 app.command("serve")(serve.command)
 app.command("import")(importing.command)
+app.command("export")(export.command)
 app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"mirrorlab {mirrorlab.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Train, use and score text-to-image GANs and captioners."""
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from mirrorlab.cli.options import Device, Given, Json, ModelFolder
+from mirrorlab.cli.options import Device, Given, Json, ModelFolder, Plugins
 from mirrorlab.cli.output import print_json
 from mirrorlab.cli.use import pipeline_of
 from mirrorlab.corpus.errors import InputError
@@ -48,6 +48,7 @@ def caption(
         bool, typer.Option("--overwrite", help="Start --out anew, and replace files that mirrorlab did not write.")
     ] = False,
     as_json: Json = False,
+    plugins: Plugins = None,
     device: Device = None,
 ) -> None:
     """Describe images. One that cannot be read is named and skipped."""

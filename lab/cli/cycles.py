@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
-from mirrorlab.cli.options import Device, Guidance, Json, ModelFolder, Overwrite, Plugins, Seed, listed
+from mirrorlab.cli.options import MODEL, Device, Guidance, Json, ModelFolder, Overwrite, Plugins, Seed, listed
 from mirrorlab.cli.output import print_json, print_scores
 from mirrorlab.cli.use import pipeline_of
 from mirrorlab.corpus import counts
@@ -46,7 +46,7 @@ def interpolate(
 
 
 def probe(
-    run: Annotated[Path, typer.Argument(help="The folder of a trained run.")],
+    run: Annotated[Path, typer.Argument(help=MODEL)],
     judge: Annotated[
         Path, typer.Option(metavar="RUN", help="A run with another seed and backbone; its captioner judges.")
     ],

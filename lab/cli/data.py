@@ -42,7 +42,7 @@ def check(
     lengths = [setting for setting in settings or () if setting.startswith(_LENGTH)]
     options = read_options([setting for setting in settings or () if setting not in lengths])
     fixed = _max_words(lengths[-1]) if lengths else None
-    corpus = with_lengths_checked(checked(read_corpus(data, options)), _USUAL_WORDS, fixed)
+    corpus = with_lengths_checked(checked(read_corpus(data, options, to_train=True)), _USUAL_WORDS, fixed)
     shown = spread(corpus, examples)
     if as_json:
         listed = [{"file": example.image.name, "captions": example.captions} for example in shown]

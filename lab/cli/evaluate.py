@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
-from mirrorlab.cli.options import Device, Json, Plugins
+from mirrorlab.cli.options import MODEL, Device, Json, Plugins
 from mirrorlab.cli.output import print_scores
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.metric import Input, image_metrics, run_metrics
@@ -18,7 +18,7 @@ METRICS = (
 
 
 def command(
-    run: Annotated[Path, typer.Argument(help="The folder of a trained run.")],
+    run: Annotated[Path, typer.Argument(help=MODEL)],
     data: Annotated[Path | None, typer.Argument(help="By default the data that it was trained on.")] = None,
     protocol: Annotated[
         str, typer.Option(help="mirrorlab, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco.")

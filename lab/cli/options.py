@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from mirrorlab.corpus.io.scripts import load_plugin
+
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps. By default the best one present.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Overwrite = Annotated[
@@ -15,7 +17,8 @@ Seed = Annotated[int, typer.Option(help="Chooses the noise.")]
 Guidance = Annotated[
     float | None, typer.Option(help="More follows the text better, and varies less; 1 is none. By default the run's.")
 ]
-ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="RUN", help="The folder of a trained run.")]
+MODEL = "A run's folder, an exported model, a Hugging Face Hub name, or builtin."
+ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="RUN", help=MODEL)]
 Given = Annotated[
     Path | None,
     typer.Option(metavar="FILE.json", help="The extra input that the model takes, such as boxes or a style."),
@@ -30,8 +33,6 @@ def listed(values: Sequence[str] | None) -> list[str]:
 
 def _load(paths: list[Path] | None) -> list[Path] | None:
     for path in paths or ():
-        from mirrorlab.t2i.plugins import load_plugin
-
         load_plugin(path)
     return paths
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from mirrorlab.cli.data_options import read_options
-from mirrorlab.cli.options import Overwrite
+from mirrorlab.cli.options import Overwrite, Plugins
 from mirrorlab.cli.output import print_json, print_scores
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.outputs import Outputs
@@ -62,6 +62,7 @@ def command(
         ),
     ] = None,
     overwrite: Overwrite = False,
+    plugins: Plugins = None,
 ) -> None:
     """Score captions against references, on the COCO toolkit's scale: papers multiply by 100."""
     from mirrorlab.corpus.loading.annotations import read_annotated

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
-from mirrorlab.cli.options import Overwrite
+from mirrorlab.cli.options import Overwrite, Plugins
 from mirrorlab.cli.output import print_scores
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.metric import image_metrics
@@ -52,6 +52,7 @@ def command(
     size: Annotated[
         int | None, typer.Option(help="The network's input size, if not its standard one; at most 1,024.")
     ] = None,
+    plugins: Plugins = None,
     device: Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best present.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each score's protocol.")] = False,
 ) -> None:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
-from mirrorlab.cli.options import Device, Plugins
+from mirrorlab.cli.options import MODEL, Device, Plugins
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
@@ -18,7 +18,7 @@ RATING = "Rating studies"
 
 
 def command(
-    run: Annotated[Path | None, typer.Argument(help="A trained run. By default the model in the package.")] = None,
+    run: Annotated[Path | None, typer.Argument(help=f"{MODEL} By default builtin.")] = None,
     compare: Annotated[Path | None, typer.Option(metavar="RUN2", help="A second run, to set beside the first.")] = None,
     host: Annotated[str, typer.Option(help="The address to listen on. There is no password.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes any free port.")] = 7860,
@@ -67,7 +67,7 @@ def command(
         subjects = subjects_of(pipelines)
         if run is None:
             log.info("Using the built-in model, which knows only flowers. `mirrorlab serve RUN` serves your own.")
-        default = Path(ANSWERS) if run is None else run / ANSWERS
+        default = run / ANSWERS if run == pipelines[0].components.run.path else Path(ANSWERS)
         studies = Studies(subjects, ratings or default, data, questions or 100, reading)
         if questions and not subjects[0].draws:
             log.warning("--questions has no effect: the run has no generator, so it has no images to rate.")

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorlab.cli.options import Device, Overwrite, Plugins
+from mirrorlab.cli.options import Device, Overwrite, Plugins, listed
 from mirrorlab.recipes.load import parse_assignments
 
 STAGES = {
@@ -17,6 +17,8 @@ STAGES = {
     "caption": "Train the captioner, and the encoders if RUN lacks them.",
     "t2i": "Train the generator, and whatever it needs that RUN lacks.",
 }
+
+SECTIONS = {"layout": "t2i.layout", "sketch": "t2i.sketch"}  # of the stages whose settings stand under another name
 
 
 @contextmanager
@@ -51,7 +53,12 @@ def training_command(stage: str | None) -> Callable[..., None]:
             list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting; may be repeated.")
         ] = None,
         start_from: Annotated[
-            Path | None, typer.Option(metavar="RUN", help="Fine-tune this run's weights; new words are added.")
+            Path | None,
+            typer.Option(metavar="RUN", help="Fine-tune these weights, such as builtin; new words are added."),
+        ] = None,
+        freeze: Annotated[
+            list[str] | None,
+            typer.Option(metavar="STAGE,STAGE", help="With --start-from: keep these as they are, such as encoders."),
         ] = None,
         encoders: Annotated[
             Path | None,
@@ -65,14 +72,17 @@ def training_command(stage: str | None) -> Callable[..., None]:
         overwrite: Overwrite = False,
     ) -> None:
         """Train the shared encoders, a captioner and a generator, and write a report. Repeat it to continue."""
-        changes = parse_assignments(assignments or ())
+        frozen = [f"{SECTIONS.get(name, name)}.frozen=true" for name in listed(freeze)]
+        changes = parse_assignments([*frozen, *(assignments or ())])
+        from mirrorlab.runs.locate import find_run
         from mirrorlab.train.dry_run import dry_run_report
         from mirrorlab.train.request import Request
         from mirrorlab.train.run import run
         from mirrorlab.training.devices import keeping_freed_memory, local_device
 
         if dry_run:
-            request = Request(data, recipe, preset, minutes, steps, seed, changes, start_from, encoders, stage)
+            parent, lender = (None if place is None else find_run(place) for place in (start_from, encoders))
+            request = Request(data, recipe, preset, minutes, steps, seed, changes, parent, lender, stage)
             with keeping_freed_memory():
                 for line in dry_run_report(request, out or request.default_folder(), stage, local_device(device)):
                     print(line, flush=True)

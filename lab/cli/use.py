@@ -33,6 +33,14 @@ def pipeline_of(model: Path | None, device: str | None) -> "Pipeline":
     return pipeline
 
 
+def image_named(argument: str) -> Path | None:
+    """The file, unless the argument is a caption."""
+    from mirrorlab.corpus.io.images import is_image_name
+
+    # os.path, unlike Path, takes a caption that is too long for a file name without an error.
+    return Path(argument) if os.path.isfile(argument) or is_image_name(argument) else None  # noqa: PTH113
+
+
 def generate(
     texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", help="What to draw, in quotes.")] = None,
     sources: Annotated[
@@ -130,11 +138,8 @@ def cycle(
     device: Device = None,
 ) -> None:
     """Draw a caption, describe the image, and draw that again. Also writes a strip and drift curves."""
-    from mirrorlab.corpus.io.images import is_image_name
-
     check_count("--rounds", rounds, 1, counts.ROUNDS)
-    # os.path, unlike Path, takes a caption that is too long for a file name without an error.
-    origin = Path(start) if os.path.isfile(start) or is_image_name(start) else None  # noqa: PTH113
+    origin = image_named(start)
     paths = [out / f"round-{number}.png" for number in range(1, rounds + 1)]
     others = [out / name for name in ("strip.png", "drift.png", "cycle.json")]
     outputs = Outputs([*paths, *others], inputs=[origin], overwrite=overwrite)

@@ -10,7 +10,7 @@ from mirrorlab.eval.images import FidStatistics, limits
 from mirrorlab.eval.images.options import DataOptions, as_read_options
 from mirrorlab.eval.images.protocols import Protocol, load_protocol
 from mirrorlab.eval.images.scorer import Failures, ImageScorer
-from mirrorlab.eval.metric import CaptionMetric, Names, find
+from mirrorlab.eval.metric import CaptionMetric, Names, find, own_caption_metrics
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
 from mirrorlab.evaluation.held_out import held_out_split
@@ -56,7 +56,7 @@ def evaluate(
     named = load_protocol(protocol)
     pipeline = open_pipeline(run, device)
     folder = pipeline.components.run
-    parts = {name for name in ("generator", "captioner") if folder.holds(name)}
+    parts = {name for name in ("generator", "captioner", "damsm") if folder.holds(name)}
     if not parts:
         raise InputError(f"{folder.path} has neither a generator nor a captioner yet, so there is nothing to score.")
     if selected:
@@ -77,7 +77,7 @@ def evaluate(
     evaluator = Evaluator(pipeline, loaded, named, scorer, samples, quiet, reference)
     for option, reason in _unused(evaluator, samples, files, reference, second, selected).items():
         log.warning("%s has no effect: %s.", option, reason)
-    caption_metrics = selected.captions if selected else CAPTION_METRICS
+    caption_metrics = selected.captions if selected else [*CAPTION_METRICS, *own_caption_metrics()]
     results = evaluator.evaluate("captioner" in parts, caption_metrics, second, selected.run_keys if selected else None)
     failures = scorer.failures if scorer else Failures()
     for name in selected.of_run if selected else ():
@@ -106,7 +106,7 @@ def _load(run: Run, given: Path | None, options: ReadOptions, protocol: Protocol
     settings = run.settings.model_copy(update={"data": run.settings.data.model_copy(update=changed)})
     data = load_data(source, settings, quiet)
     if data.prepared.fingerprint != run.index.data.fingerprint:
-        log.warning("This is not the data that the run was trained on; make sure that its test images are new to it.")
+        log.info("This is not the data that the run was trained on.")
     split = held_out_split(protocol, data)
     log.info(
         "Held out: %s images, the %s split of %s%s.",

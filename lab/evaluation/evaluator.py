@@ -1,7 +1,7 @@
 """One scoring of a run: which images and prompts it takes, and the scores of both branches."""
 
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -14,6 +14,7 @@ from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
 from mirrorlab.conditioning.generator import ExtraInput
+from mirrorlab.corpus.errors import log, some
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.files import key_of, naming
 from mirrorlab.corpus.io.images import square
@@ -35,11 +36,12 @@ from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.images.scorer import ImageScorer
 from mirrorlab.eval.metric import Input, run_metrics
 from mirrorlab.eval.score import Score
-from mirrorlab.evaluation import conditioning, oracle, variety
+from mirrorlab.evaluation import conditioning, oracle, retrieval, variety
 from mirrorlab.evaluation.held_out import TrainingView, held_out_split
 from mirrorlab.evaluation.networks import network_for_distances, under_protocol
 from mirrorlab.pipeline import BATCH, Pipeline, Pixels
 from mirrorlab.runs.data import Data
+from mirrorlab.runs.trained_on import seen_in_training
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.stages.context import StageContext
 from mirrorlab.training.checkpoints import digest
@@ -90,12 +92,30 @@ class Evaluator:
         self._rows = {id(e): (name, row) for name, examples in splits.items() for row, e in enumerate(examples)}
         self.extra_inputs = self._ask_with_extras() if pipeline.generator_conditioning.need else []
         self.stated = held_out_protocol(split, self.examples)
+        self.seen = self._count_seen(split)
         self._view = TrainingView.of(pipeline.settings) if protocol.size is None else None
         self.scorer = scorer
         self.reference = Reference()
         if scorer is not None:
             self.reference = self._reference(scorer, statistics)
             scorer.prepare(self.reference)
+
+    def _count_seen(self, split: str) -> int:
+        """The held-out images that the run or its parents trained on."""
+        run = self.pipeline.components.run
+        seen, complete = seen_in_training(run, self.data, split, self.quiet)
+        names = [example.id for example in self.examples if seen[self.row_of(example)]]
+        if names:
+            log.warning(
+                "The run or its parents trained on %d of these %d %s images (%s), so its scores are too good.",
+                *(len(names), len(self.examples), split, some(names)),
+            )
+        own_data = self.data.prepared.fingerprint == run.index.data.fingerprint
+        if not complete and not own_data:
+            log.warning("The run kept no record of its images; make sure that these test images are new to it.")
+        elif not complete and (parent := run.index.started_from or run.index.encoders_from):
+            log.warning("%s kept no record of its images; make sure that the test images were new to it.", parent)
+        return len(names)
 
     def _reference(self, scorer: ImageScorer, statistics: FidStatistics | None) -> Reference:
         """`statistics` take the place of the real images on the first network that can use them."""
@@ -156,6 +176,7 @@ class Evaluator:
         `of_run` chooses among the metrics that only a run can give; by default all that apply are taken.
         """
         wanted = {metric.key for metric in run_metrics()} if of_run is None else of_run
+        asked = of_run is not None or self.protocol.dataset is None  # no published protocol has our further scores
         results = EvaluationResults()
         if self.scorer:
             results.generated = self._generate()
@@ -163,7 +184,6 @@ class Evaluator:
             results.scores |= self._score_images(self.scorer, images)
             if self.data.is_scenes and "oracle" in wanted:
                 results.scores |= self.oracle_on_images()
-            asked = of_run is not None or self.protocol.dataset is None  # no published protocol has these
             if asked and not self.extra_inputs and BY_DISTANCE.intersection(wanted):
                 self._score_distances(network_for_distances(self.scorer, self.pipeline), images, wanted, results)
         if captions:
@@ -175,6 +195,11 @@ class Evaluator:
             and "cycle" in wanted
         ):
             self._score_cycle(second or self.pipeline, results)
+        if asked and "retrieval" in wanted and self.pipeline.components.run.holds("damsm"):
+            real = [self.pixels(example) for example in self.examples]
+            found = retrieval.retrieval_scores(self.pipeline, real, [example.captions for example in self.examples])
+            results.scores |= _stating(found, self.stated)
+        results.scores = _stating(results.scores, {"seen_in_training": self.seen} if self.seen else {})
         return results
 
     def _generate(self) -> Sequence[Pixels]:
@@ -315,6 +340,10 @@ class Evaluator:
             results.scores[f"cycle_{name}"] = replace(
                 score, protocol={**score.protocol, **stated}, real=real[name].value
             )
+
+
+def _stating(scores: Mapping[str, Score], entries: Mapping[str, Any]) -> dict[str, Score]:
+    return {name: replace(score, protocol={**score.protocol, **entries}) for name, score in scores.items()}
 
 
 def share_a_network(first: Pipeline, second: Pipeline) -> bool:

@@ -23,6 +23,7 @@ RUN_INPUTS = Input.STATISTICS | Input.REAL | Input.CAPTIONS
 PARTS_SCORED: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("oracle", "cycle"), ("generator", "captioner")),
     **dict.fromkeys(("variety", "copies"), ("generator",)),
+    "retrieval": ("damsm",),
 }
 
 

@@ -1,6 +1,7 @@
 """Whatever can be known to fail, fails here: before anything trains, and without writing to the experiment."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,13 +11,13 @@ from mirrorlab.experiments.plan import Member, Plan, blaming
 from mirrorlab.runs import redescriber
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
-from mirrorlab.runs.folder import INDEX, Run
+from mirrorlab.runs.folder import INDEX, REDESCRIBER, Run
+from mirrorlab.runs.locate import name_of
 from mirrorlab.settings import RunSettings
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import stage_graph
 from mirrorlab.train.preflight import check_stages
 from mirrorlab.train.request import differences
-from mirrorlab.train.resume import new_run
 
 CPU = torch.device("cpu")
 
@@ -30,6 +31,9 @@ def _change_since(run: Run, member: Member, data: Data) -> str | None:
     """What has changed in the stages that have begun."""
     if run.index.data.fingerprint != data.prepared.fingerprint:
         return "other data"
+    parents = (None if place is None else name_of(Run.open(place)) for place in (member.start_from, member.encoders))
+    if (run.index.started_from, run.index.encoders_from) != tuple(parents):
+        return "another start_from or other encoders"
     before = stage_graph(run.settings)
     after = stage_graph(member.settings)
     for name in (record.name for record in run.index.stages):
@@ -43,8 +47,8 @@ def _change_since(run: Run, member: Member, data: Data) -> str | None:
 
 
 def _check_source_run(run: Run, source_run: Path | None) -> None:
-    if source_run and (source_run / INDEX).is_file() and (run.path / redescriber.FOLDER / INDEX).is_file():
-        kept = (run.path / redescriber.FOLDER).glob("components/*")
+    if source_run and (source_run / INDEX).is_file() and (run.path / REDESCRIBER / INDEX).is_file():
+        kept = (run.path / REDESCRIBER).glob("components/*")
         named = Run.open(source_run).weights_path
         if any(not named(one.stem).is_file() or named(one.stem).read_bytes() != one.read_bytes() for one in kept):
             raise InputError(f"{run.path} was trained with another re-describer than {source_run}. Name a new --out.")
@@ -76,8 +80,9 @@ def _try_building(plan: Plan, member: Member, data: Data, quiet: bool) -> None:
     settings = member.settings.model_copy(update={"redescriber": None})  # which may not be trained yet
     data = data.framed(settings.framing, quiet)
     with tempfile.TemporaryDirectory() as folder, blaming(member.label):
-        run = new_run(Path(folder), member.recipe, member.preset, settings, plan.data, data)
-        check_stages(StageContext(Components(run, CPU), data, quiet), member.stages)
+        run = replace(member, settings=settings).create(Path(folder), plan.data, data)
+        pending = [stage for stage in member.stages if not run.stage(stage.name)]
+        check_stages(StageContext(Components(run, CPU), data, quiet), pending)
 
 
 def check_plan(plan: Plan, data: Data, quiet: bool) -> None:

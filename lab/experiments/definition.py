@@ -21,11 +21,15 @@ Seed = Annotated[int, Field(ge=0, le=2**64 - 1)]
 class Variant(Settings):
     recipe: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
+    start_from: str | None = None
+    encoders: str | None = None
 
 
-class Helper(Variant):
+class Helper(Settings):
     """A captioner that serves every variant: a finished `run`, or else one that is trained once."""
 
+    recipe: str | None = None
+    settings: dict[str, Any] = Field(default_factory=dict)
     run: str | None = None
     steps: PositiveInt | None = None  # of each of its stages, in place of the experiment's
 
@@ -35,6 +39,8 @@ class Definition(Settings):
     data: str | None = None
     recipe: str | None = None
     preset: str | None = None
+    start_from: str | None = None  # for each variant that names neither this nor `encoders`
+    encoders: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     steps: dict[str, PositiveInt]
     seeds: Annotated[tuple[Seed, ...], Field(min_length=1)] = (0, 1, 2)

@@ -14,11 +14,14 @@ from mirrorlab.experiments.definition import STAGES, Definition, Helper, Variant
 from mirrorlab.experiments.unread import check_variants_differ, warn_of_unread
 from mirrorlab.recipes.load import DEFAULT_WITHOUT_CODES, built_in, merged, nested
 from mirrorlab.runs import redescriber
-from mirrorlab.runs.folder import INDEX, Origin, Run
+from mirrorlab.runs.data import Data
+from mirrorlab.runs.folder import INDEX, REDESCRIBER, Origin, Run
+from mirrorlab.runs.locate import find_run
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import SMALL
 from mirrorlab.stages.graph import Stage, stages_for
 from mirrorlab.train.request import Request
+from mirrorlab.train.resume import new_run, run_on_encoders
 
 HELPER_SEEDS = {"judge": -1, "redescriber": -2}  # no variant's seed is negative
 COMMON = {"task", "size", "scenes", "data", "report"}
@@ -38,6 +41,8 @@ class Member:
     preset: str
     settings: RunSettings
     origin: Origin
+    start_from: Path | None = None
+    encoders: Path | None = None
 
     @property
     def label(self) -> str:
@@ -46,6 +51,12 @@ class Member:
     @property
     def stages(self) -> list[Stage]:
         return stages_for(self.settings, None)
+
+    def create(self, path: Path, place: Path | None, data: Data) -> Run:
+        arguments = path, self.recipe, self.preset, self.settings, place, data
+        if self.encoders:
+            return run_on_encoders(*arguments, Run.open(self.encoders))
+        return new_run(*arguments, Run.open(self.start_from) if self.start_from else None)
 
 
 @dataclass(frozen=True)
@@ -103,20 +114,30 @@ class _Resolver:
                 return index.recipe if index.recipe == DEFAULT_WITHOUT_CODES else None
         return None
 
-    def _resolve(self, recipe: str | None, changes: Mapping[str, Any], steps: Mapping[str, int]) -> Any:
+    def _resolve(
+        self,
+        recipe: str | None,
+        changes: Mapping[str, Any],
+        steps: Mapping[str, int],
+        start_from: Path | None = None,
+        encoders: Path | None = None,
+    ) -> Any:
         """Recipe name, preset, settings and origin."""
-        recipe = recipe or self.definition.recipe or self._earlier_default
+        recipe = recipe or self.definition.recipe or (None if start_from else self._earlier_default)
+        lent = ["encoders"] if encoders else []
         if recipe is not None and recipe not in built_in() and recipe.endswith(".toml"):
             recipe = str(self.beside / recipe)
-        lengths = nested({f"{'t2i.sketch' if name == 'sketch' else name}.steps": n for name, n in steps.items()})
+        lengths = nested(
+            {f"{'t2i.sketch' if name == 'sketch' else name}.steps": n for name, n in steps.items() if name not in lent}
+        )
         values = merged(changes, lengths)
         longest = max(steps.values(), default=1)
         if self.reading:
             values = merged(values, {"data": self.reading})
-        request = Request(self.data, recipe, self.definition.preset, None, longest, None, values, None, None)
+        request = Request(self.data, recipe, self.definition.preset, None, longest, None, values, start_from, encoders)
         found = (*request.resolve(None), request.origin(None, with_options=True))
         for stage in stages_for(found[2], None):
-            if stage.takes_steps and stage.name not in steps:
+            if stage.takes_steps and stage.name not in (*steps, *lent):
                 raise InputError(f"`steps` must also give those of the {stage.name} stage.")
         return found
 
@@ -125,10 +146,14 @@ class _Resolver:
         with blaming(f"the variant {name!r}"):
             changes = merged(self._given(definition.settings), self._given(variant.settings))
             changes |= {"seed": seed} if definition.seeds_vary == "all" else {"seed": 0, "gan_seed": seed}
-            found = self._resolve(variant.recipe, changes, definition.steps)
+            named = variant if variant.start_from or variant.encoders else definition
+            parents = [find_run(place, self.beside) if place else None for place in (named.start_from, named.encoders)]
+            found = self._resolve(variant.recipe, changes, definition.steps, *parents)
             if definition.redescriber and found[2].redescribes:
-                found = self._resolve(variant.recipe, changes | {"redescriber": redescriber.FOLDER}, definition.steps)
-        return Member(name, seed, self.out / "runs" / folder_name(name, seed), *found)
+                found = self._resolve(
+                    variant.recipe, changes | {"redescriber": REDESCRIBER}, definition.steps, *parents
+                )
+        return Member(name, seed, self.out / "runs" / folder_name(name, seed), *found, *parents)
 
     def helper(self, role: str, helper: Helper, like: RunSettings) -> Member:
         """Without a recipe of its own it is the base's captioner, on all pairs; a judge gets its own backbone."""
@@ -194,20 +219,23 @@ def make_plan(
     ]
     _check_alike(definition, members)
     variants = {member.name: member.settings for member in members if member.seed == definition.seeds[0]}
-    check_variants_differ(variants, begun=any((member.path / INDEX).is_file() for member in members))
+    begun = any((member.path / INDEX).is_file() for member in members)
+    parents = {member.name: (member.start_from, member.encoders) for member in members}
+    for same in dict.fromkeys(parents.values()):
+        check_variants_differ({name: one for name, one in variants.items() if parents[name] == same}, begun)
     warn_of_unread(definition, variants, scenes=data is None)
     like = members[0].settings
     helpers = list[Member]()
 
     def place(role: str, helper: Helper) -> Path:
         if helper.run:
-            return beside / helper.run
+            return find_run(helper.run, beside)
         helpers.append(resolver.helper(role, helper, like))
         return helpers[-1].path
 
     judged = like.task == "t2i" and bool(definition.cycles.measures)
     _warn_of_unused(definition, like.task, judge)
-    judge = (judge or place("judge", definition.judge)) if judged else None
+    judge = (find_run(judge) if judge else place("judge", definition.judge)) if judged else None
     source_run = place("redescriber", definition.redescriber) if definition.redescriber else None
     trained = {stage.name for member in (*members, *helpers) for stage in member.stages}
     if definition.steps.keys() != set(STAGES) and (idle := sorted(definition.steps.keys() - trained)):

@@ -12,6 +12,7 @@ from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.files import write_json
 from mirrorlab.corpus.io.outputs import MARKS, Outputs
+from mirrorlab.corpus.io.scripts import load_plugin
 from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.experiments.checks import check_plan
 from mirrorlab.experiments.page import render
@@ -23,7 +24,6 @@ from mirrorlab.experiments.summary import summarise
 from mirrorlab.experiments.tasks import SCORING, make_tasks
 from mirrorlab.experiments.workers import Schedule, in_processes, in_this_process
 from mirrorlab.runs.folder import locked, vacant
-from mirrorlab.t2i.plugins import load_plugin
 from mirrorlab.training.devices import choose_device
 
 Place = str | PathLike[str]
@@ -81,7 +81,8 @@ def dry_run_report(
     plan = settled(plan, data_read.corpus)
     check_plan(plan, data_read, False)
     for task in _schedule(plan).waiting:
-        steps = [f": {stage.settings.steps:,} steps" for stage in task.member.stages if stage.name == task.what]
+        stages = [stage for stage in task.member.stages if stage.name == task.what and stage.takes_steps]
+        steps = [f": {stage.settings.steps:,} steps" for stage in stages if stage.settings.steps]
         yield task.label + "".join(steps)
 
 

@@ -18,7 +18,7 @@ from mirrorlab.runs.folder import Run, copy_file, sole_writer
 from mirrorlab.settings import ADVERSARIAL_STAGES
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage
-from mirrorlab.train.resume import data_record, new_run
+from mirrorlab.train.resume import data_record
 from mirrorlab.train.run import work
 from mirrorlab.training.devices import choose_device, keeping_freed_memory
 
@@ -55,7 +55,7 @@ class TaskRunner:
 
     def _open(self, member: Member) -> Run:
         if (run := begun(member)) is None:
-            run = new_run(member.path, member.recipe, member.preset, member.settings, self.plan.data, self.data)
+            run = member.create(member.path, self.plan.data, self.data)
         index = run.index
         index.origin = member.origin
         index.reported = index.reported and index.settings.report == member.settings.report
@@ -79,7 +79,7 @@ class TaskRunner:
             context = StageContext(Components(run, choose_device(self.device)), data, self.quiet)
             if task.what == SCORING:
                 score_run(self.plan, member, context)
-            else:
+            elif not (member.encoders and task.what == "encoders"):
                 work(context, stages[: len(task.sources) + 1], started, report=False)
 
     def attempt(self, task: Task) -> str | None:

@@ -47,7 +47,9 @@ def _settled(members: Sequence[Member], corpus: Corpus) -> list[Member]:
 def _with_lengths(members: Sequence[Member], corpus: Corpus) -> list[Member]:
     """The captions are measured once for each variant."""
     texts = {
-        name: with_caption_length(one.settings, one.preset, corpus, one.origin.named).text
+        name: one.settings.text
+        if one.encoders or one.settings.encoders.frozen
+        else with_caption_length(one.settings, one.preset, corpus, one.origin.named).text
         for name, one in {member.name: member for member in members}.items()
     }
     return [replace(one, settings=one.settings.model_copy(update={"text": texts[one.name]})) for one in members]

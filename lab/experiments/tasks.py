@@ -29,9 +29,10 @@ class Task:
         return f"{self.what} of {self.member.label}"
 
 
-def _work_of(stage: Stage) -> str:
+def _work_of(stage: Stage, member: Member) -> str:
     """Data and steps are the same for all variants; helpers have seeds of their own."""
-    return key_of(stage.key(""), stage.settings.precision, [_work_of(needed) for needed in stage.needs])
+    needs = [_work_of(needed, member) for needed in stage.needs]
+    return key_of(stage.key(""), stage.settings.precision, needs, str(member.start_from), str(member.encoders))
 
 
 def _progress(member: Member) -> dict[str, int]:
@@ -50,14 +51,14 @@ def make_tasks(plan: Plan) -> tuple[list[Task], set[Name]]:
     sharers: dict[str, list[Path]] = {}
     for member in members:
         for stage in member.stages:
-            sharers.setdefault(_work_of(stage), []).append(member.path)
+            sharers.setdefault(_work_of(stage, member), []).append(member.path)
     ready = {helper.path: (helper.path, helper.stages[-1].name) for helper in plan.helpers}
     tasks = []
     for member in members:
         sources: dict[str, Path] = {}
         source_run = [ready[plan.redescriber]] if member.settings.redescriber and plan.redescriber in ready else []
         for stage in member.stages:
-            trainer = max(sharers[_work_of(stage)], key=lambda path: progress[path].get(stage.name, 0))
+            trainer = max(sharers[_work_of(stage, member)], key=lambda path: progress[path].get(stage.name, 0))
             if trainer == member.path:
                 waits = [
                     *((path, name) for name, path in sources.items()),

@@ -16,10 +16,10 @@ from typing import Any
 import torch
 
 from mirrorlab.corpus.errors import log
+from mirrorlab.corpus.io.scripts import load_plugin
 from mirrorlab.experiments.plan import Plan
 from mirrorlab.experiments.runner import TaskRunner
 from mirrorlab.experiments.tasks import Name, Task
-from mirrorlab.t2i.plugins import load_plugin
 
 SECONDS_TO_SAVE = 60
 

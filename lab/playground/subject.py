@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.comparison.escaping import one_line
-from mirrorlab.pipeline import SHIPPED, Pipeline
+from mirrorlab.pipeline import Pipeline
 from mirrorlab.ratings.answers import generator_of
 from mirrorlab.runs.folder import Run
+from mirrorlab.runs.locate import SHIPPED
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator, results: E
         report=report,
         groups=grouped(report["scores"]),
         describe=describe,
-        trips=list(_trips(evaluator, results)) if results.scores else [],
+        trips=list(_trips(evaluator, results)) if len(results.generated) or results.captions else [],
         near_pairs=[(inline(png(one.image)), inline(png(one.training))) for one in results.near_pairs[:SHOWN_PAIRS]],
         drawing=list(_generator_attention(evaluator, results)),
         reading=list(_captioner_attention(evaluator, results)),

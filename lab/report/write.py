@@ -12,6 +12,7 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images import extract
 from mirrorlab.eval.images.protocols import load_protocol
 from mirrorlab.eval.images.scorer import ImageScorer
+from mirrorlab.eval.metric import own_caption_metrics
 from mirrorlab.eval.score import scores_to_json
 from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, EvaluationResults, Evaluator
 from mirrorlab.evaluation.networks import image_scorer
@@ -68,7 +69,7 @@ class Reporter:
         return all((run.path / name).is_file() for name in (NUMBERS, PAGE))
 
     def evaluate(self, captions: bool) -> EvaluationResults:
-        results = self.evaluator.evaluate(captions, CAPTION_METRICS)
+        results = self.evaluator.evaluate(captions, [*CAPTION_METRICS, *own_caption_metrics()])
         if self.evaluator.scorer:
             self.evaluator.scorer.failures.report()
         return results

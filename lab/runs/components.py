@@ -14,7 +14,7 @@ from mirrorlab.caption.object_names import object_names
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import RunSettings
+from mirrorlab.settings import ADVERSARIAL_STAGES, RunSettings, losses_with_options, needs_encoders
 from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image import Backbone, build_backbone
 from mirrorlab.shared_encoders.pretrained import VALUES, Pretrained, pretrained_parts
@@ -24,6 +24,7 @@ from mirrorlab.t2i.discriminators.base import DISCRIMINATORS, Discriminator
 from mirrorlab.t2i.generators.base import Generator, generator_class
 from mirrorlab.t2i.latent.code import CodeEncoder
 from mirrorlab.training.devices import memory_format
+from mirrorlab.training.options import options_for, with_options
 from mirrorlab.training.randomness import seeded
 
 SCST_CAPTIONER: Final = "scst_captioner"
@@ -41,11 +42,15 @@ def _captioner(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.
     spec = CaptionerSpec(
         backbone.probe(), vocabulary, embedding, settings.text.width * shared, object_names(backbone.kinds)
     )
-    return CAPTIONERS[settings.caption.model](settings.caption, spec)
+    own = settings.caption
+    captioner = CAPTIONERS[own.model]
+    return captioner(own, spec, **options_for(captioner.takes_options(), own.model, own.options, "caption"))
 
 
 def _construct(generator: type[Generator], settings: RunSettings, part: Part) -> Generator:
-    return generator(settings.t2i.generator, settings.size, settings.text.width, *map(part, generator.takes))
+    own = settings.t2i.generator
+    construct = with_options(generator, own.kind, own.options, "t2i.generator")
+    return construct(own, settings.size, settings.text.width, *map(part, generator.takes))
 
 
 def _generator(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> Generator:
@@ -63,10 +68,27 @@ def _discriminator(against: str, settings: RunSettings, vocabulary: Vocabulary, 
     generator: Generator = part(against)
     sizes = generator.sizes(settings.t2i.generator, settings.size)
     text = settings.t2i.generator.condition if own.reads == "condition" else settings.text.width
-    discriminator = DISCRIMINATORS[own.kind](own, sizes, text, part("trunk").probe())
+    construct = with_options(DISCRIMINATORS[own.kind], own.kind, own.options, "t2i.discriminator")
+    discriminator = construct(own, sizes, text, part("trunk").probe())
     if generator.extra_discriminator:
         discriminator.judge = generator.extra_discriminator(settings.t2i, settings.size, settings.text.width)
     return discriminator
+
+
+def _loss_classes(stage: str, settings: RunSettings) -> dict[tuple[str, str], Any]:
+    return {key: loss for key, loss in losses_with_options(stage, settings).items() if isinstance(loss.func, type)}
+
+
+def learned_losses_of(stage: str, settings: RunSettings) -> tuple[str, ...]:
+    """The component that holds the stage's losses with weights of their own, if it has any."""
+    return (f"{stage}_losses",) if _loss_classes(stage, settings) else ()
+
+
+def _learned_losses(stage: str, settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
+    by_network: dict[str, nn.ModuleDict] = {}
+    for (network, name), loss in _loss_classes(stage, settings).items():
+        by_network.setdefault(network, nn.ModuleDict())[name] = loss(part("trunk").probe(), settings.text.width)
+    return nn.ModuleDict(by_network)
 
 
 BUILDERS: dict[str, Builder] = {
@@ -82,6 +104,7 @@ BUILDERS: dict[str, Builder] = {
     "sketch_discriminator": partial(_discriminator, "sketcher"),
     "generator": _generator,
     "discriminator": partial(_discriminator, "generator"),
+    **{f"{stage}_losses": partial(_learned_losses, stage) for stage in ("encoders", "caption", *ADVERSARIAL_STAGES)},
 }
 INITIAL = "initial"
 """The folder of a fine-tuned run that holds the weights it started from."""
@@ -116,7 +139,7 @@ class Components:
         self.device = device
         self._built: dict[str, nn.Module] = {}
         self._frozen: set[str] = set()
-        self._filled_in_part: set[str] = set()
+        self._partial: dict[str, dict[str, Tensor]] = {}  # initial weights, of which only some are an earlier run's
 
     @property
     def built(self) -> ByName:
@@ -132,6 +155,10 @@ class Components:
     def trained(self) -> ByName:
         """With the run's stored weights, frozen."""
         return cast(ByName, self._load_trained)
+
+    def loaded(self) -> dict[str, nn.Module]:
+        """The trained components that are in memory, as they stand."""
+        return {name: self._built[name] for name in self._frozen}
 
     def _build(self, name: str) -> nn.Module:
         if name not in self._built:
@@ -164,25 +191,31 @@ class Components:
         component = self.built(name)
         if not self.run.weights_path(name, INITIAL).is_file():
             return component
-        weights = grown(self.run.load_weights(name, INITIAL), component.state_dict())
-        try:
-            component.load_state_dict(weights)
-        except RuntimeError:
-            self._fill_in_part(name, weights)
+        if name not in self._partial:
+            weights = self.run.load_weights(name, INITIAL)
+            try:
+                component.load_state_dict(grown(weights, component.state_dict(), len(self.run.vocabulary)))
+                return component
+            except RuntimeError:
+                self._partial[name] = self._layers_that_fit(name, weights)
+        component.load_state_dict(self._partial[name])
         return component
 
-    def _fill_in_part(self, name: str, weights: Mapping[str, Tensor]) -> None:
+    def starts_whole(self, name: str) -> bool:
+        """Whether all of its initial weights are an earlier run's."""
+        self.to_train(name)
+        return self.run.weights_path(name, INITIAL).is_file() and name not in self._partial
+
+    def _layers_that_fit(self, name: str, earlier: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """With another size or recipe, a layer keeps its weights if all of them still have their names and shapes."""
-        component = self.built(name)
         fresh = self._fresh(name).state_dict()
+        weights = grown(earlier, fresh, len(self.run.vocabulary))
         misfits = [key for key in fresh if key not in weights or weights[key].shape != fresh[key].shape]
         new_layers = list(dict.fromkeys(map(_layer_of, misfits)))
         taken = {key: weights[key] for key in fresh if _layer_of(key) not in new_layers}
-        component.load_state_dict(fresh | taken)
-        if name not in self._filled_in_part:
-            self._filled_in_part.add(name)
-            anew = f"; these layers start anew: {some(new_layers, 6)}" if new_layers else ""
-            log.warning("The %s takes %d of its %d tensors from the earlier run%s.", name, len(taken), len(fresh), anew)
+        anew = f"; these layers start anew: {some(new_layers, 6)}" if new_layers else ""
+        log.warning("The %s takes %d of its %d tensors from the earlier run%s.", name, len(taken), len(fresh), anew)
+        return fresh | taken
 
     def _load_trained(self, name: str) -> nn.Module:
         if name == "captioner" and self.run.settings.mutual.joint and self.run.holds(JOINT_CAPTIONER):
@@ -192,6 +225,14 @@ class Components:
         if name not in self._frozen:
             if name == "generator" and self.run.settings.task == "caption":
                 raise InputError(f"{self.run.path} was made by a captioning recipe, so it has no generator.")
+            if (
+                name in ("text_encoder", "damsm")
+                and self.run.settings.task == "caption"
+                and not needs_encoders(self.run.settings)
+            ):
+                raise InputError(
+                    f"The captioner of {self.run.path} reads its backbone alone, so it has no shared encoders."
+                )
             if not self.run.holds(name):
                 raise InputError(
                     f"{self.run.path} has no trained {name.replace('_', ' ')} yet. "
@@ -220,10 +261,10 @@ def _layer_of(key: str) -> str:
     return key.partition(".parametrizations.")[0] if ".parametrizations." in key else key.rpartition(".")[0] or key
 
 
-def grown(old: Mapping[str, Tensor], fresh: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """`old`, with fresh rows appended wherever a larger vocabulary has made a table longer."""
+def grown(old: Mapping[str, Tensor], fresh: Mapping[str, Tensor], words: int) -> dict[str, Tensor]:
+    """`old`, with fresh rows appended wherever a larger vocabulary of so many `words` has made a table longer."""
     weights = dict(old)
     for name in old.keys() & fresh.keys():
-        if old[name].ndim and old[name].shape[1:] == fresh[name].shape[1:]:
+        if old[name].ndim and fresh[name].shape == (words, *old[name].shape[1:]):
             weights[name] = torch.cat([old[name], fresh[name][len(old[name]) :].cpu()])
     return weights

@@ -99,7 +99,7 @@ def _read(path: Path | None, settings: RunSettings) -> Corpus:
     drawn = (settings.size, settings.scenes)
     if path is None:
         return extended_scenes(need, *drawn) if need else generate.scenes(*drawn)
-    corpus = read_corpus(path, settings.data)
+    corpus = read_corpus(path, settings.data, to_train=True)
     return attach_extras(corpus, existing(path), need) if need else corpus
 
 
@@ -140,7 +140,7 @@ def load_data(path: Path | None, settings: RunSettings, quiet: bool) -> Data:
 
 def data_of(run: Run, given: Path | None) -> Path | None:
     """The data given, or else where the run last found its own."""
-    if given is None and run.index.imported and not run.index.data.fingerprint:
+    if given is None and not run.index.data.fingerprint:
         raise InputError(f"{run.path} was imported, and has no data of its own. Name the data's folder.")
     if given is not None or run.index.data.path is None:
         return given

@@ -23,6 +23,9 @@ FORMAT = 1
 INDEX = "run.json"
 LOCK = ".lock"
 VECTORS = "sentence-vectors.safetensors"
+TRAINED_ON = "trained-on.safetensors"
+REDESCRIBER = "redescriber"
+FOLDERS = ("initial", "components", REDESCRIBER)  # those that a run may have before it trains
 SCRATCH = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # what a write that was killed leaves behind
 LITTER = frozenset({LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"})
 
@@ -156,6 +159,12 @@ def copy_file(source: Path, target: Path) -> None:
 
 def vacant(path: Path) -> bool:
     return not path.exists() or (path.is_dir() and all(p.name in LITTER or p.match(SCRATCH) for p in path.iterdir()))
+
+
+def remove_new_run(path: Path) -> None:
+    """From a folder that was vacant before."""
+    for name in (*FOLDERS, VECTORS, TRAINED_ON, INDEX):
+        shutil.rmtree(path / name) if (path / name).is_dir() else (path / name).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.runs.components import JOINT_CAPTIONER, SCST_CAPTIONER, Components
-from mirrorlab.runs.folder import INDEX, VECTORS, Run, copy_file
+from mirrorlab.runs.folder import INDEX, REDESCRIBER, VECTORS, Run, copy_file
+from mirrorlab.runs.locate import find_run
 from mirrorlab.settings import RunSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
-FOLDER = "redescriber"
 PARTS = ("text_encoder", "trunk", "captioner", SCST_CAPTIONER, JOINT_CAPTIONER)
 
 
@@ -43,12 +43,14 @@ def source_run_of(run: Run) -> Run | None:
     """The run's own copy, once it has one."""
     if run.settings.redescriber is None:
         return None
-    return Run.open(run.path / FOLDER if (run.path / FOLDER / INDEX).is_file() else Path(run.settings.redescriber))
+    return Run.open(
+        run.path / REDESCRIBER if (run.path / REDESCRIBER / INDEX).is_file() else find_run(run.settings.redescriber)
+    )
 
 
 def keep_copy(run: Run, source_run: Run) -> None:
     """The index comes last, so that half a copy is never taken for a whole one."""
-    if not (run.path / FOLDER / INDEX).is_file():
+    if not (run.path / REDESCRIBER / INDEX).is_file():
         weights = filter(Path.is_file, map(source_run.weights_path, PARTS))
         for path in (*weights, *source_run.path.glob(VECTORS), source_run.path / INDEX):
-            copy_file(path, run.path / FOLDER / path.relative_to(source_run.path))
+            copy_file(path, run.path / REDESCRIBER / path.relative_to(source_run.path))

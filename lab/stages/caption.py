@@ -147,7 +147,7 @@ def caption_job(context: StageContext) -> Job:
             image, text = _training_batch(context, image, train, rows, step)
         with torch.no_grad():
             sentence = text_encoder(text).sentence if text_encoder and settings.losses.get("sentence") else None
-        return CaptionStep(read(image.detach(), text, step), sentence, partial(captioner, image, text))
+        return CaptionStep(image, text, read(image.detach(), text, step), sentence, partial(captioner, image, text))
 
     phases = []
     if next(captioner.parameters(), None) is not None:

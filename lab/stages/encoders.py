@@ -37,6 +37,7 @@ def encoders_job(context: StageContext) -> Job:
     val = _with_all_sentences(context.pairs("val"))
     components = {name: context.components.to_train(name) for name in ("text_encoder", "trunk", "damsm")}
     terms = weighted("encoders.losses", settings.losses, TERMS)
+    validated = [terms[name] for name in ("sentence", "words") if name in terms] or [(1.0, TERMS["sentence"])]
     backbone = context.components.built("trunk")
     cached = {}
     if backbone.frozen:
@@ -54,7 +55,7 @@ def encoders_job(context: StageContext) -> Job:
 
     def validate(networks: Components) -> dict[str, float]:
         steps = [match(networks, batch, "val") for batch in context.validation_batches(val)]
-        losses = [sum(weight * term(step).item() for weight, term in terms.values()) for step in steps]
+        losses = [sum(weight * term(step).item() for weight, term in validated) for step in steps]
         return {"log_likelihood": -float(np.average(losses, weights=[len(step.alike) for step in steps]))}
 
     return Job(

@@ -7,14 +7,16 @@ from typing import Any
 
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.io.files import key_of
-from mirrorlab.runs.components import SCST_CAPTIONER
+from mirrorlab.runs.components import SCST_CAPTIONER, learned_losses_of
 from mirrorlab.settings import PRE_STAGES, RunSettings, needs_encoders, refuse_as_redescriber
 from mirrorlab.stages.caption import caption_job, check_sources, scst_job
 from mirrorlab.stages.code import code_job
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.encoders import check_crops, encoders_job
+from mirrorlab.stages.frozen import frozen_job
 from mirrorlab.stages.identity import identity_of
 from mirrorlab.stages.layout import layout_job
+from mirrorlab.stages.own_losses import with_own_losses
 from mirrorlab.stages.t2i import check_data, gan_job, gan_stages
 from mirrorlab.t2i.generators.base import generator_class
 from mirrorlab.training.job import Job
@@ -42,7 +44,12 @@ class Stage:
 
     @property
     def takes_steps(self) -> bool:
-        return self.settings is not NO_STEPS
+        return self.settings is not NO_STEPS and not self.settings.frozen
+
+    @property
+    def share(self) -> float:
+        """Of the run's minutes."""
+        return self.settings.share if self.takes_steps else NO_STEPS.share
 
     def key(self, data: str) -> str:
         """Stages with equal keys learn the same weights in the same number of steps."""
@@ -51,6 +58,15 @@ class Stage:
 
 def stage_graph(settings: RunSettings) -> dict[str, Stage]:
     """In an order that puts each stage after those it needs."""
+    graph: dict[str, Stage] = {}
+    for stage in _built_in_stages(settings):
+        makes = (*stage.makes, *learned_losses_of(stage.name, settings))
+        job = partial(frozen_job, makes) if stage.settings.frozen else partial(with_own_losses, stage.name, stage.job)
+        graph[stage.name] = replace(stage, needs=tuple(graph[one.name] for one in stage.needs), makes=makes, job=job)
+    return graph
+
+
+def _built_in_stages(settings: RunSettings) -> list[Stage]:
     identity = partial(identity_of, settings)
     shared = identity("seed", "size", "text", "trunk", "encoders", "unpaired.kept")
     makes: tuple[str, ...] = ("text_encoder", "trunk", "damsm")
@@ -65,7 +81,7 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
     if settings.scst.enabled:
         captioning.append(Stage("scst", (caption,), (SCST_CAPTIONER,), settings.scst, identity("scst"), scst_job))
     if settings.task == "caption":
-        return {stage.name: stage for stage in (*caption.needs, *captioning)}
+        return [*caption.needs, *captioning]
     stages = [encoders, *captioning]
     reads_captioner = settings.mutual.active or (settings.redescribes and settings.redescriber is None)
     own = identity(
@@ -83,7 +99,7 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
     for gan in gan_stages(settings):
         stages.append(Stage(gan.name, needs, gan.makes, gan.loop, own, partial(gan_job, gan), check_data))
         needs = (*needs, stages[-1])
-    return {stage.name: stage for stage in stages}
+    return stages
 
 
 def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Stage]:

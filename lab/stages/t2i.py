@@ -16,6 +16,7 @@ from mirrorlab.corpus.batches import Batch, Pairs, to_pixels
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import detokenize
+from mirrorlab.plugins import only_built_in
 from mirrorlab.runs.components import JOINT_CAPTIONER, Components
 from mirrorlab.runs.data import decode_again
 from mirrorlab.runs.redescriber import ExternalRedescriber, keep_copy, source_run_of
@@ -28,7 +29,6 @@ from mirrorlab.stages.unpaired import check_unpaired, gather
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.generators.base import Generator, generator_class, update_batch_norm
 from mirrorlab.t2i.losses.stream import STREAM, Redescriber
-from mirrorlab.t2i.plugins import only_built_in
 from mirrorlab.t2i.settings import SketchSettings
 from mirrorlab.t2i.step import GanStep, Networks
 from mirrorlab.t2i.train import phases, train_step

@@ -73,7 +73,7 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
                     one.settings.epochs * steps_per_epoch(count, one.settings.batch * one.settings.accumulate)
                 )
                 if settings.minutes is not None:
-                    share = one.settings.share / sum(other.settings.share for other in stages)
+                    share = one.share / sum(other.share for other in stages)
                     steps = min(steps, math.ceil(60 * settings.minutes * share / seconds))
             total += steps * seconds
             yield f"{one.name}: {seconds:.3f} s a step; about {steps:,} steps, {clock_time(steps * seconds)}"
@@ -90,6 +90,10 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
 
 def _try_stage(context: StageContext, stage: Stage) -> tuple[float, list[str]]:
     """Seconds a step, and the names of the trained weights that no gradient reached."""
+    if stage.settings.frozen:
+        for name in stage.makes:
+            context.components.run.save_weights(name, context.components.built(name).state_dict())
+        return 0.0, []
     trainer = Trainer(stage.job(context), stage.settings, context.components.device, (stage.name,))
     steps = range(UNTIMED + TIMED if trainer.job.phases else 0)
     for step in steps[:UNTIMED]:

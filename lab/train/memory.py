@@ -23,6 +23,7 @@ SIZED_BY = {
     "trunk": "trunk.width or trunk.size",
     "damsm": "text.width",
     "captioner": "caption.width, caption.hidden or the number of layers",
+    "losses": "the size of your own losses",
     "planner": "t2i.layout.width",
     "code_encoder": "t2i.generator.code",
     "sketcher": "t2i.generator.widths",

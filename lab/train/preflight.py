@@ -8,6 +8,7 @@ from torch import nn
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.frozen import check_frozen
 from mirrorlab.stages.graph import Stage
 from mirrorlab.train.disk import check_room
 from mirrorlab.train.memory import build_within_memory
@@ -34,6 +35,8 @@ def check_stages(context: StageContext, stages: Sequence[Stage]) -> None:
     """Whatever cannot be downloaded or does not fit fails now."""
     build_within_memory(context.components, stages)
     for stage in stages:
+        if stage.settings.frozen:
+            check_frozen(context, stage.name, stage.makes)
         for name in stage.makes:
             context.components.to_train(name)
         check_batch(context, stage, len(context.paired_rows))

@@ -21,9 +21,9 @@ from mirrorlab.recipes.load import (
     nested,
 )
 from mirrorlab.runs.folder import Origin, Run
-from mirrorlab.settings import RunSettings, check_combination, check_limits, flattened, parse_settings
+from mirrorlab.settings import PRE_STAGES, RunSettings, check_combination, check_limits, flattened, parse_settings
 from mirrorlab.stages.graph import Stage, stage_graph
-from mirrorlab.train.budgets import with_budget
+from mirrorlab.train.budgets import SECTIONS, with_budget
 
 LENT = {"size", "text", "trunk", "encoders"}
 """The settings that come with another run's encoders."""
@@ -85,7 +85,8 @@ class Request:
         parent = Run.open(self.start_from)
         report = parent.settings.report.model_copy(update={"write": True})
         own = {"data": ReadOptions(), "gan_seed": None, "report": report}
-        parent.index.settings = parent.settings.model_copy(update=own)
+        thawed = nested({f"{section}.frozen": False for section in SECTIONS})
+        parent.index.settings = parse_settings(merged(parent.settings.model_copy(update=own).model_dump(), thawed))
         return parent
 
     def _preset(self, earlier: Run | None) -> str:
@@ -124,6 +125,8 @@ class Request:
         settings = parse_settings(merged(values | lent, self.options))
         check_limits(settings, source.settings if source else None)
         check_combination(settings)
+        if not (self.encoders or (earlier and earlier.index.encoders_from)):
+            _check_frozen(settings, bool(self.start_from or (earlier and earlier.index.started_from)))
         if self.encoders and earlier is None and "encoders" not in stage_graph(settings):
             raise InputError(
                 f"At {preset} size {recipe} reads its backbone alone, and no shared encoders. Drop --encoders."
@@ -149,6 +152,19 @@ class Request:
             settings = _settings_of(recipe, preset, _kept(source, preset))
         values = with_budget(settings.model_dump(), own, source.settings if earlier else None)
         return recipe.name, merged(values, nested(_outlasting(source, flattened(own), earlier is not None)))
+
+
+def _check_frozen(settings: RunSettings, fine_tuned: bool) -> None:
+    """A frozen network must go on getting the features that it learned on."""
+    for stage in (stage for stage in stage_graph(settings).values() if stage.settings.frozen):
+        if not fine_tuned:
+            raise InputError(f"The {stage.name} stage is frozen, so it needs another run's weights. Add --start-from.")
+        for needed in stage.needs:
+            if needed.takes_steps and needed.name in ("encoders", *PRE_STAGES):
+                raise InputError(
+                    f"The {stage.name} stage is frozen, and reads what the {needed.name} stage would change. "
+                    f"Freeze that too, with --set {needed.section}.frozen=true."
+                )
 
 
 def _settings_of(recipe: Recipe, preset: str, kept: Values | None = None) -> RunSettings:

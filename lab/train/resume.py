@@ -4,14 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
 from mirrorlab.recipes.load import merged
+from mirrorlab.runs import trained_on
 from mirrorlab.runs.caption_length import say_what_is_cut, with_caption_length, words_past_the_cut
 from mirrorlab.runs.components import BUILDERS, INITIAL
 from mirrorlab.runs.data import Data, data_of, load_data, training_texts
 from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
+from mirrorlab.runs.locate import name_of
 from mirrorlab.runs.redescriber import keep_copy, source_run_of
 from mirrorlab.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import IMPORTED
@@ -144,6 +146,13 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
 
 def _borrow_encoders(path: Path, request: Request, source_run: Run, quiet: bool) -> tuple[Run, Data]:
     recipe, preset, settings = request.resolve(None)
+    _check_lender(settings, source_run)
+    data = load_data(request.data, settings, quiet)
+    warn_of_no_effect(request, settings, None)
+    return run_on_encoders(path, recipe, preset, settings, request.data, data, source_run, request.origin(None)), data
+
+
+def _check_lender(settings: RunSettings, source_run: Run) -> None:
     record = source_run.stage("encoders")
     if record is None or not record.done:
         raise InputError(f"{source_run.path} has not finished training its encoders.")
@@ -154,26 +163,39 @@ def _borrow_encoders(path: Path, request: Request, source_run: Run, quiet: bool)
     hidden = [(one.unpaired.kept, one.seed) for one in (settings, source_run.settings)]
     if settings.unpaired.kept < 1 and hidden[0] != hidden[1]:
         log.warning("The encoders of %s may have learned from the pairs that unpaired.kept hides.", source_run.path)
-    data = load_data(request.data, settings, quiet)
-    warn_of_no_effect(request, settings, None)
+
+
+def run_on_encoders(
+    path: Path,
+    recipe: str,
+    preset: str,
+    settings: RunSettings,
+    place: Path | None,
+    data: Data,
+    source_run: Run,
+    origin: Origin | None = None,
+) -> Run:
+    """As `new_run`, with the finished encoders stage of `source_run`."""
+    _check_lender(settings, source_run)
     index = Index(
         recipe=recipe,
         preset=preset,
         settings=settings,
-        origin=request.origin(None),
-        data=data_record(request.data, data),
+        origin=origin,
+        data=data_record(place, data),
         vocabulary=source_run.index.vocabulary,
         tokenizer=source_run.index.tokenizer,
         pretrained=source_run.index.pretrained,
-        encoders_from=source_run.path.resolve().name,
+        encoders_from=name_of(source_run),
     )
     run = Run(path, index)
     _keep(run, _vectors_for(data, settings, source_run))
     run.save()  # first without the stage, so that a folder with half the weights is still known as a run
     for name in stage_graph(settings)["encoders"].makes:
         run.save_weights(name, source_run.load_weights(name))
-    index.stages.append(record)
-    return run, data
+    trained_on.record(run, data, source_run)
+    index.stages += [record for record in source_run.index.stages if record.name == "encoders"]
+    return run
 
 
 def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
@@ -190,8 +212,12 @@ def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
 
 
 def fitted_to_data(request: Request, preset: str, settings: RunSettings, corpus: Corpus) -> RunSettings:
-    """Of a new run. Encoders that are borrowed or were imported keep their caption length."""
-    if request.encoders or (request.start_from and Run.open(request.start_from).index.imported):
+    """Of a new run. Encoders that are borrowed, frozen or imported keep their caption length."""
+    if (
+        request.encoders
+        or settings.encoders.frozen
+        or (request.start_from and Run.open(request.start_from).index.imported)
+    ):
         return settings
     return with_caption_length(settings, preset, corpus, flattened(merged(request.own_values(None), request.options)))
 
@@ -222,6 +248,10 @@ def new_run(
     _check_imported_backbone(settings, source)
     known = source.vocabulary if source else Vocabulary(SPECIALS)
     vocabulary = learn_words(known, training_texts(data.corpus), settings.text)
+    if source and any(stage.settings.frozen for stage in stage_graph(settings).values()):
+        if unknown := vocabulary.words[len(known) :]:
+            log.warning("Frozen networks learn no words, so %s stay unknown.", some_quoted(unknown))
+        vocabulary = known
     if only_words_read:
         unseen = words_past_the_cut(data.corpus, settings) - {*known.words}
         vocabulary = Vocabulary(word for word in vocabulary.words if word not in unseen)
@@ -237,7 +267,7 @@ def new_run(
     run = Run(path, index)
     _keep(run, _vectors_for(data, settings, source))
     if source:
-        index.started_from = source.path.resolve().name
+        index.started_from = name_of(source)
         index.pretrained = dict(source.index.pretrained)
         index.names = list(source.index.names) if source.settings.needs == settings.needs else []
         run.save()
@@ -245,5 +275,7 @@ def new_run(
             run.save_weights(name, source.load_weights(name), INITIAL)
         if settings.redescriber == source.settings.redescriber and (source_run := source_run_of(source)):
             keep_copy(run, source_run)
-        log.info("Starting from the weights of %s, with %d new words.", source.path, len(vocabulary) - len(known))
+        log.info("Starting from the weights of %s, with %d new words.", name_of(source), len(vocabulary) - len(known))
+    run.save()
+    trained_on.record(run, data, source)
     return run

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,8 @@ from typing import Any
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.report.write import Reporter
 from mirrorlab.runs.components import Components
-from mirrorlab.runs.folder import Run, StageRecord, sole_writer
+from mirrorlab.runs.folder import INDEX, Run, StageRecord, remove_new_run, sole_writer, vacant
+from mirrorlab.runs.locate import find_run
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage, stage_graph, stages_for
 from mirrorlab.train.logger import RunLogger
@@ -49,17 +50,31 @@ def run(
     `encoders` one whose encoders are taken as they are. `overwrite` replaces a report that was edited.
     """
     started = time.monotonic()
-    source, parent, source_run = (None if place is None else Path(place) for place in (data, start_from, encoders))
+    source = None if data is None else Path(data)
+    parent, source_run = (None if place is None else find_run(place) for place in (start_from, encoders))
     name = None if recipe is None else str(recipe)
     request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, source_run, stage, overwrite)
     path = Path(out) if out else request.default_folder()
     chosen = own_device(device)
-    with sole_writer(path) if distributed.is_main_process() else nullcontext(), keeping_freed_memory():
+    with _writing(path) if distributed.is_main_process() else nullcontext(), keeping_freed_memory():
         folder, loaded = open_run(path, request, quiet)
         stages = stages_for(folder.settings, None if stage is None else [stage])
         announce(chosen, stages)
         work(StageContext(Components(folder, chosen), loaded, quiet), stages, started)
     return path
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    """A new run that is refused before its job begins leaves nothing behind."""
+    with sole_writer(path):
+        new = vacant(path)
+        try:
+            yield
+        except InputError:
+            if new and (path / INDEX).is_file() and not Run.open(path).index.job:
+                remove_new_run(path)
+            raise
 
 
 def work(context: StageContext, stages: Sequence[Stage], started: float, report: bool = True) -> None:
@@ -85,7 +100,7 @@ def work(context: StageContext, stages: Sequence[Stage], started: float, report:
     folder.index.reported = False
     folder.save()
     for number, stage in enumerate(pending):
-        share = stage.settings.share / sum(later.settings.share for later in pending[number:])
+        share = stage.share / sum(later.share for later in pending[number:])
         try:
             with explaining_memory(stage, context.components.device):
                 _train(context, stage, clock, share, reserve=reporter.seconds if reporter else 0.0)
@@ -111,7 +126,7 @@ def _needs_training(folder: Run, stage: Stage, last: bool) -> bool:
     record = folder.stage(stage.name)
     if record is None or not record.done or not all(map(folder.holds, stage.makes)):
         return True
-    if not last or record.budget == _budget(folder, stage):
+    if not last or not stage.takes_steps or record.budget == _budget(folder, stage):
         return False
     for later in stage_graph(folder.settings).values():
         if folder.stage(later.name) and stage.name in [needed.name for needed in later.needs]:

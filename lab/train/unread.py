@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Set
 
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.settings import RunSettings, flattened, loss_tables
 from mirrorlab.shared_encoders.image import BACKBONES
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.stages.graph import stage_graph, stages_for
@@ -33,6 +33,7 @@ def unread(
         *_of_data(scenes),
         *_of_parts(settings),
         *_of_gan(settings),
+        *_of_own_parts(settings),
         *_of_lengths(settings),
         *_of_switches(settings),
         *_of_tables(settings),
@@ -102,6 +103,15 @@ def _of_gan(settings: RunSettings) -> Iterator[Finding]:
         yield reason, [f"t2i.generator.{option}" for option in options]
     for reason, options in DISCRIMINATORS[gan.discriminator.kind].unread(gan):
         yield reason, [f"t2i.discriminator.{option}" for option in options]
+
+
+def _of_own_parts(settings: RunSettings) -> Iterator[Finding]:
+    for stage in ("encoders", "caption", "t2i"):
+        for where, table in loss_tables(stage, settings).values():
+            used = {getattr(table, key, None) for key in ("kind", "refiner", "model")}
+            used |= {name for name, weight in table.losses.items() if weight}
+            for name in table.options.keys() - used:
+                yield f"{where} uses no part named {name!r}", [f"{where}.options.{name}"]
 
 
 def _of_lengths(settings: RunSettings) -> Iterator[Finding]:

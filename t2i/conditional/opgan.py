@@ -13,8 +13,8 @@ from mirrorlab.t2i.conditional.layout import LAYOUT_SIDE, Layout, LayoutEncoder,
 from mirrorlab.t2i.generators.base import Generated, register_generator, stage_sides
 from mirrorlab.t2i.generators.modulated import ModulatedFirstStage, up_blocks
 from mirrorlab.t2i.layers import doublings, joined, rectified
-from mirrorlab.t2i.registry import Unread
 from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.training.registry import Unread
 
 
 @register_generator("object-pathways")

@@ -19,8 +19,8 @@ from mirrorlab.t2i.discriminators.base import ExtraDiscriminator, ExtraLogits
 from mirrorlab.t2i.discriminators.projected import PatchHead
 from mirrorlab.t2i.generators.base import ConditioningAugmentation, Generated, register_generator
 from mirrorlab.t2i.layers import unit
-from mirrorlab.t2i.registry import Unread
 from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.training.registry import Unread
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.registry import Registry, Unread
 from mirrorlab.t2i.settings import DiscriminatorSettings, GanSettings
+from mirrorlab.training.registry import Registry, Unread
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Head(nn.Module):
     """A subclass writes the methods that the losses in its `serves` call."""
 
     body: nn.Module
-    serves: ClassVar[frozenset[str]]  # names of losses
+    serves: ClassVar[frozenset[str]] = frozenset({"unconditional", "conditional"})  # names of losses
 
     def forward(self, inputs: Tensor) -> Features:
         return Features(self.body(inputs))
@@ -102,7 +102,7 @@ class ExtraDiscriminator(nn.Module):
 class Discriminator(nn.Module):
     """A subclass writes `make_heads`, and declares whatever differs from the defaults below."""
 
-    serves: ClassVar[frozenset[str]]  # the losses that any of its heads serves
+    serves: ClassVar[frozenset[str]] = Head.serves  # the losses that any of its heads serves
     reads: ClassVar[frozenset[str]] = frozenset({"width"})  # of its settings
     judge: ExtraDiscriminator  # only beside a generator that names one; stored weights have this name
 
@@ -134,5 +134,5 @@ class Discriminator(nn.Module):
         return iter(())
 
 
-DISCRIMINATORS: Registry[type[Discriminator]] = Registry("t2i.discriminator.kind")
+DISCRIMINATORS: Registry[type[Discriminator]] = Registry("t2i.discriminator.kind", Discriminator)
 register_discriminator = DISCRIMINATORS.register

@@ -15,8 +15,8 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, View, register_discriminator
 from mirrorlab.t2i.layers import doublings
-from mirrorlab.t2i.registry import Unread
 from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.training.registry import Unread
 
 
 class PatchHead(Head):

@@ -11,8 +11,8 @@ from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, reg
 from mirrorlab.t2i.layers import doublings, initialise_orthogonally, joined
 from mirrorlab.t2i.ops.convolutions import Convolution
 from mirrorlab.t2i.ops.normalisation import BatchNorm
-from mirrorlab.t2i.registry import Unread
 from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.training.registry import Unread
 
 
 def _layer(inputs: int, outputs: int, stride: int, spectral: bool, first: bool = False) -> nn.Sequential:

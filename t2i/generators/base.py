@@ -12,9 +12,9 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.discriminators.base import ExtraDiscriminator
 from mirrorlab.t2i.layers import unit
-from mirrorlab.t2i.registry import Registry, Unread
 from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 from mirrorlab.training.distributed import drawn
+from mirrorlab.training.registry import Registry, Unread
 
 SMALLEST_SIDE = 8  # of the image of a generator's first stage
 
@@ -30,6 +30,8 @@ class Condition:
 
 @dataclass(frozen=True)
 class Generated:
+    """What a generator returns. Only `images` is needed: a list of [B, 3, H, W] between -1 and 1."""
+
     images: Sequence[Tensor]  # those that the discriminator sees, each [B, 3, H, W] in [-1, 1], small to large
     attention: Sequence[Tensor] = ()  # [B, T, H, W] for each stage that attends to words
     condition: Condition | None = None
@@ -111,6 +113,7 @@ class Generator(nn.Module):
         self.settings = settings
         self.noise_parts = [settings.noise, *[settings.condition] * self.conditions]
         self.noise_width = sum(self.noise_parts)
+        self.truncated_width = settings.noise  # truncation acts on so many numbers at the start of the noise
 
     def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         """From z [B, noise], and noise [B, condition] for each of its `conditions`."""
@@ -167,7 +170,7 @@ class Generator(nn.Module):
 
 
 Choice = Callable[[GeneratorSettings], bool]
-GENERATORS: Registry[type[Generator]] = Registry("t2i.generator.kind")
+GENERATORS: Registry[type[Generator]] = Registry("t2i.generator.kind", Generator)
 _VARIANTS: dict[str, tuple[Choice, type[Generator]]] = {}
 register_generator = GENERATORS.register
 

@@ -25,9 +25,9 @@ from mirrorlab.t2i.generators.multistage import first_stage_widths
 from mirrorlab.t2i.latent.code import split_code
 from mirrorlab.t2i.latent.prior import HEAD_WIDTH, Prior
 from mirrorlab.t2i.layers import doublings, seed_map
-from mirrorlab.t2i.registry import Unread
 from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 from mirrorlab.training.devices import laid_out
+from mirrorlab.training.registry import Unread
 
 GAIN = 2.4  # torch's initial weights shrink the features by about this in each layer
 CELL_GAIN = 3.0
@@ -105,6 +105,7 @@ class LatentGenerator(Generator):
         self.prior = Prior(settings.prior, settings.code, text)
         self.decoder = Decoder(settings, size, text)
         self.noise_width = self.decoder.noise_width + settings.prior.sampling_steps * settings.code.width
+        self.truncated_width = self.noise_width
         self.guidance = settings.prior.guidance
 
     def forward(self, text: TextFeatures, noise: Tensor) -> Generated:

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.attention import Refiner, refine, refiner_named
+from mirrorlab.t2i.attention import Refiner, refine, refiner_of
 from mirrorlab.t2i.generators.base import Generated, conditioning, register_variant, stage_sides
 from mirrorlab.t2i.generators.multistage import ONE_STAGE, MultiStageGenerator, first_stage_widths, later_stages
 from mirrorlab.t2i.layers import (
@@ -29,8 +29,8 @@ from mirrorlab.t2i.layers import (
 )
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.ops.normalisation import BatchNorm
-from mirrorlab.t2i.registry import Unread
 from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.training.registry import Unread
 
 Norm = Callable[[int], nn.Module]
 UNMODULATED = "that needs t2i.generator.modulated=true"
@@ -135,7 +135,7 @@ class ModulatedGenerator(MultiStageGenerator):
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int, norm: Norm = BatchNorm) -> None:
         super().__init__(settings, size, text)
-        refiner = refiner_named(settings.refiner)
+        refiner = refiner_of(settings)
         up_block = up_blocks(settings, text, norm)
         style = settings.noise + text if settings.modulated else settings.noise
         self.conditioning = conditioning(settings, text, gated=True)

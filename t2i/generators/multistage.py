@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from mirrorlab.t2i.attention import Slot, refiner_named
+from mirrorlab.t2i.attention import REFINERS, Slot
 from mirrorlab.t2i.generators.base import CONDITIONING, Generator, check_stage_sides, stage_sides
 from mirrorlab.t2i.layers import doublings
-from mirrorlab.t2i.registry import Unread
 from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.training.registry import Unread
 
 ONE_STAGE = "t2i.generator.widths gives only one stage"
 
@@ -34,7 +34,7 @@ class MultiStageGenerator(Generator):
 
     @classmethod
     def reads_words(cls, settings: GeneratorSettings) -> bool:
-        return len(settings.widths) > 1 and getattr(refiner_named(settings.refiner), "reads_words", True)
+        return len(settings.widths) > 1 and getattr(REFINERS[settings.refiner], "reads_words", True)
 
     @classmethod
     def check(cls, settings: GanSettings, size: int) -> None:
@@ -46,5 +46,5 @@ class MultiStageGenerator(Generator):
         yield from super().unread(settings)
         if len(settings.widths) == 1:
             yield ONE_STAGE, ("refiner", "tiled_mask", "residual_blocks")
-        if not getattr(refiner_named(settings.refiner), "reads_tiled_mask", False):
+        if not getattr(REFINERS[settings.refiner], "reads_tiled_mask", False):
             yield f"the {settings.refiner!r} refiner has no such option", ("tiled_mask",)

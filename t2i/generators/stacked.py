@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.attention import Refiner, refine, refiner_named
+from mirrorlab.t2i.attention import Refiner, refine, refiner_of
 from mirrorlab.t2i.generators.base import Generated, conditioning, register_generator, stage_sides
 from mirrorlab.t2i.generators.multistage import MultiStageGenerator, first_stage_widths, later_stages
 from mirrorlab.t2i.layers import ResidualBlock, conv3x3, glu, initialise_orthogonally, seed_map
@@ -71,7 +71,7 @@ class NextStage(nn.Module):
 class StackedGenerator(MultiStageGenerator):
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
-        refiner = refiner_named(settings.refiner)
+        refiner = refiner_of(settings)
         first_side = stage_sides(settings, size)[0]
         self.conditioning = conditioning(settings, text, gated=True)
         self.first = FirstStage(settings.condition + settings.noise, first_stage_widths(settings, first_side))

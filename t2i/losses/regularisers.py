@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.t2i.generators.base import generator_class
-from mirrorlab.t2i.losses.base import d_loss, g_loss, total
+from mirrorlab.t2i.losses.base import cannot_have, d_loss, g_loss, total
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 
@@ -22,7 +22,8 @@ def _check_kl(settings: GanSettings, size: int) -> None:
 def kl(step: GanStep) -> Tensor:
     """The KL divergence of the condition from a standard normal. Published weights assume a mean over dimensions."""
     condition = step.generated.condition
-    assert condition is not None and condition.log_variance is not None
+    if condition is None or condition.log_variance is None:
+        raise cannot_have(step.settings, "kl")
     mean = condition.mean.float()
     log_variance = condition.log_variance.float()
     return (mean.square() + log_variance.exp() - log_variance - 1).mean() / 2

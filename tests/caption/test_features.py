@@ -154,7 +154,7 @@ def test_yolo_gives_regions(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["encoder-decoder", "blip", "git"])
-def test_a_pretrained_captioner_is_used_tuned_and_redescribes(kind, train, data, tmp_path):
+def test_a_pretrained_captioner_is_used_tuned_and_redescribes(kind, train, data, cli, tmp_path):
     import transformers as library
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "red", "blue", "cir", "##cle", "and"]
@@ -186,3 +186,14 @@ def test_a_pretrained_captioner_is_used_tuned_and_redescribes(kind, train, data,
         assert torch.autograd.grad(losses[-1], images)[0].any()
         assert (str(folder) in json.loads((run / "run.json").read_bytes())["pretrained"]) != tune
     assert losses[1] < losses[0]
+
+    photos = tmp_path / "photos"
+    photos.mkdir()
+    for image in sorted(data.glob("*.png"))[:8]:
+        shutil.copy(image, photos)
+    assert cli("caption", photos, "--model", folder, "--out", photos / "captions.csv").code == 0
+    assert mirrorlab.caption_files(photos, photos / "captions.csv", model=folder) == {}
+    said = mirrorlab.caption_files(photos, model=folder)
+    assert [*said.values()] == mirrorlab.load(folder).caption(sorted(photos.glob("*.png")))
+    if kind == "blip":
+        assert json.loads(cli("data", "check", photos, "--json").out)["images"] == 8

@@ -44,7 +44,7 @@ def test_a_batch_equals_single_calls_and_padded_regions_are_ignored(model, build
 @pytest.mark.parametrize("model", AUTOREGRESSIVE)
 def test_the_losses_reach_every_weight(model, build, image, text):
     captioner = build(model, sharpness=1, dropout=0.0).train()
-    step = CaptionStep(captioner(image, text(*["a red cat", "cat a"] * 5)), None, None)
+    step = CaptionStep(image, None, captioner(image, text(*["a red cat", "cat a"] * 5)), None, None)
     sum(term(step) for _, term in terms_of(type(captioner), captioner.settings).values()).backward()
     assert [name for name, weight in captioner.named_parameters() if weight.grad is None] == []
     assert all(weight.grad.isfinite().all() for weight in captioner.parameters())

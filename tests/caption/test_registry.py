@@ -73,7 +73,7 @@ def test_its_own_check_refuses_a_run_before_anything_is_written(recipe, train, t
 
 
 def test_a_name_is_registered_once():
-    with pytest.raises(ValueError, match=r"'updown' is taken by mirrorlab\.caption\.models\.updown"):
+    with pytest.raises(ValueError, match="'updown' is built in"):
         register_captioner("updown")(CAPTIONERS["nic"])
 
 

@@ -11,11 +11,13 @@ from PIL import Image
 
 import mirrorlab
 from mirrorlab.corpus.scenes.generate import scenes
+from mirrorlab.eval.metric import METRICS
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.playground.app import create_app
 from mirrorlab.playground.network import Hosts, address_of, listen, server_on
 from mirrorlab.playground.studies import Studies
 from mirrorlab.playground.subject import subjects_of
+from mirrorlab.plugins import CAPTIONERS, DISCRIMINATORS, GENERATORS, LOSSES, REFINERS
 
 MICRO = Path(__file__).with_name("micro.toml")
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
@@ -51,6 +53,23 @@ def latent(train, tmp_path_factory):
     """The same of the default recipe."""
     out = tmp_path_factory.mktemp("runs") / "latent"
     return train(out, recipe=MICRO.with_name("micro-latent.toml"), steps=20, settings={"report.write": True})
+
+
+@pytest.fixture
+def forget():
+    """Takes all that is not built in out of the tables of parts: when called, and when the test ends."""
+    tables = [GENERATORS, DISCRIMINATORS, REFINERS, CAPTIONERS, *LOSSES.values()]
+    before = [set(table) for table in tables]
+    metrics = list(METRICS)
+
+    def call():
+        METRICS[:] = metrics
+        for table, names in zip(tables, before, strict=True):
+            for name in table.keys() - names:
+                del table[name]
+
+    yield call
+    call()
 
 
 @pytest.fixture

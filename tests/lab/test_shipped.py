@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import mirrorlab
-from mirrorlab.pipeline import SHIPPED
+from mirrorlab.runs.locate import SHIPPED
 
 
 def middle_colour(pictures):

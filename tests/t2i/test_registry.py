@@ -103,5 +103,5 @@ def test_what_the_parts_of_a_new_file_cannot_do_is_refused(train, settings, said
 
 
 def test_two_generators_cannot_share_a_name():
-    with pytest.raises(mirrorlab.InputError, match=r"already names .*DFGANGenerator"):
+    with pytest.raises(mirrorlab.InputError, match="'deep-fusion' is built in"):
         register_generator("deep-fusion")(Generator)

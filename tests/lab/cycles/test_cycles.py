@@ -131,7 +131,7 @@ def test_an_interpolation_ends_in_the_usual_images(trained, cli, tmp_path):
 
 
 def test_cycle_adds_a_strip_and_drift_and_uses_the_built_in_model(trained, cli, monkeypatch, tmp_path):
-    monkeypatch.setattr("mirrorlab.pipeline.SHIPPED", trained)
+    monkeypatch.setattr("mirrorlab.runs.locate.SHIPPED", trained)
     Image.fromarray(scene("red")).save(tmp_path / "start.png")
     done = cli("cycle", tmp_path / "start.png", "--rounds", 2, "--out", tmp_path)
     drift = json.loads((tmp_path / "cycle.json").read_text(encoding="utf-8"))["drift"]

@@ -59,7 +59,7 @@ def test_without_a_run_the_built_in_one_is_served_and_never_written_to(cli, copi
         client.post("/api/rate/hype", data={"rater": "a", "token": token, "choice": "real"})
         server.server_close()
 
-    for module in ("pipeline", "playground.subject"):
+    for module in ("runs.locate", "playground.subject"):
         monkeypatch.setattr(f"mirrorlab.{module}.SHIPPED", copied)
     monkeypatch.setattr("werkzeug.serving.BaseWSGIServer.serve_forever", rate_once)
     monkeypatch.chdir(tmp_path)

@@ -1,0 +1,22 @@
+"""`mirrorlab export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mirrorlab.cli.options import MODEL, Overwrite, Plugins
+
+
+def command(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help=MODEL)],
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="NAME.safetensors, NAME.onnx, or a folder for the Hugging Face Hub.")
+    ],
+    overwrite: Overwrite = False,
+    plugins: Plugins = None,
+) -> None:
+    """Write a model to share, without its training state."""
+    from mirrorlab.model import load
+
+    print(load(run, device="cpu").export(file, overwrite=overwrite))

@@ -1,0 +1,1 @@
+"""A model as a file to share: safetensors, a folder for the Hugging Face Hub, or ONNX."""

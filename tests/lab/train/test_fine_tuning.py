@@ -1,0 +1,93 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import mirrorlab
+from mirrorlab.runs.folder import Run
+
+EARLY = ("text_encoder", "trunk", "damsm", "captioner")
+
+
+def test_frozen_stages_keep_their_weights_and_their_words(trained, folder, cli, weights, tmp_path):
+    data = folder(caption=lambda example: f"{example.captions[0]} zebra")
+    options = ["--start-from", trained, "--steps", 2, "--set", "report.write=false", "--device", "cpu"]
+    done = cli("run", data, "--out", tmp_path / "run", "--freeze", "encoders,caption", *options)
+    assert (done.code, "'zebra' stay unknown" in done.err) == (0, True)
+    before, after = weights(trained), weights(tmp_path / "run")
+    kept = {name.partition(".")[0] for name in before if before[name] == after[name]}
+    assert kept == {*EARLY}
+    assert cli("run", data, "--out", tmp_path / "next", *options[2:], "--start-from", tmp_path / "run").code == 0
+    assert Run.open(tmp_path / "next").stage("encoders").step == 2
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ({"t2i.frozen": True}, "--set encoders.frozen=true"),
+        ({"encoders.frozen": True, "caption.frozen": True, "caption.hidden": 5}, "no captioner that fits"),
+    ],
+)
+def test_a_refusal_leaves_no_run(settings, said, trained, train, tmp_path):
+    with pytest.raises(mirrorlab.InputError, match=said):
+        train(tmp_path / "run", start_from=trained, settings=settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_freezing_needs_weights(train, tmp_path):
+    with pytest.raises(mirrorlab.InputError, match="Add --start-from"):
+        train(tmp_path / "run", settings={"encoders.frozen": True})
+
+
+def test_another_recipe_takes_the_weights_that_fit(trained, train, tmp_path, caplog):
+    train(tmp_path / "run", recipe=Path(__file__).parents[1] / "micro-latent.toml", start_from=trained, steps=1)
+    assert "The generator takes 0 of" in caplog.text
+    assert "The text_encoder takes" not in caplog.text
+
+
+def photographs(root, numbers, side=64, ending="png"):
+    """Smooth random images, each of which depends on its number alone."""
+    root.mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        coarse = np.random.default_rng(number).integers(256, size=(5, 5, 3), dtype=np.uint8)
+        Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC).save(root / f"{number}.{ending}")
+        (root / f"{number}.txt").write_text(f"number {number}", encoding="utf-8")
+
+
+def test_test_images_that_a_grandparent_trained_on_are_flagged(train, cli, tmp_path):
+    for name, (training, test) in {"first": (0, 100), "second": (200, 300), "third": (400, 500)}.items():
+        photographs(tmp_path / name / "train", range(training, training + 12))
+        photographs(tmp_path / name / "val", range(test + 50, test + 54))
+        photographs(tmp_path / name / "test", range(test, test + 8))
+    photographs(tmp_path / "third" / "test", [3, 4, 205], side=90, ending="jpg")
+    parent = None
+    for name, size in {"first": 16, "second": 16, "third": 32}.items():
+        options = {"stage": "encoders", "steps": 1, "start_from": parent, "settings": {"size": size}}
+        parent = mirrorlab.load(train(tmp_path / "runs" / name, tmp_path / name, **options)).export(
+            tmp_path / f"{name}.safetensors"
+        )
+    shutil.rmtree(tmp_path / "first")
+    done = cli("evaluate", parent, tmp_path / "third", "--device", "cpu")
+    assert "trained on 3 of these 11 test images" in done.err
+    assert "(3 test images were trained on)" in done.out
+    assert "trained on" not in cli("evaluate", parent, tmp_path / "second", "--device", "cpu").out
+
+
+def test_an_experiment_takes_start_from_and_encoders(trained, micro, weights, tmp_path):
+    (tmp_path / "plan.toml").write_text(
+        f"recipe = '{micro}'\nseeds = [0]\nsteps = 1\ncycles.measures = []\n[variants.scratch]\n"
+        f"[variants.tuned]\nstart_from = '{trained}'\n[variants.lent]\nencoders = '{trained}'\n",
+        encoding="utf-8",
+    )
+    assert not mirrorlab.experiment(tmp_path / "plan.toml", tmp_path / "out", devices="cpu", quiet=True)["failures"]
+    runs = {name: tmp_path / "out" / "runs" / f"{name}-seed-0" for name in ("scratch", "tuned", "lent")}
+    encoders = {name: weights(run)["text_encoder.safetensors"] for name, run in runs.items()}
+    assert encoders["lent"] == weights(trained)["text_encoder.safetensors"]
+    assert len({*encoders.values()}) == 3
+    assert Run.open(runs["tuned"]).index.started_from == trained.name
+    changed = (tmp_path / "plan.toml").read_text(encoding="utf-8").replace("start_from", "# start_from")
+    (tmp_path / "plan.toml").write_text(changed, encoding="utf-8")
+    with pytest.raises(mirrorlab.InputError, match="another start_from"):
+        mirrorlab.experiment(tmp_path / "plan.toml", tmp_path / "out", devices="cpu", quiet=True)
