@@ -15,6 +15,7 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, View, register_discriminator
 from mirrorlab.t2i.layers import doublings
+from mirrorlab.t2i.ops.pointwise import LeakyReLU
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.registry import Unread
 
@@ -31,7 +32,7 @@ class PatchHead(Head):
         convolutions = [nn.Conv2d(*pair, 4, 2, 1) for pair in pairwise(widths)]
         self.body = nn.Sequential()
         for convolution in convolutions or [nn.Conv2d(channels, width, 3, 1, 1)]:
-            self.body.extend(nn.Sequential(spectral_norm(convolution), nn.LeakyReLU(0.2, inplace=True)))
+            self.body.extend(nn.Sequential(spectral_norm(convolution), LeakyReLU()))
         outputs = widths[-1] if convolutions else width
         self.to_patch = spectral_norm(nn.Linear(outputs, 1))
         self.to_sentence = nn.Linear(outputs, text)
@@ -62,7 +63,7 @@ class BackboneHead(PatchHead):
         self.to_each = None
         if dense:
             first, second = (spectral_norm(nn.Conv2d(*pair, 1)) for pair in ((channels, 64), (64, 1)))
-            self.to_each = nn.Sequential(first, nn.LeakyReLU(0.2, inplace=True), second)
+            self.to_each = nn.Sequential(first, LeakyReLU(), second)
 
     def forward(self, inputs: Tensor) -> Features:
         first, *rest = self.body.children()

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.generators.base import Generated, Generator, register_generator, stage_sides
-from mirrorlab.t2i.generators.modulated import MakeUpBlock, ModulatedGenerator, up_blocks
+from mirrorlab.t2i.generators.modulated import Bias, MakeUpBlock, ModulatedGenerator, up_blocks
 from mirrorlab.t2i.generators.multistage import first_stage_widths
 from mirrorlab.t2i.latent.code import split_code
 from mirrorlab.t2i.latent.prior import HEAD_WIDTH, Prior
@@ -29,19 +29,7 @@ from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 from mirrorlab.training.devices import laid_out
 from mirrorlab.training.registry import Unread
 
-GAIN = 2.4  # torch's initial weights shrink the features by about this in each layer
 CELL_GAIN = 3.0
-
-
-class Bias(nn.Module):
-    """In place of batch normalisation, under which a decoder learns to reconstruct far more slowly."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        self.bias = nn.Parameter(torch.zeros(channels, 1, 1))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return torch.add(self.bias.to(features.dtype), features, alpha=GAIN)
 
 
 class CodeStage(nn.Module):

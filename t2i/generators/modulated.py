@@ -29,11 +29,24 @@ from mirrorlab.t2i.layers import (
 )
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.ops.normalisation import BatchNorm
+from mirrorlab.t2i.ops.pointwise import LeakyReLU, affine
 from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.training.registry import Unread
 
 Norm = Callable[[int], nn.Module]
+GAIN = 2.4  # torch's initial weights shrink the features by about this in each layer
 UNMODULATED = "that needs t2i.generator.modulated=true"
+
+
+class Bias(nn.Module):
+    """In place of batch normalisation, under which a latent generator's decoder learns far more slowly."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(channels, 1, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.add(self.bias.to(features.dtype), features, alpha=GAIN)
 
 
 class WordCues(nn.Module):
@@ -64,13 +77,18 @@ class ModulatedUpBlock(nn.Module):
         self.norm = norm(channels)
         self.modulation = nn.Linear(style, 2 * channels) if style else None
         self.cues = WordCues(channels, words) if words else None
-        self.activation = glu if gated else nn.LeakyReLU(0.2, inplace=True)
+        self.activation = glu if gated else LeakyReLU()
 
     def forward(self, hidden: Tensor, style: Tensor, text: TextFeatures) -> Tensor:
-        hidden = self.norm(self.conv(hidden))
-        if self.modulation is not None:
+        hidden = self.conv(hidden)
+        if self.modulation is None:
+            hidden = self.norm(hidden)
+        else:
             scale, shift = self.modulation(style)[..., None, None].chunk(2, dim=1)  # [B, C, 1, 1]
-            hidden = scale_and_shift(hidden, scale, shift)
+            if isinstance(self.norm, Bias):  # two affine maps are one
+                hidden = affine(hidden, GAIN * (1 + scale.float()), self.norm.bias * (1 + scale.float()) + shift)
+            else:
+                hidden = affine(self.norm(hidden), 1 + scale, shift)
         if self.cues is not None:
             hidden = self.cues(hidden, text)
         return self.activation(hidden)
