@@ -21,6 +21,18 @@ class Example:
     extras: Extras = NONE  # only for a system that needs them
 
 
+class Problem(str):
+    """A message about images that can be shown beside it."""
+
+    images: tuple[ImageSource, ...] = ()
+
+    @classmethod
+    def of(cls, message: str, *images: ImageSource) -> "Problem":
+        problem = cls(message)
+        problem.images = images
+        return problem
+
+
 @dataclass(frozen=True)
 class Corpus:
     """A data set. The keys of `splits` are among "train", "val" and "test"."""

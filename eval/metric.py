@@ -13,6 +13,7 @@ from typing import Any
 
 Names = str | Iterable[str] | None
 FROM_EVALUATE = "`mirrorlab evaluate`"
+OWN_DAMSM = "the run's own DAMSM"  # as a protocol names that network
 OWN = "own"  # the set of the user's caption metrics
 
 

@@ -32,11 +32,13 @@ from .plugins import register_captioner, register_discriminator, register_genera
 from .t2i.discriminators.base import Discriminator, Head
 from .t2i.generators.base import Generated, Generator
 from .train.run import run
+from .train.trackers import Validation
 
 __version__: str
 __all__ = [
     "Discriminator", "Generated", "Generator", "Head", "InputError", "Model", "RecurrentCaptioner", "Round", "Score",
-    "State", "caption_files", "compare_captions", "document_frequencies", "evaluate", "experiment", "extract",
+    "State",
+    "Validation", "caption_files", "compare_captions", "document_frequencies", "evaluate", "experiment", "extract",
     "frechet_distance", "inception_score", "kernel_distance", "load", "load_network", "perplexity",
     "precision_recall", "r_precision", "register_captioner", "register_discriminator", "register_generator",
     "register_loss", "register_metric", "register_refiner", "run", "score_captions", "score_each", "score_images",

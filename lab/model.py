@@ -180,9 +180,10 @@ def round_trips(model: Model, start: str | PathLike[str] | Image.Image, rounds: 
         text = trip.caption
 
 
-def load(run: str | PathLike[str] | None = None, *, device: str | None = None) -> Model:
+def load(run: str | PathLike[str] | None = None, *, device: str | None = None, step: int | str | None = None) -> Model:
     """Open a run's folder, an exported model, a Hugging Face Hub name, or "builtin". Networks are read when needed.
 
-    The default is the built-in model, which knows only flowers.
+    The default is the built-in model, which knows only flowers. `step` takes a snapshot of the generator: a step's
+    number, or "best" for the lowest Fréchet distance in validation.
     """
-    return Model(open_pipeline(run, device))
+    return Model(open_pipeline(run, device, step))

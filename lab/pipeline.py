@@ -31,6 +31,7 @@ from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.eval.images.features import batches
 from mirrorlab.eval.images.pixels import as_rgb
 from mirrorlab.eval.images.protocols import Truncation
+from mirrorlab.runs import snapshots
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.locate import BUILT_IN, find_run
@@ -267,6 +268,10 @@ class Pipeline:
         return framed(as_rgb(image), self.settings.size, self.settings.caption_framing)
 
 
-def open_pipeline(run: str | PathLike[str] | None, device: str | None) -> Pipeline:
+def open_pipeline(run: str | PathLike[str] | None, device: str | None, step: int | str | None = None) -> Pipeline:
     """Without a `run`, the one that comes with the package."""
-    return Pipeline(Components(Run.open(find_run(BUILT_IN if run is None else run)), choose_device(device)))
+    folder = Run.open(find_run(BUILT_IN if run is None else run))
+    components = Components(folder, choose_device(device), None if step is None else snapshots.choose(folder, step))
+    if components.snapshot:
+        components.trained("generator")  # now, since a run that trains on deletes its older snapshots
+    return Pipeline(components)

@@ -115,7 +115,11 @@ class RunSettings(Settings):
     scenes: Annotated[int, Field(ge=16), Limit(10**6)] = 10_000
     """Training scenes, when no data is given."""
     tensorboard: bool = False
-    """Also write the curves to `RUN/tensorboard`."""
+    """Also write the curves and sample sheets to `RUN/tensorboard`."""
+    wandb: str | None = None
+    """Also send them to this project of Weights & Biases."""
+    snapshots: Count = 4
+    """How many of the generator's validated states are kept: the best one, and the latest."""
     data: ReadOptions = ReadOptions()
     text: TextSettings = TextSettings()
     trunk: BackboneSettings = BackboneSettings()

@@ -15,6 +15,10 @@ VALUES = "values:"
 """Marks a hash that leaves out the tensors' names."""
 
 
+class Unavailable(InputError):
+    """A pretrained network cannot be had."""
+
+
 class ExternalModule(nn.Module):
     """Wraps another component's network. It follows its holder to a device, but is never trained, copied or stored."""
 
@@ -106,7 +110,7 @@ def fetching(name: str, way_out: str) -> Iterator[None]:
         yield
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-        raise InputError(f"The pretrained network {name!r} could not be loaded ({cause}). {way_out}") from error
+        raise Unavailable(f"The pretrained network {name!r} could not be loaded ({cause}). {way_out}") from error
     finally:
         chatter.setLevel(level)
 

@@ -54,6 +54,15 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
     return tensors, json.loads(text)
 
 
+def load_notes(path: Path) -> Any:
+    """Of a file that `save_tensors` wrote, without reading or checking its tensors."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return json.loads(file.metadata()["mirrorlab"].partition(" ")[2])
+    except (safetensors.SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}).") from None
+
+
 class Checkpoints:
     """The newest few states of one stage."""
 

@@ -68,6 +68,7 @@ class Job:
     ema: Sequence[str]  # the components whose result is an exponential moving average (EMA) of their weights
     validate: Callable[[Components], dict[str, float]]
     update_statistics: Callable[[Components], None] | None = None  # of batch normalisation, before each validation
+    preview: Callable[[Components], Any] | None = None  # something to look at, made at each validation
     train_step: Callable[[Any, Updates], None] = each_in_turn  # what is done with one batch's context
     keep_highest: str | None = None  # the validation figure that picks the result; without one, the last step does
     slack: float = 0.0  # newer weights win while that figure is within this of its highest; further off is a collapse

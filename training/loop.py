@@ -47,10 +47,11 @@ class History:
 
 
 class Observer(Protocol):
-    def resumed(self, step: int) -> None: ...
+    def resumed(self, history: History) -> None: ...
     def planned(self, steps: int) -> None: ...
     def stepped(self, step: int, steps: int | None, losses: Mapping[str, float]) -> None: ...
     def saved(self, history: History) -> None: ...
+    def validated(self, history: History, weights: Mapping[str, Tensor], preview: object) -> None: ...
     def improved(self, weights: Mapping[str, Tensor], row: Mapping[str, float]) -> None:
         """`weights` are now the stage's result; `row` holds their step and validation figures."""
 
@@ -125,7 +126,7 @@ class Loop:
             trainer.restore(tensors)
             self.history = History(**notes)
             self.best = under("best.", tensors)
-            observer.resumed(self.history.step)
+            observer.resumed(self.history)
 
     def step(self) -> dict[str, float]:
         history = self.history
@@ -161,6 +162,7 @@ class Loop:
                 "The weights of step %d stay the result unless it recovers.",
                 *(history.step, job.keep_highest, highest, row[figure], history.best["step"]),
             )
+        self.observer.validated(history, weights, self.trainer.preview)
 
     def stalled(self) -> bool:
         """Whether `patience` epochs, and as many validations, have passed since the best one and since the warm-up."""

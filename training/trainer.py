@@ -51,6 +51,7 @@ class Trainer:
         self.live = nn.ModuleDict(job.components).train()
         self.ema_networks = _copy_of(nn.ModuleDict({name: job.components[name] for name in job.ema}))
         self.ema_networks.eval().requires_grad_(False)
+        self.preview: object = None  # the job's, at the latest validation
         self.replays: dict[tuple[str, ...], Replay[Values]] | None = None  # by the terms of a step
         if (
             job.replayable
@@ -178,6 +179,7 @@ class Trainer:
             if self.job.update_statistics:
                 self.job.update_statistics(dict(result.items()))
             figures = self.job.validate(dict(result.items()))
+            self.preview = self.job.preview and self.job.preview(dict(result.items()))
         weights = self.live.state_dict() | result.state_dict()
         return {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}, figures
 

@@ -1,27 +1,18 @@
 """Opening every image of a data set, to see what training would get."""
 
-import base64
 import hashlib
-import html
-import io
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.examples import Corpus, Example, Problem
 from mirrorlab.corpus.formats.entries import UNLISTED
 from mirrorlab.corpus.io.images import ALMOST_BLACK, almost_black
 from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.corpus.lengths import choose_max_words, truncation
 from mirrorlab.corpus.loading.cache import in_threads
 from mirrorlab.corpus.loading.splits import complete_splits
-
-_STYLE = (
-    "body{font:14px system-ui,sans-serif;margin:2em}"
-    "main{display:grid;gap:1.5em;grid-template-columns:repeat(auto-fill,minmax(240px,1fr))}"
-    "figure{margin:0;overflow-wrap:anywhere}img{height:180px;max-width:100%;object-fit:contain}p{margin:.3em 0}"
-)
 
 
 def groups_of(corpus: Corpus) -> dict[str, Sequence[Example]]:
@@ -33,8 +24,8 @@ def checked(corpus: Corpus) -> Corpus:
     """Without unreadable images. They, duplicates across splits and too small a size join the problems."""
     problems = [*corpus.doubts, *corpus.problems]
     usable = defaultdict(list)
-    dark: dict[str, int] = {}
-    seen: dict[bytes, tuple[str, str]] = {}
+    dark: list[tuple[ImageSource, int]] = []
+    seen: dict[bytes, tuple[str, ImageSource]] = {}
     for split, examples in groups_of(corpus).items():
         outcomes = in_threads(_pixel_digest, [example.image for example in examples])
         for example, outcome in zip(examples, outcomes, strict=True):
@@ -44,16 +35,16 @@ def checked(corpus: Corpus) -> Corpus:
             usable[split].append(example)
             digest, top = outcome
             if top:
-                dark[example.image.name] = top
-            other, name = seen.setdefault(digest, (split, example.image.name))
+                dark.append((example.image, top))
+            other, first = seen.setdefault(digest, (split, example.image))
             if other != split and split != UNLISTED:
-                problems.append(f"Duplicate across splits: {example.image.name} ({split}) is {name} ({other}).")
+                twice = f"Duplicate across splits: {example.image.name} ({split}) is {first.name} ({other})."
+                problems.append(Problem.of(twice, example.image, first))
     if not usable:
         raise InputError(f"No image could be read. The last problem: {problems[-1]}")
     if dark:
-        problems.insert(
-            0, almost_black(f"{len(dark):,} 16-bit images, such as {next(iter(dark))},", max(dark.values()))
-        )
+        message = almost_black(f"{len(dark):,} 16-bit images, such as {dark[0][0].name},", max(top for _, top in dark))
+        problems.insert(0, Problem.of(message, dark[0][0]))
     unlisted = tuple(usable.pop(UNLISTED, ()))
     result = replace(corpus, splits=dict(usable), unlisted=unlisted)
     try:
@@ -91,27 +82,3 @@ def spread(corpus: Corpus, count: int) -> list[Example]:
     every = [example for examples in groups_of(corpus).values() for example in examples]
     count = min(count, len(every))
     return [every[step * len(every) // count] for step in range(count)]
-
-
-def contact_sheet(title: str, examples: Sequence[Example]) -> str:
-    """A self-contained page of images with their captions."""
-    return (
-        f'<!doctype html><meta charset="utf-8"><title>{_escaped(title)}</title><style>{_STYLE}</style>'
-        f"<h1>{_escaped(title)}</h1><main>{''.join(map(_figure, examples))}</main>"
-    )
-
-
-def _escaped(text: str) -> str:
-    return html.escape(text.encode(errors="replace").decode())  # file names need not be valid Unicode
-
-
-def _figure(example: Example) -> str:
-    image = example.image.open()
-    file = io.BytesIO()
-    image.thumbnail((256, 256))
-    image.save(file, "JPEG", quality=85)
-    captions = "".join(f'<p dir="auto">{_escaped(caption)}</p>' for caption in example.captions[:5])
-    return (
-        f'<figure><img alt="" src="data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}">'
-        f"<figcaption><b>{_escaped(example.id)}</b>{captions}</figcaption></figure>"
-    )

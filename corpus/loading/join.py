@@ -1,17 +1,18 @@
 """Joining captions with their images. Everything goes by name, so a missing file never shifts another's captions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.examples import SPLITS, Corpus, Example
+from mirrorlab.corpus.examples import SPLITS, Corpus, Example, Problem
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Match
 from mirrorlab.corpus.io.folders import split_of_path
-from mirrorlab.corpus.io.sources import ImageFile
+from mirrorlab.corpus.io.sources import ImageFile, ImageSource
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.vocabulary import has_words, tokenize
 
@@ -32,28 +33,35 @@ def join(files: Sequence[Annotations], index: ImageIndex, options: ReadOptions, 
     problems = [problem for found in files for problem in found.problems]
     undecided: set[str] = set()
     pairs = [pair for found in files for pair in _locate(found, index, problems, undecided)]
+    of_pairs = partial(_source_of, index)
     placed = {pair.place for pair in pairs if isinstance(pair.place, str)}
     groups: dict[str, list[Example]] = defaultdict(list)
-    for pair in merged(pairs, problems, options):
+    for pair in merged(pairs, problems, options, of_pairs):
         entry = pair.entry
-        place = pair.place
-        source = ImageFile(index.path_of(place), entry.box) if isinstance(place, str) else place
+        source = of_pairs(pair)
         wordless = [caption for caption in entry.captions if not has_words(caption)]
-        problems += [f"{pair.origin}: a caption of {entry.id} has no words: {text!r:.40}." for text in wordless]
+        problems += [
+            Problem.of(f"{pair.origin}: a caption of {entry.id} has no words: {text!r:.40}.", source)
+            for text in wordless
+        ]
         if len(wordless) < len(entry.captions):
             styles = tuple(entry.styles.get(text) or PLAIN_STYLE for text in entry.captions) if entry.styles else ()
             groups[entry.split or "train"].append(Example(entry.id, source, tuple(entry.captions), entry.label, styles))
         else:
-            problems.append(f"{source.name} has no captions.")
+            problems.append(Problem.of(f"{source.name} has no captions.", source))
     folders = {name.rpartition("/")[0] for name in placed}
     for name in index.names if placed else ():
         if name not in placed and name not in undecided and (whole_folder or name.rpartition("/")[0] in folders):
-            problems.append(f"{index.root / name} has no captions.")
+            problems.append(Problem.of(f"{index.root / name} has no captions.", ImageFile(index.path_of(name))))
     if not groups:
         raise _nothing_usable(files, index, problems, missing=not pairs and not undecided)
     splits = {name: _ordered(groups[name]) for name in SPLITS if name in groups}
     kind = "+".join(sorted({found.format for found in files}))
     return Corpus(kind, splits, tuple(problems), _ordered(groups[UNLISTED]))
+
+
+def _source_of(index: ImageIndex, pair: Pair) -> ImageSource:
+    return ImageFile(index.path_of(pair.place), pair.entry.box) if isinstance(pair.place, str) else pair.place
 
 
 def matches_of(found: Annotations, index: ImageIndex) -> dict[int, Match]:
@@ -83,7 +91,8 @@ def _locate(found: Annotations, index: ImageIndex, problems: list[str], undecide
             yield Pair(names[0], entry, found.path)
         elif names:
             undecided.update(names)
-            problems.append(_fits_several(found, entry, names))
+            images = (ImageFile(index.path_of(name)) for name in names[:2])
+            problems.append(Problem.of(_fits_several(found, entry, names), *images))
         else:
             problems.append(f"The image {entry.image}, named in {found.path}, is missing.")
 
@@ -120,7 +129,9 @@ def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
                 matches[row] = Match([])
 
 
-def merged(pairs: list[Pair], problems: list[str], options: ReadOptions) -> list[Pair]:
+def merged(
+    pairs: list[Pair], problems: list[str], options: ReadOptions, source_of: Callable[[Pair], ImageSource] | None = None
+) -> list[Pair]:
     """One pair for each image and split. Files that describe the same images differently are an ambiguity."""
     kept: dict[object, list[Pair]] = defaultdict(list)
     sizes = Counter(pair.origin for pair in pairs)
@@ -130,9 +141,8 @@ def merged(pairs: list[Pair], problems: list[str], options: ReadOptions) -> list
         same = next((old for old in earlier if _may_merge(old.entry, pair.entry)), None)
         if same is None:
             if earlier:
-                problems.append(
-                    f"{pair.entry.id} is in both the {earlier[0].entry.split} and the {pair.entry.split} split."
-                )
+                twice = f"{pair.entry.id} is in both the {earlier[0].entry.split} and the {pair.entry.split} split."
+                problems.append(Problem.of(twice, source_of(pair)) if source_of else twice)
             earlier.append(pair)
             continue
         new = pair.entry.captions

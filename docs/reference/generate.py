@@ -54,7 +54,7 @@ Warnings and notices go to the logger `mirrorlab`. Importing the package loads n
 process, and training leaves torch's random state as it found it. `mirrorlab.__version__` is the release.
 """
 PYTHON_SECTIONS = {
-    "Training and using a run": "run load Model Round caption_files evaluate experiment InputError",
+    "Training and using a run": "run Validation load Model Round caption_files evaluate experiment InputError",
     "Your own parts": "register_generator Generator Generated register_discriminator Discriminator Head "
     "register_captioner RecurrentCaptioner State register_refiner register_loss register_metric",
     "Caption scores": "Score score_captions score_references score_each compare_captions document_frequencies "

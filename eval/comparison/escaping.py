@@ -6,7 +6,7 @@ _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # after \\ these would be read as its arguments
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "†": r"\dag{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "†": r"\dag{}", "∞": r"$\infty$"},
 }
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
 

@@ -11,39 +11,19 @@ from jinja2 import Environment, StrictUndefined
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.comparison import escaping, protocols
-from mirrorlab.eval.comparison.table import Cell, Column, Comparison, Row, Table, scores_of
+from mirrorlab.eval.comparison.latex import as_latex
+from mirrorlab.eval.comparison.table import LEGEND, Column, Comparison, Row, scores_of
 from mirrorlab.eval.metric import describe
 
-LEGEND = (
-    "Brackets hold 95% intervals. An arrow shows which way is better, "
-    "and bold marks the best measured score where the protocols agree."
-)
+
+def _arrow(column: Column) -> str:
+    return f" {column.metric.direction.arrow}".rstrip()
 
 
-def _digits(table: Table, column: Column) -> int:
-    """Decimals for a whole column: about four figures for its largest value, and none for counts."""
-    values = [row.cells[column.name].value for row in table.rows if column.name in row.cells]
-    largest = max(map(abs, values))
-    if largest >= 1000 or (largest > 100 and all(float(value).is_integer() for value in values)):
-        return 0
-    return next((digits for limit, digits in ((100, 1), (3, 2), (0.05, 3), (0.005, 4)) if largest >= limit), 5)
-
-
-def _figures(table: Table, column: Column, cell: Cell) -> tuple[str, str]:
-    """The value, and the interval or nothing."""
-    digits = _digits(table, column)
-    interval = f"[{cell.interval[0]:.{digits}f}, {cell.interval[1]:.{digits}f}]" if cell.interval else ""
-    return f"{cell.value:.{digits}f}", interval
-
-
-def _arrow(column: Column, up: str = " ↑", down: str = " ↓") -> str:
-    return {1: up, -1: down, 0: ""}[column.metric.direction]
-
-
-def _markdown_cell(table: Table, column: Column, row: Row) -> str:
+def _markdown_cell(column: Column, row: Row) -> str:
     if (cell := row.cells.get(column.name)) is None:
         return "–"
-    value, interval = _figures(table, column, cell)
+    value, interval = column.figures(cell)
     return f"{f'**{value}**' if cell.best else value}{'†' * cell.flagged} {interval}".strip()
 
 
@@ -52,41 +32,14 @@ def as_markdown(comparison: Comparison) -> str:
         return f"| {' | '.join(cells)} |"
 
     lines = []
-    for table in comparison.tables():
+    for table in comparison.tables:
         lines += [f"## {table.title}", ""]
-        lines.append(line(["System", *(escaping.markdown(column.name) + _arrow(column) for column in table.columns)]))
+        lines.append(line(["System", *(escaping.markdown(column.title) + _arrow(column) for column in table.columns)]))
         lines.append(line(["---", *["---:"] * len(table.columns)]))
         for row in table.rows:
-            lines.append(line([escaping.markdown(row.name), *(_markdown_cell(table, c, row) for c in table.columns)]))
+            lines.append(line([escaping.markdown(row.name), *(_markdown_cell(c, row) for c in table.columns)]))
         lines += ["", *(f"- {escaping.markdown(note)}" for note in table.notes), *[""] * bool(table.notes)]
     return "\n".join([*lines, LEGEND, ""])
-
-
-def _latex_cell(table: Table, column: Column, row: Row) -> str:
-    if (cell := row.cells.get(column.name)) is None:
-        return "--"
-    value, interval = (text.replace("-", "$-$") for text in _figures(table, column, cell))
-    value = (rf"\textbf{{{value}}}" if cell.best else value) + r"$^\dagger$" * cell.flagged
-    return rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value}\\{{\tiny {interval}}}\end{{tabular}}" if interval else value
-
-
-def as_latex(comparison: Comparison) -> str:
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
-    lines = [r"% Needs \usepackage{booktabs}."]
-    for table in comparison.tables():
-        heads = [escaping.latex(one.name) + _arrow(one, r" $\uparrow$", r" $\downarrow$") for one in table.columns]
-        lines += [r"\begin{table*}", r"\centering\footnotesize\setlength{\tabcolsep}{3pt}"]
-        lines += [rf"\caption{{{table.title}. {escaping.latex(LEGEND)}}}"]
-        lines += [rf"\begin{{tabular}}{{l{'r' * len(heads)}}}", r"\toprule", line(["System", *heads])]
-        for place, row in enumerate(table.rows):
-            if place == 0 or row.kind != table.rows[place - 1].kind:
-                lines.append(r"\midrule")
-            lines.append(line([escaping.latex(row.name), *(_latex_cell(table, one, row) for one in table.columns)]))
-        lines += [r"\bottomrule", r"\end{tabular}", r"\par\smallskip\raggedright"]
-        lines += [*(rf"{escaping.latex(note)}\par" for note in table.notes), r"\end{table*}", ""]
-    return "\n".join(lines)
 
 
 def _csv_remarks(comparison: Comparison, row: Row) -> str:
@@ -121,10 +74,9 @@ def as_html(comparison: Comparison) -> str:
         column.name: protocols.groups(scores_of(comparison.systems, column.name)) for column in comparison.columns
     }
     return page.render(
-        tables=comparison.tables(),
+        tables=[*comparison.tables, *comparison.further_tables],
         protocols=measured,
         legend=LEGEND,
-        figures=_figures,
         arrow=_arrow,
         spelled=protocols.spelled,
         describe=describe,

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from mirrorlab.eval.comparison.image_terms import Terms, in_common_terms
-from mirrorlab.eval.metric import ImageMetric, computed_by
+from mirrorlab.eval.metric import OWN_DAMSM, ImageMetric, computed_by
 from mirrorlab.eval.score import Score
 
-_REMARKS = ("judge_in_training", "notes", "real_value")
+_REMARKS = ("judge_in_training", "notes", "real_value", "checkpoint", "seen_in_training")
 
 
 def terms(protocol: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -47,6 +47,8 @@ def obstacle(name: str, scores: Mapping[str, Score]) -> str | None:
     systems = {system: terms(score.protocol) for system, score in scores.items()}
     if len(systems) > 1 and (silent := [system for system, own in systems.items() if not own]):
         return f"no protocol is stated for {', '.join(silent)}"
+    if len(systems) > 1 and any(own.get("network") == OWN_DAMSM and "weights" not in own for own in systems.values()):
+        return "each run is judged by its own DAMSM"
     if isinstance(metric := computed_by(name), ImageMetric):
         systems = in_common_terms(metric, systems)
     distinct = _distinct(systems)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,31 @@ def _score(entry: Any) -> Score:
     return Score(_number(entry["value"]), protocol, interval, real)
 
 
-def _read(path: Path) -> dict[str, Score]:
+def _systems(path: Path) -> dict[str | None, dict[str, Score]]:
+    """An experiment's variants by name; any other file's one system under None."""
     saved = read_json(path)
+    if not (isinstance(saved, dict) and saved.get("kind") == "experiment" and isinstance(saved.get("variants"), list)):
+        return {None: _read(path, saved)}
+    systems: dict[str | None, dict[str, Score]] = {}
+    for variant in saved["variants"]:
+        if not (isinstance(variant, dict) and variant.get("scores")):
+            log.warning("A variant in %s has no finished run, and is left out.", path)
+            continue
+        scores = _read(path, variant)
+        seeds = {name: len(entry.get("seeds") or ()) for name, entry in variant["scores"].items()}
+        systems[str(variant.get("name"))] = {name: _over_seeds(score, seeds[name]) for name, score in scores.items()}
+    return systems
+
+
+def _over_seeds(score: Score, seeds: int) -> Score:
+    note = f"The mean of {seeds} seeds, with the interval over those." if seeds > 1 else "One seed."
+    earlier = score.protocol.get("notes") or []
+    return replace(
+        score, protocol={**score.protocol, "notes": [note, *(earlier if isinstance(earlier, list) else [earlier])]}
+    )
+
+
+def _read(path: Path, saved: Any) -> dict[str, Score]:
     if not isinstance(saved, dict) or not isinstance(saved.get("scores"), dict) or not saved["scores"]:
         raise InputError(f'{path} holds no "scores"; save the output of `mirrorlab score` or `evaluate` with --json.')
     scores = {}
@@ -61,14 +85,18 @@ def _names(files: Sequence[Path]) -> list[str]:
     while True:
         names = ["/".join(own[-depth:]) for own, depth in zip(parts, depths, strict=True)]
         uses = Counter(names)
-        if len(uses) == len(names) or max(depths) > max(map(len, parts)):
+        if len(uses) == len(names) or max(depths, default=0) > max(map(len, parts), default=0):
             return names
         depths = [depth + (uses[name] > 1) for name, depth in zip(names, depths, strict=True)]
 
 
-def load_scores(paths: Sequence[str | Path]) -> dict[str, dict[str, Score]]:
-    """Scores by system, in the order given."""
+def load_scores(paths: Sequence[str | Path]) -> dict[str, tuple[Path, dict[str, Score]]]:
+    """Each system's file and scores, in order. Beside other sources, a variant bears its experiment's name."""
     files = list(dict.fromkeys(_file_of(Path(path)) for path in paths))
     if len(files) < len(paths):
         log.warning("The same scores were named more than once; each is shown once.")
-    return {name: _read(file) for name, file in zip(_names(files), files, strict=True)}
+    return {
+        name if variant is None else f"{name}: {variant}" if len(files) > 1 else variant: (file, scores)
+        for name, file in zip(_names(files), files, strict=True)
+        for variant, scores in _systems(file).items()
+    }

@@ -6,12 +6,18 @@ from typing import Literal
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.comparison import protocols
+from mirrorlab.eval.comparison.choice import MOST_COLUMNS, main_scores, named_scores, read_digits
 from mirrorlab.eval.comparison.published import Quoted, published
+from mirrorlab.eval.headings import heading
 from mirrorlab.eval.metric import Metric, Subject, describe
 from mirrorlab.eval.score import Score
 
 Systems = Mapping[str, Mapping[str, Score]]
-_COLUMNS_PER_TABLE = 9
+LABEL = "tab:scores"
+LEGEND = (
+    "Brackets hold 95% intervals. An arrow shows which way is better, "
+    "and bold marks the best measured score where the protocols agree."
+)
 _REAL = {Subject.CAPTIONS: "People's captions", Subject.IMAGES: "Real images", Subject.OTHER: "Real data"}
 
 
@@ -36,6 +42,20 @@ class Column:
     name: str
     metric: Metric
     obstacle: str | None  # why it is not ranked
+    digits: int = 3
+
+    @property
+    def heading(self) -> tuple[str, str]:
+        return heading(self.name)
+
+    @property
+    def title(self) -> str:
+        return " ".join(filter(None, self.heading))
+
+    def figures(self, cell: Cell) -> tuple[str, str]:
+        """The value, and the interval or nothing."""
+        low, high = cell.interval or (0, 0)
+        return f"{cell.value:.{self.digits}f}", f"[{low:.{self.digits}f}, {high:.{self.digits}f}]" * bool(cell.interval)
 
 
 @dataclass(frozen=True)
@@ -51,17 +71,33 @@ class Comparison:
     columns: Sequence[Column]
     rows: Sequence[Row]
     systems: Systems
+    chosen: Sequence[str]  # the names of the columns that were asked for, or else of the main ones
+    label: str
 
+    @property
     def tables(self) -> list[Table]:
-        """The columns by subject, a page's width at a time, each with the rows and notes that concern it."""
+        by_name = {column.name: column for column in self.columns}
+        return self._paged("Scores", [by_name[name] for name in self.chosen])
+
+    @property
+    def further_tables(self) -> list[Table]:
+        """The other columns, by subject."""
+        others = [column for column in self.columns if column.name not in self.chosen]
+        by_subject = {subject: [one for one in others if one.metric.group.subject == subject] for subject in Subject}
+        return [table for subject, columns in by_subject.items() for table in self._paged(subject.value, columns)]
+
+    def _paged(self, title: str, columns: Sequence[Column]) -> list[Table]:
+        """A page's width at a time, each with the rows and notes that concern it."""
         tables = []
-        for subject in _REAL:
-            columns = [column for column in self.columns if column.metric.group.subject == subject]
-            for start in range(0, len(columns), _COLUMNS_PER_TABLE):
-                shown = columns[start : start + _COLUMNS_PER_TABLE]
-                rows = [row for row in self.rows if any(column.name in row.cells for column in shown)]
-                title = f"{subject.value}, continued" if start else subject.value
-                tables.append(Table(title, shown, rows, _notes(shown, rows, self.systems)))
+        for start in range(0, len(columns), MOST_COLUMNS):
+            shown = columns[start : start + MOST_COLUMNS]
+            measured = [row for row in self.rows if row.kind == "measured"]
+            quoted = [row for row in self.rows if row.kind == "quoted"]
+            every = [*measured, *_real_rows(self.systems, shown), *quoted]
+            rows = [row for row in every if any(column.name in row.cells for column in shown)]
+            tables.append(
+                Table(f"{title}, continued" if start else title, shown, rows, _notes(shown, rows, self.systems))
+            )
         return tables
 
 
@@ -86,20 +122,31 @@ def _is_close(cells: Sequence[Cell]) -> bool:
 
 def _remarks(score: Score) -> list[str]:
     notes = score.protocol.get("notes") or []
-    return [protocols.spelled(note) for note in (notes if isinstance(notes, list | tuple) else [notes])]
+    remarks = [protocols.spelled(note) for note in (notes if isinstance(notes, list | tuple) else [notes])]
+    if checkpoint := score.protocol.get("checkpoint"):
+        remarks.append(f"The weights of {protocols.spelled(checkpoint)}.")
+    if seen := score.protocol.get("seen_in_training"):
+        remarks.append(f"It trained on {protocols.spelled(seen)} of the test images.")
+    return remarks
 
 
 def _notes(columns: Sequence[Column], rows: Sequence[Row], systems: Systems) -> list[str]:
-    unranked = _gathered((column.obstacle, column.name) for column in columns if column.obstacle)
+    unranked = _gathered((column.obstacle, column.title) for column in columns if column.obstacle)
     notes = [f"Not ranked: {names}, because {why}." for why, names in unranked.items()]
     cells = {column.name: [row.cells[column.name] for row in rows if column.name in row.cells] for column in columns}
-    if close := [name for name, column in cells.items() if _is_close(column)]:
+    if close := [column.title for column in columns if _is_close(cells[column.name])]:
         notes.append(f"The best score's interval overlaps another's in {', '.join(close)}.")
     if any(cell.flagged for column in cells.values() for cell in column):
         notes.append("† The judge took part in training, which flatters the score.")
+    concerning: list[tuple[str, str]] = []
     for system, scores in systems.items():
-        remarks = _gathered((remark, name) for name in cells if name in scores for remark in _remarks(scores[name]))
-        notes += [f"{system} ({names}): {remark}" for remark, names in remarks.items()]
+        own = [column for column in columns if column.name in scores]
+        remarks = _gathered((remark, column.title) for column in own for remark in _remarks(scores[column.name]))
+        every = ", ".join(column.title for column in own)
+        concerning += [
+            (remark if names == every else f"{remark} ({names})", system) for remark, names in remarks.items()
+        ]
+    notes += [f"{names}: {remark}" for remark, names in _gathered(concerning).items()]
     return notes + _credits([row.quoted for row in rows if row.quoted])
 
 
@@ -121,10 +168,11 @@ def _cell(system: str, column: Column, systems: Systems) -> Cell:
 
 
 def _real_rows(systems: Systems, columns: Sequence[Column]) -> list[Row]:
-    """One row for each subject; a value that does not hold for every system goes in a row that names its own."""
+    """One row; but a value that does not hold for every system goes in a row that names its own."""
     cells: dict[str, dict[str, Cell]] = {}
+    subjects = _subjects(column.name for column in columns)
+    label = _REAL[subjects.pop() if len(subjects) == 1 else Subject.OTHER]
     for column in columns:
-        label = _REAL[column.metric.group.subject]
         scores = scores_of(systems, column.name)
         reals = {system: score.real for system, score in scores.items() if score.real is not None}
         common = not column.obstacle and len(set(reals.values())) == 1
@@ -142,9 +190,23 @@ def _subjects(names: Iterable[str]) -> set[Subject]:
     return {describe(name).group.subject for name in names}
 
 
-def compare(systems: Systems, quote: Sequence[str] = ()) -> Comparison:
+def _usual_digits(values: Sequence[float]) -> int:
+    """Decimals for a whole column: about four figures for its largest value, and none for counts."""
+    largest = max(map(abs, values))
+    if largest >= 1000 or (largest > 100 and all(float(value).is_integer() for value in values)):
+        return 0
+    return next((digits for limit, digits in ((100, 1), (3, 2), (0.05, 3), (0.005, 4)) if largest >= limit), 5)
+
+
+def compare(
+    systems: Systems,
+    quote: Sequence[str] = (),
+    scores: Sequence[str] = (),
+    digits: Sequence[str] = (),
+    label: str = LABEL,
+) -> Comparison:
     """`systems` gives each system's scores; `quote` names the data sets whose published rows are wanted."""
-    names = dict.fromkeys(name for scores in systems.values() for name in scores)
+    names = dict.fromkeys(name for own in systems.values() for name in own)
     if not names:
         raise InputError("There are no scores to compare.")
     subjects = _subjects(names)
@@ -153,9 +215,21 @@ def compare(systems: Systems, quote: Sequence[str] = ()) -> Comparison:
         rows = published(data)
         quoted += [row for row in rows if subjects & _subjects(row.values)] or rows
     names |= dict.fromkeys(name for row in quoted for name in row.values)
-    columns = [Column(name, describe(name), protocols.obstacle(name, scores_of(systems, name))) for name in names]
+    asked_digits = read_digits(digits, names)
+    columns = []
+    for name in names:
+        rivals = scores_of(systems, name)
+        values = [
+            *(score.value for score in rivals.values()),
+            *(row.values[name] for row in quoted if name in row.values),
+        ]
+        places = asked_digits.get(name, _usual_digits(values))
+        columns.append(Column(name, describe(name), protocols.obstacle(name, rivals), places))
     measured = [
-        Row(system, "measured", {one.name: _cell(system, one, systems) for one in columns if one.name in scores})
-        for system, scores in systems.items()
+        Row(system, "measured", {one.name: _cell(system, one, systems) for one in columns if one.name in own})
+        for system, own in systems.items()
     ]
-    return Comparison(columns, [*measured, *_real_rows(systems, columns), *map(_quoted_row, quoted)], systems)
+    chosen = named_scores(scores, names) or main_scores([*systems.values(), *(row.values for row in quoted)])
+    by_subject = ([one for one in columns if one.metric.group.subject == subject] for subject in Subject)
+    every = [*measured, *(row for own in by_subject for row in _real_rows(systems, own)), *map(_quoted_row, quoted)]
+    return Comparison(columns, every, systems, chosen, label)

@@ -33,8 +33,9 @@ def check(
     overwrite: Overwrite = False,
 ) -> None:
     """Open every image; give counts, problems, duplicates across splits and a contact sheet."""
-    from mirrorlab.corpus.loading.check import checked, contact_sheet, spread, with_lengths_checked
+    from mirrorlab.corpus.loading.check import checked, spread, with_lengths_checked
     from mirrorlab.corpus.loading.read import read_corpus
+    from mirrorlab.corpus.loading.sheet import contact_sheet
 
     if sheet and sheet.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The contact sheet is a web page, so {sheet} should end in .html.")
@@ -49,7 +50,7 @@ def check(
         print_json({**_counts(corpus), "problems": corpus.problems, "examples": listed})
     else:
         _print_summary(corpus)
-    page = contact_sheet(data.resolve().name, shown)
+    page = contact_sheet(data.resolve().name, corpus, shown)
     if sheet:
         outputs.write(sheet, page)
     else:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
-from mirrorlab.cli.options import MODEL, Device, Json, Plugins
+from mirrorlab.cli.options import MODEL, Device, Json, Overwrite, Plugins, Step
 from mirrorlab.cli.output import print_scores
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.metric import Input, image_metrics, run_metrics
@@ -34,6 +34,11 @@ def command(
     captioner: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Another run, whose captioner re-describes the images.")
     ] = None,
+    step: Step = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the prompts, and the generated and the real images.")
+    ] = None,
+    overwrite: Overwrite = False,
     settings: DataOptions = None,
     as_json: Json = False,
     plugins: Plugins = None,
@@ -61,5 +66,8 @@ def command(
         captioner=captioner,
         device=device,
         data_options=reading,
+        step=step,
+        out=out,
+        overwrite=overwrite,
     )
     print_scores(scores, as_json)

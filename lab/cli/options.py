@@ -19,6 +19,9 @@ Guidance = Annotated[
 ]
 MODEL = "A run's folder, an exported model, a Hugging Face Hub name, or builtin."
 ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="RUN", help=MODEL)]
+Step = Annotated[
+    str | None, typer.Option(metavar="N|best", help="A snapshot of the generator, in place of its last weights.")
+]
 Given = Annotated[
     Path | None,
     typer.Option(metavar="FILE.json", help="The extra input that the model takes, such as boxes or a style."),

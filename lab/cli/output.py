@@ -39,6 +39,8 @@ def print_scores(scores: Mapping[str, Score], as_json: bool) -> None:
             line += f"  real {score.real:.4f}"
         if score.protocol.get("judge_in_training"):
             line += "  (its judge took part in training)"
+        if checkpoint := score.protocol.get("checkpoint"):
+            line += f"  ({checkpoint})"
         if seen := score.protocol.get("seen_in_training"):
             line += f"  ({seen} test images were trained on)"
         print(line)

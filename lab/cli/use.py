@@ -1,5 +1,6 @@
 """`mirrorlab generate` and `cycle`."""
 
+import io
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -9,23 +10,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mirrorlab.cli.options import Device, Given, Guidance, ModelFolder, Overwrite, Plugins, Seed
+from mirrorlab.cli.options import Device, Given, Guidance, ModelFolder, Overwrite, Plugins, Seed, Step
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.io.outputs import MARKS, Outputs
 
 if TYPE_CHECKING:
     from mirrorlab.model import Round
-    from mirrorlab.pipeline import Pipeline
+    from mirrorlab.pipeline import Pipeline, Pixels
 
 NUMBERED = re.compile(r"\d{5,6}(-\d+)?\.png")
+GRID_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".pdf": "PDF"}
+GRID_SIDE = 50
 
 
-def pipeline_of(model: Path | None, device: str | None) -> "Pipeline":
+def pipeline_of(model: Path | None, device: str | None, step: str | None = None) -> "Pipeline":
     from mirrorlab.pipeline import open_pipeline
 
-    pipeline = open_pipeline(model, device)
+    pipeline = open_pipeline(model, device, step)
     if model is None:
         nearby = sorted(index.parent for index in Path("runs").glob("*/run.json"))
         hint = f", such as --model {nearby[0]}" if nearby else ""
@@ -53,7 +56,11 @@ def generate(
     best_of: Annotated[
         int, typer.Option(metavar="N", help="Draw each N times, and keep what the captioner finds most apt.")
     ] = 1,
+    grid: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also draw one labelled figure: .png, .jpg or .pdf.")
+    ] = None,
     guidance: Guidance = None,
+    step: Step = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
@@ -70,20 +77,41 @@ def generate(
     rereading = not texts and len(files) == 1 and listing.exists() and listing.samefile(files[0])
     outputs = Outputs(inputs=[*files, given], overwrite=overwrite)
     _check(outputs, out, lines, count, rereading)
-    pipeline = pipeline_of(model, device).with_guidance(guidance)
+    figures = Outputs([grid], inputs=[*files, given], overwrite=overwrite, option="--grid")
+    if grid and grid.suffix.lower() not in GRID_FORMATS:
+        raise InputError(f"--grid must end in one of {', '.join(GRID_FORMATS)}, unlike {grid}.")
+    pipeline = pipeline_of(model, device, step).with_guidance(guidance)
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import drawn_from
 
     drawn, images = drawn_from(pipeline, lines, given, seed, count, best_of)
     if drawn != lines:
         _check(outputs, out, drawn, count, rereading)
+    if grid and max(len(drawn), count) > GRID_SIDE:
+        raise InputError(f"--grid takes at most {GRID_SIDE} captions, and as many images of each.")
+    kept = []
     for path, pixels in zip(_paths(out, len(drawn), count), images, strict=True):
         outputs.write_all({path: png(pixels)})
+        kept += [pixels] if grid else []
         print(path)
+    if grid:
+        figures.write(grid, _figure(drawn, kept, GRID_FORMATS[grid.suffix.lower()]))
+        print(grid)
     if not rereading:
         outputs.write_all({listing: _listed(drawn)})
     if stale := sum(bool(NUMBERED.fullmatch(path.name)) for path in out.iterdir()) - len(drawn) * count:
         log.warning("%s also holds %d images from before, which captions.txt no longer describes.", out, stale)
+
+
+def _figure(captions: Sequence[str], images: Sequence["Pixels"], file_format: str) -> bytes:
+    from mirrorlab.report.grids import labelled_grid, undrawable
+
+    if lacking := undrawable(captions):
+        log.warning("The font of --grid lacks %s, which it draws as boxes.", some_quoted(lacking))
+    count = len(images) // len(captions)
+    rows = [images[start : start + count] for start in range(0, len(images), count)]
+    labelled_grid(captions, rows).save(buffer := io.BytesIO(), file_format, quality=95)
+    return buffer.getvalue()
 
 
 def _prompts(texts: Sequence[str], files: Sequence[Path]) -> list[str]:

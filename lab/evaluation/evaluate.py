@@ -15,11 +15,13 @@ from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
 from mirrorlab.evaluation.held_out import held_out_split
 from mirrorlab.evaluation.networks import image_scorer
+from mirrorlab.evaluation.outputs import ScoredFiles
 from mirrorlab.evaluation.selection import SelectedMetrics, select_metrics
 from mirrorlab.pipeline import Pipeline, open_pipeline
 from mirrorlab.runs.data import Data, data_of, load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.devices import own_device
+from mirrorlab.training.distributed import is_main_process
 
 Place = str | PathLike[str]
 CAPTION_METRICS = ("coco", "diversity")
@@ -38,6 +40,9 @@ def evaluate(
     device: str | None = None,
     quiet: bool = False,
     data_options: DataOptions = None,
+    step: int | str | None = None,
+    out: Place | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Score]:
     """Score the run's generator and captioner on the held-out split of `data`, by default the data it was trained on.
 
@@ -46,7 +51,8 @@ def evaluate(
 
     `samples` lowers the protocol's count. `weights` gives files by network name, and `statistics` an .npz file to
     use in place of the real images. `captioner` names another run, whose captioner re-describes the images.
-    `data_options` holds `data.KEY` settings, which replace the run's own.
+    `data_options` holds `data.KEY` settings, which replace the run's own. `step` is as for `load`. In `out` it writes
+    the prompts, and the generated and the real images.
     """
     if samples is not None:
         limits.check_range("--samples", samples, 2, limits.IMAGES)
@@ -54,7 +60,7 @@ def evaluate(
     options = as_read_options(data_options)
     device = str(own_device(device))
     named = load_protocol(protocol)
-    pipeline = open_pipeline(run, device)
+    pipeline = open_pipeline(run, device, step)
     folder = pipeline.components.run
     parts = {name for name in ("generator", "captioner", "damsm") if folder.holds(name)}
     if not parts:
@@ -77,8 +83,11 @@ def evaluate(
     evaluator = Evaluator(pipeline, loaded, named, scorer, samples, quiet, reference)
     for option, reason in _unused(evaluator, samples, files, reference, second, selected).items():
         log.warning("%s has no effect: %s.", option, reason)
+    scored_files = None if out is None else ScoredFiles(evaluator, Path(out), overwrite)
     caption_metrics = selected.captions if selected else [*CAPTION_METRICS, *own_caption_metrics()]
     results = evaluator.evaluate("captioner" in parts, caption_metrics, second, selected.run_keys if selected else None)
+    if scored_files and is_main_process():
+        scored_files.write(results)
     failures = scorer.failures if scorer else Failures()
     for name in selected.of_run if selected else ():
         if not any(score.startswith(name) for score in results.scores):

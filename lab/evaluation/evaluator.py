@@ -186,6 +186,7 @@ class Evaluator:
                 results.scores |= self.oracle_on_images()
             if asked and not self.extra_inputs and BY_DISTANCE.intersection(wanted):
                 self._score_distances(network_for_distances(self.scorer, self.pipeline), images, wanted, results)
+        of_generator = set(results.scores)
         if captions:
             self._score_captions(caption_metrics, wanted, results)
         if (
@@ -195,6 +196,11 @@ class Evaluator:
             and "cycle" in wanted
         ):
             self._score_cycle(second or self.pipeline, results)
+        if snapshot := self.pipeline.components.snapshot:
+            drawn = {
+                name: one for name, one in results.scores.items() if name in of_generator or name.startswith("cycle")
+            }
+            results.scores |= _stating(drawn, snapshot.stated(self.pipeline.components.run))
         if asked and "retrieval" in wanted and self.pipeline.components.run.holds("damsm"):
             real = [self.pixels(example) for example in self.examples]
             found = retrieval.retrieval_scores(self.pipeline, real, [example.captions for example in self.examples])

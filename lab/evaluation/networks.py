@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.corpus.errors import log, unknown
+from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.loader import NetworkLoader
@@ -25,11 +26,12 @@ from mirrorlab.eval.images.selection import (
     standard_networks,
     with_networks,
 )
-from mirrorlab.eval.metric import Role
+from mirrorlab.eval.metric import OWN_DAMSM, Role
 from mirrorlab.evaluation.small_judge import NAME as SMALL_JUDGE
 from mirrorlab.evaluation.small_judge import small_judge
 from mirrorlab.pipeline import Pipeline
 from mirrorlab.runs.data import Data
+from mirrorlab.training.checkpoints import digest
 
 SPARE_CLASSIFIER = "resnet50"
 FITTED_ON = "dinov2"
@@ -56,9 +58,13 @@ def damsm_network(pipeline: Pipeline) -> FeatureExtractor:
     def texts(captions: list[str]) -> Tensor:
         return part("text_encoder")(pipeline.text(pipeline.clean_prompts(captions, warn=False))).sentence
 
-    for name in ("text_encoder", "trunk", "damsm"):  # loaded now: weights made in inference mode cannot be filled
-        part(name)
-    protocol = {"network": "the run's own DAMSM", "trunk": pipeline.settings.trunk.name, "judge_in_training": True}
+    weights = key_of([digest(part(name).state_dict()) for name in ("text_encoder", "trunk", "damsm")])
+    protocol = {
+        "network": OWN_DAMSM,
+        "trunk": pipeline.settings.trunk.name,
+        "weights": weights,
+        "judge_in_training": True,
+    }
     return FeatureExtractor(
         DAMSM, protocol, prepare, forward, pipeline.device, cpu_batch=32, texts=texts, cacheable=False
     )

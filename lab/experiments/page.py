@@ -7,6 +7,7 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from mirrorlab.eval.comparison.escaping import one_line
+from mirrorlab.eval.headings import heading
 from mirrorlab.eval.metric import describe, grouped
 from mirrorlab.experiments.charts import curve_chart, difference_charts, style_of
 from mirrorlab.experiments.plan import Plan
@@ -68,6 +69,7 @@ def render(plan: Plan, report: Entry, scored: Scored) -> str:
         styles=[style_of(place) for place in range(len(variants))],
         groups=grouped(_names(variants, "scores")),
         describe=describe,
+        heading=heading,
         headlines=list(_headlines(variants)),
         training=_charts(variants, "curves", "step"),
         drift=_charts(variants, "drift", "round"),

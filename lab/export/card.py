@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.eval.comparison.escaping import markdown
+from mirrorlab.ratings.scores import PREFIX
 from mirrorlab.report.files import NUMBERS
 from mirrorlab.runs.folder import Run
 
@@ -22,7 +23,7 @@ def model_card(run: Run, name: str, changed: bool) -> str:
         "Steps": steps,
         "Started from": parent,
         "Pretrained networks, downloaded when needed": ", ".join(index.pretrained),
-        "Changed": changed and "its weights were trained further outside the run",
+        "Changed": changed and "its weights are not the run's last, so the run's scores do not apply",
     }
     uses = [
         *['model.generate("a caption like those of its data").save("image.png")'] * draws,
@@ -45,6 +46,8 @@ def _scores(run: Run) -> Iterator[str]:
     yield from ("", "## Scores", "", "On the data's test split, by the protocol `mirrorlab`.", "")
     yield from ("| Score | Value | Real |", "|---|---:|---:|")
     for name, score in read_stored_json(run.path / NUMBERS)["scores"].items():
+        if name.startswith(PREFIX):
+            continue
         flag = " (its judge took part in training)" if score["protocol"].get("judge_in_training") else ""
         real = f"{score['real']:.4g}" if "real" in score else ""
         yield f"| {markdown(name)}{flag} | {score['value']:.4g} | {real} |"

@@ -1,41 +1,82 @@
 """What the playground shows, as JSON with the images inside."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from typing import Any, NamedTuple
 
-import numpy as np
 from PIL import Image
 
 from mirrorlab.caption.decoding.constraints import Constraints
+from mirrorlab.conditioning.generator import ExtraInput
+from mirrorlab.conditioning.given import Given
 from mirrorlab.corpus.batches import to_pixels
-from mirrorlab.corpus.vocabulary import tokenize
-from mirrorlab.model import Model
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.extras.types import Extras
+from mirrorlab.corpus.vocabulary import detokenize, tokenize
 from mirrorlab.pipeline import CaptionerInput, Pipeline, Pixels
 from mirrorlab.report.figures import inline, png, word_maps
 from mirrorlab.report.page import word_strip
 
 Json = dict[str, Any]
+MOST_IMAGES = 64
+
+
+class Planned(NamedTuple):
+    prompt: str
+    key: object
+    extra_input: ExtraInput
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """All that a visitor gives a generator."""
+
+    text: str
+    seed: int
+    given: Given | None = None
+    source: Image.Image | None = None  # to be edited
+
+    def planned(self, pipeline: Pipeline, count: int, warn: bool) -> list[Planned]:
+        """As `mirrorlab generate` has them. A story gives `count` times its frames."""
+        conditioning = pipeline.generator_conditioning
+        if conditioning.edits and self.source is None:
+            raise InputError("Choose an image to edit first.")
+        extras = conditioning.read_given(self.given)
+        wanted = conditioning.from_user([self.text] if self.text or not extras else [], extras)
+        if not 0 < len(wanted) * count <= MOST_IMAGES:
+            raise InputError(f"Give a caption, and ask for at most {MOST_IMAGES} images at once.")
+        if warn:
+            pipeline.warn_of_unread(extras)
+        prompts = pipeline.clean_prompts([one.text for one in wanted], warn)
+        source = None if self.source is None else pipeline.pixels(self.source)
+        return [
+            Planned(prompt, (self.seed, one.noise, copy), ExtraInput(one.extras, source))
+            for copy in range(count)
+            for prompt, one in zip(prompts, wanted, strict=True)
+        ]
 
 
 def _image(pixels: Pixels) -> Json:
     return {"src": inline(png(pixels)), "size": len(pixels)}
 
 
-def _key(seed: int, copy: int) -> object:
-    """As `mirrorlab generate` has it for its first caption."""
-    return seed, 0, copy
+def _images(pipeline: Pipeline, planned: Sequence[Planned]) -> list[Pixels]:
+    prompts, keys, extra_inputs = zip(*planned, strict=True)
+    return list(pipeline.images(prompts, keys, extra_inputs=extra_inputs))
 
 
-def drawn(pipeline: Pipeline, text: str, seed: int, count: int) -> Json:
-    (prompt,) = pipeline.clean_prompts([text], warn=True)
-    images = pipeline.images([prompt] * count, [_key(seed, copy) for copy in range(count)])
-    return {"prompt": prompt, "pictures": [_image(pixels) for pixels in images]}
+def drawn(pipeline: Pipeline, drawing: Drawing, count: int) -> Json:
+    planned = drawing.planned(pipeline, count, warn=True)
+    prompt = " / ".join(dict.fromkeys(one.prompt for one in planned))
+    return {"prompt": prompt, "pictures": [*map(_image, _images(pipeline, planned))]}
 
 
-def explained(pipeline: Pipeline, text: str, seed: int, copy: int) -> Json:
+def explained(pipeline: Pipeline, drawing: Drawing, number: int) -> Json:
     """The stages of one drawn image, and each attending stage's map for each word."""
-    (prompt,) = pipeline.clean_prompts([text], warn=False)
-    generated = pipeline.generate([prompt], [_key(seed, copy)])
+    frames = len(drawing.planned(pipeline, 1, warn=False))
+    prompt, key, extra_input = drawing.planned(pipeline, number // frames + 1, warn=False)[number]
+    generated = pipeline.generate([prompt], [key], extra_inputs=[extra_input])
     stages = [to_pixels(stage)[0] for stage in (*generated.sketches, *generated.images)]
     attention = [
         {"size": maps.shape[-1], "words": word_strip(stages[-1], tokenize(prompt), maps[0])["words"]}
@@ -44,20 +85,33 @@ def explained(pipeline: Pipeline, text: str, seed: int, copy: int) -> Json:
     return {"stages": [_image(stage) for stage in stages], "attention": attention}
 
 
-def described(pipeline: Pipeline, image: Image.Image, include: Sequence[str], beam: int | None) -> Json:
+def described(pipeline: Pipeline, image: Image.Image, include: Sequence[str], beam: int | None, extras: Extras) -> Json:
     wanted = Constraints.every(include, {})
     decoding = pipeline.decoding(beam)
     pixels = pipeline.caption_pixels(image)
     pipeline.check_wanted(wanted, decoding)
-    (said,) = pipeline.describe([CaptionerInput(pixels, (), wanted)], decoding)
+    (said,) = pipeline.describe([CaptionerInput(pixels, (), wanted, extras)], decoding)
     words = word_strip(pixels, said.words, word_maps(said))["words"]
     return {"picture": _image(pixels), "caption": said.text, "confidence": said.confidence, "words": words}
 
 
-def round_trip(pipeline: Pipeline, start: str | Image.Image, rounds: int, seed: int) -> Json:
-    trips = Model(pipeline).cycle(start, rounds=rounds, seed=seed)
-    return {
-        "picture": None if isinstance(start, str) else _image(pipeline.caption_pixels(start)),
-        "text": trips[0].text,
-        "rounds": [{"picture": _image(np.asarray(trip.picture)), "caption": trip.caption} for trip in trips],
-    }
+def changes(before: str, after: str) -> list[tuple[str, bool]]:
+    """`after` in runs of words, each with whether it is new."""
+    words = tokenize(after)
+    blocks = SequenceMatcher(None, tokenize(before), words, autojunk=False).get_opcodes()
+    return [(detokenize(words[start:end]), kind != "equal") for kind, _, _, start, end in blocks if end > start]
+
+
+def round_trip(pipeline: Pipeline, start: Drawing, image: Image.Image | None, rounds: int) -> Json:
+    """It has settled in the first round whose caption is the text that it was drawn from."""
+    seen = None if image is None else pipeline.caption_pixels(image)
+    first = text = start.text if seen is None else pipeline.captions([seen])[0]
+    trips = []
+    settled = None
+    for number in range(1, rounds + 1):
+        pixels = _images(pipeline, Drawing(text, start.seed, start.given).planned(pipeline, 1, warn=True))[0]
+        (caption,) = pipeline.captions([pixels])
+        trips.append({"picture": _image(pixels), "caption": caption, "changes": changes(text, caption)})
+        settled = settled or (number if tokenize(caption) == tokenize(text) else None)
+        text = caption
+    return {"picture": None if seen is None else _image(seen), "text": first, "rounds": trips, "settled": settled}

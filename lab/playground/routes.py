@@ -45,8 +45,12 @@ def _pipeline(subjects: Sequence[Subject], draws: bool = False, describes: bool 
     if draws and not subject.draws:
         raise InputError(f"{subject.name} has no generator, so it cannot draw.")
     if describes and not subject.describes:
-        raise InputError(f"{subject.name} has no captioner, so it cannot describe images.")
+        raise InputError(subject.offline or f"{subject.name} has no captioner, so it cannot describe images.")
     return subject.pipeline
+
+
+def _drawing() -> results.Drawing:
+    return results.Drawing(forms.text("text"), forms.number("seed", 0), forms.given(), forms.image("source"))
 
 
 def playground(subjects: Sequence[Subject]) -> Blueprint:
@@ -55,21 +59,21 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
     @routes.get("/")
     def page() -> str:
         limits = {**forms.LIMITS, "megabytes": forms.UPLOAD_MEGABYTES}
-        return render_template("playground.html", runs=subjects, limits=limits)
+        return render_template("playground.html", runs=subjects, about=subjects[0].about, limits=limits)
 
     @routes.post("/api/draw")
     def draw() -> Json:
-        asked = _pipeline(subjects, draws=True), forms.text("text"), forms.number("seed", 0), forms.number("count", 1)
+        pipeline = _pipeline(subjects, draws=True)
         with _computing() as reply:
-            reply |= results.drawn(*asked)
+            reply |= results.drawn(pipeline.with_guidance(forms.guidance()), _drawing(), forms.number("count", 1))
         return reply
 
     @routes.post("/api/explain")
     def explain() -> Json:
         pipeline = _pipeline(subjects, draws=True)
-        copy = forms.number("copy", 0, forms.LIMITS["count"] - 1)
+        copy = forms.number("copy", 0, results.MOST_IMAGES - 1)
         with _computing() as reply:
-            reply |= results.explained(pipeline, forms.text("text"), forms.number("seed", 0), copy)
+            reply |= results.explained(pipeline.with_guidance(forms.guidance()), _drawing(), copy)
         return reply
 
     @routes.post("/api/describe")
@@ -80,15 +84,16 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
         if (image := forms.image()) is None:
             raise InputError("Choose an image first.")
         with _computing() as reply:
-            reply |= results.described(pipeline, image, include, beam)
+            reply |= results.described(pipeline, image, include, beam, forms.captioner_extras())
         return reply
 
     @routes.post("/api/cycle")
     def cycle() -> Json:
         pipeline = _pipeline(subjects, draws=True, describes=True)
-        start = forms.image() or forms.text("text")
         with _computing() as reply:
-            reply |= results.round_trip(pipeline, start, forms.number("rounds", 1), forms.number("seed", 0))
+            reply |= results.round_trip(
+                pipeline.with_guidance(forms.guidance()), _drawing(), forms.image(), forms.number("rounds", 1)
+            )
         return reply
 
     return routes
@@ -111,11 +116,15 @@ def rating(studies: Studies, with_playground: bool) -> Blueprint:
 
     @routes.post("/api/rate/<any(match, hype):kind>")
     def ask(kind: Kind) -> Json:
-        """Keep the answer, if one is sent, and give the next question."""
+        """Keep an answer or take one back, and give the next question."""
         rater = _rater()
         with TURN:
             if "token" in request.form:
                 studies.record(kind, rater, request.form["token"], request.form.get("choice", ""))
+            elif "undo" in request.form:
+                studies.undo(kind, rater, forms.number("undo", 0, studies.most))
+            else:
+                return {**studies.next(kind, rater), "known": studies.knows(rater)}
             return studies.next(kind, rater)
 
     return routes

@@ -21,11 +21,19 @@ from mirrorlab.cycles.held_out import load_with
 from mirrorlab.pipeline import Pixels
 from mirrorlab.playground.questions import Question, questions_for
 from mirrorlab.playground.subject import Subject
-from mirrorlab.ratings import ANSWERS
-from mirrorlab.ratings.answers import CHOICES, Answer, Kind, Source, Study, System, append_answer, read_answers
+from mirrorlab.ratings.answers import (
+    CHOICES,
+    Answer,
+    Kind,
+    Source,
+    Study,
+    System,
+    append_answer,
+    read_answers,
+    remove_answer,
+)
 from mirrorlab.report.figures import inline
-from mirrorlab.report.ratings import add_ratings
-from mirrorlab.report.write import Reporter
+from mirrorlab.report.ratings import add_ratings, shows_ratings
 from mirrorlab.runs.data import data_of
 from mirrorlab.runs.folder import Run, sole_writer
 
@@ -95,8 +103,23 @@ class Studies:
     def _questions(self, study: Study, rater: str) -> list[Question]:
         return questions_for(study, rater, self.held_out.examples, self.most)
 
+    def _answers(self, study: Study, rater: str) -> list[Answer]:
+        return [one for one in read_answers(self.path) if one.rater == rater and one.study.key == study.key]
+
     def _answered(self, study: Study, rater: str) -> set[str]:
-        return {one.example for one in read_answers(self.path) if one.rater == rater and one.study.key == study.key}
+        return {one.example for one in self._answers(study, rater)}
+
+    def knows(self, rater: str) -> bool:
+        return any(one.rater == rater for one in read_answers(self.path))
+
+    def undo(self, kind: Kind, rater: str, done: int) -> None:
+        """Takes back the last answer, if the rater's page is right that so many are `done`; a repeat does nothing."""
+        study = self._study(kind)
+        asked = {self.held_out.examples[question.row].id for question in self._questions(study, rater)}
+        answers = [one for one in self._answers(study, rater) if one.example in asked]
+        if answers and len(answers) == done:
+            remove_answer(self.path, answers[-1])
+            self.publish()
 
     def _images(self, study: Study, question: Question) -> list[str]:
         """Those not shown are made too, or the wait would tell which is which."""
@@ -152,7 +175,7 @@ class Studies:
     def publish(self) -> None:
         """Set the run's answers into its report. Failing that loses nothing: the next answer or start tries again."""
         run = self.subject.run
-        if (run.path / ANSWERS).is_file() and Reporter.written(run):
+        if shows_ratings(run):
             try:
                 with sole_writer(run.path):
                     add_ratings(run)

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.pipeline import Pipeline
+from mirrorlab.playground.about import About, about
 from mirrorlab.ratings.answers import generator_of
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.locate import SHIPPED
+from mirrorlab.shared_encoders.pretrained import Unavailable
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,8 @@ class Subject:
     pipeline: Pipeline
     generator: str | None  # the fingerprint of the weights that were loaded
     describes: bool
+    about: About
+    offline: str | None = None  # why its captioner cannot be loaded here
 
     @property
     def run(self) -> Run:
@@ -30,12 +34,22 @@ class Subject:
 def _loaded(name: str, pipeline: Pipeline) -> Subject:
     """All weights are read now: a fault shows at once, and further training does not change what is served."""
     run = pipeline.components.run
-    subject = Subject(name, pipeline, generator_of(run.path), run.holds("captioner"))
-    if not (subject.draws or subject.describes):
+    generator = generator_of(run.path)
+    describes = run.holds("captioner")
+    if not (generator or describes):
         raise InputError(f"{run.path} has neither a generator nor a captioner yet, so there is nothing to try.")
-    for component in ("generator", "text_encoder") * subject.draws + ("captioner", "trunk") * subject.describes:
+    for component in ("generator", "text_encoder") if generator else ():
         pipeline.components.trained(component)
-    return subject
+    known = about(pipeline, draws=bool(generator))
+    try:
+        for component in ("trunk", "captioner") if describes else ():
+            pipeline.components.trained(component)
+    except Unavailable as error:
+        if not generator:
+            raise
+        log.warning("%s only draws. %s", name, error)
+        return Subject(name, pipeline, generator, False, known, f"Describing needs a download, which failed. {error}")
+    return Subject(name, pipeline, generator, describes, known)
 
 
 def subjects_of(pipelines: Sequence[Pipeline]) -> list[Subject]:

@@ -1,4 +1,4 @@
-"""The file of answers: one JSON object a line, only ever appended to."""
+"""The file of answers: one JSON object a line. A line goes only when its rater takes it back."""
 
 import hashlib
 import json
@@ -12,6 +12,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.io.files import write_bytes
 
 FORMAT = 1
 OPENING = b'{"format":'  # of every line that is written here
@@ -58,6 +59,11 @@ class Answer(Frozen):
     shown: tuple[Source, ...]  # left to right
     choice: str
 
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for one rater's answers to one question."""
+        return self.study.key, self.rater, self.example
+
     @model_validator(mode="after")
     def _fits_its_study(self) -> Self:
         kind = self.study.kind
@@ -78,10 +84,22 @@ def generator_of(run: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+def _lock(path: Path) -> FileLock:
+    return FileLock(path.with_name(f".{path.name}.lock"))
+
+
+def remove_answer(path: Path, answer: Answer) -> None:
+    """With any repeats of it. All other lines stay as they are."""
+    with _lock(path):
+        lines = path.read_bytes().splitlines(keepends=True)
+        kept = (line for line in lines if not ((other := _parsed(line.strip())) and other.key == answer.key))
+        write_bytes(path, b"".join(kept))
+
+
 def append_answer(path: Path, answer: Answer) -> None:
     """The answer is on the disk when this returns. A line that a crash cut short is closed first, and kept."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_name(f".{path.name}.lock")), path.open("ab+") as file:
+    with _lock(path), path.open("ab+") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
         torn = file.read(1) not in (b"", b"\n")
         file.write(b"\n" * torn + answer.model_dump_json().encode() + b"\n")
@@ -133,5 +151,5 @@ def read_answers(path: Path) -> list[Answer]:
     """Each rater's first answer to each question, so files may be joined. No file, no answers."""
     first: dict[object, Answer] = {}
     for answer in _lines(path) if path.exists() else ():
-        first.setdefault((answer.study.key, answer.rater, answer.example), answer)
+        first.setdefault(answer.key, answer)
     return list(first.values())

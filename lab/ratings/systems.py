@@ -38,10 +38,10 @@ def _rated(source: Path) -> Iterator[tuple[str, Scores]]:
 def load_systems(sources: Sequence[Path]) -> dict[str, Scores]:
     """Systems with saved scores in the order given, then those that were only rated."""
     saved = [source for source in sources if not _only_rated(source)]
-    systems = load_scores(saved) if saved else {}
-    files = dict.fromkeys((source / "report.json" if source.is_dir() else source).resolve() for source in saved)
-    for (system, scores), file in zip(list(systems.items()), files, strict=True):
-        if file.name == "report.json" and (file.parent / ANSWERS).is_file():
+    systems = {}
+    for system, (file, scores) in load_scores(saved).items():
+        systems[system] = scores
+        if file.name == "report.json" and any((file.parent / name).is_file() for name in (ANSWERS, "run.json")):
             measured = {name: score for name, score in scores.items() if not name.startswith(PREFIX)}
             systems[system] = measured | _scores(rating_scores_in(file.parent))
     for source in dict.fromkeys(filter(_only_rated, sources)):

@@ -1,9 +1,9 @@
-"""Images, attention maps and curves, as addresses that hold their own data."""
+"""Images and attention maps, as addresses that hold their own data."""
 
 import base64
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -57,28 +57,3 @@ def sheet(images: Sequence[Pixels], columns: int = 8) -> Pixels:
     blanks = [np.zeros_like(images[0])] * (-len(images) % columns)
     tiles = [*images, *blanks]
     return np.vstack([np.hstack(tiles[start : start + columns]) for start in range(0, len(tiles), columns)])
-
-
-def curves(rows: Sequence[Mapping[str, float]]) -> dict[str, str]:
-    """One chart for each phase's losses, and one for each validation figure."""
-    from matplotlib.figure import Figure
-
-    charts: dict[str, list[str]] = {}
-    for name in dict.fromkeys(name for row in rows for name in row if "/" in name):
-        group = name.split("/")[0]
-        charts.setdefault(name.replace("/", ": ") if group == "validation" else f"{group} losses", []).append(name)
-    drawn = {}
-    for title, names in charts.items():
-        figure = Figure(figsize=(3.6, 2.4))
-        axes = figure.add_axes((0.17, 0.19, 0.8, 0.77), xlabel="step")
-        for name in names:
-            steps, values = zip(*((row["step"], row[name]) for row in rows if name in row), strict=True)
-            axes.plot(steps, values, marker="." if len(steps) < 20 else "", linewidth=1.2, label=name.split("/")[1])
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.tick_params(labelsize=8)
-        if len(names) > 1:
-            axes.legend(fontsize=7, frameon=False)
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-        drawn[title] = inline(buffer.getvalue(), "svg+xml")
-    return drawn

@@ -7,6 +7,7 @@ from mirrorlab.runs.folder import Run
 
 NUMBERS = "report.json"
 PAGE = "report.html"
+PROGRESS = "progress.html"
 SHEET = "samples/test.png"
 
 

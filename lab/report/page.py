@@ -2,34 +2,32 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Caption
 from mirrorlab.corpus.io.images import square
-from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.eval.comparison.escaping import one_line
+from mirrorlab.eval.headings import heading
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.metric import describe, grouped
 from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator
 from mirrorlab.pipeline import Pixels
 from mirrorlab.report import overlays
-from mirrorlab.report.figures import curves, inline, lit, png, sheet, thumbnail, word_maps
+from mirrorlab.report.figures import inline, lit, png, sheet, thumbnail, word_maps
+from mirrorlab.report.grids import first_row
+from mirrorlab.report.progress import sheets, stages_with_charts
+from mirrorlab.report.summary import cards
+from mirrorlab.report.templates import fill
 from mirrorlab.runs.folder import Run
-from mirrorlab.training.progress import clock_time
 
 SHOWN = 16
 SHOWN_ATTENTION = 4
 SHOWN_PAIRS = 8
+SHOWN_STEPS = 12
 ON_SHEET = 64
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3f}"
 
 
 def word_strip(pixels: Pixels, words: Sequence[str], maps: Tensor | None) -> dict[str, Any]:
@@ -79,10 +77,13 @@ def _captioner_attention(evaluator: Evaluator, results: EvaluationResults) -> It
             yield word_strip(evaluator.captioned_pixels(evaluator.examples[row]), results.described[row].words, maps)
 
 
-def fill(page: str, **values: Any) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"number": _number, "clock": clock_time}
-    return environment.from_string(Path(__file__).with_name(page).read_text(encoding="utf-8")).render(values)
+def _history(run: Run) -> Iterator[dict[str, Any]]:
+    """For some of the validation captions, the image at some of the steps."""
+    paths = sheets(run, "t2i")
+    rows = {step: first_row(paths[step]) for step in spread([*paths], SHOWN_STEPS)}
+    for column in spread(range(min(map(len, rows.values()), default=0)), SHOWN_ATTENTION):
+        images = {step: inline(png(thumbnail(row[column][1]))) for step, row in rows.items()}
+        yield {"text": rows[max(rows)][column][0], "images": images}
 
 
 def attention_page(described: Sequence[tuple[str, Pixels, Caption]]) -> str:
@@ -98,17 +99,19 @@ def sample_sheet(results: EvaluationResults) -> bytes:
 
 
 def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator, results: EvaluationResults) -> str:
-    logs = {stage.name: run.log_path(stage.name) for stage in run.index.stages}
     return fill(
         "page.html",
         name=run.path.resolve().name,
         report=report,
         groups=grouped(report["scores"]),
+        cards=list(cards(report["scores"])),
         describe=describe,
+        heading=heading,
         trips=list(_trips(evaluator, results)) if len(results.generated) or results.captions else [],
         near_pairs=[(inline(png(one.image)), inline(png(one.training))) for one in results.near_pairs[:SHOWN_PAIRS]],
         drawing=list(_generator_attention(evaluator, results)),
         reading=list(_captioner_attention(evaluator, results)),
-        curves={stage: curves(read_stored_json(path)) for stage, path in logs.items() if path.is_file()},
+        history=list(_history(run)),
+        stages=stages_with_charts(run),
         settings=json.dumps(report["settings"], indent=2, ensure_ascii=False),
     )

@@ -5,17 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.files import json_text, write_text
 from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.corpus.io.text import read_stored_json
+from mirrorlab.ratings import ANSWERS
 from mirrorlab.ratings.scores import PREFIX, RatingScore, rating_scores_in
 from mirrorlab.report.files import NUMBERS, PAGE
-from mirrorlab.report.page import fill
+from mirrorlab.report.templates import fill
 from mirrorlab.runs.folder import Run
 
 SECTION = re.compile(r'<section id="ratings">.*?</section>\n', re.DOTALL)
-PLACE = re.compile(r"<h2>Scores</h2>|<h2>Training</h2>|</body>|\Z")  # the section goes before the first of these
+# The section goes before the first of these.
+PLACE = re.compile(r'<h2 id="(?:scores|training)">|<h2>(?:Scores|Training)</h2>|</body>|\Z')
 
 
 def _in_json(report: Mapping[str, Any], ratings: Mapping[str, RatingScore]) -> dict[str, Any]:
@@ -37,6 +39,21 @@ def _amend(path: Path, text: str) -> None:
         outputs.write(path, text)
     else:
         write_text(path, text)
+
+
+def shows_ratings(run: Run) -> bool:
+    """Or would have to."""
+    numbers = run.path / NUMBERS
+    written = numbers.is_file() and (run.path / PAGE).is_file()
+    return written and ((run.path / ANSWERS).is_file() or f'"{PREFIX}'.encode() in numbers.read_bytes())
+
+
+def refresh_ratings(run: Run) -> None:
+    try:
+        if shows_ratings(run):
+            add_ratings(run)
+    except InputError as error:
+        log.warning("The report shows no ratings. %s", error)
 
 
 def add_ratings(run: Run) -> None:

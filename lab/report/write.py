@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import log
 from mirrorlab.eval.images import extract
 from mirrorlab.eval.images.protocols import load_protocol
 from mirrorlab.eval.images.scorer import ImageScorer
@@ -20,7 +20,7 @@ from mirrorlab.evaluation.variety import REPEATED_PROMPTS, SEARCHED_IMAGES
 from mirrorlab.pipeline import Pipeline
 from mirrorlab.report.files import NUMBERS, PAGE, SHEET, report_outputs
 from mirrorlab.report.page import render, sample_sheet
-from mirrorlab.report.ratings import add_ratings
+from mirrorlab.report.ratings import refresh_ratings
 from mirrorlab.runs.caption_length import cut_of
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import decoding_of
@@ -97,10 +97,7 @@ class Reporter:
             self.outputs.write(run.path / SHEET, sample_sheet(results))
         self.outputs.write_json(run.path / NUMBERS, report)
         self.outputs.write(run.path / PAGE, page)
-        try:
-            add_ratings(run)
-        except InputError as error:
-            log.warning("The report shows no ratings. %s", error)
+        refresh_ratings(run)
         log.info("Wrote %s.", run.path / PAGE)
 
 

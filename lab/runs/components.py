@@ -14,6 +14,7 @@ from mirrorlab.caption.object_names import object_names
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs.folder import Run
+from mirrorlab.runs.snapshots import Snapshot
 from mirrorlab.settings import ADVERSARIAL_STAGES, RunSettings, losses_with_options, needs_encoders
 from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image import Backbone, build_backbone
@@ -134,8 +135,9 @@ class ByName(Protocol):
 
 
 class Components:
-    def __init__(self, run: Run, device: torch.device) -> None:
+    def __init__(self, run: Run, device: torch.device, snapshot: Snapshot | None = None) -> None:
         self.run = run
+        self.snapshot = snapshot  # in place of the run's own generator
         self.device = device
         self._built: dict[str, nn.Module] = {}
         self._frozen: set[str] = set()
@@ -243,7 +245,8 @@ class Components:
             if name == "generator":
                 for taken in generator_class(self.run.settings.t2i.generator).takes:
                     self.trained(taken)
-            self._fill(name, self.run.load_weights(name))
+            snapshot = self.snapshot if name == "generator" else None
+            self._fill(name, snapshot.load(self.run) if snapshot else self.run.load_weights(name))
             self.built(name).eval().requires_grad_(False)
             self._frozen.add(name)
         return self._built[name]

@@ -18,12 +18,13 @@ from mirrorlab.corpus.loading.read import existing, read_corpus
 from mirrorlab.corpus.loading.splits import complete_splits
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
-from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.corpus.vocabulary import Vocabulary, has_words
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings
 from mirrorlab.training.progress import meter
 
 SHOWN_PROBLEMS = 8
+EXAMPLES = 6
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,13 @@ def decode_for_crops(examples: Sequence[Example], shorter_side: int, size: int, 
 def training_texts(corpus: Corpus) -> list[str]:
     """All that a vocabulary is learned from."""
     return [text for example in corpus.splits["train"] for text in (*example.captions, *example.extras.texts())]
+
+
+def example_captions(corpus: Corpus) -> list[str]:
+    """The shortest caption of each of a few training images."""
+    train = corpus.splits["train"]
+    chosen = (train[number * len(train) // EXAMPLES] for number in range(EXAMPLES))
+    return list(dict.fromkeys(min(filter(has_words, example.captions), key=len) for example in chosen))
 
 
 def _read(path: Path | None, settings: RunSettings) -> Corpus:

@@ -66,6 +66,7 @@ class Index(BaseModel):
     origin: Origin | None = None  # earlier releases did not record it
     data: DataRecord
     vocabulary: list[str]
+    examples: list[str] = []  # a few training captions, which the playground offers
     names: list[str] = []  # of the keypoints or the styles that it has learned, by number
     tokenizer: Literal["mirrorlab", "attngan"] = "mirrorlab"  # how text is split into those words
     imported: dict[str, str] = {}  # the official files that it was made from: name to SHA-256
@@ -141,8 +142,15 @@ class Run:
     def holds(self, component: str) -> bool:
         return self.weights_path(component).is_file()
 
-    def save_weights(self, component: str, weights: Mapping[str, Tensor], folder: str = "components") -> None:
-        save_tensors(self.weights_path(component, folder), weights, {"vocabulary": key_of(self.vocabulary.words)})
+    def save_weights(
+        self,
+        component: str,
+        weights: Mapping[str, Tensor],
+        folder: str = "components",
+        notes: dict[str, Any] | None = None,
+    ) -> None:
+        notes = {"vocabulary": key_of(self.vocabulary.words), **(notes or {})}
+        save_tensors(self.weights_path(component, folder), weights, notes)
 
     def load_weights(self, component: str, folder: str = "components") -> dict[str, Tensor]:
         path = self.weights_path(component, folder)

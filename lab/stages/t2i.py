@@ -1,10 +1,8 @@
 """The generator learns against its discriminator, and from the frozen encoders and captioner."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from statistics import fmean
 from typing import Literal
 
 import numpy as np
@@ -12,22 +10,20 @@ import torch
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Captioner
-from mirrorlab.corpus.batches import Batch, Pairs, to_pixels
+from mirrorlab.corpus.batches import Batch, Pairs
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.plugins import only_built_in
 from mirrorlab.runs.components import JOINT_CAPTIONER, Components
 from mirrorlab.runs.data import decode_again
 from mirrorlab.runs.redescriber import ExternalRedescriber, keep_copy, source_run_of
 from mirrorlab.settings import RunSettings
-from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.stages import mutual
+from mirrorlab.stages import gan_validation, mutual
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.latent import reconstruction_steps
 from mirrorlab.stages.unpaired import check_unpaired, gather
 from mirrorlab.t2i import augment
-from mirrorlab.t2i.generators.base import Generator, generator_class, update_batch_norm
+from mirrorlab.t2i.generators.base import generator_class
 from mirrorlab.t2i.losses.stream import STREAM, Redescriber
 from mirrorlab.t2i.settings import SketchSettings
 from mirrorlab.t2i.step import GanStep, Networks
@@ -37,10 +33,6 @@ from mirrorlab.training.devices import laid_out
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.randomness import steps_per_epoch
 from mirrorlab.training.settings import LoopSettings
-
-STATISTICS_BATCHES = 16
-COLLAPSE = math.log(8)  # in healthy runs the gap varies up to threefold between validations
-EDITOR_COLLAPSE = 0.2
 
 
 @dataclass(frozen=True)
@@ -70,7 +62,7 @@ def gan_job(stage: GanStage, context: StageContext) -> Job:
     joint = mutual.joint_captioner(context) if stage.trains_captioner else None
     networks = _networks(stage, context, joint)
     batch_at = _batches(stage, context, train, joint)
-    keep_highest, slack = _best_checkpoint(context)
+    keep_highest, slack = gan_validation.best_checkpoint(context)
     job = Job(
         components={stage.generator: networks.generator, stage.discriminator: networks.discriminator},
         phases=_phases(stage, settings),
@@ -78,8 +70,11 @@ def gan_job(stage: GanStage, context: StageContext) -> Job:
         context_at=_steps(batch_at, stage.loop, train, context, networks),
         steps_per_epoch=steps_per_epoch(len(train), stage.loop.batch // _copies(settings)),
         ema=[stage.generator],
-        update_statistics=lambda ema: _update_statistics(stage, context, train, ema[stage.generator]),
-        validate=lambda ema: _validate(context, replace(networks, generator=ema[stage.generator])),
+        update_statistics=lambda ema: gan_validation.update_statistics(
+            stage.loop, context, train, ema[stage.generator]
+        ),
+        validate=lambda ema: gan_validation.validate(context, replace(networks, generator=ema[stage.generator])),
+        preview=lambda ema: gan_validation.preview(context, ema[stage.generator]),
         keep_highest=keep_highest,
         slack=slack,
         replayable=only_built_in(settings.t2i) and not (joint or settings.redescriber or settings.needs),
@@ -217,52 +212,3 @@ def _class_table(pairs: Pairs, room: int) -> Callable[[Batch], Tensor]:
         return torch.tensor(table, device=pairs.device)
 
     return shares
-
-
-# Validation
-
-
-def _update_statistics(stage: GanStage, context: StageContext, train: Pairs, generator: Generator) -> None:
-    size = context.settings.size
-
-    def text_at(number: int) -> TextFeatures:
-        batch = context.batch_at("statistics", train, stage.loop.batch, number)
-        batch = replace(batch, images=batch.images[..., :size, :size])  # an editor reads them; they may be larger
-        return context.generator_conditioning.encode_batch(generator, train, batch)[1]
-
-    update_batch_norm(generator, map(text_at, range(STATISTICS_BATCHES)))
-
-
-def _validate(context: StageContext, networks: Networks) -> dict[str, float]:
-    """Curves to watch. The backbone and DAMSM take part in training, so neither figure is a score.
-
-    Closeness is minus the log of the squared gap between the mean backbone features of generated and real images.
-    """
-    gaps = []
-    hits = []
-    images = []
-    captions = list[str]()
-    examples = list[Example]()
-    val = context.pairs("val")
-    for batch in context.validation_batches():
-        batch, text = context.generator_conditioning.encode_batch(networks.generator, val, batch)
-        examples += [val.examples[row] for row in batch.rows]
-        generated = networks.generator.sample(text).images[-1]
-        image = networks.backbone(generated)
-        gaps.append(image.pooled - networks.backbone(batch.images).pooled)
-        scores = networks.damsm.sentence_scores(image, text).masked_fill(batch.alike, -torch.inf)
-        hits += (scores.argmax(dim=1).cpu() == torch.arange(len(scores))).tolist()
-        images.append(to_pixels(generated))
-        captions += map(detokenize, batch.text.words)
-    gap = torch.cat(gaps).mean(dim=0).square().mean().item()
-    figures = {"closeness": -math.log(max(gap, 1e-12)), "damsm_accuracy": fmean(hits)}
-    if context.data.is_scenes:
-        figures |= context.generator_conditioning.oracle_figures([*np.concatenate(images)], examples, captions)
-    return figures
-
-
-def _best_checkpoint(context: StageContext) -> tuple[str, float]:
-    """The validation figure that picks the result, and the fall in it that counts as a collapse."""
-    if context.generator_conditioning.edits:  # nothing is closer than an editor that does nothing
-        return "damsm_accuracy", EDITOR_COLLAPSE
-    return "closeness", COLLAPSE

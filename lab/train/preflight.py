@@ -12,6 +12,7 @@ from mirrorlab.stages.frozen import check_frozen
 from mirrorlab.stages.graph import Stage
 from mirrorlab.train.disk import check_room
 from mirrorlab.train.memory import build_within_memory
+from mirrorlab.train.trackers import check_trackers
 from mirrorlab.training import distributed, hardware
 from mirrorlab.training.devices import precision_on, torch_is_at_least
 
@@ -33,6 +34,7 @@ def announce(device: torch.device, stages: Sequence[Stage]) -> None:
 
 def check_stages(context: StageContext, stages: Sequence[Stage]) -> None:
     """Whatever cannot be downloaded or does not fit fails now."""
+    check_trackers(context.settings)
     build_within_memory(context.components, stages)
     for stage in stages:
         if stage.settings.frozen:

@@ -84,7 +84,7 @@ class Request:
             return None
         parent = Run.open(self.start_from)
         report = parent.settings.report.model_copy(update={"write": True})
-        own = {"data": ReadOptions(), "gan_seed": None, "report": report}
+        own = {"data": ReadOptions(), "gan_seed": None, "wandb": None, "report": report}
         thawed = nested({f"{section}.frozen": False for section in SECTIONS})
         parent.index.settings = parse_settings(merged(parent.settings.model_copy(update=own).model_dump(), thawed))
         return parent
@@ -225,7 +225,19 @@ def _same_base(run: Run, wanted: RunSettings, origin: Origin) -> bool:
 
 def _kept(earlier: Run, preset: str) -> dict[str, Any]:
     """What belongs to the run, not to its recipe, and so outlasts a change of recipe."""
-    names = {"minutes", "steps", "scenes", "tensorboard", "report", "caption", "scst", "unpaired", *LENT}
+    names = {
+        "minutes",
+        "steps",
+        "scenes",
+        "tensorboard",
+        "wandb",
+        "snapshots",
+        "report",
+        "caption",
+        "scst",
+        "unpaired",
+        *LENT,
+    }
     return earlier.settings.model_dump(include=names if preset == earlier.index.preset else {"scenes"})
 
 

@@ -11,7 +11,7 @@ from mirrorlab.recipes.load import merged
 from mirrorlab.runs import trained_on
 from mirrorlab.runs.caption_length import say_what_is_cut, with_caption_length, words_past_the_cut
 from mirrorlab.runs.components import BUILDERS, INITIAL
-from mirrorlab.runs.data import Data, data_of, load_data, training_texts
+from mirrorlab.runs.data import Data, data_of, example_captions, load_data, training_texts
 from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
 from mirrorlab.runs.locate import name_of
 from mirrorlab.runs.redescriber import keep_copy, source_run_of
@@ -183,6 +183,7 @@ def run_on_encoders(
         settings=settings,
         origin=origin,
         data=data_record(place, data),
+        examples=example_captions(data.corpus),
         vocabulary=source_run.index.vocabulary,
         tokenizer=source_run.index.tokenizer,
         pretrained=source_run.index.pretrained,
@@ -261,6 +262,7 @@ def new_run(
         settings=settings,
         origin=origin,
         data=data_record(place, data),
+        examples=example_captions(data.corpus),
         vocabulary=[*vocabulary.words],
         tokenizer=source.index.tokenizer if source else "mirrorlab",
     )

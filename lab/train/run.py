@@ -3,12 +3,15 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.report.files import PROGRESS
+from mirrorlab.report.progress import write_progress
+from mirrorlab.report.ratings import refresh_ratings
 from mirrorlab.report.write import Reporter
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run, StageRecord, remove_new_run, sole_writer, vacant
@@ -19,6 +22,7 @@ from mirrorlab.train.logger import RunLogger
 from mirrorlab.train.preflight import OutOfMemory, announce, check_stages, explaining_memory
 from mirrorlab.train.request import Request
 from mirrorlab.train.resume import open_run
+from mirrorlab.train.trackers import Callback, trackers_of
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import keeping_freed_memory, own_device
 from mirrorlab.training.loop import Length, fit
@@ -42,12 +46,14 @@ def run(
     device: str | None = None,
     quiet: bool = False,
     overwrite: bool = False,
+    callback: Callback | None = None,
 ) -> Path:
     """Train a captioner and a generator on `data` (by default the built-in scenes), and return the run's folder.
 
     Calling it again with the same `out` continues the run. `settings` takes dotted names, as in {"t2i.batch": 16}.
     `stage` trains only that stage and what it needs. `start_from` names a run whose weights are fine-tuned, and
     `encoders` one whose encoders are taken as they are. `overwrite` replaces a report that was edited.
+    `callback` gets a `Validation` after each one; in several processes, only in the first.
     """
     started = time.monotonic()
     source = None if data is None else Path(data)
@@ -60,7 +66,7 @@ def run(
         folder, loaded = open_run(path, request, quiet)
         stages = stages_for(folder.settings, None if stage is None else [stage])
         announce(chosen, stages)
-        work(StageContext(Components(folder, chosen), loaded, quiet), stages, started)
+        work(StageContext(Components(folder, chosen), loaded, quiet), stages, started, callback=callback)
     return path
 
 
@@ -77,7 +83,13 @@ def _writing(path: Path) -> Iterator[None]:
             raise
 
 
-def work(context: StageContext, stages: Sequence[Stage], started: float, report: bool = True) -> None:
+def work(
+    context: StageContext,
+    stages: Sequence[Stage],
+    started: float,
+    report: bool = True,
+    callback: Callback | None = None,
+) -> None:
     """Train those of `stages` that need it. The caller holds the run's lock."""
     folder = context.components.run
     settings = context.settings
@@ -91,6 +103,8 @@ def work(context: StageContext, stages: Sequence[Stage], started: float, report:
     pending = [stage for stage in stages if _needs_training(folder, stage, last=stage is stages[-1])]
     if not pending and (not report or (folder.index.reported and Reporter.written(folder))):
         log.info("%s is finished. A larger --minutes or --steps trains it longer.", folder.path)
+        if distributed.is_main_process():
+            refresh_ratings(folder)
         return
     check_stages(context, pending)
     made = {name for stage in stages for name in stage.makes}
@@ -99,21 +113,37 @@ def work(context: StageContext, stages: Sequence[Stage], started: float, report:
         folder.index.resumed_at.append({"stage": pending[0].name, "step": 0})  # stopped before its first checkpoint
     folder.index.reported = False
     folder.save()
-    for number, stage in enumerate(pending):
-        share = stage.share / sum(later.share for later in pending[number:])
-        try:
-            with explaining_memory(stage, context.components.device):
-                _train(context, stage, clock, share, reserve=reporter.seconds if reporter else 0.0)
-        except OutOfMemory:
-            if record := folder.stage(stage.name):
-                record.out_of_memory = True
-                folder.save()
-            raise
-    if reporter:
-        reporter.write(clock)
-        folder.index.reported = True
-    folder.index.seconds = clock.spent
-    folder.save()
+    with _progress_page(folder, announced=bool(pending) and not context.quiet):
+        for number, stage in enumerate(pending):
+            share = stage.share / sum(later.share for later in pending[number:])
+            try:
+                with explaining_memory(stage, context.components.device):
+                    _train(context, stage, clock, share, reporter.seconds if reporter else 0.0, callback)
+            except OutOfMemory:
+                if record := folder.stage(stage.name):
+                    record.out_of_memory = True
+                    folder.save()
+                raise
+        if reporter:
+            reporter.write(clock)
+            folder.index.reported = True
+        folder.index.seconds = clock.spent
+        folder.save()
+
+
+@contextmanager
+def _progress_page(folder: Run, announced: bool) -> Iterator[None]:
+    if not distributed.is_main_process():
+        yield
+        return
+    write_progress(folder, training=True)
+    if announced:
+        log.info("To watch it train, open %s.", folder.path / PROGRESS)
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # a full disk has its own message
+            write_progress(folder, training=False)
 
 
 def _budget(folder: Run, stage: Stage) -> list[float | None]:
@@ -150,7 +180,9 @@ def _plan(record: StageRecord, steps: int | None, most: int, seconds: float | No
     return Length(record.steps or most, min(record.allowance - record.seconds, left), exact=record.steps is not None)
 
 
-def _train(context: StageContext, stage: Stage, clock: Clock, share: float, reserve: float) -> None:
+def _train(
+    context: StageContext, stage: Stage, clock: Clock, share: float, reserve: float, callback: Callback | None
+) -> None:
     folder = context.components.run
     settings = context.settings
     trainer = Trainer(
@@ -182,8 +214,8 @@ def _train(context: StageContext, stage: Stage, clock: Clock, share: float, rese
         most = math.ceil(stage.settings.epochs * trainer.steps_per_epoch)
         length = _plan(record, stage.settings.steps or settings.steps, most, clock.budget and share * left, left)
     folder.save()
-    with meter(stage.name, context.quiet) as progress:
-        logger = RunLogger(folder, stage, record, clock, progress)
+    with meter(stage.name, context.quiet) as progress, trackers_of(folder, stage.name) as trackers:
+        logger = RunLogger(folder, stage, record, clock, progress, trackers, callback)
         try:
             history = fit(trainer, length, folder.checkpoints(stage.name), logger)
         except Diverged as error:
@@ -194,10 +226,10 @@ def _train(context: StageContext, stage: Stage, clock: Clock, share: float, rese
         except KeyboardInterrupt:
             log.info("Stopped %s; step %d is saved. The same command continues it.", stage.name, record.step)
             raise
-    record.done = True
-    record.out_of_memory = False
-    if distributed.is_main_process():
-        logger.saved(history)
+        record.done = True
+        record.out_of_memory = False
+        if distributed.is_main_process():
+            logger.saved(history)
     _announce(record)
 
 

@@ -16,7 +16,15 @@ Finding = tuple[str, Iterable[str]]
 
 _ALSO_OF = {
     "encoders": ("text.encoder", "text.model", "text.vectors", "text.embedding", "text.width", "text.dropout"),
-    "t2i": ("gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions", "unpaired.decoder"),
+    "t2i": (
+        "snapshots",
+        "gan_seed",
+        "redescriber",
+        "mutual",
+        "unpaired.pictures",
+        "unpaired.captions",
+        "unpaired.decoder",
+    ),
 }
 """What a stage reads beside its own table."""
 

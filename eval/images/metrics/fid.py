@@ -25,6 +25,11 @@ class _Gaussian:
     count: int | None
     rows: np.ndarray | None
 
+    @property
+    def spread(self) -> float:
+        """The trace of the covariance."""
+        return float(np.einsum("ij,ij->", self.factor, self.factor))
+
 
 def _gaussian(source: Any, what: str) -> _Gaussian:
     if isinstance(source, FidStatistics):
@@ -44,6 +49,19 @@ def _factor(covariance: np.ndarray) -> np.ndarray:
     return np.triu(triangle)[:rank, np.argsort(pivots)] if rank else np.zeros((1, len(covariance)))
 
 
+def _distance(ours: _Gaussian, theirs: _Gaussian, singular: np.ndarray) -> float:
+    spread = ours.spread + theirs.spread
+    value = float(np.square(ours.mean - theirs.mean).sum() + spread - 2 * singular.sum())
+    return 0.0 if value < 1e-11 * spread else value
+
+
+def frechet_value(generated: Any, real: Any) -> float:
+    """The number alone, without interval or warnings: for a curve, whose counts stay the same."""
+    ours = _gaussian(generated, "generated images")
+    theirs = _gaussian(real, "real images")
+    return _distance(ours, theirs, np.linalg.svd(ours.factor @ theirs.factor.T, compute_uv=False))
+
+
 def frechet_distance(generated: Any, real: Any, *, protocol: Stated = None) -> Score:
     """Each side is vectors [N, D] or FidStatistics.
 
@@ -55,11 +73,9 @@ def frechet_distance(generated: Any, real: Any, *, protocol: Stated = None) -> S
     theirs = _gaussian(real, "real images")
     check_widths(len(ours.mean), len(theirs.mean))
     left, singular, right = np.linalg.svd(ours.factor @ theirs.factor.T, full_matrices=False)
-    spreads = [np.einsum("ij,ij->", side.factor, side.factor) for side in (ours, theirs)]
-    value = float(np.square(ours.mean - theirs.mean).sum() + sum(spreads) - 2 * singular.sum())
-    value = 0.0 if value < 1e-11 * sum(spreads) else value
-    for side, spread, what in zip((ours, theirs), spreads, ("generated", "real"), strict=True):
-        if spread <= 1e-10 * np.square(side.mean).sum():
+    value = _distance(ours, theirs, singular)
+    for side, what in ((ours, "generated"), (theirs, "real")):
+        if side.spread <= 1e-10 * np.square(side.mean).sum():
             log.warning("The %s images are all alike, so the Fréchet distance says little.", what)
     _warn_of_few(ours, theirs)
     interval = None

@@ -1,12 +1,14 @@
 // The playground's tabs and forms.
 
 import { reporting } from "./common.js";
+import { readAddress, writeAddress } from "./address.js";
 import { comparison, description, drawing, roundTrip } from "./views.js";
 
 const VIEWS = { draw: drawing, describe: description, cycle: roundTrip, compare: comparison };
 const tabs = [...document.querySelectorAll("[role=tab]")];
 const panelOf = (tab) => document.getElementById(tab.getAttribute("aria-controls"));
 const formOf = (tab) => panelOf(tab).querySelector("form");
+const uploadsOf = (form) => [...(form?.querySelectorAll("[type=file]") ?? [])];
 
 function open(chosen) {
   for (const tab of tabs) {
@@ -14,7 +16,7 @@ function open(chosen) {
     tab.tabIndex = tab === chosen ? 0 : -1;
     panelOf(tab).hidden = tab !== chosen;
   }
-  history.replaceState(null, "", `#${chosen.dataset.name}`);
+  writeAddress(chosen.dataset.name, formOf(chosen));
 }
 
 function moveBetweenTabs(event) {
@@ -26,69 +28,105 @@ function moveBetweenTabs(event) {
   tabs.at(to).focus();
 }
 
-function fieldsOf(form) {
-  const { picture: file, ...fields } = Object.fromEntries(new FormData(form));
-  if (!file?.name) return fields;
-  const { megabytes } = form.elements.picture.dataset;
+// It is read here, since a fetch that cannot read its file fails as if the server had.
+async function copyOf(upload) {
+  const [file] = upload.files;
+  const { megabytes } = upload.dataset;
   if (file.size > megabytes * 2 ** 20) throw new Error(`${file.name} is too large: the limit is ${megabytes} MB.`);
-  return { ...fields, picture: file };
+  try {
+    return new File([await file.arrayBuffer()], file.name);
+  } catch {
+    throw new Error(`${file.name} cannot be read: it is a folder, or has changed since you chose it. Choose an image.`);
+  }
+}
+
+async function fieldsOf(form) {
+  const fields = Object.fromEntries(new FormData(form));
+  for (const upload of uploadsOf(form)) {
+    if (upload.files.length) fields[upload.name] = await copyOf(upload);
+    else delete fields[upload.name];
+  }
+  return fields;
 }
 
 // Only the latest request is shown, whichever returns last.
-function connectForm(form, view) {
-  const [status, result] = [".status", ".result"].map((name) => form.parentElement.querySelector(name));
+function connectForm(tab, form) {
+  const [status, result, examples] = [".status", ".result", ".examples"].map((name) => panelOf(tab).querySelector(name));
   let latest;
+  form.oninput = () => writeAddress(tab.dataset.name, form);
   form.onsubmit = async (event) => {
     event.preventDefault();
     latest = event;
+    writeAddress(tab.dataset.name, form);
     const ownStatus = document.createElement("div");
     status.replaceChildren(ownStatus);
     result.ariaBusy = "true";
     let shown = "";
-    await reporting(ownStatus, async () => (shown = await view(fieldsOf(form))));
+    await reporting(ownStatus, async () => (shown = await VIEWS[tab.dataset.name](await fieldsOf(form))));
     if (latest !== event) return;
     result.replaceChildren(shown);
     result.ariaBusy = "false";
+    if (shown && examples) examples.open = false;
+    if (!shown && form.elements.text) forget(form.elements.picture); // the caption serves again
   };
+  for (const example of examples?.querySelectorAll("button") ?? []) {
+    example.onclick = () => {
+      form.elements.text.value = example.textContent;
+      forget(form.elements.picture);
+      form.requestSubmit();
+    };
+  }
 }
 
-// A form starts from a caption or from a picture: giving one clears the other.
-function connectPicture(form) {
-  const { picture, text } = form.elements;
-  const label = form.querySelector(".chosen");
+function forget(upload) {
+  if (!upload) return;
+  upload.value = "";
+  upload.onchange();
+}
+
+// A chosen picture outranks the caption, until that is edited.
+function connectUpload(form, upload) {
+  const label = upload.parentElement.querySelector(".chosen");
   const hint = label.textContent;
-  picture.onchange = () => {
-    label.textContent = picture.files[0]?.name ?? hint;
-    if (!picture.files.length) return;
-    if (text) text.value = "";
-    form.requestSubmit();
+  upload.onchange = () => {
+    label.textContent = upload.files[0]?.name ?? hint;
+    const lacksText = upload.name === "source" && !form.elements.text.value;
+    if (uploadsOf(form).every((one) => one.files.length) && !lacksText) form.requestSubmit();
   };
-  text?.addEventListener("input", () => {
-    picture.value = "";
-    label.textContent = hint;
-  });
+  if (upload.name === "picture") form.elements.text?.addEventListener("input", () => forget(upload));
 }
 
 // A file dropped or pasted anywhere goes to the open tab, or else to the first that takes one.
 function receive(event, files) {
   if (!files.length) return;
   event.preventDefault();
-  const takers = tabs.filter((tab) => formOf(tab)?.elements.picture);
+  const takers = tabs.filter((tab) => uploadsOf(formOf(tab)).length);
   const tab = takers.find((taker) => !panelOf(taker).hidden) ?? takers[0];
   if (!tab) return;
+  const uploads = uploadsOf(formOf(tab));
+  const upload = uploads.find((one) => one === event.target) ?? uploads.find((one) => !one.files.length) ?? uploads[0];
   const first = new DataTransfer();
   first.items.add(files[0]);
   open(tab);
-  formOf(tab).elements.picture.files = first.files;
-  formOf(tab).elements.picture.onchange();
+  upload.files = first.files;
+  upload.onchange();
+}
+
+function followAddress() {
+  const { name, fill } = readAddress();
+  const tab = tabs.find((one) => one.dataset.name === name) ?? tabs.find(formOf);
+  const form = formOf(tab);
+  const filled = form && fill(form);
+  open(tab);
+  if (filled && form.elements.text?.value && !form.elements.source) form.requestSubmit();
 }
 
 for (const tab of tabs) {
   const form = formOf(tab);
   tab.onclick = () => open(tab);
   tab.onkeydown = moveBetweenTabs;
-  if (form) connectForm(form, VIEWS[tab.dataset.name]);
-  if (form?.elements.picture) connectPicture(form);
+  if (form) connectForm(tab, form);
+  for (const upload of uploadsOf(form)) connectUpload(form, upload);
 }
 document.ondragover = (event) => {
   if (event.dataTransfer.types.includes("Files")) event.preventDefault();
@@ -97,7 +135,5 @@ document.ondrop = (event) => receive(event, event.dataTransfer.files);
 document.onpaste = (event) => {
   if (!event.clipboardData.types.includes("text/plain")) receive(event, event.clipboardData.files);
 };
-
-const named = () => tabs.find((tab) => location.hash === `#${tab.dataset.name}`);
-window.onhashchange = () => named() && open(named());
-open(named() ?? tabs.find(formOf));
+window.onhashchange = followAddress;
+followAddress();

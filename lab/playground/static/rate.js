@@ -6,14 +6,18 @@ const STUDIES = {
   match: { title: "Which picture matches the text better?", choices: ["Left", "Right"] },
   hype: { title: "Is this picture real or generated?", choices: ["Real", "Generated"] },
 };
-const [welcome, question, thanks] = ["welcome", "question", "thanks"].map((id) => document.getElementById(id));
+const LOOK = 400; // milliseconds in which nobody can have looked at a new question
+const parts = ["welcome", "same", "question", "thanks"].map((id) => document.getElementById(id));
+const [welcome, same, question, thanks] = parts;
 const buttons = [...question.querySelectorAll(".choices button")];
-let rater, kind, token;
+const undoButtons = [...document.querySelectorAll(".undo")];
+let rater, kind, latest;
 let waiting = false;
+let shownAt = 0;
 
 function reveal(part) {
   if (!part.hidden) return;
-  for (const one of [welcome, question, thanks]) one.hidden = one !== part;
+  for (const one of parts) one.hidden = one !== part;
   part.querySelector("h2").focus();
 }
 
@@ -32,34 +36,50 @@ async function showQuestion({ done, total, text, pictures }) {
   question.querySelector(".shown").replaceChildren(...images);
   buttons.forEach((button, side) => (button.querySelector("span").textContent = choices[side]));
   reveal(question);
+  shownAt = performance.now();
 }
 
-function showThanks({ total }) {
-  thanks.querySelector("p").textContent = `All ${total} of your answers are saved.`;
+function showThanks({ done, total }) {
+  thanks.querySelector("p").textContent =
+    done === total
+      ? `All ${total} of your answers are saved.`
+      : `${done} of ${total} answers are saved. To go on later, give the same name.`;
   reveal(thanks);
 }
 
-async function send(fields) {
+// `next` shows the reply.
+async function send(fields, next = show) {
   if (waiting) return;
   waiting = true;
   await reporting(document.querySelector(".status"), async () => {
-    const reply = await post(`rate/${kind}`, { rater, ...fields });
-    await (reply.token ? showQuestion(reply) : showThanks(reply));
-    token = reply.token;
+    latest = await post(`rate/${kind}`, { rater, ...fields });
+    for (const button of undoButtons) button.disabled = !latest.done;
+    await next(latest);
   });
   waiting = false;
 }
 
-const answer = (side) => send({ token, choice: STUDIES[kind].choices[side].toLowerCase() });
+const show = (reply) => (reply.token ? showQuestion(reply) : showThanks(reply));
+
+function answer(side) {
+  if (performance.now() - shownAt > LOOK) send({ token: latest.token, choice: STUDIES[kind].choices[side].toLowerCase() });
+}
 
 welcome.onsubmit = (event) => {
   event.preventDefault();
   if (!waiting) ({ rater, kind } = Object.fromEntries(new FormData(welcome)));
-  send({});
+  send({}, (reply) => (reply.known ? reveal(same) : show(reply)));
 };
-// The second click of a double click, or a held key, would answer a question that nobody has looked at.
-question.addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), { capture: true });
+document.getElementById("go-on").onclick = () => show(latest);
+document.getElementById("rename").onclick = () => {
+  reveal(welcome);
+  welcome.elements.rater.select();
+};
+document.getElementById("leave").onclick = () => waiting || showThanks(latest);
+for (const button of undoButtons) button.onclick = (event) => event.detail > 1 || send({ undo: latest.done });
 buttons.forEach((button, side) => (button.onclick = () => answer(side)));
+// A slow double click, or a held key, would also answer a question that nobody has looked at.
+question.addEventListener("click", (event) => event.detail > 1 && event.stopPropagation(), { capture: true });
 document.onkeydown = (event) => {
   if (question.hidden || event.altKey || event.ctrlKey || event.metaKey) return;
   const side = ["ArrowLeft", "ArrowRight"].indexOf(event.key);

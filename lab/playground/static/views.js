@@ -5,11 +5,14 @@ import { element, paragraph, post, reporting } from "./common.js";
 const block = (className, ...children) => element("div", { className }, ...children);
 const heading = (text) => element("h3", {}, text);
 const warnings = (reply) => reply.warnings.map((text) => paragraph("warning", text));
-const figure = (src, alt, ...caption) =>
-  element("figure", {}, element("img", { src, alt }), element("figcaption", {}, ...caption));
+const fileName = (name) => `${name.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 100)}.png`;
+const saver = (src, name, ...children) =>
+  element("a", { href: src, download: fileName(name), title: "Save this image" }, ...children);
+const savable = (src, alt) => saver(src, alt, element("img", { src, alt }));
+const figure = (src, alt, ...caption) => element("figure", {}, savable(src, alt), element("figcaption", {}, ...caption));
 const wordMaps = (words) => block("words", words.map(([word, src]) => figure(src, `Attention for ${word}`, word)));
 
-function explanation({ stages, attention }) {
+function explanation(copy, { stages, attention }) {
   const pictures = stages.map(({ src, size }, at) => figure(src, `Stage ${at + 1}`, `Stage ${at + 1}, ${size} px`));
   const maps = attention.flatMap(({ size, words }) => [
     attention.length > 1 && paragraph("note", `On the ${size} × ${size} grid`),
@@ -17,7 +20,7 @@ function explanation({ stages, attention }) {
   ]);
   return block(
     "explanation",
-    block("", heading("Stages"), block("stages", pictures)),
+    block("", heading(`Stages of image ${copy + 1}`), block("stages", pictures)),
     block(
       "attention",
       heading("Where it draws each word"),
@@ -30,19 +33,29 @@ export async function drawing(fields) {
   const reply = await post("draw", fields);
   const [status, details] = [block("status"), block("details")];
   const buttons = reply.pictures.map(({ src }, copy) =>
-    element("button", { onclick: () => choose(copy) }, element("img", { src, alt: `Image ${copy + 1}` })),
+    element("button", { onclick: () => reveal(copy) }, element("img", { src, alt: `Image ${copy + 1}` })),
+  );
+  const tiles = reply.pictures.map(({ src }, copy) =>
+    block("tile", buttons[copy], saver(src, `seed ${fields.seed} image ${copy + 1} ${reply.prompt}`, "Save")),
   );
 
   function choose(copy) {
     buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === copy));
+    details.style.minHeight = `${details.offsetHeight}px`; // so that the page does not jump
+    details.replaceChildren();
     return reporting(status, async () => {
       const explained = await post("explain", { ...fields, copy });
-      if (buttons[copy].getAttribute("aria-pressed") === "true") details.replaceChildren(explanation(explained));
+      if (buttons[copy].getAttribute("aria-pressed") === "true") details.replaceChildren(explanation(copy, explained));
     });
   }
 
+  async function reveal(copy) {
+    await choose(copy);
+    (status.hasChildNodes() ? status : details).scrollIntoView({ block: "nearest" });
+  }
+
   await choose(0);
-  return block("", warnings(reply), paragraph("said", reply.prompt), block("gallery", buttons), details, status);
+  return block("", warnings(reply), paragraph("said", reply.prompt), block("gallery", tiles), status, details);
 }
 
 export async function description(fields) {
@@ -65,14 +78,19 @@ export async function roundTrip(fields) {
       "li",
       {},
       heading(title),
-      picture && element("img", { src: picture.src, alt: `${title}: image` }),
+      picture && savable(picture.src, `${title}: image`),
       paragraph(picture ? "" : "start", text),
     );
-  const rounds = reply.rounds.map(({ picture, caption }, at) => step(`Round ${at + 1}`, picture, caption));
+  const marked = (changes) => changes.flatMap(([words, changed]) => [changed ? element("mark", {}, words) : words, " "]);
+  const rounds = reply.rounds.map(({ picture, changes }, at) => step(`Round ${at + 1}`, picture, marked(changes)));
+  const ending = reply.settled
+    ? `It settled in round ${reply.settled}: that image is described as it was asked for, so later rounds repeat it.`
+    : "It has not settled: the last caption differs from the one before.";
   return block(
     "",
     warnings(reply),
-    paragraph("note", "Each image is drawn from the caption before it, and then described."),
+    paragraph("note", "Each image is drawn from the caption before it, and then described. New words are marked."),
+    paragraph("ending", ending),
     element("ol", { className: "trip" }, step("Start", reply.picture, reply.text), rounds),
   );
 }

@@ -1,6 +1,9 @@
 import csv
 import json
+import os
 import re
+import shutil
+import subprocess
 
 import pytest
 
@@ -52,7 +55,7 @@ def test_runs_and_saved_scores_meet_in_four_formats(report, save):
     texts = report(run, save("other.json", "utf-16", fid=entry(14, interval=[13, 15], real=6), bleu_4=entry(0.2)))
     assert sorted(texts) == ["csv", "html", "md", "tex"]
     assert (
-        "| attngan | 24.12 [23.00, 25.00] |\n| other | **14.00** [13.00, 15.00] |\n| Real images | 6.00 |"
+        "| attngan | 24.12 [23.00, 25.00] | **0.250** |\n| other | **14.00** [13.00, 15.00] | 0.200 |\n| Real data | 6.00"
         in texts["md"]
     )
     assert re.findall("<strong>(.*?)</strong>", texts["html"]) == ["0.250", "14.00"]
@@ -80,14 +83,14 @@ def test_a_judge_from_training_is_flagged_and_notes_are_shown_but_neither_stops_
     flagged = PROTOCOL | {"judge_in_training": True, "notes": ["JPEG against PNG"]}
     texts = report(save("a.json", r_precision=entry(80, flagged)), save("b.json", r_precision=entry(60)))
     assert "| a | **80.00**† |\n| b | 60.00 |" in texts["md"]
-    assert "a (r_precision): JPEG against PNG" in texts["md"]
+    assert "a: JPEG against PNG" in texts["md"]
     assert all("took part in training" in text for text in texts.values())
 
 
 @pytest.mark.parametrize(("low", "overlaps"), [(10.5, True), (11.5, False)])
 def test_overlapping_intervals_are_pointed_out(low, overlaps):
     systems = {"a": {"fid": Score(10, PROTOCOL, (9, 11))}, "b": {"fid": Score(12, PROTOCOL, (low, 13))}}
-    assert any("overlaps" in note for note in compare(systems).tables()[0].notes) == overlaps
+    assert any("overlaps" in note for note in compare(systems).tables[0].notes) == overlaps
 
 
 def test_published_rows_are_marked_as_quoted_and_never_ranked(report, save):
@@ -157,3 +160,76 @@ def test_other_mistakes_are_named(cli, save, tmp_path):
     ):
         outcome = cli("report", *arguments)
         assert (outcome.code, message in outcome.err) == (2, True), outcome.err
+
+
+MANY = {
+    "fd_dinov2": entry(1133.25, interval=[1033.2, 1233.9], real=798),
+    "kid_dinov2": entry(0.5),
+    "is_resnet50": entry(3.2, interval=[3.1, 3.3], real=4),
+    "r_precision_damsm": entry(80, PROTOCOL | {"judge_in_training": True}),
+    "r_precision_dinov2": entry(22.5, interval=[20.1, 24.9], real=26),
+    "bleu_1": entry(0.9),
+    "bleu_4": entry(0.7, interval=[0.6, 0.8]),
+    "cider_d": entry(0.75, interval=[0.7, 0.8], real=0.6),
+    "human_hype_infinity": entry(20, interval=[10, 30]),
+}
+
+
+def test_by_default_one_table_gives_the_main_scores_under_their_headings(report, save):
+    texts = report(save("a.json", **MANY))
+    assert (
+        "| FD (DINOv2) ↓ | IS (ResNet-50) ↑ | R-precision (DINOv2) ↑ | BLEU-4 ↑ | CIDEr-D ↑ | HYPE∞ ↑ |" in texts["md"]
+    )
+    assert (texts["tex"].count(r"\begin{table*}"), r"\label{tab:scores}" in texts["tex"]) == (1, True)
+    assert "KID" in texts["html"] and "kid_dinov2" in texts["csv"] and "KID" not in texts["md"]
+
+
+def test_scores_names_digits_and_label_are_the_users(report, save, cli):
+    sources = save("a.json", **MANY), save("b.json", **MANY)
+    choices = ["--scores", "cider_d,kid_dinov2", "--digits", "cider_d=1,4", "--label", "tab:mine"]
+    texts = report(*sources, *choices, "--name", "Ours, wide", "--name", "Theirs")
+    assert "| Ours, wide | 0.8 [0.7, 0.8] | 0.5000 |" in texts["md"]
+    assert r"\label{tab:mine}" in texts["tex"]
+    wrong = {"--scores": ("cider", "'cider_d'"), "--name": ("x", "2 rows"), "--digits": ("9", "0 to 6")}
+    for option, (value, said) in (wrong | {"--label": ("}", "LaTeX label")}).items():
+        assert said in cli("report", *sources, option, value, "--out", sources[0].parent / "no").err
+
+
+def test_an_experiment_gives_a_row_of_means_for_each_variant(report, tmp_path):
+    variants = [
+        {"name": name, "scores": {"fid": entry(mean, interval=[mean - 1, mean + 1], seeds={"0": 1, "1": 2, "2": 3})}}
+        for name, mean in (("plain", 20), ("cycle", 10))
+    ]
+    (tmp_path / "report.json").write_text(json.dumps({"kind": "experiment", "variants": variants}), encoding="utf-8")
+    text = report(tmp_path)["md"]
+    assert "| plain | 20.00 [19.00, 21.00] |\n| cycle | **10.00**" in text
+    assert "plain, cycle: The mean of 3 seeds" in text
+
+
+@pytest.mark.parametrize(("weights", "ranked"), [((None, None), False), ("ab", False), ("aa", True)])
+def test_scores_are_ranked_only_under_one_damsm(weights, ranked):
+    protocols = [{"network": "the run's own DAMSM"} | ({"weights": own} if own else {}) for own in weights]
+    systems = {str(n): {"r_precision_damsm": Score(50 + n, protocol)} for n, protocol in enumerate(protocols)}
+    assert compare(systems).rows[1].cells["r_precision_damsm"].best == ranked
+
+
+def test_a_rivals_name_sets_no_arrow(report, save):
+    assert "(vs best-fid) ↑ |" in report(save("a.json", **{"human_match_vs_run_best-fid": entry(60)}))["md"]
+
+
+@pytest.mark.parametrize("options", [[], ["--scores", "all", "--digits", "4", "--published", "coco"]])
+def test_the_latex_fits_a_two_column_page(options, report, save, tmp_path):
+    if not shutil.which("pdflatex"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs pdflatex, with booktabs")
+    names = ["WM" * 7, "mirrorgan-latent_" * 6, "[50%] R&D #1 {x} ~^ *", "wwwwmmmmwwwwmmm"]
+    extra = {"somebody's_very_long_score_" * 3: entry(-12345.678, interval=[-22345.6, -2345.6])}
+    sources = [save(f"{number}.json", **MANY, **extra) for number in range(len(names))]
+    table = report(*sources, *options, *(f"--name={name}" for name in names))["tex"]
+    preamble = (
+        r"\documentclass[twocolumn]{article}\usepackage{booktabs}\textwidth=6.5in\begin{document}See \ref{tab:scores}."
+    )
+    (tmp_path / "paper.tex").write_text(f"{preamble}\n{table}\n\\end{{document}}", encoding="utf-8")
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout and "too large" not in done.stdout, done.stdout

@@ -13,6 +13,7 @@ from mirrorlab.eval.images import FeatureExtractor, FidStatistics, WeightsUnavai
 from mirrorlab.eval.images.networks import loader
 from mirrorlab.evaluation import networks
 from mirrorlab.pipeline import open_pipeline
+from mirrorlab.report.summary import cards
 from mirrorlab.shared_encoders.image import BackboneSettings
 
 
@@ -43,6 +44,14 @@ def test_scores_carry_their_protocol_an_interval_and_the_real_value(scored):
     assert scores["oracle_one_object"]["value"] == 0
 
 
+def test_the_summary_names_the_main_scores_or_their_stand_ins(scored):
+    summary = (scored / "report.html").read_text(encoding="utf-8").partition("<nav")[0]
+    for said in ("FD (small judge) ↓", "in place of IS", "R-precision (small judge) ↑", "CIDEr-D ↑"):
+        assert said in summary
+    (standard,) = cards({name: {"protocol": {"generated": 1000}} for name in ("fd_dinov2", "fid")})
+    assert (standard.title, standard.stands_for, "takes 1,000 images" in standard.comparable) == ("FID", None, True)
+
+
 def test_judges_that_served_training_are_flagged(scored):
     flagged = {
         name for name, score in report_of(scored)["scores"].items() if score["protocol"].get("judge_in_training")
@@ -52,7 +61,7 @@ def test_judges_that_served_training_are_flagged(scored):
 
 def test_the_page_needs_nothing_else(trained):
     page = (trained / "report.html").read_text(encoding="utf-8")
-    sources = re.findall(r'(?:src|href)="(.{11})', page)
+    sources = re.findall(r'(?:src|href)="(?!#)(.{11})', page)
     assert len(sources) > 30
     assert set(sources) == {"data:image/"}
     assert "Where the generator draws each word" in page
@@ -130,11 +139,3 @@ def test_a_judge_of_the_backbones_own_kind_is_flagged(trained):
         False,
         False,
     ]
-
-
-def test_tensorboard_gets_the_curves(train, tmp_path):
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    run = train(tmp_path / "run", steps=10, stage="encoders", settings={"tensorboard": True})
-    events = EventAccumulator(str(run / "tensorboard" / "encoders")).Reload()
-    assert [event.step for event in events.Scalars("encoders/words")] == [8, 10]

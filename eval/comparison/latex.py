@@ -1,0 +1,70 @@
+"""A comparison as LaTeX floats that fit the width of a page, however long the names are."""
+
+import re
+from collections.abc import Iterable
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.comparison import escaping
+from mirrorlab.eval.comparison.table import LEGEND, Column, Comparison, Row, Table
+
+# In points, at \footnotesize:
+PAGE = 460  # a little less than the text of a letter page with margins of an inch
+COLUMN = 54
+PADDING = 6
+LETTER = 5.5
+PIECE = 6  # a long word may break after so many characters
+LONG_WORD = 12
+LONG_IN_NOTE = 40
+
+
+def _breakable(text: str, longest: int = LONG_WORD) -> str:
+    def pieces(word: str) -> list[str]:
+        return [word[at : at + PIECE] for at in range(0, len(word), PIECE)] if len(word) > longest else [word]
+
+    words = escaping.one_line(text).split()
+    return " ".join(r"\allowbreak{}".join(map(escaping.latex, pieces(word))) for word in words)
+
+
+def _heading(column: Column) -> str:
+    title, remark = column.heading
+    arrow = {1: r"~$\uparrow$", -1: r"~$\downarrow$", 0: ""}[column.metric.direction]
+    below = rf"\newline\null\hfill{{\tiny {_breakable(remark)}}}" if remark else ""
+    return rf"\parbox[t]{{{COLUMN}pt}}{{\raggedleft {_breakable(title)}{arrow}{below}}}"
+
+
+def _name(table: Table, row: Row) -> str:
+    room = PAGE - PADDING - len(table.columns) * (COLUMN + PADDING)
+    if LETTER * len(row.name) <= room and not re.search("[A-Z]{6}", row.name):
+        return escaping.latex(row.name)
+    return rf"\parbox[t]{{{room}pt}}{{\raggedright {_breakable(row.name)}\strut}}"
+
+
+def _cell(column: Column, row: Row) -> str:
+    if (cell := row.cells.get(column.name)) is None:
+        return "--"
+    value, interval = (text.replace("-", "$-$") for text in column.figures(cell))
+    value = (rf"\textbf{{{value}}}" if cell.best else value) + r"$^\dagger$" * cell.flagged
+    return rf"\parbox[t]{{{COLUMN}pt}}{{\raggedleft {value}\par{{\tiny {interval}\strut}}}}" if interval else value
+
+
+def _line(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def as_latex(comparison: Comparison) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9:._-]+", comparison.label):
+        raise InputError(f"A LaTeX label takes letters, digits and any of :._- but not {comparison.label!r}.")
+    lines = [r"% Needs \usepackage{booktabs}."]
+    for number, table in enumerate(comparison.tables, 1):
+        label = comparison.label + f"-{number}" * (number > 1)
+        lines += [r"\begin{table*}", rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{PADDING // 2}pt}}"]
+        lines += [rf"\caption{{{table.title}. {escaping.latex(LEGEND)}}}", rf"\label{{{label}}}"]
+        lines += [rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}", r"\toprule"]
+        lines.append(_line(["System", *map(_heading, table.columns)]))
+        for place, row in enumerate(table.rows):
+            if place == 0 or row.kind != table.rows[place - 1].kind:
+                lines.append(r"\midrule")
+            lines.append(_line([_name(table, row), *(_cell(column, row) for column in table.columns)]))
+        lines += [r"\bottomrule", r"\end{tabular}", r"\par\smallskip\raggedright"]
+        lines += [*(rf"{_breakable(note, LONG_IN_NOTE)}\par" for note in table.notes), r"\end{table*}", ""]
+    return "\n".join(lines)

@@ -1,0 +1,40 @@
+"""The prompts and images of a scoring as files, so that another system can take the same test."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.eval.images.pixels import as_rgb
+from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator
+
+
+class ScoredFiles:
+    """Made before the scoring, it refuses a folder in which a file of the user's would be lost."""
+
+    def __init__(self, evaluator: Evaluator, folder: Path, overwrite: bool) -> None:
+        real = evaluator.reference.images
+        if real is None:
+            raise InputError("--out writes generated images, and this scoring generates none.")
+        self.evaluator = evaluator
+        self.listing = folder / "generated" / "captions.txt"
+        self.generated = [folder / "generated" / f"{row:05d}.png" for row in range(len(evaluator.prompts))]
+        self.real = {folder / "real" / f"{row:05d}.png": image for row, image in enumerate(real.images)}
+        paths = {self.listing, *self.generated, *self.real}
+        self.outputs = Outputs(sorted(paths), overwrite=overwrite)
+        if others := sorted({path for part in ("generated", "real") for path in (folder / part).glob("*.png")} - paths):
+            raise InputError(f"{others[0]} is not of this test, and would be scored with it. Name another --out.")
+
+    def write(self, results: EvaluationResults) -> None:
+        self.outputs.write(self.listing, "".join(f"{caption}\n" for _, caption in self.evaluator.prompts))
+        for path, pixels in zip(self.generated, results.generated, strict=True):
+            self._write_image(path, Image.fromarray(np.asarray(pixels)))
+        for path, image in self.real.items():
+            self._write_image(path, as_rgb(image))
+
+    def _write_image(self, path: Path, image: Image.Image) -> None:
+        image.save(buffer := io.BytesIO(), "PNG")
+        self.outputs.write(path, buffer.getvalue())

@@ -1,0 +1,69 @@
+"""What the playground tells a visitor of a run: its data and words, and the input that it takes."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from mirrorlab.caption.words import FUNCTION_WORDS
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.extras.types import NEEDS
+from mirrorlab.corpus.vocabulary import SPECIALS
+from mirrorlab.pipeline import Pipeline
+from mirrorlab.runs.data import data_of, example_captions, read_splits
+from mirrorlab.runs.folder import Run
+
+SHOWN_WORDS = 24
+_BOXES = '{"objects": [{"label": "red circle", "box": [0.1, 0.1, 0.4, 0.4]}]}'
+SAMPLE_INPUTS = {
+    "place": '{"box": [0.1, 0.1, 0.5, 0.5]}',
+    "layout": _BOXES,
+    "masks": _BOXES,
+    "graph": '{"objects": [{"label": "red circle"}, {"label": "blue square"}], "relations": [[0, "above", 1]]}',
+    "dialog": '{"dialog": [["what colour", "red"]]}',
+    "captions": '{"captions": ["something red", "it is in the top left"]}',
+    "story": '{"story": ["a red square starts top left", "it moves top right"]}',
+}
+
+
+@dataclass(frozen=True)
+class About:
+    data: str | None  # its name
+    images: int
+    words: int
+    commonest: list[str]
+    examples: list[str]
+    guidance: float | None  # the run's own, if it has a prior
+    extra_input: str | None  # in words, if the generator takes one as JSON
+    sample_input: str
+    edits: bool
+    styles: list[str]
+    compares: bool  # its captioner takes a later image
+
+
+def about(pipeline: Pipeline, draws: bool) -> About:
+    index = pipeline.components.run.index
+    generator = pipeline.generator_conditioning
+    captioner_takes = pipeline.captioner_conditioning.given_fields
+    words = pipeline.vocabulary.words[len(SPECIALS) :]
+    need = generator.need if generator.given_fields else None
+    guided = draws and pipeline.generator.draws_codes
+    return About(
+        data=PurePath(index.data.path).name if index.data.path else "scenes" if index.data.format == "scenes" else None,
+        images=index.data.pictures.get("train", 0),
+        words=len(words),
+        commonest=[word for word in words if word not in FUNCTION_WORDS][:SHOWN_WORDS],
+        examples=index.examples or _read_examples(pipeline.components.run),
+        guidance=pipeline.settings.t2i.generator.prior.guidance if guided else None,
+        extra_input=NEEDS[need].what if need else None,
+        sample_input=SAMPLE_INPUTS.get(need or "", "{}"),
+        edits=generator.edits,
+        styles=index.names if "styles" in captioner_takes else [],
+        compares="after" in captioner_takes,
+    )
+
+
+def _read_examples(run: Run) -> list[str]:
+    """A run of 0.1.0 stores none, but its data may still be there."""
+    with suppress(InputError):
+        return example_captions(read_splits(data_of(run, None), run.settings))
+    return []
