@@ -62,8 +62,8 @@ class PriorSettings(Settings):
     """Of a `latent` generator's prior: the size of a token, a multiple of 32."""
     layers: PositiveDepth = 3
     """Its transformer blocks."""
-    mlp_width: Width = 320
-    """The width of its MLP, which draws the code's part for the whole image."""
+    mlp_width: Annotated[int, Field(ge=0, le=2**16)] = 320
+    """The width of its MLP, which draws the code's part for the whole image; with 0, the transformer does."""
     batch: Batch = 32
     """The codes from which it learns in each of the GAN's batches."""
     text_dropout: Fraction = 0.1

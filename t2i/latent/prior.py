@@ -2,7 +2,7 @@
 
 It learns to estimate the code from a point of the straight path x_t = (1 - t) noise + t code. Two networks read
 that point. An MLP estimates the part for the whole image, by the sentence. A transformer estimates the cells, which
-attend to each other and to the words.
+attend to each other and to the words. Where single words decide the whole image, the transformer estimates both.
 """
 
 import math
@@ -117,7 +117,7 @@ class Prior(nn.Module):
         self.settings = settings
         self.code = code
         width = settings.width
-        self.mlp = WholeImageMlp(settings.mlp_width, code, text)
+        self.mlp = WholeImageMlp(settings.mlp_width, code, text) if settings.mlp_width else None
         self.from_sentence = nn.Linear(text, width, bias=False)
         self.from_words = nn.Linear(text + 2 * FREQUENCIES, width)
         self.from_neighbours = nn.Conv1d(width, width, 5, padding=2)
@@ -126,6 +126,7 @@ class Prior(nn.Module):
         self.from_cells = nn.Linear(code.channels, width)
         self.places = nn.Parameter(0.5 * torch.randn(1 + code.grid**2, width))
         self.blocks = nn.ModuleList(Block(width) for _ in range(settings.layers))
+        self.to_whole = None if self.mlp else nn.Linear(width, code.whole)
         self.to_cells = nn.Linear(width, code.channels)
 
     def read(self, text: TextFeatures) -> Caption:
@@ -138,11 +139,13 @@ class Prior(nn.Module):
 
     def forward(self, noisy: Tensor, time: Tensor, caption: Caption) -> tuple[Tensor, list[Tensor]]:
         """Its estimate of the code [B, K] at `time` [B, 1], and each block's attention."""
+        estimate, attention = self._transformer(noisy, time, caption)
+        if self.mlp is None:
+            return estimate, attention
         whole = noisy[:, : self.code.whole] + (1 - time) * self.mlp(noisy, time, caption.sentence)
-        cells, attention = self._cells(noisy, time, caption)
-        return torch.cat([whole, cells], dim=1), attention
+        return torch.cat([whole, estimate], dim=1), attention
 
-    def _cells(self, noisy: Tensor, time: Tensor, caption: Caption) -> tuple[Tensor, list[Tensor]]:
+    def _transformer(self, noisy: Tensor, time: Tensor, caption: Caption) -> tuple[Tensor, list[Tensor]]:
         whole, cells = split_code(noisy, self.code)
         condition = self.from_time(sinusoids(time[:, 0])) + self.from_sentence(caption.sentence)
         tokens = torch.cat([self.from_whole(whole)[:, None], self.from_cells(cells)], dim=1)
@@ -153,23 +156,25 @@ class Prior(nn.Module):
         for block, words in zip(self.blocks, caption.keys_and_values, strict=True):
             tokens, of_block = block(tokens, condition, words, bias)
             attention.append(of_block)
-        return self.to_cells(tokens[:, 1:]).flatten(1).to(noisy.dtype), attention
+        whole_too = [self.to_whole(tokens[:, 0])] if self.to_whole else []
+        return torch.cat([*whole_too, self.to_cells(tokens[:, 1:]).flatten(1)], dim=1).to(noisy.dtype), attention
 
     def flow_loss(self, code: Tensor, text: TextFeatures) -> Tensor:
-        """The squared error of the velocity (estimate - x_t) / (1 - t); for the cells, capped near t = 1."""
+        """The squared error of the velocity (estimate - x_t) / (1 - t); for the transformer, capped near t = 1."""
         count, width = code.shape
-        whole = self.code.whole
+        whole = self.code.whole if self.mlp else 0
         noise = drawn(lambda rows: torch.randn(rows, MLP_DRAWS, width, device=code.device), count)
         uniform = drawn(lambda rows: torch.rand(rows, MLP_DRAWS, 2, device=code.device), count)
         time = uniform[..., :1] ** TIME_POWER  # [B, draws, 1]
         dropped = uniform[..., 1] < self.settings.text_dropout
         noisy = torch.lerp(noise, code[:, None], time)
         caption = self.read(text)
+        estimate, _ = self._transformer(noisy[:, 0], time[:, 0], caption.dropped(dropped[:, 0]))
+        loss = ((estimate - code[:, whole:]) / (1 - time[:, 0]).clamp(min=LEAST_NOISE)).square().mean()
+        if self.mlp is None:
+            return loss
         velocity = self.mlp(noisy, time, caption.sentence[:, None] * ~dropped[..., None])
-        of_whole = F.mse_loss(velocity, (code[:, None] - noise)[..., :whole])
-        cells, _ = self._cells(noisy[:, 0], time[:, 0], caption.dropped(dropped[:, 0]))
-        of_cells = ((cells - code[:, whole:]) / (1 - time[:, 0]).clamp(min=LEAST_NOISE)).square().mean()
-        return torch.lerp(of_cells, of_whole, whole / width)
+        return torch.lerp(loss, F.mse_loss(velocity, (code[:, None] - noise)[..., :whole]), whole / width)
 
     def sample(self, text: TextFeatures, noises: Tensor, guidance: float) -> tuple[Tensor, Tensor]:
         """Codes, and their mean word maps, from noise [B, steps, K].

@@ -14,11 +14,11 @@ def text_of(words):
     return TextFeatures(torch.ones(len(words), 4), WORDS[words, None], torch.ones(len(words), 1, dtype=torch.bool))
 
 
-@pytest.fixture(scope="module")
-def prior():
+@pytest.fixture(scope="module", params=[0, 16])
+def prior(request):
     """Word 0 puts +1 in the first cell and word 1 puts -1 there; the last cell is either, whatever the word."""
     torch.manual_seed(0)
-    prior = Prior(PriorSettings(width=32, layers=2), CODE, 4)
+    prior = Prior(PriorSettings(width=32, layers=2, mlp_width=request.param), CODE, 4)
     optimiser = torch.optim.Adam(prior.parameters(), 5e-3)
     for _ in range(250):
         words = torch.randint(2, (64,))
