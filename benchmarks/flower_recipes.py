@@ -29,7 +29,7 @@ PROMPTS = [
     "small blue flowers among green leaves",
     "a white flower with pink stripes",
 ]
-ENCODER_STEPS = 1500
+ENCODER_STEPS = 1536
 SAMPLES = 500
 CELL = 128
 MARGIN = 125

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice, repeat
 from os import PathLike
 from pathlib import Path
-from typing import overload
+from typing import cast, overload
 
 from PIL import Image
 
@@ -139,7 +139,8 @@ class Model(TorchModel):
         wanted = Constraints.every([include] if isinstance(include, str) else list(include), {})
         pipeline.check_wanted(wanted, decoding := pipeline.decoding(beam))
         listed = pipeline.captioner_conditioning.read_given(given)
-        images = list(picture) if listed else picture
+        several = cast(Iterable[ImageInput], picture)
+        images = list(several) if listed else several
         extras = for_each(listed, len(list(images)), "images") if listed else repeat(NONE)
         shown = (
             CaptionerInput(

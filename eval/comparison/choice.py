@@ -26,7 +26,7 @@ def main_scores(rows: Sequence[Collection[str]]) -> list[str]:
 
 
 def named_scores(asked: Iterable[str], names: Collection[str]) -> list[str]:
-    chosen = []
+    chosen: list[str] = []
     for name in asked:
         if name != ALL and name not in names:
             raise unknown("score", name, [*names, ALL])

@@ -27,7 +27,7 @@ def _font_file() -> Path:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font_of(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(_font_file(), size)
 
 
@@ -39,7 +39,7 @@ def undrawable(texts: Sequence[str]) -> list[str]:
     return sorted({character for text in texts for character in text if ord(character) not in known})
 
 
-def _wrapped(text: str, font: ImageFont.FreeTypeFont, width: int, most: int | None = None) -> list[str]:
+def wrapped(text: str, font: ImageFont.FreeTypeFont, width: int, most: int | None = None) -> list[str]:
     """As many characters to a line as fit."""
     for characters in range(2 * width // int(font.size) + 2, 1, -1):
         lines = textwrap.wrap(text, characters, max_lines=most, placeholder="…")
@@ -56,10 +56,10 @@ def _tile(pixels: Pixels) -> Image.Image:
 def labelled_grid(captions: Sequence[str], rows: Sequence[Sequence[Pixels]]) -> Image.Image:
     """A row of images for each caption, which stands whole on their left."""
     side = _tile(rows[0][0]).width
-    font = _font(side // 9)
+    font = font_of(side // 9)
     margin = 2 * side
     leading = round(1.25 * font.size)
-    labels = [_wrapped(caption, font, margin - 2 * GAP) for caption in captions]
+    labels = [wrapped(caption, font, margin - 2 * GAP) for caption in captions]
     heights = [max(side, leading * len(lines)) + GAP for lines in labels]
     figure = Image.new("RGB", (margin + len(rows[0]) * (side + GAP), sum(heights) + GAP), "white")
     pen = ImageDraw.Draw(figure)
@@ -76,7 +76,7 @@ def labelled_grid(captions: Sequence[str], rows: Sequence[Sequence[Pixels]]) -> 
 def sample_sheet(captions: Sequence[str], images: Sequence[Pixels]) -> bytes:
     """A PNG file with each caption under its image. `first_row` reads it back."""
     side = _tile(images[0]).width
-    font = _font(11)
+    font = font_of(11)
     height = side + LINES * 13 + 2 * GAP
     sheet = Image.new("RGB", (GAP + COLUMNS * (side + GAP), GAP + -(-len(images) // COLUMNS) * height), "white")
     pen = ImageDraw.Draw(sheet)
@@ -84,7 +84,7 @@ def sample_sheet(captions: Sequence[str], images: Sequence[Pixels]) -> bytes:
         row, column = divmod(number, COLUMNS)
         left, top = GAP + column * (side + GAP), GAP + row * height
         sheet.paste(_tile(pixels), (left, top))
-        for place, line in enumerate(_wrapped(caption, font, side, LINES)):
+        for place, line in enumerate(wrapped(caption, font, side, LINES)):
             pen.text((left, top + side + 2 + 13 * place), line, INK, font)
     notes = PngInfo()
     notes.add_itxt("captions", json.dumps(list(captions)))

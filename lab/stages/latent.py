@@ -74,7 +74,7 @@ class RealCodes(Backbone):
 
 
 def _codes_of(batch: Batch, codes: FeatureLookup) -> Tensor:
-    code, of_mirror_image = codes(batch).regions.unbind(dim=1)
+    code, of_mirror_image = codes(batch).regions.to(torch.get_default_dtype()).unbind(dim=1)
     return code if batch.mirrored is None else torch.where(batch.mirrored[:, None], of_mirror_image, code)
 
 

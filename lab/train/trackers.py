@@ -110,7 +110,10 @@ def check_trackers(settings: RunSettings) -> None:
 
 @contextmanager
 def trackers_of(run: Run, stage: str) -> Iterator[Sequence[Tracker]]:
-    kinds = {TensorBoard: run.settings.tensorboard, WeightsAndBiases: run.settings.wandb}
+    kinds: dict[Callable[[Run, str], Tracker], object] = {
+        TensorBoard: run.settings.tensorboard,
+        WeightsAndBiases: run.settings.wandb,
+    }
     opened: list[Tracker] = []
     with ExitStack() as stack:
         for kind in (kind for kind, wanted in kinds.items() if wanted and distributed.is_main_process()):

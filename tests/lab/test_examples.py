@@ -27,18 +27,20 @@ def test_an_example_is_short_and_uses_public_names(file):
     assert not [node.attr for node in attributes if node.attr.startswith("_") and node.attr != "__init__"]
 
 
-def test_an_own_loop_lowers_its_loss(latent):
-    model = mirrorlab.load(latent, device="cpu")
-    prompts = ["a red circle", "two blue squares", "a green triangle"]
+@pytest.mark.slow
+def test_an_own_loop_lowers_the_loss_of_unseen_noise():
+    example = runpy.run_path(EXAMPLES / "own_loop.py")
+    model = mirrorlab.load("builtin", device="cpu")
+    prompts = example["PROMPTS"]
 
     @torch.no_grad()
     def loss():
-        images = model.sample(prompts, seed=99)
-        return model.damsm_loss(images, prompts) + model.redescription_loss(images, prompts)
+        batches = [model.sample(prompts, seed=seed) for seed in (100, 101, 102)]
+        return sum(model.damsm_loss(images, prompts) + model.redescription_loss(images, prompts) for images in batches)
 
     before = loss()
-    runpy.run_path(EXAMPLES / "own_loop.py")["tune"](model, prompts, steps=12, rate=3e-3)
-    assert loss() < 0.95 * before
+    example["tune"](model, prompts, steps=8)
+    assert loss() < 0.9 * before
 
 
 def test_an_own_gan_is_swept_against_dmgan_fast(cli, tmp_path):

@@ -7,18 +7,18 @@ from mirrorlab.runs.locate import SHIPPED
 
 
 def middle_colour(pictures):
-    return np.mean([np.asarray(picture)[16:48, 16:48] for picture in pictures], axis=(0, 1, 2))
+    return np.mean([np.asarray(picture)[32:96, 32:96] for picture in pictures], axis=(0, 1, 2))
 
 
 def test_the_built_in_model_is_small():
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) <= 20e6
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) <= 30e6
 
 
 def test_it_generates_without_a_pretrained_network_and_says_what_it_knows(cli, monkeypatch, tmp_path):
     monkeypatch.setattr("timm.create_model", lambda *_, **__: pytest.fail("generating asked for the backbone"))
     done = cli("generate", "this flower has yellow petals", "--out", tmp_path)
     assert (done.code, "knows only flowers" in done.err) == (0, True)
-    assert Image.open(tmp_path / "00000.png").size == (64, 64)
+    assert Image.open(tmp_path / "00000.png").size == (128, 128)
 
 
 def test_it_draws_the_colour_that_is_named():

@@ -83,4 +83,4 @@ def test_a_report_does_not_rank_scores_of_different_counts(cli, score, draw, sav
         (tmp_path / f"{count}.json").write_text(outcome.out, encoding="utf-8")
     outcome = cli("report", tmp_path / "12.json", tmp_path / "24.json", "--out", tmp_path / "report")
     assert outcome.code == 0
-    assert "Not ranked: fd_test_resnet" in outcome.err + outcome.out
+    assert "Not ranked: FD (test resnet)" in outcome.err + outcome.out

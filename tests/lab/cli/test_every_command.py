@@ -14,6 +14,9 @@ from mirrorlab.cli import app
 # By command and parameter: the other arguments, and the places that are tried. RUN stands for a trained run.
 WRITERS = {
     ("generate", "out"): ("a-red-circle --model RUN --out", ["data", "photos", "numbered"]),
+    ("generate", "grid"): ("a-red-circle --model RUN --grid", ["pictures/b.png"]),
+    ("evaluate", "out"): ("RUN --metrics swd --out", ["scored"]),
+    ("export", "file"): ("RUN", ["mine.safetensors"]),
     ("caption", "out"): ("pictures --model RUN --out", ["mine.csv", "mine.json", "mine.jsonl"]),
     ("caption", "attention"): ("pictures --model RUN --attention", ["mine.html"]),
     ("cycle", "out"): ("a-red-circle --model RUN --out", ["trips", "strips", "records"]),
@@ -40,7 +43,7 @@ WRITERS = {
 # Parameters that name what is only read. A new one belongs either here or above.
 READ = {
     *("against", "boxes", "captioner", "captions", "class_names", "compare", "data", "domains", "encoders", "features"),
-    *("file", "files", "fit_on", "frequencies", "generated", "given", "hierarchy", "ids", "images", "judge"),
+    *("file", "folder", "files", "fit_on", "frequencies", "generated", "given", "hierarchy", "ids", "images", "judge"),
     *("meteor_data", "model", "picture", "places", "plugins", "real", "references", "results", "run", "sources"),
     *("spice_jar", "start_from", "statistics", "training", "vectors", "word_forms"),
 }
@@ -55,6 +58,8 @@ TEXTS = {
     "notes.jsonl": "my notes\n",
     "mine.html": "<p>mine</p>",
     "mine.npz": "mine",
+    "mine.safetensors": "mine",
+    "scored/generated/captions.txt": "mine",
     "scores.json": json.dumps({"scores": {"fid": {"value": 1}}}),
     "results.json": json.dumps([{"image_id": 1, "caption": "a cat"}]),
     "truth.json": json.dumps({"images": [{"id": 1}], "annotations": [{"image_id": 1, "caption": "a cat"}]}),
@@ -78,7 +83,7 @@ def mine(here, monkeypatch):
 
     monkeypatch.setattr(socket, "getaddrinfo", offline)
     for name in (*TEXTS, *IMAGES):
-        (here / name).parent.mkdir(exist_ok=True)
+        (here / name).parent.mkdir(parents=True, exist_ok=True)
     for name, text in TEXTS.items():
         (here / name).write_text(text, encoding="utf-8")
     for number, name in enumerate(IMAGES):
@@ -98,7 +103,7 @@ def test_every_path_of_every_command_is_known_to_be_read_or_written():
         for name, parameter in parameters.items()
         if "Path" in str(parameter.annotation) or name == "out"
     }
-    assert {path for path in paths if path[1] not in READ} == set(WRITERS)
+    assert {path for path in paths if path[1] not in READ or path in WRITERS} == set(WRITERS)
     assert {command for command, parameters in commands() if "overwrite" in parameters} <= {one for one, _ in WRITERS}
 
 

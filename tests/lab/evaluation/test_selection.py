@@ -190,7 +190,7 @@ def test_a_new_image_metric_is_one_file_and_one_line(add_metric, evaluated, scor
     first = evaluated("--metrics", "brightness_gap")
     assert first["brightness_gap"]["value"] > first["brightness_gap"]["real"] > 0
     shown = assert_equal_and_ranked(cli, tmp_path, first, scored("--metrics", "brightness_gap"))
-    assert shown.startswith("## Images\n\n| System | brightness_gap ↓ |")
+    assert shown.startswith("## Scores\n\n| System | Brightness gap ↓ |")
     assert "Brightness gap (grey levels)" in (tmp_path / "comparison.html").read_text(encoding="utf-8")
 
 
@@ -200,7 +200,7 @@ def test_a_new_caption_metric_is_one_file_and_one_line(add_metric, evaluated, cl
     assert mirrorlab.score_captions({1: "a dog"}, {1: ["a cat"]}, ["letters"])["letters"].value == 4
     assert list(evaluated("--metrics", "letters")) == ["letters"]
     shown = cli("report", tmp_path / "evaluated.json", "--out", tmp_path).out
-    assert shown.startswith("## Captions\n\n| System | letters ↑ |")
+    assert shown.startswith("## Scores\n\n| System | Letters ↑ |")
 
 
 @pytest.mark.slow

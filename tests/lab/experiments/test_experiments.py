@@ -178,7 +178,12 @@ def test_the_page_shows_text_as_text_and_fits(width, finished, page):
     page.set_viewport_size({"width": width, "height": 800})
     page.goto((finished[1] / "report.html").as_uri())
     assert page.inner_text("h1") == "<img src=x onerror=alert(2)>"
-    assert ODD in page.inner_text("#scores") and ODD in page.inner_text("#differences")
+    labels = page.eval_on_selector_all(
+        "#scores td", "cells => cells.map(cell => getComputedStyle(cell, ':before').content)"
+    )
+    assert ODD in (page.inner_text("#scores") if width > 600 else "".join(labels))
+    assert ODD in page.inner_text("#differences")
+    assert page.locator("#scores").bounding_box()["width"] < width
     assert "2 of 6 runs failed" in page.inner_text("#failures")
     assert "seeds vary only the GAN" in page.inner_text("body")
     assert page.evaluate("document.scripts.length") == 0

@@ -28,6 +28,7 @@ OTHER_VALUES = {
 """Every further option is a switch."""
 TRAINING = {"kind", "losses", "lazy", "every", "optimiser", "reads", "criterion", "balance", "frames", "swaps"}
 """These shape the batches and the losses, not a network's pass."""
+TRAINING |= {"options"}  # of users' own parts
 EXTRAS = Extras(
     (Region("a", (0.1, 0.1, 0.5, 0.6)), Region("b", (0.4, 0.3, 0.9, 0.9))),
     ((0, "on", 1),),
