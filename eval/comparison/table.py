@@ -223,6 +223,7 @@ def compare(
             *(score.value for score in rivals.values()),
             *(row.values[name] for row in quoted if name in row.values),
         ]
+        values += [score.real for score in rivals.values() if score.real is not None]
         places = asked_digits.get(name, _usual_digits(values))
         columns.append(Column(name, describe(name), protocols.obstacle(name, rivals), places))
     measured = [

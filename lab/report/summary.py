@@ -9,7 +9,7 @@ from mirrorlab.eval.metric import Metric, describe
 
 MEANINGS = {
     "fid": "The distance between the features of generated and of real images. Lower is better. Real images do not "
-    "reach 0, since they are few.",
+    "reach 0, since they are few and the splits differ.",
     "is": "How surely a classifier names each image, and how many classes it sees. Higher is better. It ignores the "
     "captions.",
     "r_precision": "The share of images whose own caption beats 99 others. Higher is better; chance is 1%. To outdo "

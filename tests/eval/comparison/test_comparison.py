@@ -55,8 +55,8 @@ def test_runs_and_saved_scores_meet_in_four_formats(report, save):
     texts = report(run, save("other.json", "utf-16", fid=entry(14, interval=[13, 15], real=6), bleu_4=entry(0.2)))
     assert sorted(texts) == ["csv", "html", "md", "tex"]
     assert (
-        "| attngan | 24.12 [23.00, 25.00] | **0.250** |\n| other | **14.00** [13.00, 15.00] | 0.200 |\n| Real data | 6.00"
-        in texts["md"]
+        "| attngan | 24.12 [23.00, 25.00] | **0.250** |\n| other | **14.00** [13.00, 15.00] | 0.200 |\n"
+        "| Real data | 6.00" in texts["md"]
     )
     assert re.findall("<strong>(.*?)</strong>", texts["html"]) == ["0.250", "14.00"]
     assert re.findall(r"\\textbf\{(.*?)\}", texts["tex"]) == ["0.250", "14.00"]
