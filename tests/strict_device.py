@@ -15,14 +15,13 @@ It shows nothing of a GPU's speed, memory or rounding. It stands on private part
 
 import os
 import re
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import torch
 import torchvision  # noqa: F401  (its operators need kernels too)
 from torch._prims_common import suggest_memory_format
 from torch.torch_version import TorchVersion
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _DummyBackendModule, _setup_privateuseone_for_python_backend
 
 NAME, CPU_KEY, aten = "strict", torch._C.DispatchKey.CPU, torch.ops.aten
@@ -70,6 +69,28 @@ def ours(tensor):
     return tensor.device.type == NAME
 
 
+def mapped(function, value):
+    """Of every tensor among an operator's arguments or results. torch's `tree_map` would take most of a step."""
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if isinstance(value, dict):
+        return {name: mapped(function, item) for name, item in value.items()}
+    return type(value)([mapped(function, item) for item in value]) if isinstance(value, list | tuple) else value
+
+
+def tensors_in(value):
+    found = []
+    mapped(found.append, value)
+    return found
+
+
+@cache
+def traits(op):
+    """Whether it is random, whether it is pointwise, and the places at which it wants a tensor."""
+    places = [place for place, argument in enumerate(op._schema.arguments) if argument.type == torch.TensorType.get()]
+    return torch.Tag.nondeterministic_seeded in op.tags, torch.Tag.pointwise in op.tags, places
+
+
 def on_host(tensor):
     """The same memory as a CPU tensor."""
     if not ours(tensor):
@@ -91,12 +112,12 @@ def on_device(host, tensor=None):
     return tensor
 
 
-def check(op, args, kwargs, tensors):
+def check(op, args, kwargs, tensors, pointwise):
     name, generator = op._opname, kwargs.get("generator")
     strangers = [tensor for tensor in tensors if not ours(tensor)]
     if name in INDEXING and ours(args[0]):
         strangers = [value for value in args[2:3] if torch.is_tensor(value) and not ours(value) and value.ndim]
-    elif torch.Tag.pointwise in op.tags or name in TAKE_SCALARS:
+    elif pointwise or name in TAKE_SCALARS:
         written = kwargs.get("out", args[0] if name.endswith("_") else None)
         strangers = [tensor for tensor in strangers if tensor.ndim or tensor is written]
     if postponed:
@@ -118,16 +139,16 @@ def check(op, args, kwargs, tensors):
 
 
 def compute(op, *args, **kwargs):
-    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if torch.is_tensor(leaf)]
-    check(op, args, kwargs, tensors)
+    random, pointwise, tensor_places = traits(op)
+    tensors = tensors_in((args, kwargs))
+    check(op, args, kwargs, tensors, pointwise)
     hosts = {id(tensor): on_host(tensor) for tensor in tensors}
-    args, kwargs = tree_map_only(torch.Tensor, lambda tensor: hosts[id(tensor)], (args, kwargs))
+    args, kwargs = mapped(lambda tensor: hosts[id(tensor)], (args, kwargs))
     kwargs |= {"device": torch.device("cpu")} if "device" in kwargs else {}
-    if random := torch.Tag.nondeterministic_seeded in op.tags:  # the device has a stream of its own
+    if random:  # the device has a stream of its own
         state = torch.get_rng_state()
         torch.set_rng_state(own_random.get_state())
-    wanted = (argument.type == torch.TensorType.get() for argument in op._schema.arguments)
-    numbers = any(tensor and isinstance(value, int | float) for tensor, value in zip(wanted, args, strict=False))
+    numbers = any(isinstance(args[place], int | float) for place in tensor_places if place < len(args))
     with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast():
         results = (op.overloadpacket if numbers else op)(*args, **kwargs)  # scalar tensors arrive as plain numbers
     if op._opname == FAULT:
@@ -144,7 +165,7 @@ def compute(op, *args, **kwargs):
         same = tensor is not None and (tensor.shape, tensor.stride()) == (host.shape, host.stride())
         return tensor if same else on_device(host, tensor)
 
-    return tree_map_only(torch.Tensor, back, results)
+    return mapped(back, results)
 
 
 def copy(source, target, non_blocking=False):
@@ -182,9 +203,9 @@ def autocast(op, rule, *args, **kwargs):
         if rule == "FP32_SET_OPT_DTYPE":
             unset = eligible(args[0]) and not any(isinstance(v, torch.dtype) for v in (*args, *kwargs.values()))
             return op(args[0].float() if unset else args[0], *args[1:], **kwargs)
-        wide = rule == "PROMOTE" and any(eligible(t) and t.dtype == torch.float32 for t in tree_leaves(args))
+        wide = rule == "PROMOTE" and any(eligible(t) and t.dtype == torch.float32 for t in tensors_in(args))
         kind = torch.float32 if wide or rule == "FP32" else torch.get_autocast_dtype(NAME)
-        args, kwargs = tree_map_only(torch.Tensor, lambda t: t.to(kind) if eligible(t) else t, (args, kwargs))
+        args, kwargs = mapped(lambda t: t.to(kind) if eligible(t) else t, (args, kwargs))
         return op(*args, **kwargs)
 
 

@@ -33,4 +33,4 @@ def test_it_trains_reports_and_continues(tmp_path, monkeypatch, capsys, caplog):
     assert steps == {"encoders": 2, "caption": 2, "code": 0, "t2i": 4}
     assert report["resumed_at"] == [{"stage": "t2i", "step": 2}]
     assert capsys.readouterr().out.count("a red circle ->") == 2
-    assert "<h2>Scores</h2>" in html.unescape(names["Report"](folder)._repr_html_())
+    assert ">All scores</h2>" in html.unescape(names["Report"](folder)._repr_html_())

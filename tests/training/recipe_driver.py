@@ -45,10 +45,11 @@ def main(folder, *names):
         sys.path.append(str(Path(__file__).parents[1]))
         importlib.import_module("strict_device").install()
     from mirrorlab.recipes.load import built_in
-    from mirrorlab.stages import t2i
+    from mirrorlab.stages import gan_validation
     from mirrorlab.training import devices
 
-    t2i.STATISTICS_BATCHES = 1
+    assert gan_validation.STATISTICS_BATCHES > 1
+    gan_validation.STATISTICS_BATCHES = 1
     recipes = [name for name in names if name != "--strict"] or built_in()
     failures = {}
     for recipe in recipes:

@@ -29,7 +29,8 @@ def on_strict(like, *arguments, **environment):
 
 @each_gpu
 def test_the_default_job_runs_to_its_report(like, tmp_path):
-    done = on_strict(like, STRICT, "run", "--out", tmp_path, "--steps", 2, "--set", "scenes=64")
+    small = ["--set", "scenes=64", "--set", "t2i.generator.prior.sampling_steps=2"]
+    done = on_strict(like, STRICT, "run", "--out", tmp_path, "--steps", 2, *small)
     assert done.returncode == 0, done.stderr
     assert "Device: strict" in done.stderr
     assert "oracle" in " ".join(json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))["scores"])

@@ -107,7 +107,8 @@ def assert_equal_and_ranked(cli, folder, first, second):
         name: score | {"value": score["value"] + table.describe(name).direction} for name, score in second.items()
     }
     (folder / "better.json").write_text(json.dumps({"scores": better}), encoding="utf-8")
-    outcome = cli("report", folder / "evaluated.json", folder / "scored.json", folder / "better.json", "--out", folder)
+    files = (folder / f"{name}.json" for name in ("evaluated", "scored", "better"))
+    outcome = cli("report", *files, "--scores", "all", "--out", folder)
     assert "Not ranked" not in outcome.out
     assert outcome.out.count("| **") == sum(bool(table.describe(name).direction) for name in first)
     return outcome.out

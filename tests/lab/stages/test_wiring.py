@@ -165,6 +165,8 @@ def test_attending_recipes_train_with_one_two_and_three_stages(recipe, stages, t
 @pytest.mark.parametrize("recipe", built_in("t2i"))
 def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded_hub):
     small = {"t2i.generator.max_width": 16, "t2i.discriminator.width": 2, "t2i.generator.widths": [2, 2]}
+    if recipe == "mirrorgan-latent":
+        small |= {"t2i.generator.prior.batch": 2, "t2i.generator.prior.sampling_steps": 1}
     batches = {
         f"{stage}.batch": {"sdgan": 4, "storygan": 3}.get(recipe, 2) if stage == "t2i" else 2
         for stage in ("encoders", "caption", "t2i", "t2i.sketch")
