@@ -6,19 +6,12 @@ Run: python benchmarks/gallery.py FIGURE.jpg [PROMPT ...] [--model RUN]
 import argparse
 from pathlib import Path
 
+from flower_recipes import PROMPTS
 from PIL import Image, ImageDraw
 
 import mirrorlab
 from mirrorlab.report.grids import INK, font_of, wrapped
 
-PROMPTS = [
-    "a yellow flower with many thin petals",
-    "a red flower with wide rounded petals",
-    "a white flower with a yellow center",
-    "a purple flower with long pointed petals",
-    "a pink flower with ruffled petals",
-    "an orange flower with a dark center",
-]
 SEEDS = 4
 TILE = 128
 GAP = 4
@@ -28,7 +21,7 @@ BLOCK = SEEDS * (TILE + GAP) + 20, TILE + 94  # of one prompt
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figure", type=Path)
-    parser.add_argument("prompts", nargs="*", default=PROMPTS)
+    parser.add_argument("prompts", nargs="*", default=PROMPTS[:6])
     parser.add_argument("--model", default="builtin")
     arguments = parser.parse_args()
     model = mirrorlab.load(arguments.model)
