@@ -36,8 +36,14 @@ def _only_unread_differences(ours: RunSettings, theirs: RunSettings) -> dict[str
     return unread(ours, differing) | unread(theirs, differing)
 
 
+def _as_scored(settings: RunSettings) -> RunSettings:
+    """An experiment scores its runs by the report's settings, whether or not they write reports."""
+    return settings.model_copy(update={"report": settings.report.model_copy(update={"write": True})})
+
+
 def warn_of_unread(definition: Definition, variants: Mapping[str, RunSettings], scenes: bool) -> None:
     """A key under [settings] is named only if no variant reads it."""
+    variants = {name: _as_scored(settings) for name, settings in variants.items()}
     shared = flattened(nested(definition.settings))
     findings = [unread(settings, shared, scenes) for settings in variants.values()]
     for key, reason in findings[0].items():

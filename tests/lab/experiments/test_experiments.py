@@ -294,11 +294,13 @@ variants.memory.settings.t2i.generator.noise = 7
 variants.stacked.recipe = "attngan"
 settings.t2i.generator.residual_blocks = 1
 settings.t2i.generator.frames = 3
+settings.report = { write = false, samples = 8 }
 """
     make_plan(written(tmp_path, SAME_TWICE + more), tmp_path)
     assert "t2i.generator.refiner has no effect in the variant 'memory'" in caplog.text
     assert "t2i.generator.frames has no effect in any variant" in caplog.text
     assert "residual_blocks" not in caplog.text
+    assert "report.samples" not in caplog.text
 
 
 @pytest.mark.slow
