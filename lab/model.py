@@ -17,6 +17,7 @@ from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import NONE, Spot
 from mirrorlab.cycles.drawing import best_images, interpolation
+from mirrorlab.cycles.editing import edit_image
 from mirrorlab.export.write import export
 from mirrorlab.pipeline import CaptionerInput, ImageInput, Pipeline, Pixels, open_pipeline
 from mirrorlab.torch_model import TorchModel, is_one_image
@@ -92,14 +93,12 @@ class Model(TorchModel):
         images = [Image.fromarray(pixels) for pixels in drawn]
         return images[0] if isinstance(text, str) else images
 
-    def edit(self, picture: ImageInput, text: str, *, seed: int = 0) -> Image.Image:
-        """With an editing run: the image's central square, at the run's size, changed to fit the text."""
-        pipeline = self._pipeline
-        if not pipeline.generator_conditioning.edits:
-            raise InputError("This model cannot edit. `mirrorlab run DATA --recipe manigan` trains one that can.")
-        prompts = pipeline.clean_prompts([text], warn=True)
-        extra_inputs = [ExtraInput(image=pipeline.pixels(picture))]
-        return Image.fromarray(next(pipeline.images(prompts, [(int(seed), 0, 0)], extra_inputs=extra_inputs)))
+    def edit(self, picture: ImageInput, text: str, *, seed: int = 0, strength: float | None = None) -> Image.Image:
+        """The image's central square, at the run's size, changed to fit the text; by the default recipe or `manigan`.
+
+        The default recipe's `strength` goes from 0, which only redraws the image, to 1, and is 0.7 unless given.
+        """
+        return Image.fromarray(edit_image(self._pipeline, self._pipeline.pixels(picture), text, int(seed), strength))
 
     def interpolate(
         self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0, guidance: float | None = None

@@ -15,12 +15,15 @@ def edit(
     text: Annotated[str, typer.Argument(metavar="TEXT", help="What it should show, in quotes.")],
     model: ModelFolder = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A PNG file. Default: NAME-edited.png.")] = None,
+    strength: Annotated[
+        float | None, typer.Option(help="From 0, which only redraws the image, to 1. Default: 0.7.")
+    ] = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Change an image to fit a text, with a run of the manigan recipe."""
+    """Change an image to fit a text, with the default recipe or manigan."""
     out = out or Path(f"{picture.stem}-edited.png")
     if out.suffix.lower() != ".png":
         raise InputError(f"--out names a PNG file, so it must end in .png, unlike {out}.")
@@ -28,5 +31,5 @@ def edit(
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import load
 
-    outputs.write(out, png(load(model, device=device).edit(picture, text, seed=seed)))
+    outputs.write(out, png(load(model, device=device).edit(picture, text, seed=seed, strength=strength)))
     print(out)

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.latent.editing import edit_code
 from mirrorlab.t2i.latent.prior import Prior
 from mirrorlab.t2i.settings import CodeSettings, PriorSettings
 
@@ -42,6 +43,26 @@ def test_it_follows_the_word_and_draws_both_modes_of_what_is_left_open(prior, wo
     assert (sign * code[:, 1] > 0.5).float().mean() > 0.95
     assert 0.25 < (code[:, 4] > 0).float().mean() < 0.75
     assert (code[:, 4].abs() > 0.5).float().mean() > 0.9
+
+
+def edited(prior, new_word, strength):
+    """Codes of word 0, half in each mode of the last cell, before and after."""
+    code = torch.zeros(100, CODE.width)
+    code[:, 1] = 1
+    code[:, 4] = torch.tensor([1, -1]).repeat(50)
+    noises = torch.randn(100, 8, 4, CODE.width, generator=torch.Generator().manual_seed(0))
+    old, new = (text_of(torch.full((100,), word)) for word in (0, new_word))
+    return code, edit_code(prior, code, old, new, noises, strength, guidance=1)
+
+
+def test_an_edit_changes_what_the_word_decides_and_keeps_the_rest(prior):
+    before, after = edited(prior, new_word=1, strength=0.9)
+    assert (after[:, 1] < -0.5).float().mean() > 0.9
+    assert (after[:, 4] * before[:, 4] > 0.5).float().mean() > 0.9
+
+
+def test_the_same_caption_edits_nothing(prior):
+    torch.testing.assert_close(*edited(prior, new_word=0, strength=0.9), atol=1e-4, rtol=0)
 
 
 def test_guidance_zero_ignores_the_text(prior):
