@@ -13,12 +13,10 @@ from pathlib import Path
 import numpy as np
 
 import mirrorlab
-from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.scenes.faithfulness import things_of
 from mirrorlab.corpus.scenes.generate import describe, scenes
 from mirrorlab.corpus.scenes.oracle import see
 from mirrorlab.corpus.scenes.shapes import COLOURS, SHAPES, Thing
-from mirrorlab.eval.images.pixels import as_rgb
 from mirrorlab.report.grids import labelled_grid
 
 CHANGES = {"colour": [*COLOURS], "shape": [*SHAPES]}
@@ -53,8 +51,8 @@ def on_scenes(arguments: argparse.Namespace) -> None:
 
 def on_flowers(arguments: argparse.Namespace) -> None:
     model = mirrorlab.load(arguments.model)
-    rows = {"The photograph": [square(as_rgb(photo), model.settings.size) for photo in arguments.photos]}
-    rows["Strength 0"] = [np.array(model.edit(photo, PROMPTS[0], strength=0)) for photo in arguments.photos]
+    redrawn = [np.array(model.edit(photo, PROMPTS[0], strength=0)) for photo in arguments.photos]
+    rows = {"The photograph, redrawn at strength 0": redrawn}
     rows |= {prompt: [np.array(model.edit(photo, prompt)) for photo in arguments.photos] for prompt in PROMPTS}
     labelled_grid(list(rows), list(rows.values())).save(arguments.figure, quality=90)
 

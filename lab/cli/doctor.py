@@ -29,7 +29,7 @@ def _facts(machine: "Machine") -> Iterator[str]:
 
 
 def _row(check: "Comparison") -> str:
-    start = f"  {'ok' if check.passed else 'WRONG':<6}{check.name:<15}{check.precision:<6}"
+    start = f"  {'ok' if check.passed else 'WRONG':<6}{check.name:<18}{check.precision:<6}"
     if check.failure:
         return start + check.failure
     where = "" if check.passed else f", at {check.tensor}"
