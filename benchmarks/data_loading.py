@@ -56,7 +56,7 @@ def measure(folder: Path, steps: int) -> dict[str, float]:
         patch.object(
             StageContext, "batch_at", timed("batch", StageContext.batch_at, lambda _, stage, *rest: stage == "t2i")
         ),
-        patch.object(Trainer, "step", timed("step", Trainer.step, lambda trainer, _: "generator" in trainer.live)),
+        patch.object(Trainer, "advance", timed("step", Trainer.advance, lambda trainer, _: "generator" in trainer.live)),
     ):
         mirrorlab.run(folder / "data", folder / "run", minutes=600, settings=settings, device="cpu", quiet=True)
     return {"loading_share": seconds["batch"] / seconds["step"], "megabytes": peak_megabytes()}

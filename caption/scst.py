@@ -10,6 +10,7 @@ from torch import Tensor
 from mirrorlab.caption.autoregressive import AutoregressiveCaptioner
 from mirrorlab.caption.decoding.sampling import draw_tokens
 from mirrorlab.caption.settings import SelfCriticalSettings
+from mirrorlab.corpus.batches import to_device
 from mirrorlab.corpus.vocabulary import PAD, START
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
@@ -49,7 +50,7 @@ def rollouts(
 def rewards_of(tokens: Tensor, reward: Reward) -> Tensor:
     """[N], of captions [N, T]."""
     values = reward([[token for token in row if token != PAD] for row in tokens.tolist()])
-    return torch.tensor(values, dtype=torch.float32, device=tokens.device)
+    return to_device(torch.tensor(values, dtype=torch.float32), tokens.device)
 
 
 def mean_of_others(rewards: Tensor) -> Tensor:

@@ -12,13 +12,19 @@ from torch import Tensor
 
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.framing import RandomCrops
-from mirrorlab.corpus.io.files import read_rows
+from mirrorlab.corpus.io.files import prefetch_rows, read_rows
 from mirrorlab.corpus.vocabulary import PAD, UNKNOWN, Vocabulary, has_words
 
 _SIDES = """left right leftmost rightmost 左 右 왼쪽 오른쪽 links rechts gauche droite
     izquierda derecha sinistra destra esquerda direita слева справа"""
 SIDES = frozenset(_SIDES.split())
 """Words that a mirror image would contradict."""
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """From the host. A plain copy would wait until a GPU has finished all earlier work, and leave it idle after."""
+    pinned = tensor.pin_memory() if device.type == "cuda" else tensor
+    return pinned.to(device, non_blocking=device.type != "mps")  # MPS would read the tensor after it is freed
 
 
 @dataclass(frozen=True)
@@ -51,15 +57,15 @@ class Text:
         rows = [entry.ids or [UNKNOWN] for entry in encoded]
         longest = max(map(len, rows))
         return cls(
-            torch.tensor([[*row, *[PAD] * (longest - len(row))] for row in rows], device=device),
+            to_device(torch.tensor([[*row, *[PAD] * (longest - len(row))] for row in rows]), device),
             [entry.words or ["?"] for entry in encoded],
-            torch.tensor([not entry.dropped for entry in encoded], device=device),
+            to_device(torch.tensor([not entry.dropped for entry in encoded]), device),
         )
 
 
 def to_tensor(pixels: NDArray[np.uint8], device: torch.device) -> Tensor:
     """uint8 [B, H, W, 3] to float [B, 3, H, W] in [-1, 1], the range of every network here."""
-    return torch.tensor(pixels, device=device).permute(0, 3, 1, 2).float() / 127.5 - 1
+    return to_device(torch.tensor(pixels), device).permute(0, 3, 1, 2).float() / 127.5 - 1
 
 
 def to_pixels(images: Tensor) -> NDArray[np.uint8]:
@@ -112,6 +118,10 @@ class Pairs:
             return read_rows(self.pixels, rows[part])
         return self.crops.cut(rows[part], self.crops.corners(rows, rng)[part])
 
+    def prefetch(self, rows: NDArray[np.int64]) -> None:
+        if self.crops is None:
+            prefetch_rows(self.pixels, rows)
+
     def batch(self, rows: NDArray[np.int64], rng: np.random.Generator, part: slice = slice(None)) -> Batch:
         """These images, each with one of its captions; or one process's `part` of them."""
         examples = [self.examples[row] for row in rows]
@@ -124,5 +134,5 @@ class Pairs:
             rows[part],
             to_tensor(self.pixels_at(rows, rng, part), self.device),
             Text.encode(captions, self.vocabulary, self.max_words, self.device)[part],
-            torch.tensor(alike[part], device=self.device),
+            to_device(torch.tensor(alike[part]), self.device),
         )

@@ -50,10 +50,12 @@ class EncoderSettings(LoopSettings):
 def contrast(logits: Tensor, alike: Tensor) -> Tensor:
     """Cross-entropy of the diagonal of [images, captions] in both directions, without the `alike` negatives.
 
-    Each process gives the rows of its own images, against the captions of all processes.
+    Each process gives the rows of its own images, against the captions of all processes. Of several such matrices, as
+    [images, matrices, captions], it gives the sum.
     """
-    logits = gathered(logits.float().masked_fill(alike, -torch.inf))
-    return -logits.log_softmax(dim=1).diagonal().mean() - logits.log_softmax(dim=0).diagonal().mean()
+    logits = logits.float().reshape(len(alike), -1, alike.shape[1])
+    logits = gathered(logits.masked_fill(alike[:, None], -torch.inf))
+    return (logits.log_softmax(dim=2) + logits.log_softmax(dim=0)).diagonal(dim1=0, dim2=2).sum() / -len(logits)
 
 
 def cosines(first: Tensor, second: Tensor) -> Tensor:

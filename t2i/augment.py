@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mirrorlab.corpus.batches import SIDES, Text
+from mirrorlab.corpus.batches import SIDES, Text, to_device
 from mirrorlab.training.devices import laid_out
 from mirrorlab.training.distributed import drawn
 
@@ -13,7 +13,7 @@ def rows_to_flip(text: Text) -> Tensor:
     """[B]: a random half of the captions that name no side."""
     sideless = torch.tensor([SIDES.isdisjoint(words) for words in text.words])
     chosen = sideless & (drawn(torch.rand, len(sideless)) < 0.5)
-    return chosen.to(text.whole.device) & text.whole  # a side may be named in what was cut off
+    return to_device(chosen, text.whole.device) & text.whole  # a side may be named in what was cut off
 
 
 def mirror(images: Tensor, rows: Tensor) -> Tensor:

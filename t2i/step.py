@@ -127,8 +127,7 @@ class GanStep:
             passes = zip(discriminator(real), discriminator(fake), strict=True)
             return [(head, of_real, of_fake) for (head, of_real), (_, of_fake) in passes]
         joint = discriminator([torch.cat(pair) for pair in zip(real, fake, strict=True)])
-        half = len(real[0])
-        return [(head, features[:half], features[half:]) for head, features in joint]
+        return [(head, *features.halves()) for head, features in joint]
 
     @cached_property
     def d_extra(self) -> ExtraLogits:

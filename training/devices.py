@@ -94,17 +94,18 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def precision_on(device: torch.device, precision: str) -> str:
-    """What a setting of "fp32", "bf16" or "auto" comes to."""
-    if precision == "auto":
-        return "bf16" if has_bf16(device) else "fp32"
-    return precision
+    """What a setting of "fp32", "bf16", "fp16" or "auto" comes to."""
+    if precision != "auto":
+        return precision
+    if has_bf16(device):
+        return "bf16"
+    return "fp16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0) else "fp32"
 
 
 def in_precision(device: torch.device, precision: str) -> AbstractContextManager[object]:
-    """Products and convolutions inside it run in "fp32", in "bf16", or with "auto" in the faster of the two."""
-    if precision_on(device, precision) == "bf16":
-        return torch.autocast(device.type, torch.bfloat16)
-    return nullcontext()
+    """Products and convolutions inside it run in that precision. Gradients in fp16 need loss scaling."""
+    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision_on(device, precision))
+    return torch.autocast(device.type, dtype) if dtype else nullcontext()
 
 
 @contextmanager

@@ -14,11 +14,12 @@ from torch import Tensor
 from mirrorlab.corpus.errors import log
 from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import Checkpoints
-from mirrorlab.training.trainer import Trainer, under
+from mirrorlab.training.trainer import Losses, Trainer, under
 
 SAVE_SECONDS = 10.0
 SAVE_COST = 0.02  # the most time that saving may take, as a share; large models save less often
 MARGIN = 0.02  # of a stage's seconds, left unplanned for its later validations
+STEPS_PER_READ = 8  # of the losses, for which the host waits; it divides the steps of every row of the log
 WARM_STEPS = 3  # left out of the calibration: they allocate memory and pick kernels
 
 
@@ -49,7 +50,7 @@ class History:
 class Observer(Protocol):
     def resumed(self, history: History) -> None: ...
     def planned(self, steps: int) -> None: ...
-    def stepped(self, step: int, steps: int | None, losses: Mapping[str, float]) -> None: ...
+    def stepped(self, step: int, steps: int | None) -> None: ...
     def saved(self, history: History) -> None: ...
     def validated(self, history: History, weights: Mapping[str, Tensor], preview: object) -> None: ...
     def improved(self, weights: Mapping[str, Tensor], row: Mapping[str, float]) -> None:
@@ -120,6 +121,7 @@ class Loop:
         self.history = History()
         self.next_save = time.monotonic() + SAVE_SECONDS
         self.best: dict[str, Tensor] = {}
+        self.unread: list[Losses] = []
         self.validating = 0.0  # seconds, in the last step
         if checkpoints and (stored := checkpoints.newest()):
             tensors, notes = stored
@@ -128,12 +130,12 @@ class Loop:
             self.best = under("best.", tensors)
             observer.resumed(self.history)
 
-    def step(self) -> dict[str, float]:
+    def step(self) -> None:
         history = self.history
-        losses = self.trainer.step(history.step)
+        self.unread.append(self.trainer.advance(history.step))
         history.step += 1
-        for name, value in losses.items():
-            history.pending.setdefault(name, []).append(value)
+        if history.step % STEPS_PER_READ == 0:
+            self.read_losses()
         gap = min(validation_gap(history.step), self.trainer.job.longest_gap)
         if history.step % (gap // 8) == 0:
             history.close_row()
@@ -141,7 +143,13 @@ class Loop:
         if history.step % gap == 0 and distributed.is_main_process():
             self.validate()
         self.validating = time.monotonic() - started
-        return losses
+
+    def read_losses(self) -> None:
+        """All processes call this together."""
+        for losses in self.trainer.read(self.unread) if self.unread else ():
+            for name, value in losses.items():
+                self.history.pending.setdefault(name, []).append(value)
+        self.unread.clear()
 
     def validate(self) -> None:
         history = self.history
@@ -203,15 +211,18 @@ def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, obser
     with stop_requests() as asked:
         while True:
             over = is_main and (pace.over(history.step) or loop.stalled())
-            over, stopped = distributed.any_rank(over, asked.is_set())
+            saves = is_main and time.monotonic() >= loop.next_save
+            over, stopped, saves = distributed.any_rank(over, asked.is_set(), saves)
+            if over or stopped or saves:
+                loop.read_losses()
             if over or stopped:
                 break
-            losses = loop.step()
+            if saves and is_main:
+                loop.save()
+            loop.step()
             if (steps := pace.calibrate(history.step, loop.validating)) is not None:
                 observer.planned(steps)
-            observer.stepped(history.step, pace.steps, losses)
-            if is_main and time.monotonic() >= loop.next_save:
-                loop.save()
+            observer.stepped(history.step, pace.steps)
         if is_main:
             loop.save() if stopped else loop.finish()
         (stopped,) = distributed.any_rank(stopped or asked.is_set())  # also, nobody goes on before the result is stored

@@ -70,8 +70,8 @@ class LoopSettings(Settings):
     """Images in a batch, over all processes."""
     accumulate: Annotated[int, Field(gt=0), Limit(2**16)] = 1
     """Batches whose gradients are averaged into one step."""
-    precision: Literal["fp32", "bf16", "auto"] = "fp32"
-    """`auto` is bf16 where the hardware has it."""
+    precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
+    """`auto` is bf16 where the hardware has it, and fp16 on older CUDA GPUs with tensor cores."""
     replay: bool = False
     """Replay the step as a CUDA graph, where the stage allows that."""
     steps: PositiveCount | None = None

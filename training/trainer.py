@@ -4,13 +4,14 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.training import distributed
-from mirrorlab.training.devices import in_precision
+from mirrorlab.training.devices import in_precision, precision_on
 from mirrorlab.training.job import Job, Phase, Updates
 from mirrorlab.training.randomness import seeded
 from mirrorlab.training.replay import Replay
@@ -20,9 +21,18 @@ EMA_HALF_LIFE = 0.05
 """As a share of the steps so far: early on, the EMA soon forgets the initial weights."""
 
 EMA_PREFIX = "average."  # of its tensors in a checkpoint
+SCALE = "loss_scale"  # in a checkpoint of fp16 training: the scale, and the steps since it changed
 
 Values = dict[tuple[str, str], Tensor]
 """Of each term, by phase and name."""
+
+
+class Losses(NamedTuple):
+    """Of one step, still on the device."""
+
+    step: int
+    names: list[tuple[str, str]]
+    values: Tensor
 
 
 class Diverged(InputError):
@@ -52,15 +62,19 @@ class Trainer:
         self.ema_networks = _copy_of(nn.ModuleDict({name: job.components[name] for name in job.ema}))
         self.ema_networks.eval().requires_grad_(False)
         self.preview: object = None  # the job's, at the latest validation
+        # fp16 has few exponents, so losses are scaled up, and an update whose gradient overflows is left out.
+        self.scaler = torch.GradScaler(device.type, enabled=precision_on(device, settings.precision) == "fp16")
         self.replays: dict[tuple[str, ...], Replay[Values]] | None = None  # by the terms of a step
         if (
             job.replayable
             and settings.replay
             and device.type == "cuda"
+            and not self.scaler.is_enabled()
             and settings.accumulate * distributed.world_size() == 1
         ):
             self.replays = {}
         self.optimisers = {phase.name: self._optimiser(phase) for phase in job.phases}
+        self._also_reached = {phase.name: self._weights(phase.also_reaches) for phase in job.phases}
         live = self.live.state_dict()
         pairs = [(tensor, live[name]) for name, tensor in self.ema_networks.state_dict().items()]
         self._ema_weights = list(zip(*(pair for pair in pairs if pair[0].is_floating_point()), strict=True))
@@ -83,14 +97,21 @@ class Trainer:
 
     def step(self, step: int) -> dict[str, float]:
         """Run every phase once, and return each term's value before weighting."""
-        values = self.advance(step)
-        figures = dict(zip(values, distributed.mean(torch.stack(list(values.values()))).tolist(), strict=True))
-        for (where, name), figure in figures.items():
-            if not math.isfinite(figure):
-                raise Diverged(f"The {where} loss {name!r} became {figure} at step {step + 1}.")
-        return {"/".join(name): figure for name, figure in figures.items()}
+        return self.read([self.advance(step)])[0]
 
-    def advance(self, step: int) -> Values:
+    def read(self, steps: Sequence[Losses]) -> list[dict[str, float]]:
+        """The host waits for the device here, once for all these steps."""
+        values = iter(distributed.mean(torch.cat([losses.values for losses in steps])).tolist())
+        figures = [dict(zip(losses.names, values, strict=False)) for losses in steps]
+        for losses, of_step in zip(steps, figures, strict=True):
+            for (where, name), figure in of_step.items():
+                if not math.isfinite(figure):
+                    advice = " fp16 may have overflowed: try precision=fp32." * self.scaler.is_enabled()
+                    raise Diverged(f"The {where} loss {name!r} became {figure} at step {losses.step + 1}.{advice}")
+        return [{"/".join(name): figure for name, figure in of_step.items()} for of_step in figures]
+
+    def advance(self, step: int) -> Losses:
+        """Run every phase once, without waiting for the device."""
         phases = [due for phase in self.job.phases if (due := phase.at(step)).terms]
         batches = self.settings.accumulate
         for phase in phases:
@@ -107,8 +128,9 @@ class Trainer:
                     for name, value in self._work(together, descend=(batch + 1) % batches == 0)(context).items():
                         values[name] = values[name] + value if name in values else value
                     del context
+        self.scaler.update()
         self._update_ema(step)
-        return values
+        return Losses(step, list(values), torch.stack(list(values.values())) / batches)
 
     def _work(self, phases: Sequence[Phase], descend: bool) -> Callable[[object], Values]:
         work = partial(self._train_on, phases, descend)
@@ -136,29 +158,31 @@ class Trainer:
         return values
 
     def backward(self, phase: Phase, context: object) -> dict[str, Tensor]:
-        """Add one batch's share to the gradients of the phase's weights, and return its share of each term."""
+        """Add one batch's share to the gradients of the phase's weights, and return each term."""
         with in_precision(self.device, self.settings.precision):
             losses = {name: term(context) for name, (_, term) in phase.terms.items()}
         for name, loss in losses.items():
             if not isinstance(loss, Tensor) or loss.ndim:
                 raise InputError(f"The {phase.name} loss {name!r} must be a tensor of one number. Take its mean.")
             losses[name] = loss.float()
-        total = torch.stack([weight * losses[name] for name, (weight, _) in phase.terms.items()]).sum()
+        share = 1 / self.settings.accumulate
+        total = torch.stack([share * weight * losses[name] for name, (weight, _) in phase.terms.items()]).sum()
         weights = self.optimisers[phase.name].param_groups[0]["params"]
         # Naming the inputs skips every other network's weight gradients.
-        (total / self.settings.accumulate).backward(inputs=[*weights, *self._weights(phase.also_reaches)])
-        return {name: loss.detach() / self.settings.accumulate for name, loss in losses.items()}
+        self.scaler.scale(total).backward(inputs=[*weights, *self._also_reached[phase.name]])
+        return {name: loss.detach() for name, loss in losses.items()}
 
     def _descend(self, phase: Phase) -> None:
         optimiser = self.optimisers[phase.name]
         group = optimiser.param_groups[0]
         distributed.average_gradients(group["params"])
         if phase.optimiser.clip:
+            self.scaler.unscale_(optimiser)
             nn.utils.clip_grad_norm_(group["params"], phase.optimiser.clip)
         for weight in group["params"] if phase.optimiser.kernel_decay else ():
             if weight.ndim == 4:
                 weight.detach().mul_(1 - group["lr"] * phase.optimiser.kernel_decay)
-        optimiser.step()
+        self.scaler.step(optimiser)
         optimiser.zero_grad()
 
     @property
@@ -193,11 +217,16 @@ class Trainer:
         for phase, optimiser in self.optimisers.items():
             for index, entries in optimiser.state_dict()["state"].items():
                 tensors |= {f"optimiser.{phase}.{index}.{name}": value for name, value in entries.items()}
+        if scaling := self.scaler.state_dict():
+            tensors[SCALE] = torch.tensor([scaling["scale"], scaling["_growth_tracker"]])
         return tensors
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         self.live.load_state_dict(under("live.", tensors))
         self.ema_networks.load_state_dict(under(EMA_PREFIX, tensors))
+        if SCALE in tensors and self.scaler.is_enabled():
+            scale, steps = tensors[SCALE].tolist()
+            self.scaler.load_state_dict(self.scaler.state_dict() | {"scale": scale, "_growth_tracker": int(steps)})
         for phase, optimiser in self.optimisers.items():
             parameters = optimiser.param_groups[0]["params"]
             state: dict[int, dict[str, Tensor]] = {}

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.caption.decoding.constraints import FREE, Machine
-from mirrorlab.caption.decoding.state import Decoded, Decoder, State
+from mirrorlab.caption.decoding.state import Decoded, Decoder, State, checks_for_ends
+from mirrorlab.corpus.batches import to_device
 from mirrorlab.corpus.vocabulary import END, PAD, SPECIALS, START
 from mirrorlab.shared_encoders.image import ImageFeatures
 
@@ -26,7 +27,7 @@ class Rules(NamedTuple):
 
 
 class Beams(NamedTuple):
-    images: Tensor  # [P]; positions in the batch
+    images: Sequence[int]  # P positions in the batch
     totals: Tensor  # [P, B]; hypothesis b is in state b // beam; -inf where there is none
     tokens: Tensor  # [P, B, t + 1]
     attention: Tensor  # [P, B, t, R]
@@ -45,7 +46,7 @@ def _rules(machines: Sequence[Machine], beam: int, device: torch.device) -> Rule
         met[row, :own] = torch.tensor(machine.met)
         moves[row, :own, [*range(count), width]] = torch.tensor(machine.moves)
     tables = tokens, moves, met, met == met.amax(dim=1, keepdim=True)
-    return Rules(*(table.repeat_interleave(beam, dim=1).to(device) for table in tables))
+    return Rules(*(to_device(table.repeat_interleave(beam, dim=1), device) for table in tables))
 
 
 def _ended(beams: Beams) -> Tensor:
@@ -90,6 +91,25 @@ def _advanced(
     return Beams(beams.images, totals, said, attention), parents
 
 
+def _settled(beams: Beams, rules: Rules, max_words: int, length_penalty: float) -> dict[int, Decoded]:
+    """By image: the best finished caption, where no unfinished one can overtake it."""
+    ended = _ended(beams)
+    lengths = (beams.tokens >= FIRST_WORD).sum(dim=-1)
+    met = rules.met.masked_fill(~ended | beams.totals.isneginf(), -1)
+    eligible = ended & (met == met.amax(dim=1, keepdim=True))
+    best, winners = torch.where(eligible, beams.totals / (lengths + 1) ** length_penalty, -torch.inf).max(dim=1)
+    hope = beams.totals.masked_fill(ended, -torch.inf).amax(dim=1) / (max_words + 1) ** length_penalty
+    rows = (best >= hope).nonzero()[:, 0]
+    if not len(rows):
+        return {}
+    at = rows, winners[rows]
+    columns = rows.tolist(), lengths[at].tolist(), beams.tokens[at].tolist(), beams.totals[at].tolist()
+    return {
+        beams.images[row]: Decoded(tokens[1 : 1 + length], total, attention[:length])
+        for row, length, tokens, total, attention in zip(*columns, beams.attention[at].cpu(), strict=True)
+    }
+
+
 @torch.no_grad()
 def beam_search(
     model: Decoder,
@@ -102,7 +122,7 @@ def beam_search(
 ) -> list[Decoded]:
     """The best caption of each image among those that meet the most of its machine's needs.
 
-    Ids from `ordinary` on are said only where a machine names them. An image leaves the batch as soon as no
+    Ids from `ordinary` on are said only where a machine names them. An image leaves the batch when no
     unfinished caption can overtake its best finished one.
     """
     count = len(image.regions)
@@ -111,7 +131,7 @@ def beam_search(
     width = rules.met.shape[1]
     state = model.start(image).repeated(width)
     totals = F.pad(torch.zeros(count, 1, device=device), (0, width - 1), value=-torch.inf)  # only one may branch
-    beams = Beams(torch.arange(count), totals, torch.full((count, width, 1), START, device=device), torch.empty(0))
+    beams = Beams(range(count), totals, torch.full((count, width, 1), START, device=device), torch.empty(0))
     found: dict[int, Decoded] = {}
     for position in range(max_words + 1):
         log_probs, state, attention = model.step(state, beams.tokens[..., -1].flatten())
@@ -120,26 +140,18 @@ def beam_search(
         last = position == max_words
         offers = _continuations(log_probs.unflatten(0, (-1, width)), beams, rules, beam, ordinary, last)
         beams, parents = _advanced(beams, *offers, attention, beam)
-        ended = _ended(beams)
-        lengths = (beams.tokens >= FIRST_WORD).sum(dim=-1)
-        met = rules.met.masked_fill(~ended | beams.totals.isneginf(), -1)
-        eligible = ended & (met == met.amax(dim=1, keepdim=True))
-        best, winners = torch.where(eligible, beams.totals / (lengths + 1) ** length_penalty, -torch.inf).max(dim=1)
-        hope = beams.totals.masked_fill(ended, -torch.inf).amax(dim=1) / (max_words + 1) ** length_penalty
-        done = (best >= hope).cpu()
-        for row in done.nonzero()[:, 0].tolist():
-            at = row, int(winners[row])
-            length = int(lengths[at])
-            found[int(beams.images[row])] = Decoded(
-                beams.tokens[at][1 : 1 + length].tolist(), beams.totals[at].item(), beams.attention[at][:length].cpu()
-            )
-        if done.all():
-            break
         visual = state.image
-        if done.any():
-            beams = Beams(*(t[~done] for t in beams))
-            rules = Rules(*(t[~done] for t in rules))
-            visual = tuple(t[~done] for t in visual)
-            parents = parents[~done]
+        if last or checks_for_ends(position, device):
+            settled = _settled(beams, rules, max_words, length_penalty)
+            found |= settled
+            if len(found) == count:
+                break
+            if settled:
+                rows = [row for row, number in enumerate(beams.images) if number not in settled]
+                going = to_device(torch.tensor(rows), device)
+                beams = Beams([beams.images[row] for row in rows], *(t[going] for t in beams[1:]))
+                rules = Rules(*(t[going] for t in rules))
+                visual = tuple(t[going] for t in visual)
+                parents = parents[going]
         state = State(visual, tuple(t.index_select(0, parents.flatten()) for t in state.memory))
     return [found[number] for number in range(count)]

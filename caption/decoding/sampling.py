@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mirrorlab.caption.decoding.state import Decoded, Decoder
+from mirrorlab.caption.decoding.state import Decoded, Decoder, checks_for_ends
 from mirrorlab.corpus.vocabulary import END, PAD, START, UNKNOWN
 from mirrorlab.shared_encoders.image import ImageFeatures
 
@@ -15,7 +15,8 @@ NEVER = (PAD, START)
 def _draw(log_probs: Tensor, temperature: float, banned: Sequence[int]) -> Tensor:
     """[N]. Temperature 0 takes the likeliest."""
     logits = log_probs.clone()
-    logits[:, list(banned)] = -torch.inf
+    for token in banned:  # an index of several would be copied to the device, which makes the host wait
+        logits[:, token].fill_(-torch.inf)
     if not temperature:
         return logits.argmax(dim=1)
     # One random number a row: torch.multinomial draws one for each word.
@@ -44,7 +45,7 @@ def draw_tokens(
         token = token.masked_fill(ended | ((position == max_words) & (token != END)), PAD)
         drawn.append((token, log_probs.gather(1, token[:, None])[:, 0].masked_fill(token == PAD, 0), attention))
         ended = (token == END) | (token == PAD)
-        if ended.all():
+        if checks_for_ends(position, ended.device) and ended.all():
             break
     tokens, log_probs, attentions = (torch.stack(column, dim=1) for column in zip(*drawn, strict=True))
     return tokens, log_probs, attentions

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from mirrorlab.shared_encoders.image import ImageFeatures
+
+WORDS_PER_WAIT = 8
 
 
 class State(NamedTuple):
@@ -30,3 +33,8 @@ class Decoded(NamedTuple):
     ids: list[int]  # without the end token
     log_prob: float
     attention: Tensor  # [len(ids), R]; R is 0 for a model that does not attend
+
+
+def checks_for_ends(position: int, device: torch.device) -> bool:
+    """Whether to ask, after this word, which captions have ended. For the answer, the host must wait for a GPU."""
+    return device.type == "cpu" or (position + 1) % WORDS_PER_WAIT == 0

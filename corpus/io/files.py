@@ -113,3 +113,11 @@ def read_rows(table: "NDArray[Any]", rows: "NDArray[Any]") -> "NDArray[Any]":
     if isinstance(table.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
         table.base.madvise(mmap.MADV_DONTNEED)
     return taken
+
+
+def prefetch_rows(table: "NDArray[Any]", rows: "NDArray[Any]") -> None:
+    """Has the system read these rows of a mapped file in the background, for a file that is larger than memory."""
+    if isinstance(table.base, mmap.mmap) and hasattr(mmap, "MADV_WILLNEED"):
+        for start in (table.strides[0] * rows).tolist():
+            before = start % mmap.PAGESIZE
+            table.base.madvise(mmap.MADV_WILLNEED, start - before, before + table.strides[0])

@@ -13,7 +13,7 @@ from mirrorlab.corpus.examples import Example, ImageSource
 from mirrorlab.corpus.extras.types import Extras
 from mirrorlab.corpus.scenes import following
 from mirrorlab.shared_encoders.image import ImageFeatures
-from mirrorlab.shared_encoders.image.cache import FeatureLookup
+from mirrorlab.shared_encoders.image.cache import FeatureLookup, Rows
 
 
 class Change(CaptionerExtras):
@@ -27,7 +27,12 @@ class Change(CaptionerExtras):
     def features(self, cached: Callable[[bool], FeatureLookup], examples: Sequence[Example]) -> FeatureLookup:
         before = cached(False)
         after = cached(True)
-        return FeatureLookup(lambda rows: _joined(before.at(rows), after.at(rows)))
+
+        def prefetch(rows: Rows) -> None:
+            before.prefetch(rows)
+            after.prefetch(rows)
+
+        return FeatureLookup(lambda rows: _joined(before.at(rows), after.at(rows)), prefetch)
 
     def from_user(
         self, image: ImageFeatures, given: Sequence[Extras], extract: Callable[[Sequence[ImageSource]], ImageFeatures]

@@ -46,7 +46,8 @@ class Style(CaptionerExtras):
     def features(self, cached: Callable[[bool], FeatureLookup], examples: Sequence[Example]) -> FeatureLookup:
         plain = cached(False)
         return FeatureLookup(
-            lambda rows: self._in_styles(plain.at(rows), [self.style_for(examples[row], row) for row in rows])
+            lambda rows: self._in_styles(plain.at(rows), [self.style_for(examples[row], row) for row in rows]),
+            plain.prefetch,
         )
 
     def training_captions(

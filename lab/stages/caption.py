@@ -147,6 +147,7 @@ def caption_job(context: StageContext) -> Job:
 
     def context_at(step: int) -> CaptionStep:
         rows = context.rows_at("caption", train, settings.batch, step)
+        features.prefetch(context.next_rows("caption", train, settings.batch, step))
         with torch.set_grad_enabled(tuned):
             image = features.at(rows[distributed.local_slice(len(rows))])
             image, text = _training_batch(context, image, train, rows, step)
@@ -196,6 +197,7 @@ def scst_job(context: StageContext) -> Job:
     def context_at(step: int) -> scst.Rollouts:
         rows = context.rows_at("scst", train, settings.batch, step)
         rows = rows[distributed.local_slice(len(rows))]
+        features.prefetch(context.next_rows("scst", train, settings.batch, step))
 
         def reward(captions: Sequence[Sequence[int]]) -> list[float]:
             return score(rows.repeat(len(captions) // len(rows)), captions)

@@ -82,9 +82,15 @@ class StageContext:
             rows = rows[: len(rows) - len(rows) % distributed.world_size() or None]
         return rows
 
+    def next_rows(self, stage: str, pairs: Pairs, size: int, step: int, copies: int = 1) -> Rows:
+        """This process's images in the step after this one."""
+        rows = self.rows_at(stage, pairs, size, step + 1, copies)
+        return rows[distributed.local_slice(len(rows))]
+
     def batch_at(self, stage: str, pairs: Pairs, size: int, step: int, copies: int = 1) -> Batch:
         """This process's part of the step's batch. With `copies`, its images repeat, under captions drawn anew."""
         rows = self.rows_at(stage, pairs, size, step, copies)
+        pairs.prefetch(self.next_rows(stage, pairs, size, step, copies))
         rng = numpy_rng(self.settings.seed_for(stage), stage, "captions", step)
         return pairs.batch(rows, rng, distributed.local_slice(len(rows)))
 

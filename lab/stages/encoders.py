@@ -58,6 +58,11 @@ def encoders_job(context: StageContext) -> Job:
         rewritten = partial(networks["text_decoder"], text.sentence, batch.text) if "autoencoder" in terms else None
         return MatchingStep(networks["damsm"], image, text, batch.alike, rewritten)
 
+    def context_at(step: int) -> MatchingStep:
+        if "train" in cached:
+            cached["train"].prefetch(context.next_rows("encoders", train, settings.batch, step))
+        return match(components, context.batch_at("encoders", train, settings.batch, step), "train")
+
     def validate(networks: Components) -> dict[str, float]:
         steps = [match(networks, batch, "val") for batch in context.validation_batches(val)]
         losses = [sum(weight * term(step).item() for weight, term in validated) for step in steps]
@@ -66,7 +71,7 @@ def encoders_job(context: StageContext) -> Job:
     return Job(
         components,
         [Phase("encoders", list(components), terms, settings.optimiser)],
-        lambda step: match(components, context.batch_at("encoders", train, settings.batch, step), "train"),
+        context_at,
         steps_per_epoch(len(train), settings.batch),
         ema=list(components),
         validate=validate,

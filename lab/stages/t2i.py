@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Captioner
-from mirrorlab.corpus.batches import Batch, Pairs
+from mirrorlab.corpus.batches import Batch, Pairs, to_device
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
 from mirrorlab.plugins import only_built_in
@@ -210,6 +210,6 @@ def _class_table(pairs: Pairs, room: int) -> Callable[[Batch], Tensor]:
         table = np.zeros((len(batch.rows), room), np.float32)
         for entry, row in zip(table, batch.rows, strict=True):
             entry[[numbers[name] for name in listed[row]]] = 1 / max(len(listed[row]), 1)
-        return torch.tensor(table, device=pairs.device)
+        return to_device(torch.tensor(table), pairs.device)
 
     return shares

@@ -53,7 +53,7 @@ class RunLogger:
         self.record.steps = steps
         self._save_index()
 
-    def stepped(self, step: int, steps: int | None, losses: Mapping[str, float]) -> None:
+    def stepped(self, step: int, steps: int | None) -> None:
         left = None if self.stage.settings.steps else self.clock.left  # fixed steps outrank the clock
         self.meter.show(step, steps, "" if left is None else f"(whole job: {clock_time(left)} left)")
 

@@ -16,7 +16,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned
-from mirrorlab.training.devices import in_precision, laid_out
+from mirrorlab.training.devices import has_bf16, in_precision, laid_out
 from mirrorlab.training.settings import Depth, Few, Limit, Settings, Width
 
 CPU_PIXELS = 16 * 224**2
@@ -133,8 +133,11 @@ class Backbone(nn.Module):
     def forward(self, images: Tensor) -> ImageFeatures:
         sized = images
         if images.shape[-1] != self.size:
-            sized = F.interpolate(images, self.size, mode="bilinear", antialias=images.shape[-1] > self.size)
-        with in_precision(images.device, self.precision):
+            planes = images.contiguous()  # three channels are too few for the channels-last kernel
+            sized = F.interpolate(planes, self.size, mode="bilinear", antialias=images.shape[-1] > self.size)
+        # Never fp16 of its own accord: only a stage that trains in fp16 scales its gradients.
+        lower = self.precision == "bf16" or (self.precision == "auto" and has_bf16(images.device))
+        with in_precision(images.device, "bf16" if lower else "fp32"):
             features = self.features(laid_out(sized))
         if self.precision != "fp32" and not (features.maps and torch.is_autocast_enabled(images.device.type)):
             features = features.each(lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
@@ -173,18 +176,20 @@ class Backbone(nn.Module):
 class HubBackbone(Backbone):
     """Around a pretrained network, which the run stores only if it is tuned."""
 
-    mean: Tensor
-    std: Tensor
+    scale: Tensor
+    shift: Tensor
 
     def adopt(
         self, settings: BackboneSettings, network: nn.Module, mean: Sequence[float], std: Sequence[float]
     ) -> None:
-        for name, values in (("mean", mean), ("std", std)):
-            self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
+        means, deviations = torch.tensor([mean, std])[..., None, None]
+        self.register_buffer("scale", 0.5 / deviations, persistent=False)
+        self.register_buffer("shift", (0.5 - means) / deviations, persistent=False)
         self.network = Tuned(network) if settings.tune else Pretrained(settings.name, network)
 
     def normalised(self, images: Tensor) -> Tensor:
-        return ((images + 1) / 2 - self.mean) / self.std
+        """((images + 1) / 2 - mean) / std"""
+        return torch.addcmul(self.shift, images, self.scale)
 
 
 def check_regions(settings: BackboneSettings, levels: int) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from mirrorlab.corpus.batches import Batch, Pairs, to_tensor
+from mirrorlab.corpus.batches import Batch, Pairs, to_device, to_tensor
 from mirrorlab.corpus.errors import log
-from mirrorlab.corpus.io.files import atomic, cache_dir, read_rows
+from mirrorlab.corpus.io.files import atomic, cache_dir, prefetch_rows, read_rows
 from mirrorlab.shared_encoders.image.base import (
     Backbone,
 )
@@ -25,6 +25,7 @@ class FeatureLookup:
     """The features of a split's images, from the cache or from the backbone."""
 
     at: Callable[[Rows], ImageFeatures]  # by position in the split
+    prefetch: Callable[[Rows], None] = lambda rows: None  # of rows that `at` will soon be asked for
 
     def __call__(self, batch: Batch) -> ImageFeatures:
         return self.at(batch.rows)
@@ -35,7 +36,7 @@ def live_features(backbone: Backbone, pairs: Pairs) -> FeatureLookup:
         names = ((pairs.examples[row].id, pairs.examples[row].image.name) for row in rows)
         return backbone.extract(to_tensor(read_rows(pairs.pixels, rows), pairs.device), names).rounded()
 
-    return FeatureLookup(at)
+    return FeatureLookup(at, pairs.prefetch)
 
 
 def _columns(features: ImageFeatures) -> dict[str, NDArray[Any]]:
@@ -80,7 +81,7 @@ def cached_features(
 
     def at(rows: Rows) -> ImageFeatures:
         records = read_rows(table, np.searchsorted(kept, rows))
-        tensors = {name: torch.from_numpy(records[name].copy()).to(pairs.device) for name in layout.names or ()}
+        tensors = {name: to_device(torch.from_numpy(records[name].copy()), pairs.device) for name in layout.names or ()}
         return ImageFeatures([], **{name: t.float() if t.is_floating_point() else t for name, t in tensors.items()})
 
-    return FeatureLookup(at)
+    return FeatureLookup(at, lambda rows: prefetch_rows(table, np.searchsorted(kept, rows)))

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from mirrorlab.shared_encoders.folding import fold_normalisation
+from mirrorlab.shared_encoders.frozen import speed_up_convolutions
 from mirrorlab.shared_encoders.image.base import BackboneSettings, HubBackbone, check_regions, register_backbone
 from mirrorlab.shared_encoders.pretrained import fetching
-from mirrorlab.shared_encoders.stem import speed_up_stem
 
 
 @register_backbone("timm")
@@ -25,7 +25,8 @@ class TimmBackbone(HubBackbone):
             network = timm.create_model(settings.name, pretrained=True, features_only=True, out_indices=settings.levels)
             self.adopt(settings, network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
             fold_normalisation(network, torch.randn(1, 3, self.size, self.size))
-            speed_up_stem(network)
+        if not settings.tune:
+            speed_up_convolutions(network)
         self.channels_last = getattr(network, "output_fmt", None) == "NHWC"  # Swin and its kin
 
     @classmethod

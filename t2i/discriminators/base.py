@@ -40,9 +40,15 @@ class Features:
 
     last: Tensor  # [B, C, 4, 4] or smaller, of its last layer
     regions: Tensor | None = None  # [B, C, H, W], of an earlier layer
+    logits: Tensor | None = None  # [B, ...], that the image is real; from a head that finds them in the same pass
 
     def __getitem__(self, rows: slice) -> "Features":
-        return Features(self.last[rows], None if self.regions is None else self.regions[rows])
+        return Features(*(None if part is None else part[rows] for part in vars(self).values()))
+
+    def halves(self) -> tuple["Features", "Features"]:
+        parts = ((None, None) if part is None else part.chunk(2) for part in vars(self).values())
+        first, second = zip(*parts, strict=True)
+        return Features(*first), Features(*second)
 
     @property
     def pooled(self) -> Tensor:

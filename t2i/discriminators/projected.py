@@ -4,18 +4,21 @@ Heads on a pretrained backbone learn in minutes what heads on pixels alone learn
 """
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import spectral_norm
+from torch.nn.utils.parametrize import ParametrizationList
 
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, View, register_discriminator
 from mirrorlab.t2i.layers import doublings
+from mirrorlab.t2i.ops.convolutions import Convolution
 from mirrorlab.t2i.ops.pointwise import LeakyReLU
+from mirrorlab.t2i.ops.spectral_norm import normalised_together, spectral_norm, spectral_norms_in
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.registry import Unread
 
@@ -29,9 +32,9 @@ class PatchHead(Head):
         super().__init__()
         halvings = max(doublings(size), 0)
         widths = [channels, *(max(width >> n, 16) for n in reversed(range(halvings)))]
-        convolutions = [nn.Conv2d(*pair, 4, 2, 1) for pair in pairwise(widths)]
+        convolutions = [Convolution(*pair, 4, 2, bias=True) for pair in pairwise(widths)]
         self.body = nn.Sequential()
-        for convolution in convolutions or [nn.Conv2d(channels, width, 3, 1, 1)]:
+        for convolution in convolutions or [Convolution(channels, width, 3, bias=True)]:
             self.body.extend(nn.Sequential(spectral_norm(convolution), LeakyReLU()))
         outputs = widths[-1] if convolutions else width
         self.to_patch = spectral_norm(nn.Linear(outputs, 1))
@@ -40,12 +43,20 @@ class PatchHead(Head):
         if whole:
             self.to_whole = nn.Sequential(nn.Linear(16 * outputs, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
 
-    def unconditional(self, features: Features) -> Tensor:
-        patches = self.to_patch(features.last.movedim(1, -1)).flatten(1)
+    def forward(self, inputs: Tensor) -> Features:
+        last = self.body(inputs)
+        return Features(last, logits=self.patch_logits(last))
+
+    def patch_logits(self, last: Tensor) -> Tensor:
+        patches = self.to_patch(last.movedim(1, -1)).flatten(1)
         if self.to_whole is None:
             return patches
-        whole = self.to_whole(adaptive_average(features.last, 4).movedim(1, -1).flatten(1))
+        whole = self.to_whole(adaptive_average(last, 4).movedim(1, -1).flatten(1))
         return torch.cat([patches, whole.expand_as(patches)], dim=1)  # it weighs as much as all patches
+
+    def unconditional(self, features: Features) -> Tensor:
+        assert features.logits is not None
+        return features.logits
 
     def embed(self, features: Features) -> Tensor:
         return self.to_sentence(features.pooled)
@@ -70,14 +81,12 @@ class BackboneHead(PatchHead):
         hidden = self.gain * first(inputs)
         for layer in rest:
             hidden = layer(hidden)
-        return Features(hidden, None if self.to_each is None else self.gain * self.to_each(inputs))
-
-    def unconditional(self, features: Features) -> Tensor:
-        patches = super().unconditional(features)
-        if features.regions is None:
-            return patches
-        each = features.regions.flatten(1)
-        return torch.cat([patches.repeat(1, max(each.shape[1] // patches.shape[1], 1)), each], dim=1)  # of equal weight
+        patches = self.patch_logits(hidden)
+        if self.to_each is None:
+            return Features(hidden, logits=patches)
+        each = self.gain * self.to_each(inputs).flatten(1)
+        patches = patches.repeat(1, max(each.shape[1] // patches.shape[1], 1))  # both kinds weigh the same
+        return Features(hidden, logits=torch.cat([patches, each], dim=1))
 
 
 @register_discriminator("feature")
@@ -93,6 +102,14 @@ class ProjectedDiscriminator(Discriminator):
             for _, channels, side, _ in (level.shape for level in probe.maps)
         ]
         return [*on_pixels, *on_backbone]
+
+    def forward(self, inputs: Sequence[Tensor]) -> list[tuple[Head, Features]]:
+        with normalised_together(self._spectral_norms):
+            return super().forward(inputs)
+
+    @cached_property
+    def _spectral_norms(self) -> list[ParametrizationList]:
+        return spectral_norms_in(self.heads)
 
     def inputs(self, view: View) -> list[Tensor]:
         return [*view.images, *view.features.maps]

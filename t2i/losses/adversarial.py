@@ -1,7 +1,8 @@
 """The losses in which generator and discriminator oppose each other. Each is a sum over the discriminator's heads."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -28,21 +29,28 @@ def d_criterion(step: GanStep, logits: Tensor, real: bool) -> Tensor:
     return F.relu(1 - margin) if criterion == "hinge" else F.softplus(-margin)
 
 
-def g_criterion(step: GanStep, logits: Tensor) -> Tensor:
-    """The generator's mean loss, in the non-saturating form."""
-    if step.settings.discriminator.criterion == "hinge":
-        return (-logits.float()).mean()
-    return d_criterion(step, logits, real=True).mean()
+def g_criterion(step: GanStep, *logits: Tensor) -> Tensor:
+    """The generator's mean loss in the non-saturating form, summed over the logits of several heads."""
+    hinge = step.settings.discriminator.criterion == "hinge"
+    return _sum_of_means(torch.neg if hinge else partial(d_criterion, step, real=True), logits)
+
+
+def _sum_of_means(criterion: Callable[[Tensor], Tensor], logits: Sequence[Tensor]) -> Tensor:
+    """The criterion runs once for all heads, since a GPU takes longer to launch such operators than to run them."""
+    if len(logits) == 1:
+        return criterion(logits[0].float()).mean()
+    every = torch.cat([of_head.flatten() for of_head in logits]).float()
+    counts = [every.new_full((), of_head.numel()).expand(of_head.numel()) for of_head in logits]
+    return (criterion(every) / torch.cat(counts)).sum()
 
 
 def real_against_fake(step: GanStep, logits: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
     """The discriminator's loss, summed over pairs of logits: of what is real, and of what is generated."""
     real_weight, fake_weight, _ = step.settings.discriminator.balance
-    return total(
-        real_weight * d_criterion(step, real, real=True).mean()
-        + fake_weight * d_criterion(step, fake, real=False).mean()
-        for real, fake in logits
-    )
+    of_real, of_fake = zip(*logits, strict=True)
+    real = _sum_of_means(partial(d_criterion, step, real=True), of_real)
+    fake = _sum_of_means(partial(d_criterion, step, real=False), of_fake)
+    return real_weight * real + fake_weight * fake
 
 
 @d_loss("unconditional")
@@ -53,7 +61,7 @@ def d_unconditional(step: GanStep) -> Tensor:
 
 @g_loss("unconditional", trained_by="unconditional")
 def g_unconditional(step: GanStep) -> Tensor:
-    return total(g_criterion(step, head.unconditional(fake)) for head, fake in step.g_features("unconditional"))
+    return g_criterion(step, *(head.unconditional(fake) for head, fake in step.g_features("unconditional")))
 
 
 def _own_rows(rows: Tensor) -> Tensor:
@@ -95,10 +103,8 @@ def d_conditional(step: GanStep) -> Tensor:
 
 @g_loss("conditional", trained_by="conditional")
 def g_conditional(step: GanStep) -> Tensor:
-    return total(
-        g_criterion(step, head.conditional(fake, step.sentence_embedding))
-        for head, fake in step.g_features("conditional")
-    )
+    heads = step.g_features("conditional")
+    return g_criterion(step, *(head.conditional(fake, step.sentence_embedding) for head, fake in heads))
 
 
 def check_reads_sentence(settings: GanSettings, size: int) -> None:
@@ -120,7 +126,7 @@ def d_word_level(step: GanStep) -> Tensor:
 @g_loss("words", check_reads_sentence, reads_words=True, trained_by="words")
 def g_word_level(step: GanStep) -> Tensor:
     text = step.networks.generator.normalised(step.text)
-    return total(g_criterion(step, head.by_word(fake, text)) for head, fake in step.g_features("words"))
+    return g_criterion(step, *(head.by_word(fake, text) for head, fake in step.g_features("words")))
 
 
 @g_loss("interpolation", trained_by="conditional", from_text=True)

@@ -34,7 +34,8 @@ def _contrast(step: GanStep, own: Tensor, others: Tensor) -> Tensor:
 
 
 def sentence_contrast(step: GanStep, heads: HeadFeatures) -> Tensor:
-    return total(_contrast(step, head.embed(features), step.sentence_embedding) for head, features in heads)
+    embeddings = torch.stack([head.embed(features) for head, features in heads], dim=1)  # [B, heads, D]
+    return _contrast(step, embeddings, step.sentence_embedding)
 
 
 @d_loss("contrastive")

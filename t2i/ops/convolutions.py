@@ -1,6 +1,7 @@
 """Convolutions that equal torch's, and cost less."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.pooling import block_means
+from mirrorlab.training.kernels.winograd import Winograd, trains_in_fp32_on_cpu
 
 CACHE = 1 << 18  # numbers in one piece of patches
 # Fewer channels, or fewer numbers in the features, gain nothing from products.
@@ -47,49 +49,83 @@ def _kernel_gradient(inputs: Tensor, outputs: Tensor, side: int, stride: int) ->
     return total.unflatten(1, (side, side, -1)).movedim(-1, 1)
 
 
+def _by_winograd(winograd: Winograd, maps: Tensor, kernel: Tensor, transposed: bool) -> Tensor:
+    transformed = winograd.transformed(kernel, transposed)
+    return winograd.convolve_transposed(maps, transformed) if transposed else winograd.convolve(maps, transformed)
+
+
+@dataclass(frozen=True)
+class _Method:
+    """A convolution and its two gradients: by Winograd's method, or else with the kernel's by matrix products."""
+
+    stride: int
+    up: bool
+    winograd: Winograd | None
+
+    def forward(self, features: Tensor, kernel: Tensor) -> Tensor:
+        if self.winograd:
+            return _by_winograd(self.winograd, features, kernel, transposed=self.up)
+        return torch.convolution(features, kernel, None, *self._layout)
+
+    def to_features(self, gradient: Tensor, features: Tensor, kernel: Tensor) -> Tensor:
+        if self.winograd and not torch.is_grad_enabled():  # a gradient penalty differentiates this again
+            return _by_winograd(self.winograd, gradient, kernel, transposed=not self.up)
+        wanted = [True, False, False]
+        return torch.ops.aten.convolution_backward(gradient, features, kernel, None, *self._layout, wanted)[0]
+
+    def to_kernel(self, gradient: Tensor, features: Tensor, side: int) -> Tensor:
+        inputs, outputs = (gradient, features) if self.up else (features, gradient)
+        if self.winograd and not torch.is_grad_enabled():
+            return self.winograd.kernel_gradient(inputs, outputs)
+        return _kernel_gradient(inputs, outputs, side, self.stride)
+
+    @property
+    def _layout(self) -> tuple[list[int], list[int], list[int], bool, list[int], int]:
+        return [self.stride] * 2, [1, 1], [1, 1], self.up, [0, 0], 1
+
+
 class _ToKernel(torch.autograd.Function):
     """Receives the output's gradient. As a node of its own, it is skipped when only another network learns."""
 
     @staticmethod
-    def forward(ctx: Any, kernel: Tensor, features: Tensor, shape: torch.Size, stride: int, up: bool) -> Tensor:
+    def forward(ctx: Any, kernel: Tensor, features: Tensor, shape: torch.Size, method: _Method) -> Tensor:
         ctx.save_for_backward(features)
         ctx.side = kernel.shape[-1]
-        ctx.stride = stride
-        ctx.up = up
+        ctx.method = method
         return kernel.new_zeros(()).expand(shape)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (features,) = ctx.saved_tensors
-        inputs, outputs = (gradient, features) if ctx.up else (features, gradient)
-        return _kernel_gradient(inputs, outputs, ctx.side, ctx.stride), None, None, None, None
+        return ctx.method.to_kernel(gradient, *ctx.saved_tensors, ctx.side), None, None, None
 
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, features: Tensor, kernel: Tensor, to_kernel: Tensor, stride: int, up: bool) -> Tensor:
+    def forward(ctx: Any, features: Tensor, kernel: Tensor, to_kernel: Tensor, method: _Method) -> Tensor:
         ctx.save_for_backward(features, kernel)
-        ctx.layout = [stride] * 2, [1, 1], [1, 1], up, [0, 0], 1
-        return torch.convolution(features, kernel, None, *ctx.layout)
+        ctx.method = method
+        return method.forward(features, kernel)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = [ctx.needs_input_grad[0], False, False]
-        to_features = torch.ops.aten.convolution_backward(gradient, *ctx.saved_tensors, None, *ctx.layout, wanted)[0]
-        return to_features, None, gradient, None, None
+        to_features = ctx.method.to_features(gradient, *ctx.saved_tensors) if ctx.needs_input_grad[0] else None
+        return to_features, None, gradient, None
 
 
 def convolve(features: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, up: bool = False) -> Tensor:
     """With a padding of 1; `up` transposes it."""
-    learns = torch.is_grad_enabled() and kernel.requires_grad
-    if not (learns and min(kernel.shape[:2]) >= WIDE and features.numel() >= MANY and prefers_products(features)):
-        return (F.conv_transpose2d if up else F.conv2d)(features, kernel, bias, stride, 1)
-    side = kernel.shape[-1]
-    sides = [(n - 1) * stride + side - 2 if up else (n + 2 - side) // stride + 1 for n in features.shape[2:]]
-    shape = torch.Size([len(features), kernel.shape[int(up)], *sides])
-    to_kernel = _ToKernel.apply(kernel, features.detach(), shape, stride, up)
-    result: Tensor = _Convolution.apply(features, kernel, to_kernel, stride, up)
-    return result if bias is None else result + bias[:, None, None]
+    if torch.is_grad_enabled() and kernel.requires_grad and prefers_products(features):
+        side = kernel.shape[-1]
+        sides = [(n - 1) * stride + side - 2 if up else (n + 2 - side) // stride + 1 for n in features.shape[2:]]
+        shape = torch.Size([len(features), kernel.shape[int(up)], *sides])
+        winograd = Winograd(*((shape, features.shape) if up else (features.shape, shape)), side, stride, 1)
+        pays = trains_in_fp32_on_cpu(features) and winograd.pays()
+        if pays or (min(kernel.shape[:2]) >= WIDE and features.numel() >= MANY):
+            method = _Method(stride, up, winograd if pays else None)
+            to_kernel = _ToKernel.apply(kernel, features.detach(), shape, method)
+            result: Tensor = _Convolution.apply(features, kernel, to_kernel, method)
+            return result if bias is None else result + bias[:, None, None]
+    return (F.conv_transpose2d if up else F.conv2d)(features, kernel, bias, stride, 1)
 
 
 class Convolution(nn.Conv2d):

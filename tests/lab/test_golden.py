@@ -25,6 +25,8 @@ SMALL = {"scenes": 24, "encoders.batch": 6, "caption.batch": 6, "t2i.batch": 6}
 NEEDS_A_DOWNLOAD = {"pretrained"}
 TOLERANCES = (2e-3, 5e-2)
 """By step. Adam's first update is the gradient's sign, which rounding flips where a gradient is nearly zero."""
+MOVED_BY_ROUNDING = {"generator/unconditional"}
+"""Already in the first step: under the hinge loss, the gradients of a logit's bias cancel but for rounding."""
 
 
 class StableRandomness(TorchFunctionMode):
@@ -66,5 +68,7 @@ def test_a_recipe_keeps_its_keys_and_first_losses(recipe):
     expected = json.loads(file.read_text(encoding="utf-8"))
     for stage in expected.values():
         for step, losses in enumerate(stage.get("losses", [])):
-            stage["losses"][step] = pytest.approx(losses, rel=TOLERANCES[step], abs=TOLERANCES[step])
+            for name, loss in losses.items():
+                tolerance = TOLERANCES[step or name in MOVED_BY_ROUNDING]
+                losses[name] = pytest.approx(loss, rel=tolerance, abs=tolerance)
     assert found == expected

@@ -41,7 +41,7 @@ import multiprocessing, os, signal
 from mirrorlab.training import loop
 from mirrorlab.training.trainer import Trainer
 
-loop.SAVE_SECONDS, loop.SAVE_COST, step = 0, float("inf"), Trainer.step
+loop.SAVE_SECONDS, loop.SAVE_COST, step = 0, float("inf"), Trainer.advance
 
 def stepping(self, number):
     if (*self.key, number) == (1, "t2i", 1):
@@ -49,7 +49,7 @@ def stepping(self, number):
         signal.pause() if hasattr(signal, "pause") else multiprocessing.Event().wait()
     return step(self, number)
 
-Trainer.step = stepping
+Trainer.advance = stepping
 """
 # Makes a file in the second step, and saves no checkpoint unasked.
 FLAG = """
@@ -57,14 +57,14 @@ import pathlib
 from mirrorlab.training import loop
 from mirrorlab.training.trainer import Trainer
 
-loop.SAVE_SECONDS, step = float("inf"), Trainer.step
+loop.SAVE_SECONDS, step = float("inf"), Trainer.advance
 
 def stepping(self, number):
     if number == 1:
         pathlib.Path({!r}).touch()
     return step(self, number)
 
-Trainer.step = stepping
+Trainer.advance = stepping
 """
 
 
@@ -74,8 +74,8 @@ def written(folder, text):
 
 
 def steps_taken(patch):
-    taken, step = [], Trainer.step
-    patch.setattr(Trainer, "step", lambda self, number: taken.append((*self.key, number)) or step(self, number))
+    taken, step = [], Trainer.advance
+    patch.setattr(Trainer, "advance", lambda self, number: taken.append((*self.key, number)) or step(self, number))
     return taken
 
 

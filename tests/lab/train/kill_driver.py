@@ -25,7 +25,7 @@ def attempt(out, stage, moments):
     """Die at the given moment of `stage`. A moment is a step, or either side of a file's being put in place."""
     if pid := os.fork():
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    step, replace, now = Trainer.step, Path.replace, {"stage": None, "left": moments}
+    step, replace, now = Trainer.advance, Path.replace, {"stage": None, "left": moments}
 
     def tick(what):
         now["left"] -= now["stage"] == stage
@@ -44,7 +44,7 @@ def attempt(out, stage, moments):
         replace(self, target)
         tick("after write")
 
-    Trainer.step, Path.replace = stepping, replacing
+    Trainer.advance, Path.replace = stepping, replacing
     try:
         run(None, out, recipe=RECIPE, steps=STEPS, device="cpu", quiet=True)
     except BaseException:

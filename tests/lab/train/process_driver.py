@@ -81,7 +81,7 @@ def measure(trained, latent, out):
 def train(out):
     options = {"recipe": Path(__file__).parents[1] / "micro.toml", "steps": 4, "device": "cpu", "quiet": True}
     mirrorlab.run(out=out / "unbroken", **options)
-    step = Trainer.step
+    step = Trainer.advance
 
     def interrupted(trainer, number):
         if "generator" in trainer.live and number == 1 and not distributed.is_main_process():
@@ -89,7 +89,7 @@ def train(out):
         return step(trainer, number)
 
     try:
-        with patch.object(Trainer, "step", interrupted):
+        with patch.object(Trainer, "advance", interrupted):
             mirrorlab.run(out=out / "stopped", **options)
     except KeyboardInterrupt:
         mirrorlab.run(out=out / "stopped", **options)

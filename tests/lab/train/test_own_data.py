@@ -17,9 +17,9 @@ from mirrorlab.training.trainer import Trainer
 
 @pytest.fixture
 def said_before_the_first_step(monkeypatch, caplog):
-    step, said = Trainer.step, []
+    step, said = Trainer.advance, []
     caplog.set_level("INFO", "mirrorlab")
-    monkeypatch.setattr(Trainer, "step", lambda self, number: (said.append(caplog.text), step(self, number))[1])
+    monkeypatch.setattr(Trainer, "advance", lambda self, number: (said.append(caplog.text), step(self, number))[1])
     return lambda: said[0]
 
 

@@ -26,7 +26,7 @@ def at_step(monkeypatch):
     """Do something once, when a stage has taken a number of steps."""
 
     def arrange(stage, count, action):
-        step, pending = Trainer.step, [action]
+        step, pending = Trainer.advance, [action]
 
         def stepping(self, number):
             losses = step(self, number)
@@ -34,7 +34,7 @@ def at_step(monkeypatch):
                 pending.pop()()
             return losses
 
-        monkeypatch.setattr(Trainer, "step", stepping)
+        monkeypatch.setattr(Trainer, "advance", stepping)
 
     return arrange
 
@@ -228,14 +228,14 @@ def test_lost_weights_come_back_from_the_checkpoint(copied, train, weights, trai
 
 
 def test_minutes_become_stored_steps(train, index, monkeypatch, tmp_path):
-    now, step = [0.0], Trainer.step
+    now, step = [0.0], Trainer.advance
 
     def a_second_a_step(self, number):
         now[0] += 1
         return step(self, number)
 
     monkeypatch.setattr("time.monotonic", lambda: now[0])
-    monkeypatch.setattr(Trainer, "step", a_second_a_step)
+    monkeypatch.setattr(Trainer, "advance", a_second_a_step)
     shares = {"encoders.share": 1, "caption.share": 1, "t2i.share": 2}
     stored = index(train(tmp_path / "run", minutes=1, settings=shares))
     # Each stage plans for 98% of its share, and leaves the rest to the later ones.

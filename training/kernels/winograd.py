@@ -1,0 +1,195 @@
+"""Winograd's convolution (Lavin and Gray 2016), for training in fp32 on a CPU with AVX2.
+
+A tile of the output is A^T [(G kernel G^T) * (B^T tile B)] A, which takes a quarter of the products of a 3x3 kernel.
+A 4x4 kernel of stride 2 is a 2x2 one on four phases of the input, and takes 40% of them. The transposed convolution
+and the kernel's gradient use the same three matrices in another order.
+
+The loops are in `winograd.c`, which gcc compiles when a process first needs it. Without gcc, torch's kernels serve.
+"""
+
+import ctypes
+import math
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mirrorlab.corpus.errors import log
+
+PANEL = 16  # as in winograd.c
+GATHER = 0
+SCATTER = 1
+BLOCK = 48  # tiles that are transformed and multiplied together
+LEAST_TILES = 16  # for each thread; with fewer, reading the transformed kernel costs more than the products save
+LEAST_PRODUCTS = 1 << 24  # of the plain convolution
+NODES = {5: (0.4, -0.4, 1.4, -1.4), 6: (0.625, -0.625, 1.5, -1.5, 0.0)}
+"""By the number of points, of which the last is infinity. With these, rounding errors are twice the plain ones."""
+COMPILER = ("gcc", "-O2", "-mavx2", "-mfma", "-fno-signed-zeros", "-fopenmp", "-shared", "-fPIC")
+
+
+def _matrix(points: int, side: int) -> NDArray[np.float64]:
+    """[points, side], by Toom-Cook. G and A evaluate a polynomial at the points; B^T, the square one, interpolates."""
+    evaluation = np.vstack([np.vander(NODES[points], side, increasing=True), np.eye(side)[-1]])
+    return np.linalg.inv(evaluation).T.round(12) if side == points else evaluation
+
+
+@cache
+def library() -> ctypes.CDLL | None:
+    if sys.platform != "linux" or torch.backends.cpu.get_cpu_capability() != "AVX2":
+        return None
+    entries = [f"[{n}][{side}] = {_matrix(n, side).tolist()}" for n in NODES for side in range(2, n + 1)]
+    matrices = ", ".join(entry[:9] + entry[9:].replace("[", "{").replace("]", "}") for entry in entries)
+    with tempfile.TemporaryDirectory() as folder:
+        target = f"{folder}/winograd.so"
+        command = [*COMPILER, f"-DMATRICES={{{matrices}}}", str(Path(__file__).with_suffix(".c")), "-o", target]
+        try:
+            subprocess.run(command, check=True, capture_output=True)
+            compiled = ctypes.CDLL(target)
+        except (OSError, subprocess.CalledProcessError):
+            log.info("Training on this CPU would be faster with gcc, which could not compile a kernel here.")
+            return None
+    compiled.scratch_size.restype = ctypes.c_long
+    return compiled
+
+
+def trains_in_fp32_on_cpu(features: Tensor) -> bool:
+    """Using a model never waits for the compiler, and so gives the same results with and without one."""
+    plain = features.is_cpu and features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return plain and torch.is_grad_enabled()
+
+
+class _Tiling(ctypes.Structure):
+    _fields_ = (("maps", ctypes.c_void_p), ("bias", ctypes.c_void_p), ("sizes", ctypes.c_long * 11))
+
+
+class _Block(ctypes.Structure):
+    _fields_ = (("values", ctypes.c_void_p), ("strides", ctypes.c_long * 4))
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """A convolution of maps [B, I, H, W] with a kernel [O, I, side, side], and its two gradients."""
+
+    inputs: tuple[int, ...]  # the shapes of both maps, from which the padding at the bottom and right follows
+    outputs: tuple[int, ...]
+    side: int
+    stride: int
+    padding: int
+
+    def pays(self) -> bool:
+        """Whether it can compute this convolution, and sooner than torch."""
+        images, inputs = self.inputs[:2]
+        if (self.side, self.stride) not in ((3, 1), (4, 1), (4, 2)) or inputs % PANEL or self.outputs[1] % PANEL:
+            return False
+        tiles = math.prod(self._grid(self.tile))
+        plain = math.prod(self.outputs) * inputs * self.side**2  # products
+        return (
+            plain >= max(LEAST_PRODUCTS, 2 * images * tiles * math.prod(self._transformed_shape))
+            and images // torch.get_num_threads() * tiles >= LEAST_TILES
+            and library() is not None
+        )
+
+    @cached_property
+    def tile(self) -> int:
+        """The side of an output tile that takes the fewest products."""
+        sides = [side for side in (4, 3) if self._points(side) in NODES]
+        return min(sides, key=lambda side: math.prod(self._grid(side)) * self._points(side) ** 2)
+
+    def _points(self, tile: int) -> int:
+        return tile + self.side // self.stride - 1
+
+    def _grid(self, tile: int) -> tuple[int, int]:
+        return math.ceil(self.outputs[2] / tile), math.ceil(self.outputs[3] / tile)
+
+    def transformed(self, kernel: Tensor, transposed: bool = False) -> Tensor:
+        """G kernel G^T, in the order in which `convolve` reads it."""
+        result = kernel.new_empty(self._transformed_shape)
+        self._transform_kernel(GATHER, _laid_out(kernel if transposed else kernel.transpose(0, 1)), result, transposed)
+        return result
+
+    def convolve(self, maps: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Of inputs, and the `transformed` kernel."""
+        outputs = _empty(self.outputs)
+        self._run(maps, outputs, kernel, bias)
+        return outputs
+
+    def convolve_transposed(self, maps: Tensor, kernel: Tensor) -> Tensor:
+        """From outputs to inputs, which is also the inputs' gradient."""
+        inputs = _empty(self.inputs).zero_()
+        self._run(inputs, maps, kernel, transposed=True)
+        return inputs
+
+    def kernel_gradient(self, inputs: Tensor, outputs: Tensor) -> Tensor:
+        """Of the inputs and the outputs' gradient."""
+        of_threads = inputs.new_empty(torch.get_num_threads(), *self._transformed_shape)
+        self._run(inputs, outputs, of_threads, transposed=True, learns=True)
+        for other in of_threads[1:]:
+            of_threads[0] += other
+        gradient = _empty((self.outputs[1], self.inputs[1], self.side, self.side))
+        self._transform_kernel(SCATTER, gradient, of_threads[0], transposed=True)
+        return gradient
+
+    @property
+    def _transformed_shape(self) -> tuple[int, int]:
+        return self._points(self.tile) ** 2, self.outputs[1] * self.inputs[1] * self.stride**2
+
+    def _transform_kernel(self, way: int, kernel: Tensor, transformed: Tensor, transposed: bool) -> None:
+        """`kernel` is [rows, columns, side, side] of the product. Its phases are further rows, or else columns."""
+        rows, columns = kernel.shape[:2]
+        phase, panel = (rows * columns, rows * PANEL) if transposed else (rows * PANEL, self.stride**2 * rows * PANEL)
+        block = _Block(transformed.data_ptr(), (transformed.stride(0), PANEL, phase, panel))
+        tiling = self._tiling(kernel, (1, 1), self.side // self.stride, self.stride, 0)
+        _compiled().transform_kernel(way, tiling, ctypes.byref(block), torch.get_num_threads())
+
+    def _run(
+        self,
+        inputs: Tensor,
+        outputs: Tensor,
+        kernel: Tensor,
+        bias: Tensor | None = None,
+        transposed: bool = False,
+        learns: bool = False,
+    ) -> None:
+        threads = torch.get_num_threads()
+        assert (inputs.shape, outputs.shape, kernel.shape[-2:]) == (self.inputs, self.outputs, self._transformed_shape)
+        assert len(inputs) >= threads
+        inputs, outputs, grid = _laid_out(inputs), _laid_out(outputs), self._grid(self.tile)
+        of_inputs = self._tiling(inputs, grid, self._points(self.tile), self.stride, self.padding)
+        of_outputs = self._tiling(outputs, grid, self.tile, 1, 0, bias)
+        ends = (of_outputs, of_inputs) if transposed else (of_inputs, of_outputs)
+        block = ctypes.c_long(BLOCK)
+        scratch = inputs.new_empty(threads, _compiled().scratch_size(*ends, block))
+        _compiled().convolve(*ends, _address(kernel), learns, _address(scratch), block, threads)
+
+    def _tiling(
+        self, maps: Tensor, grid: tuple[int, int], side: int, stride: int, padding: int, bias: Tensor | None = None
+    ) -> object:
+        images, channels, height, width = maps.shape
+        sizes = images, height, width, channels, *grid, self._points(self.tile), side, self.tile, stride, padding
+        return ctypes.byref(_Tiling(_address(maps), None if bias is None else _address(bias), sizes))
+
+
+def _compiled() -> ctypes.CDLL:
+    compiled = library()
+    assert compiled is not None
+    return compiled
+
+
+def _laid_out(maps: Tensor) -> Tensor:
+    return maps.contiguous(memory_format=torch.channels_last)
+
+
+def _empty(shape: tuple[int, ...]) -> Tensor:
+    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
+
+
+def _address(tensor: Tensor) -> ctypes.c_void_p:
+    assert tensor.is_cpu and tensor.dtype == torch.float32
+    return ctypes.c_void_p(tensor.data_ptr())
