@@ -23,6 +23,7 @@ from read_data import peak_megabytes
 
 import mirrorlab
 from mirrorlab.stages.context import StageContext
+from mirrorlab.training.devices import keep_freed_memory
 from mirrorlab.training.trainer import Trainer
 
 
@@ -56,7 +57,9 @@ def measure(folder: Path, steps: int) -> dict[str, float]:
         patch.object(
             StageContext, "batch_at", timed("batch", StageContext.batch_at, lambda _, stage, *rest: stage == "t2i")
         ),
-        patch.object(Trainer, "advance", timed("step", Trainer.advance, lambda trainer, _: "generator" in trainer.live)),
+        patch.object(
+            Trainer, "advance", timed("step", Trainer.advance, lambda trainer, _: "generator" in trainer.live)
+        ),
     ):
         mirrorlab.run(folder / "data", folder / "run", minutes=600, settings=settings, device="cpu", quiet=True)
     return {"loading_share": seconds["batch"] / seconds["step"], "megabytes": peak_megabytes()}
@@ -68,6 +71,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--only", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
+    keep_freed_memory()
     if arguments.only:
         print(json.dumps(measure(arguments.only, arguments.steps)))
         return

@@ -61,7 +61,9 @@ def main() -> None:
     command = [sys.executable, __file__, *sys.argv[1:], "--serve"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     with versions(arguments.against) as found, ExitStack() as stack:
-        workers = [stack.enter_context(subprocess.Popen(command, env=os.environ | one, **pipes)) for one in found.values()]
+        workers = [
+            stack.enter_context(subprocess.Popen(command, env=os.environ | one, **pipes)) for one in found.values()
+        ]
         first_losses = [take_turn(worker)[1] for worker in workers]
         rounds = [[take_turn(worker)[0] for worker in workers] for _ in range(arguments.rounds)]
     figures = {name: median(rates) for name, rates in zip(found, zip(*rounds, strict=True), strict=True)}

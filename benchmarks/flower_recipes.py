@@ -15,6 +15,7 @@ import mirrorlab
 from mirrorlab.corpus.io.files import write_json
 from mirrorlab.eval.score import scores_to_json
 from mirrorlab.runs.folder import Run
+from mirrorlab.training.devices import keep_freed_memory
 
 RECIPES = ["stackgan", "stackgan++", "attngan", "dmgan", "mirrorgan", "dfgan"]
 RECIPES += ["stackgan-fast", "attngan-fast", "dmgan-fast", "mirrorgan-fast", "mirrorgan-latent"]
@@ -57,6 +58,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=7.5, help="for each recipe; scoring takes about one more")
     parser.add_argument("--out", type=Path, default=Path("runs/flower-recipes"))
     arguments = parser.parse_args()
+    keep_freed_memory()
     unscored = {"report.write": False}
     encoders = arguments.out / "encoders"
     mirrorlab.run(arguments.data, encoders, stage="encoders", steps=ENCODER_STEPS, settings=unscored)

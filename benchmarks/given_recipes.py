@@ -15,6 +15,7 @@ from mirrorlab.pipeline import open_pipeline
 from mirrorlab.recipes.load import built_in, load_recipe
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.settings import parse_settings
+from mirrorlab.training.devices import keep_freed_memory
 from mirrorlab.training.progress import clock_time
 
 
@@ -44,6 +45,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/given-recipes"))
     parser.add_argument("--split", choices=["val", "test"], default="test")
     arguments = parser.parse_args()
+    keep_freed_memory()
     print("| Recipe | Time | Steps | Followed, % | Shuffled, % | Also, % |\n|---|---|---|---|---|---|")
     for recipe in arguments.recipes:
         run = arguments.out / Path(recipe).name

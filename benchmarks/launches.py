@@ -1,8 +1,8 @@
 """Counts what keeps a GPU idle: the operators that the host launches, and the times that it waits for the device.
 
 Run: python benchmarks/launches.py [--against COMMIT] [--cases NAME ...]
-It needs no GPU: the tests' simulated one takes CUDA's paths. Views and allocations are no operators; a recurrent layer,
-a fused optimiser and a `_foreach` operator are one each. A wait is a read by the host, or a blocking copy to the device.
+It needs no GPU: the tests' simulated one takes CUDA's paths. Views and allocations are no operators; an LSTM layer, a
+fused optimiser and a `_foreach` operator are one each. A wait is a read by the host, or a blocking copy to the device.
 Nothing is downloaded: pretrained backbones get seeded weights. The last line is JSON.
 """
 
@@ -28,10 +28,11 @@ CASES = {  # recipe, preset and stage
     "default laptop": ("mirrorgan-latent", "laptop", "t2i"),
     "default tiny": ("mirrorgan-latent", "tiny", "t2i"),
     "mirrorgan-fast laptop": ("mirrorgan-fast", "laptop", "t2i"),
-    "cross-entropy": ("transformer", "tiny", "caption"),
-    "self-critical": ("transformer", "tiny", "scst"),
-    "beam search": ("transformer", "tiny", "caption"),
+    "cross-entropy": ("dino-transformer", "laptop", "caption"),
+    "self-critical": ("dino-transformer", "laptop", "scst"),
+    "beam search": ("dino-transformer", "laptop", "caption"),
 }
+SMALL_BACKBONE = {"size": 32, "trunk": {"name": "resnet18"}}  # a captioner reads cached features, of whichever
 STEPS = 16  # every lazy loss is due equally often in so many
 FREE = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided", "_unsafe_view", "unsafe_split"}
 READS = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "unique_consecutive"}
@@ -96,13 +97,14 @@ def work_of(case: str) -> Iterator[Callable[[], int]]:
 
     recipe, preset, name = CASES[case]
     changes = {"scenes": 128, name: {"precision": "fp32"}, "trunk": {"precision": "fp32"}}
-    changes |= {"scst": {"enabled": True}} if name == "scst" else {}
+    if name != "t2i":
+        changes = merged(changes, SMALL_BACKBONE)
     settings = parse_settings(merged(load_recipe(recipe).values(preset), changes))
     stage = stage_graph(settings)[name]
     device = torch.device(strict_device.NAME)
     with (
         patch("timm.create_model", partial(seeded_model, timm.create_model)),
-        patch("torch.optim.AdamW", lambda *given, make=torch.optim.AdamW, **named: make(*given, **named | {"fused": True})),
+        patch("torch.optim.AdamW", partial(fused, torch.optim.AdamW)),
         patch("torch.nn.utils.clip_grad_norm_", partial(torch.nn.utils.clip_grad_norm_, foreach=True)),
         untrained_job(settings, stage, load_data(None, settings, quiet=True), device) as job,
     ):
@@ -112,6 +114,10 @@ def work_of(case: str) -> Iterator[Callable[[], int]]:
         training = loop.Loop(Trainer(job, stage.settings, device, ()), None, Mock())
         training.step()
         yield lambda: len([training.step() for _ in range(STEPS)])
+
+
+def fused(optimiser: Any, *given: Any, **named: Any) -> Any:
+    return optimiser(*given, **named | {"fused": True})
 
 
 def search(job: Any, image: Any) -> int:
@@ -141,7 +147,8 @@ def main() -> None:
     with versions(arguments.against) as found:
         counts = {name: result_of(__file__, one, "--here", "--cases", *arguments.cases) for name, one in found.items()}
     for case in arguments.cases:
-        print(f"{case:<24}", *(f"{name}: {{operators:6.0f}} operators, {{waits:6.2f}} waits ".format(**one[case]) for name, one in counts.items()))
+        for name, one in counts.items():
+            print(f"{case:<24}{name:<10}{one[case]['operators']:6.0f} operators{one[case]['waits']:7.2f} waits")
     print(json.dumps(counts))
 
 

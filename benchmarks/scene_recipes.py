@@ -16,6 +16,7 @@ from mirrorlab.corpus.scenes.faithfulness import judge_images, things_of
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.recipes.load import built_in, load_recipe
+from mirrorlab.training.devices import keep_freed_memory
 
 ENCODER_STEPS = 640
 
@@ -39,6 +40,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/scene-recipes"))
     parser.add_argument("--split", choices=["val", "test"], default="test")
     arguments = parser.parse_args()
+    keep_freed_memory()
     unscored = {"report.write": False}
     encoders = arguments.out / "encoders"
     mirrorlab.run(out=encoders, stage="encoders", steps=ENCODER_STEPS, settings=unscored)

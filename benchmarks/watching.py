@@ -18,6 +18,7 @@ import mirrorlab
 from mirrorlab.runs.folder import Run
 from mirrorlab.stages import gan_validation
 from mirrorlab.train import logger
+from mirrorlab.training.devices import keep_freed_memory
 
 WATCHING = {
     "drawing the samples": (gan_validation, "preview"),
@@ -42,6 +43,7 @@ def main() -> None:
     parser.add_argument("data", nargs="?", type=Path)
     parser.add_argument("--steps", type=int, default=512)
     arguments = parser.parse_args()
+    keep_freed_memory()
     seconds = Counter[str]()
     with tempfile.TemporaryDirectory() as folder, ExitStack() as patches:
         options: dict[str, Any] = {"quiet": True, "settings": {"report.write": False, "t2i.steps": arguments.steps}}

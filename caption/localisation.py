@@ -5,7 +5,6 @@ from itertools import product
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import box_convert
 
 SIDES = (0.15, 0.35, 0.7)
 RATIOS = (0.5, 1.0, 2.0)
@@ -25,6 +24,8 @@ def batched_iou(first: Tensor, second: Tensor) -> Tensor:
 
 def moved(boxes: Tensor, offsets: Tensor) -> Tensor:
     """Equations 1 and 2: centres move by shares of the sides, and sides by factors."""
+    from torchvision.ops import box_convert
+
     centres, sides = box_convert(boxes, "xyxy", "cxcywh").chunk(2, dim=-1)
     shifts, growth = offsets.float().chunk(2, dim=-1)
     return box_convert(torch.cat([centres + shifts * sides, sides * growth.clamp(-3, 3).exp()], -1), "cxcywh", "xyxy")
@@ -35,6 +36,8 @@ def box_losses(boxes: Tensor, logits: Tensor, offsets: Tensor, true: Tensor) -> 
 
     Each true box's best match counts as positive, however poor. Positives and negatives weigh the same.
     """
+    from torchvision.ops import box_convert
+
     iou = batched_iou(boxes, true)
     best, which = iou.max(dim=2)
     positive = (best >= POSITIVE).scatter(1, iou.argmax(dim=1), True)
@@ -60,6 +63,8 @@ class Localisation(nn.Module):
 
     def forward(self, grid: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From [P, C, H, H]: anchors [P, A, 4], the confidence in each [P, A], and its offsets [P, A, 4]."""
+        from torchvision.ops import box_convert
+
         line = [(cell + 0.5) / grid.shape[-1] for cell in range(grid.shape[-1])]
         anchors = torch.tensor([(x, y, *shape) for y, x, shape in product(line, line, self.shapes)], device=grid.device)
         outputs = self.output(self.hidden(grid).relu().movedim(1, -1)).reshape(len(grid), -1, 5)

@@ -18,7 +18,6 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import NONE, Spot
 from mirrorlab.cycles.editing import KeptLayout, edit_image
 from mirrorlab.cycles.interpolation import interpolation
-from mirrorlab.export.write import export
 from mirrorlab.pipeline import CaptionerInput, ImageInput, Pipeline, Pixels, open_pipeline
 from mirrorlab.torch_model import TorchModel, is_one_image
 
@@ -186,6 +185,8 @@ class Model(TorchModel):
 
     def export(self, file: str | PathLike[str], *, overwrite: bool = False) -> Path:
         """As `mirrorlab export`, with the modules' weights as they are now. Returns the path."""
+        from mirrorlab.export.write import export
+
         export(self._pipeline, Path(file), overwrite)
         return Path(file)
 

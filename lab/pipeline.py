@@ -13,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.stats import norm, truncnorm
 
 from mirrorlab.caption.captioner import Caption, Decoding
 from mirrorlab.caption.decoding.constraints import Constraints
@@ -178,6 +177,8 @@ class Pipeline:
         width = self.generator.noise_width
         noise = np.stack([numpy_rng("noise", key).standard_normal(width) for key in keys])
         if truncation:
+            from scipy.stats import norm, truncnorm
+
             latent = noise[:, : self.generator.truncated_width]
             bound = truncation.bound
             latent[:] = truncation.scale * truncnorm.ppf(norm.cdf(latent), -bound, bound)

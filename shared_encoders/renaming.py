@@ -6,7 +6,6 @@ from difflib import SequenceMatcher
 
 import numpy as np
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 Shapes = tuple[tuple[str, torch.Size], ...]
@@ -32,6 +31,8 @@ def new_names(stored: Mapping[str, Tensor], pretrained: Mapping[str, Tensor]) ->
     Fine-tuning moves a layer far less than layers lie apart, so each is the pretrained layer nearest to it. Among
     equal ones, the more similar name decides. Layers that have no counterpart of their shape are left out.
     """
+    from scipy.optimize import linear_sum_assignment
+
     names: dict[str, str] = {}
     present = _layers(pretrained, stored)
     for shapes, old in _layers(stored, pretrained).items():

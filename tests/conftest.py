@@ -50,3 +50,25 @@ def cli(capsys):
         return Outcome(stop.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(scope="session")
+def compiled_winograd():
+    from mirrorlab.training.kernels.winograd import library
+
+    if library() is None:
+        pytest.skip("needs Linux, AVX2 and gcc")
+
+
+@pytest.fixture
+def by_winograd(compiled_winograd, monkeypatch):
+    """Even the smallest convolution takes that method. Lists its passes."""
+    import torch
+
+    from mirrorlab.training.kernels.winograd import Winograd
+
+    passes, run = [], Winograd._run
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(Winograd, "pays", lambda self: True)
+    monkeypatch.setattr(Winograd, "_run", lambda *given, **named: passes.append(named) or run(*given, **named))
+    return passes

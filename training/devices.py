@@ -110,7 +110,10 @@ def in_precision(device: torch.device, precision: str) -> AbstractContextManager
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """Have glibc reuse freed blocks. By default it returns large ones, and each step pays for page faults again."""
+    """Have glibc reuse freed blocks. By default it returns large ones, and each step pays for page faults again.
+
+    This changes the whole process, so it is for commands and their workers, never for a library call.
+    """
     if platform.libc_ver()[0] != "glibc":
         yield
         return

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 
-import psutil
 import torch
 
 _CPU_EXHAUSTED = ("can't allocate memory", "not enough memory")
@@ -22,6 +21,8 @@ def describe(device: torch.device) -> str:
 
 def free_memory(device: torch.device) -> int:
     """In bytes. Other devices than CUDA's share the machine's memory."""
+    import psutil
+
     return torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
 
 

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
-from torchvision.ops import nms
 
 from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
 from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding
@@ -96,6 +95,8 @@ class DenseCap(Captioner):
 
     def _proposals(self, anchors: Tensor, logits: Tensor, offsets: Tensor, count: int) -> Tensor:
         """[P, count, 4]: the most confident boxes that overlap little, repeated if there are too few."""
+        from torchvision.ops import nms
+
         kept = []
         for boxes, scores in zip(_within(moved(anchors, offsets.detach())), logits.detach().float(), strict=True):
             scores, best = scores.topk(min(16 * count, len(scores)))
@@ -119,6 +120,8 @@ class DenseCap(Captioner):
 
     def describe(self, image: ImageFeatures, decoding: Decoding) -> list[Caption]:
         """Each image's caption is the phrase of its most confident region."""
+        from torchvision.ops import nms
+
         grid = self._grid(image)
         anchors, logits, offsets = self.localisation(grid)
         boxes = self._proposals(anchors, logits, offsets, self.settings.regions)

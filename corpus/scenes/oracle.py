@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from mirrorlab.corpus.scenes.shapes import (
     AREAS,
@@ -31,6 +30,8 @@ RADII = (0.12, 0.26)  # real things have 0.17 to 0.2
 
 def see(pixels: NDArray[np.uint8]) -> list[Thing]:
     """The things in a square image [H, W, 3]. A patch of no clear colour or shape is `UNCLEAR` in that respect."""
+    from scipy import ndimage
+
     offsets = pixels.astype(float) - BACKGROUND
     patches, count = ndimage.label(np.linalg.norm(offsets, axis=-1) > FOREGROUND)
     masks = (patches == index for index in range(1, count + 1))
@@ -38,6 +39,8 @@ def see(pixels: NDArray[np.uint8]) -> list[Thing]:
 
 
 def _read_patch(offsets: Array, mask: NDArray[np.bool_]) -> Thing:
+    from scipy import ndimage
+
     core = ndimage.binary_erosion(mask)
     inner = offsets[core if core.any() else mask]
     errors = {name: np.linalg.norm(inner + BACKGROUND - rgb, axis=-1).mean() for name, rgb in COLOURS.items()}
@@ -55,6 +58,8 @@ def _read_patch(offsets: Array, mask: NDArray[np.bool_]) -> Thing:
 
 def _fit(shape: str, covered: Array) -> tuple[float, str, float, float, float]:
     """Lay the shape of equal area over the patch's centre of mass."""
+    from scipy import ndimage
+
     size = len(covered)
     radius = float(np.sqrt(covered.mean() / AREAS[shape]))
     y, x = (float(position + 0.5) / size for position in ndimage.center_of_mass(covered))

@@ -4,7 +4,6 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from mirrorlab.corpus.errors import InputError
 
@@ -54,6 +53,8 @@ def mean_interval(
     values: np.ndarray, groups: np.ndarray | None = None, low: float = -np.inf, high: float = np.inf
 ) -> Interval | None:
     """Student's 95% interval of a mean. Values of one group (numbered from 0) count as one draw."""
+    from scipy.special import stdtrit
+
     deviations = values - values.mean()
     sums = deviations if groups is None else np.bincount(groups, deviations)
     if len(sums) < 2:

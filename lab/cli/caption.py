@@ -81,15 +81,17 @@ def caption(
     )
     plan = plan_captions(request)
     from mirrorlab.bulk.captioning import BulkCaptioner  # after the checks, since it imports torch
+    from mirrorlab.training.devices import keeping_freed_memory
 
     captioner = BulkCaptioner(pipeline_of(model, device), plan)
-    if out:
-        captioner.write_results(out)
-    elif as_json:
-        print_json([_as_json(file, result) for file, result in captioner.captions()])
-    else:
-        for file, result in captioner.captions():
-            _print_lines(file, result)
+    with keeping_freed_memory():
+        if out:
+            captioner.write_results(out)
+        elif as_json:
+            print_json([_as_json(file, result) for file, result in captioner.captions()])
+        else:
+            for file, result in captioner.captions():
+                _print_lines(file, result)
     if attention:
         captioner.write_attention(attention)
 

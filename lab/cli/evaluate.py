@@ -54,20 +54,22 @@ def command(
             raise InputError(f"--weights names two files for {network}: {files[network]} and {file}. Give one.")
     reading = read_options(settings)
     from mirrorlab.evaluation.evaluate import evaluate
+    from mirrorlab.training.devices import keeping_freed_memory
 
-    scores = evaluate(
-        run,
-        data,
-        protocol=protocol,
-        metrics=metrics or None,
-        samples=samples,
-        weights=files,
-        statistics=statistics,
-        captioner=captioner,
-        device=device,
-        data_options=reading,
-        step=step,
-        out=out,
-        overwrite=overwrite,
-    )
+    with keeping_freed_memory():
+        scores = evaluate(
+            run,
+            data,
+            protocol=protocol,
+            metrics=metrics or None,
+            samples=samples,
+            weights=files,
+            statistics=statistics,
+            captioner=captioner,
+            device=device,
+            data_options=reading,
+            step=step,
+            out=out,
+            overwrite=overwrite,
+        )
     print_scores(scores, as_json)

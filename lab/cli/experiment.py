@@ -32,12 +32,13 @@ def command(
     """Train variants of a recipe over several seeds, and compare them in one report. Repeat it to continue."""
     reading = read_options(settings).model_dump(exclude_unset=True)
     from mirrorlab.experiments.run import dry_run_report, experiment, folder_for
+    from mirrorlab.training.devices import keeping_freed_memory
 
     if dry_run:
         for line in dry_run_report(file, out, data, judge, reading, overwrite):
             print(line)
         return
-    with sigterm_as_interrupt():
+    with sigterm_as_interrupt(), keeping_freed_memory():
         report = experiment(
             file,
             out,

@@ -58,25 +58,27 @@ def command(
 ) -> None:
     """Score generated images against real ones and against their captions."""
     from mirrorlab.eval.images import score_images
+    from mirrorlab.training.devices import keeping_freed_memory
 
-    scores = score_images(
-        generated,
-        real,
-        metrics or None,
-        network=network,
-        weights=_by_network(weights or []),
-        protocol=protocol,
-        captions=captions,
-        fit_on=fit_on,
-        boxes=boxes,
-        trained_with=trained_with,
-        save_statistics=save_statistics,
-        size=size,
-        device=device,
-        split=split,
-        data_options=read_options(settings),
-        overwrite=overwrite,
-    )
+    with keeping_freed_memory():
+        scores = score_images(
+            generated,
+            real,
+            metrics or None,
+            network=network,
+            weights=_by_network(weights or []),
+            protocol=protocol,
+            captions=captions,
+            fit_on=fit_on,
+            boxes=boxes,
+            trained_with=trained_with,
+            save_statistics=save_statistics,
+            size=size,
+            device=device,
+            split=split,
+            data_options=read_options(settings),
+            overwrite=overwrite,
+        )
     print_scores(scores, as_json)
 
 

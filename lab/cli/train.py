@@ -87,7 +87,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
                 for line in dry_run_report(request, out or request.default_folder(), stage, local_device(device)):
                     print(line, flush=True)
             return
-        with sigterm_as_interrupt():
+        with sigterm_as_interrupt(), keeping_freed_memory():
             folder = run(
                 data,
                 out,

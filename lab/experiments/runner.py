@@ -20,7 +20,7 @@ from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage
 from mirrorlab.train.resume import data_record
 from mirrorlab.train.run import work
-from mirrorlab.training.devices import choose_device, keeping_freed_memory
+from mirrorlab.training.devices import choose_device
 
 
 def adopt(run: Run, stage: Stage, source: Run) -> None:
@@ -67,7 +67,7 @@ class TaskRunner:
     def _perform(self, task: Task) -> None:
         member = task.member
         started = time.monotonic()
-        with sole_writer(member.path), keeping_freed_memory():
+        with sole_writer(member.path):
             run = self._open(member)
             stages = member.stages
             for stage in stages[: len(task.sources)]:

@@ -20,6 +20,7 @@ from mirrorlab.corpus.io.scripts import load_plugin
 from mirrorlab.experiments.plan import Plan
 from mirrorlab.experiments.runner import TaskRunner
 from mirrorlab.experiments.tasks import Name, Task
+from mirrorlab.training.devices import keep_freed_memory
 
 SECONDS_TO_SAVE = 60
 
@@ -90,6 +91,7 @@ def _serve(
     _leave_ctrl_c_to_parent()
     threading.Thread(target=_obey_parent, args=(requests,), daemon=True).start()
     with suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        keep_freed_memory()
         torch.set_num_threads(threads)
         if (chosen := torch.device(device)).type == "cuda" and chosen.index is not None:
             torch.cuda.set_device(chosen)

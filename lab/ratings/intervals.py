@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Sequence
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 LEVEL = 0.975
 METHOD = "Wilson, at the effective number of answers, clustered by rater and by question"
@@ -17,6 +16,8 @@ def _variance(residuals: np.ndarray, clusters: Sequence[Hashable]) -> float:
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:
+    from scipy.special import ndtri
+
     pull = float(ndtri(LEVEL)) ** 2 / count
     centre = share + pull / 2
     half = (pull * share * (1 - share) + pull**2 / 4) ** 0.5
@@ -30,6 +31,8 @@ def clustered_share(
 
     A bootstrap over raters is too narrow for the handful that a lab can find, and has no width when all agree.
     """
+    from scipy.special import ndtri, stdtrit
+
     weight = np.asarray(weights) / sum(weights)
     share = float(np.average(hits, weights=weights))
     residuals = weight * (np.asarray(hits) - share)

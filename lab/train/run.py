@@ -24,7 +24,7 @@ from mirrorlab.train.request import Request
 from mirrorlab.train.resume import open_run
 from mirrorlab.train.trackers import Callback, trackers_of
 from mirrorlab.training import distributed
-from mirrorlab.training.devices import keeping_freed_memory, own_device
+from mirrorlab.training.devices import own_device
 from mirrorlab.training.loop import Length, fit
 from mirrorlab.training.progress import Clock, clock_time, meter
 from mirrorlab.training.trainer import Diverged, Trainer
@@ -62,7 +62,7 @@ def run(
     request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, source_run, stage, overwrite)
     path = Path(out) if out else request.default_folder()
     chosen = own_device(device)
-    with _writing(path) if distributed.is_main_process() else nullcontext(), keeping_freed_memory():
+    with _writing(path) if distributed.is_main_process() else nullcontext():
         folder, loaded = open_run(path, request, quiet)
         stages = stages_for(folder.settings, None if stage is None else [stage])
         announce(chosen, stages)

@@ -3,7 +3,6 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torchvision.ops import roi_align
 
 from mirrorlab.shared_encoders.image.base import Backbone
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
@@ -24,6 +23,8 @@ class Detector(Backbone):
 
 def pool_boxes(level: Tensor, detections: list[Tensor], count: int, side: int, places: bool) -> ImageFeatures:
     """RoI pooling: a region is `level` within a box, and that box. Each of `detections` is [n, 6]: box, score, kind."""
+    from torchvision.ops import roi_align
+
     detections = [rows[:count].float() if len(rows) else level.new_tensor([WHOLE_IMAGE]).float() for rows in detections]
     table = torch.stack([F.pad(rows, (0, 0, 0, count - len(rows))) for rows in detections])  # [B, count, 6]
     mask = torch.arange(count) < torch.tensor([len(rows) for rows in detections])[:, None]

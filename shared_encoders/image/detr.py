@@ -1,7 +1,6 @@
 """DETR (Carion et al. 2020) as a backbone."""
 
 from torch import Tensor
-from torchvision.ops import box_convert
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.image.base import BackboneSettings, HubBackbone, register_backbone
@@ -34,6 +33,8 @@ class Detr(Detector, HubBackbone):
         self.adopt(settings, network.float(), *IMAGENET)
 
     def features(self, images: Tensor) -> ImageFeatures:
+        from torchvision.ops import box_convert
+
         output = self.network(pixel_values=self.normalised(images))
         scores, kinds = output.logits.float().softmax(dim=-1)[..., :-1].max(dim=-1)  # the last class is "nothing"
         scores, best = scores.topk(self.count, dim=1)

@@ -9,7 +9,6 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
-from torchvision.models.inception import BasicConv2d, Inception3
 
 from mirrorlab.shared_encoders.image.base import (
     Backbone,
@@ -51,6 +50,8 @@ class ImportedBackbone(Backbone):
     align_corners: Tensor  # of the resize; the official repositories differ
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+        from torchvision.models.inception import BasicConv2d, Inception3
+
         super().__init__(settings, image_size)
         self.size = SIZE
         self.register_buffer("align_corners", torch.tensor(False))

@@ -11,7 +11,7 @@ from torch import Tensor
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.discriminators.base import Features, Head
-from mirrorlab.t2i.losses.base import d_loss, g_loss, total
+from mirrorlab.t2i.losses.base import d_loss, g_loss
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training import distributed
@@ -79,18 +79,16 @@ def _matching_aware(step: GanStep, loss: str, logits_of: Callable[[Head, Feature
 
     `logits_of` gets a head, its features, and a function that picks the rows of text to go with them.
     """
-    real_weight, fake_weight, wrong_weight = step.settings.discriminator.balance
+    heads = step.d_features(loss)
+    pairs = ((logits_of(head, real, _own_rows), logits_of(head, fake, _own_rows)) for head, real, fake in heads)
+    matched = real_against_fake(step, pairs)
+    if not (wrong_weight := step.settings.discriminator.balance[2]):
+        return matched
     alike = step.batch.alike
     differs = ~alike.diagonal(offset=distributed.local_slice(alike.shape[1]).start + 1)
-    losses = []
-    for head, real, fake in step.d_features(loss):
-        losses.append(real_weight * d_criterion(step, logits_of(head, real, _own_rows), real=True).mean())
-        losses.append(fake_weight * d_criterion(step, logits_of(head, fake, _own_rows), real=False).mean())
-        if wrong_weight:
-            logits = logits_of(head, real[: len(differs)], _next_rows)
-            wrong = (d_criterion(step, logits, real=False).flatten() * differs).sum()
-            losses.append(wrong_weight * wrong / distributed.mean(differs.sum()).clamp(min=1e-6))
-    return total(losses)
+    logits = torch.stack([logits_of(head, real[: len(differs)], _next_rows).flatten() for head, real, _ in heads])
+    wrong = (d_criterion(step, logits, real=False) * differs).sum()
+    return matched + wrong_weight * wrong / distributed.mean(differs.sum()).clamp(min=1e-6)
 
 
 @d_loss("conditional")

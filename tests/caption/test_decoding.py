@@ -102,3 +102,21 @@ def test_sampling_follows_the_models_distribution(temperature, build, image):
     assert drawn.keys() <= {*WORDS.values()}
     expected = (log_probs / temperature).softmax(dim=0).tolist()
     assert [drawn[token] / 4000 for token in WORDS.values()] == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("penalty", [0.0, 1.0])
+@pytest.mark.parametrize("wanted", [phrases(), phrases("red", "a cat")])
+def test_asking_for_ends_rarely_as_on_a_gpu_changes_no_caption(wanted, penalty, build, image, monkeypatch):
+    captioner = build("updown")
+
+    def decoded():
+        torch.manual_seed(0)
+        drawn = captioner.describe(image, Decoding(1, 12, temperature=1.0))
+        return [*captioner.describe_with(image, Decoding(3, 12, penalty), [wanted] * 5), *drawn]
+
+    expected = decoded()
+    for module in ("beam", "sampling"):
+        monkeypatch.setattr(f"mirrorlab.caption.decoding.{module}.checks_for_ends", lambda word, _: word == 7)
+    for found, one in zip(decoded(), expected, strict=True):
+        assert found.words == one.words
+        torch.testing.assert_close(found.attention, one.attention)

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -19,6 +22,23 @@ def test_it_generates_without_a_pretrained_network_and_says_what_it_knows(cli, m
     done = cli("generate", "this flower has yellow petals", "--out", tmp_path)
     assert (done.code, "knows only flowers" in done.err) == (0, True)
     assert Image.open(tmp_path / "00000.png").size == (128, 128)
+
+
+def test_one_prompt_loads_two_networks_and_no_library_that_it_does_not_use(tmp_path):
+    program = f"""
+import sys
+from mirrorlab.cli import main
+from mirrorlab.runs.components import Components
+built, fresh = [], Components._fresh
+Components._fresh = lambda self, name: built.append(name) or fresh(self, name)
+try:
+    main(["generate", "a red flower", "--out", {str(tmp_path)!r}, "--device", "cpu"])
+finally:
+    unused = "torchvision torch._dynamo timm transformers huggingface_hub scipy matplotlib jinja2 pyarrow rich psutil"
+    print(sorted(built), sorted(sys.modules.keys() & unused.split()))
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, encoding="utf-8", check=True)
+    assert done.stdout.splitlines()[-1] == "['generator', 'text_encoder'] []"
 
 
 def test_it_draws_the_colour_that_is_named():

@@ -45,3 +45,22 @@ def test_gradients_by_products_are_torchs_also_under_a_gradient_penalty(side, st
     expected = gradients((F.conv_transpose2d if up else F.conv2d)(*given, stride, 1))
     torch.testing.assert_close(gradients(convolve(*given, stride, up)), expected)
     assert len(by_products) == 1  # and none for the penalty's slope, which asked only for the features' gradient
+
+
+@pytest.mark.parametrize("penalised", [False, True])
+@pytest.mark.parametrize(("side", "stride", "up"), [(3, 1, False), (4, 2, False), (4, 2, True)])
+def test_gradients_by_winograds_method_are_torchs(side, stride, up, penalised, by_winograd):
+    torch.manual_seed(0)
+    shapes = (3, 16, 10, 14), (16, 32, side, side) if up else (32, 16, side, side), (32,)
+    given = [(torch.randn(shape) / 4).requires_grad_() for shape in shapes]
+
+    def gradients(result):
+        loss = result.sin().sum()
+        if penalised:
+            loss = loss + torch.autograd.grad(loss, given[0], create_graph=True)[0].square().sum()
+        return result, *torch.autograd.grad(loss, given)
+
+    expected = gradients((F.conv_transpose2d if up else F.conv2d)(*given, stride, 1))
+    for ours, torchs in zip(gradients(convolve(*given, stride, up)), expected, strict=True):
+        assert (ours - torchs).norm() < 1e-5 * torchs.norm()
+    assert len(by_winograd) == 3

@@ -8,7 +8,7 @@ import torch
 
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.settings import LoopSettings, OptimiserSettings
-from mirrorlab.training.trainer import Trainer
+from mirrorlab.training.trainer import Diverged, Trainer
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"))]
 
@@ -73,3 +73,34 @@ def test_a_lazy_term_counts_rarely_and_as_much_in_all():
     phase = Phase("fit", [], {"often": (1.0, abs), "rare": (0.5, abs)}, OptimiserSettings(), every=2, lazy={"rare": 3})
     due = [{name: weight for name, (weight, _) in phase.at(step).terms.items()} for step in range(7)]
     assert due == [{"often": 1, "rare": 1.5}, {}, {"often": 1}, {}, {"often": 1}, {}, {"often": 1, "rare": 1.5}]
+
+
+def faint(outputs):
+    return outputs.float().square().mean() * 1e-7
+
+
+def test_fp16_learns_from_gradients_that_it_cannot_hold_unscaled(monkeypatch):
+    expected = fitted("cpu", 8, faint)[0][:6]
+    torch.testing.assert_close(fitted("cpu", 8, faint, precision="fp16")[0][:6], expected, atol=2e-3, rtol=0)
+    monkeypatch.setattr(
+        torch.GradScaler, "scale", lambda self, loss, scale=torch.GradScaler.scale: scale(self, 0 * loss) + loss
+    )
+    assert (fitted("cpu", 8, faint, precision="fp16")[0][:6] - expected).abs().max() > 0.05
+
+
+def test_an_overflow_in_fp16_moves_no_weight_and_lowers_the_scale_which_a_checkpoint_keeps():
+    untouched = fitted("cpu", 8, lambda outputs: outputs.sum() * 0)[0][:6]
+    result, trainer = fitted("cpu", 8, lambda outputs: outputs.float().sum() * 1e4, precision="fp16")
+    assert torch.equal(result[:6], untouched)
+    resumed = fitted("cpu", 8, faint, precision="fp16")[1]
+    resumed.restore(trainer.state())
+    assert resumed.scaler.get_scale() == trainer.scaler.get_scale() == 2**16 / 2**8
+
+
+def test_losses_that_are_read_late_keep_their_steps():
+    factors = iter([1.0] * 8 + [1.0, 1.0, torch.nan, 1.0])
+    trainer = fitted("cpu", 4, lambda outputs: outputs.sum() * 0 + next(factors))[1]
+    unread = [trainer.advance(step) for step in range(8, 12)]
+    assert trainer.read(unread[:2]) == [{"fit/loss": 1.0}] * 2
+    with pytest.raises(Diverged, match="'loss' became nan at step 11"):
+        trainer.read(unread)

@@ -114,3 +114,13 @@ def test_doctor_passes_a_cpu_and_notices_an_idle_gpu(cli, monkeypatch, caplog):
     assert "Tesla T4" in found["unused_gpu"]
     assert {check["name"] for check in found["checks"]} == {"encoders", "captioner", "attngan", "Inception-v3"}
     assert min(found["free_memory"], *found["free_disk"].values()) > 0
+
+
+@pytest.mark.parametrize(
+    ("bf16", "capability", "expected"), [(True, (8, 0), "bf16"), (False, (7, 5), "fp16"), (False, (6, 1), "fp32")]
+)
+def test_auto_takes_the_fastest_precision_of_a_gpu(bf16, capability, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: bf16)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert devices.precision_on(torch.device("cuda"), "auto") == expected
+    assert devices.precision_on(torch.device("mps"), "auto") == "fp32"

@@ -1,9 +1,11 @@
 """Writing when the system refuses."""
 
 import errno
+import mmap
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from mirrorlab.corpus.io import files
@@ -56,3 +58,18 @@ def test_a_cache_that_cannot_be_made_names_the_path_and_the_way_out(tmp_path, mo
     monkeypatch.setenv("MIRRORLAB_CACHE", str(tmp_path / "file"))
     with pytest.raises(OSError, match=r"Cannot write .*pictures.*MIRRORLAB_CACHE"):
         files.cache_dir("pictures")
+
+
+@pytest.mark.skipif(not hasattr(mmap, "MADV_WILLNEED"), reason="this system takes no such advice")
+def test_prefetching_asks_for_the_pages_of_those_rows(tmp_path):
+    asked = []
+
+    class Mapped(mmap.mmap):
+        def madvise(self, option, start, length):
+            super().madvise(option, start, length)
+            asked.append((option, start, start + length))
+
+    page = mmap.PAGESIZE
+    table = np.ndarray((4, page + 10), np.uint8, Mapped(-1, 4 * (page + 10)))
+    files.prefetch_rows(table, np.array([3, 0]))
+    assert asked == [(mmap.MADV_WILLNEED, 3 * page, 4 * page + 40), (mmap.MADV_WILLNEED, 0, page + 10)]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import MagicMock
 
 import pytest
 
@@ -57,3 +58,13 @@ def test_an_index_that_is_not_utf_8_is_not_guessed_at(trained, tmp_path):
     index.write_bytes(index.read_bytes().replace(b'"red"', b'"r\xe9d"'))
     with pytest.raises(mirrorlab.InputError, match=r"run\.json"):
         Run.open(tmp_path)
+
+
+def test_the_command_retunes_the_allocator_and_a_library_call_never_does(train, cli, monkeypatch, tmp_path):
+    monkeypatch.setattr("mirrorlab.training.devices.ctypes", foreign := MagicMock())
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", ""))
+    foreign.CDLL().malloc.return_value = None
+    train(tmp_path, stage="encoders")
+    assert not foreign.CDLL().mallopt.called
+    assert cli("train", "encoders", "--out", tmp_path).code == 0
+    assert foreign.CDLL().mallopt.called
