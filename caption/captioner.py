@@ -91,6 +91,7 @@ class Captioner(nn.Module):
     needs: ClassVar[str | None] = None  # beside the image, of `corpus.extras.NEEDS`
     needs_detector: ClassVar[bool] = False
     needs_boxes: ClassVar[bool] = False
+    needs_cells: ClassVar[bool] = False  # a detector's grid beside its regions
     needs_whole_grid: ClassVar[bool] = False  # of a frozen backbone, with no region left out
     reads_images: ClassVar[bool] = False  # it has its own image encoder, and ignores the backbone's features
     always_centre: ClassVar[bool] = False  # it sees an image's central square, whatever `caption.framing` says

@@ -22,6 +22,11 @@ def check_captioner(settings: CaptionSettings, scst: SelfCriticalSettings, trunk
     _check_backbone(model, trunk, named)
     model.check(settings)
     _check_training(model, settings, scst, named)
+    if settings.labelled and (settings.embedding != "vectors" or not model.autoregressive or model.needs or trunk.tune):
+        raise InputError(
+            "caption.labelled needs caption.embedding=vectors, which tell where a new word belongs, a frozen backbone, "
+            "and a captioner that writes word by word from the image alone."
+        )
     if model.needs_whole_grid and (trunk.backbone.gives_boxes or trunk.tune or settings.region_dropout or scst.enabled):
         raise InputError(
             f"{named} reads a frozen backbone's whole grid, and learns by cross-entropy alone. It takes no detector, "
@@ -34,6 +39,8 @@ def _check_backbone(model: type[Captioner], trunk: BackboneSettings, named: str)
         raise InputError(f"{named} names detected objects. Set trunk.name=detr:facebook/detr-resnet-50, or a YOLO.")
     if model.needs_boxes and not trunk.backbone.gives_boxes:
         raise InputError(f"{named} relates regions by their boxes. Set trunk.name=detr:facebook/detr-resnet-50.")
+    if model.needs_cells and not (trunk.cells and trunk.backbone.detects_objects):
+        raise InputError(f"{named} reads a detector's grid beside its regions. Set trunk.cells=7, with a detector.")
     if trunk.tune and not model.trains_backbone:
         raise InputError(f"{named} passes no gradient to the backbone. Set trunk.tune=false.")
 

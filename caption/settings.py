@@ -7,6 +7,7 @@ from pydantic import Field
 from mirrorlab.corpus.framing import Framing
 from mirrorlab.training.options import PartOptions
 from mirrorlab.training.settings import (
+    Batch,
     Count,
     Depth,
     Factor,
@@ -41,7 +42,7 @@ class CaptionSettings(LoopSettings):
     slots: Width = 40
     """Of `m2`'s memory."""
     attributes: Width = 1000
-    """How many of the commonest content words `lstm-a` and `semantic-attention` predict."""
+    """How many of the commonest content words `lstm-a`, `semantic-attention` and `eta` predict."""
     injection: Annotated[int, Field(ge=1, le=5)] = 5
     """LSTM-A's variant."""
     neighbours: Annotated[int, Field(gt=0), Limit(10_000)] = 30
@@ -84,10 +85,16 @@ class CaptionSettings(LoopSettings):
     """The largest such share."""
     losses: Weights = {"words": 1.0, "coverage": 1.0, "sentence": 1.0}  # noqa: RUF012
     """Weights of `words`, the doubly stochastic `coverage`, and the pull toward the `sentence` vector. A model's own
-    term (`attributes`, `glimpses`, `pointing`) has 1 unless set."""
+    term (`attributes`, `backward`, `glimpses`, `pointing`, `position`) has 1 unless set."""
     options: PartOptions = {}  # noqa: RUF012
     """The settings of your own captioner and losses, as `options.PART.KEY`."""
     optimiser: OptimiserSettings = OptimiserSettings(rate=4e-4, betas=(0.9, 0.999), clip=5.0)
+    labelled: str | None = None
+    """A folder of further images without captions, each in a folder that is named for what it shows."""
+    labelled_batch: Batch = 8
+    """Of those images, in each step."""
+    labelled_after: Count = 500
+    """Steps before they count. Until then the captioner learns the language that completes their captions."""
     trunk_rate: PositiveFactor = 0.05
     """A tuned backbone's share of the learning rate."""
     validation_pictures: PositiveCount = 256

@@ -6,6 +6,7 @@ _FUNCTION = """a an the and or of with in on at to for from by is are was were b
     these those there it he she they as while who some into onto over under up down off out through near next one two
     three four five several many other another each"""
 FUNCTION_WORDS = frozenset(_FUNCTION.split())
+DETERMINERS = frozenset(("a", "an", "the", "one", "two", "three", "four", "five", "several", "many", "some"))
 _IRREGULAR = {
     **{"person": "people", "man": "men", "woman": "women", "child": "children", "foot": "feet", "tooth": "teeth"},
     **{"mouse": "mice", "goose": "geese", "knife": "knives", "leaf": "leaves", "shelf": "shelves", "scarf": "scarves"},

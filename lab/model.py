@@ -16,7 +16,7 @@ from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import NONE, Spot
-from mirrorlab.cycles.editing import KeptLayout, edit_image
+from mirrorlab.cycles.editing import KeptLayout, edit_image, hole_of
 from mirrorlab.cycles.interpolation import interpolation
 from mirrorlab.pipeline import CaptionerInput, ImageInput, Pipeline, Pixels, open_pipeline
 from mirrorlab.torch_model import TorchModel, is_one_image
@@ -102,12 +102,23 @@ class Model(TorchModel):
         images = [Image.fromarray(pixels) for pixels in drawn]
         return images[0] if isinstance(text, str) else images
 
-    def edit(self, picture: ImageInput, text: str, *, seed: int = 0, strength: float | None = None) -> Image.Image:
-        """The image's central square, at the run's size, changed to fit the text; by the default recipe or `manigan`.
+    def edit(
+        self,
+        picture: ImageInput,
+        text: str,
+        *,
+        seed: int = 0,
+        strength: float | None = None,
+        mask: ImageInput | None = None,
+    ) -> Image.Image:
+        """The image's central square, at the run's size, changed to fit the text; by the default recipe or an editor.
 
         The default recipe's `strength` goes from 0, which only redraws the image, to 1, and is 0.7 unless given.
+        `tdanet` fills the white part of a `mask` of the image's size.
         """
-        return Image.fromarray(edit_image(self._pipeline, self._pipeline.pixels(picture), text, int(seed), strength))
+        pipeline = self._pipeline
+        hole = None if mask is None else hole_of(pipeline, picture, mask)
+        return Image.fromarray(edit_image(pipeline, pipeline.pixels(picture), text, int(seed), strength, hole))
 
     def interpolate(
         self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0, guidance: float | None = None

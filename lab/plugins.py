@@ -7,6 +7,7 @@ from mirrorlab.caption import losses as caption_losses
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.corpus.errors import unknown
 from mirrorlab.shared_encoders import damsm
+from mirrorlab.shared_encoders.timam import AdversarialMatching
 from mirrorlab.t2i.attention import REFINERS
 from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
 from mirrorlab.t2i.generators.base import GENERATORS
@@ -23,6 +24,7 @@ LOSSES: dict[str, dict[str, Any]] = {
     "encoders": damsm.TERMS,
 }
 """By the network that they train, which is also the name of its phase."""
+LOSSES["encoders"]["timam"] = AdversarialMatching
 
 
 def register_generator(name: str) -> Callable[[Any], Any]:
@@ -67,9 +69,9 @@ def _as_written(entry: Any) -> Any:
 
 
 def own_losses(network: str, weights: dict[str, float]) -> Iterator[tuple[str, Callable[..., Any]]]:
-    """The user's losses that count among these `weights`, each with its name."""
+    """The losses among these `weights` that are the user's or have weights of their own, each with its name."""
     for name, entry in sorted(LOSSES[network].items()):
-        if weights.get(name) and not is_built_in(_as_written(entry)):
+        if weights.get(name) and (isinstance(entry, type) or not is_built_in(_as_written(entry))):
             yield name, _as_written(entry)
 
 

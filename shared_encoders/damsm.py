@@ -31,7 +31,8 @@ class EncoderSettings(LoopSettings):
     gammas: tuple[PositiveFactor, PositiveFactor, PositiveFactor] = (4.0, 5.0, 10.0)
     """DAMSM's three temperatures."""
     losses: Weights = {"words": 1.0, "sentence": 1.0}  # noqa: RUF012
-    """The weights of DAMSM's `words` and `sentence` losses, and of the text's `autoencoder`, which needs no pairs."""
+    """The weights of DAMSM's `words` and `sentence` losses, of `timam`'s adversarial matching, and of the text's
+    `autoencoder`, which needs no pairs."""
     options: PartOptions = {}  # noqa: RUF012
     """The settings of your own losses, as `options.LOSS.KEY`."""
     optimiser: OptimiserSettings = OptimiserSettings(rate=2e-3, clip=0.25, decay=0.98, floor=0.1)

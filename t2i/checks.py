@@ -22,7 +22,7 @@ def check_gan(settings: GanSettings, size: int) -> None:
     with_options(generator, settings.generator.kind, settings.generator.options, "t2i.generator")
     with_options(discriminator, settings.discriminator.kind, settings.discriminator.options, "t2i.discriminator")
     g_losses = _in_use("t2i.generator", settings.generator, G_LOSSES)
-    d_losses = _in_use("t2i.discriminator", settings.discriminator, D_LOSSES)
+    d_losses = _in_use("t2i.discriminator", settings.discriminator, D_LOSSES) if discriminator.learns else {}
     generator.check(settings, size)
     for network in filter(None, (generator.sketch_generator, generator)):
         discriminator.check(settings, network.sizes(settings.generator, size)[-1])

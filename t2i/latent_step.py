@@ -63,7 +63,7 @@ class ReconstructionStep(CodeStep):
 
     @cached_property
     def from_text(self) -> GanStep:
-        return SampleStep(self.networks, self.settings, self.captioned, self.text, self.classes)
+        return SampleStep(self.networks, self.settings, self.captioned, self.text, self.classes, self.number)
 
     def flow_loss(self) -> Tensor:
         return self.generator.prior.flow_loss(self.prior_batch.codes, self.prior_batch.text)

@@ -100,7 +100,7 @@ class GeneratorSettings(Settings):
     """Of `two-stage`: Stage II's side over Stage I's."""
     refiner: str = "word-attention"
     """Between stages: `joint`, `word-attention`, `global-local-attention`, `channel-attention`, `memory`,
-    `gated-attention`, or your own."""
+    `gated-attention`, `aspect-redrawing`, or your own."""
     tiled_mask: bool = False
     """The official attention's defect: pixels get the padding masks of their batch mates."""
     residual_blocks: Depth = 2
@@ -128,7 +128,11 @@ class GeneratorSettings(Settings):
     frames: Annotated[int, Field(ge=2), Limit(1024)] = 5
     """Of a story, in training."""
     swaps: tuple[str, ...] = COLOUR_WORDS
-    """`editing` learns from captions with one of these words changed for another."""
+    """An editor learns from captions with one of these words changed for another."""
+    mapping_layers: Depth = 8
+    """Of a style generator's mapping network."""
+    glimpses: Few = 32
+    """The steps in which `align-draw` draws."""
     losses: Weights = {"unconditional": 1.0, "conditional": 1.0, "kl": 1.0}  # noqa: RUF012
     """The weights of its losses, by name."""
     lazy: dict[str, PositiveCount] = {}  # noqa: RUF012

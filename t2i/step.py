@@ -1,7 +1,7 @@
 """What the losses of one step can read. Each pass is remembered, so it runs once however many losses read it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol
 
@@ -47,6 +47,7 @@ class GanStep:
     batch: Batch  # already cropped and mirrored
     text: TextFeatures
     classes: Tensor | None = None  # [B, classes]; each row sums to 1
+    number: Tensor = field(default_factory=lambda: torch.zeros(()))  # of the batch, from 0, for a schedule
 
     def generate(self) -> Generated:
         """The generator's pass. The first call makes it, and `generated` holds it."""

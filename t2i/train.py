@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
 from mirrorlab.t2i.generators.base import generator_class
 from mirrorlab.t2i.latent_step import ReconstructionStep
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES
@@ -12,8 +13,9 @@ from mirrorlab.training.job import Phase, Updates, weighted
 
 def train_step(step: GanStep, updates: Updates) -> None:
     """An update sums that network's weighted losses, backpropagates, and takes a step of its optimiser."""
-    with updates.autocast():
-        step.generate()  # G(z, text), once for both updates
+    if "discriminator" in updates.due:
+        with updates.autocast():
+            step.generate()  # G(z, text), once for both updates
     updates.update("discriminator")  # on the real images and the detached generated ones
     updates.update("generator")  # through the updated discriminator, DAMSM and STREAM
     updates.update("prior")  # of a latent generator: flow matching, and the gradient that DAMSM and STREAM left it
@@ -23,15 +25,17 @@ def phases(settings: GanSettings, generator: str, discriminator: str) -> list[Ph
     """What the updates minimise, for the components of these names."""
     d = settings.discriminator
     g = settings.generator
-    d_losses = weighted("t2i.discriminator.losses", d.losses, D_LOSSES)
     g_losses = weighted("t2i.generator.losses", g.losses, G_LOSSES)
-    d_phase = Phase("discriminator", [discriminator], d_losses, d.optimiser, lazy=d.lazy)
+    d_phases = []
+    if DISCRIMINATORS[d.kind].learns:
+        d_losses = weighted("t2i.discriminator.losses", d.losses, D_LOSSES)
+        d_phases.append(Phase("discriminator", [discriminator], d_losses, d.optimiser, lazy=d.lazy))
     g_phase = Phase("generator", [generator], g_losses, g.optimiser, every=g.every, lazy=g.lazy)
     if not generator_class(g).draws_codes:
-        return [d_phase, g_phase]
+        return [*d_phases, g_phase]
     prior = f"{generator}.prior"
     return [
-        d_phase,
+        *d_phases,
         replace(g_phase, trains=[f"{generator}.decoder"], also_reaches=[prior]),
         Phase("prior", [prior], {"flow": (1.0, ReconstructionStep.flow_loss)}, g.prior.optimiser),
     ]

@@ -110,9 +110,10 @@ class DecoderLayer(nn.Module):
 class Transformer(AutoregressiveCaptioner):
     """The image's pooled vector is one more region, the last; attention maps leave it out."""
 
-    encoder_layer = EncoderLayer
+    encoder_layer: type[nn.Module] = EncoderLayer
     decoder_layer = DecoderLayer
     reads = AutoregressiveCaptioner.reads | {"hidden", "heads", "layers", "encoder_layers"}
+    unmapped = 1  # so many of the encoder's last outputs are no regions
 
     @classmethod
     def check(cls, caption: CaptionSettings) -> None:
@@ -123,6 +124,11 @@ class Transformer(AutoregressiveCaptioner):
         """How many of the encoder's last outputs the decoder attends to."""
         return 1
 
+    @property
+    def tensors_per_layer(self) -> int:
+        """The keys and values of the image that each decoder layer has in the state."""
+        return 2 * self.levels
+
     def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         width = settings.width
         self.to_region = nn.Linear(spec.probe.regions.shape[-1], width)
@@ -132,25 +138,30 @@ class Transformer(AutoregressiveCaptioner):
         self.level_norm = nn.LayerNorm(width)
         self.norm = nn.LayerNorm(width)
 
-    def start(self, image: ImageFeatures) -> State:
+    def encode(self, image: ImageFeatures) -> tuple[list[Tensor], Tensor]:
+        """The encoder's input and each layer's output [P, R + 1, W], and their padding mask."""
         regions = torch.cat([self.to_region(image.regions), self.to_picture(image.pooled)[:, None]], dim=1)
         levels = [self.dropout(regions)]
         padding = F.pad(padding_mask(image), (0, 1))
-        heads = self.settings.heads
         for layer in self.encoder:
             levels.append(layer(levels[-1], padding))
+        return levels, padding
+
+    def start(self, image: ImageFeatures) -> State:
+        levels, padding = self.encode(image)
+        heads = self.settings.heads
         levels = [self.level_norm(level) for level in levels[-self.levels :]]
         projections = [layer.get_submodule("key_value") for layer in self.decoder]
         keys_values = [
             part for project in projections for level in levels for part in split_heads(project(level), 2, heads)
         ]
-        empty = regions.new_zeros(len(regions), 2, heads, 0, regions.shape[-1] // heads)
+        empty = keys_values[0].new_zeros(len(padding), 2, heads, 0, self.settings.width // heads)
         return State((levels[-1], padding, *keys_values), (empty,) * len(self.decoder))
 
     def run(self, state: State, words: Tensor, packing: Packing) -> tuple[Hidden, State, Tensor]:
         _, padding, *keys_values = state.image
         memory = []
-        each = 2 * self.levels
+        each = self.tensors_per_layer
         words = self.dropout(packing.pack(words + sinusoids(state.memory[0].shape[3], words)))
         for number, layer in enumerate(self.decoder):
             assert isinstance(layer, DecoderLayer)
@@ -159,7 +170,8 @@ class Transformer(AutoregressiveCaptioner):
                 words, keys_values[number * each : (number + 1) * each], padding, packing
             )
             memory.append(cache)
-        return (self.norm(words),), State(state.image, tuple(memory)), F.normalize(attention[..., :-1], p=1, dim=-1)
+        on_regions = F.normalize(attention[..., : -self.unmapped], p=1, dim=-1)
+        return (self.norm(words),), State(state.image, tuple(memory)), on_regions
 
     def predict(self, outputs: Hidden) -> Tensor:
         return self.word_log_probs(outputs[0])

@@ -37,13 +37,17 @@ class UpDown(RecurrentCaptioner):
         visual = regions, self.attend.key(regions), padding, mean_region(regions, padding)
         return State(visual, 2 * zero_state(regions, self.settings.hidden))
 
+    def look(self, state: State, word: Tensor) -> tuple[Hidden, Tensor]:
+        """The top-down LSTM's next state, and its attention [N, R]."""
+        _, keys, padding, mean = state.image[:4]
+        inputs = torch.cat([state.memory[2], per_caption(mean, word), word], dim=-1)  # eq. 2
+        top_down = self.top_down(inputs, state.memory[:2])
+        return top_down, self.attend(keys, top_down[0], padding).softmax(dim=1)  # eq. 3 and 4
+
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
-        regions, keys, padding, mean = state.image[:4]
-        top_down = state.memory[:2]
+        top_down, attention = self.look(state, word)
         language = state.memory[2:]
-        top_down = self.top_down(torch.cat([language[0], per_caption(mean, word), word], dim=-1), top_down)  # eq. 2
-        attention = self.attend(keys, top_down[0], padding).softmax(dim=1)  # eq. 3 and 4
-        inputs = torch.cat([weighted_sum(attention, regions), top_down[0]], dim=-1)  # eq. 5 and 6
+        inputs = torch.cat([weighted_sum(attention, state.image[0]), top_down[0]], dim=-1)  # eq. 5 and 6
         hidden, cell = self.language(inputs, language)
         outputs = self.step_outputs(hidden, inputs, language[0], cell)
         return outputs, State(state.image, (*top_down, hidden, cell)), attention

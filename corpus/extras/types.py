@@ -142,6 +142,7 @@ NEEDS: Mapping[str, Need] = {
     "captions": Need("several captions"),
     "story": Need("a story", ("story", "frame"), lambda extras: extras.story, spatial=True),
     "picture": Need("an image to edit"),
+    "hole": Need("an image to fill in"),
     "relations": Need("related objects"),
     "regions": Need("regions with phrases", ("regions",), lambda extras: extras.regions, "Visual Genome or COCO"),
     "style": Need("a style", ("styles",), lambda extras: extras.styles, "a table's style column"),

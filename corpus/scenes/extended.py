@@ -157,6 +157,7 @@ MAKERS: dict[str, Maker] = {
     "captions": _captions,
     "story": _story,
     "picture": _image,
+    "hole": _image,
     "relations": _relations,
     "regions": _regions,
     "style": _style,

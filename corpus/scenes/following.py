@@ -96,4 +96,5 @@ MEASURES = {
     "captions": Measure("pictures with the colour, shape and place that three captions give", _PLACED),
     "story": Measure("frames that show the story's object where their sentence puts it", _PLACED),
     "picture": Measure("edits that recolour the named object and keep every other, all in place", _BOXED),
+    "hole": Measure("filled holes that show the object which the caption names and the rest does not show", _BOXED),
 }

@@ -18,18 +18,21 @@ def edit(
     strength: Annotated[
         float | None, typer.Option(help="From 0, which only redraws the image, to 1. Default: 0.7.")
     ] = None,
+    mask: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For tdanet: white where the image is to be filled.")
+    ] = None,
     seed: Seed = 0,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Change an image to fit a text, with the default recipe or manigan."""
+    """Change an image to fit a text, with the default recipe or an editor."""
     out = out or Path(f"{picture.stem}-edited.png")
     if out.suffix.lower() != ".png":
         raise InputError(f"--out names a PNG file, so it must end in .png, unlike {out}.")
-    outputs = Outputs([out], inputs=[picture], overwrite=overwrite)
+    outputs = Outputs([out], inputs=[picture, mask], overwrite=overwrite)
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import load
 
-    outputs.write(out, png(load(model, device=device).edit(picture, text, seed=seed, strength=strength)))
+    outputs.write(out, png(load(model, device=device).edit(picture, text, seed=seed, strength=strength, mask=mask)))
     print(out)

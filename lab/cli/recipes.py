@@ -8,7 +8,8 @@ import typer
 from mirrorlab.cli.options import Json, Plugins
 from mirrorlab.cli.output import print_json
 from mirrorlab.corpus.errors import log
-from mirrorlab.recipes.load import Values, built_in, load_recipe, nested
+from mirrorlab.recipes.families import FAMILIES, START_WITH
+from mirrorlab.recipes.load import DEFAULT_RECIPE, Values, built_in, load_recipe, nested
 
 
 def recipes(
@@ -17,7 +18,7 @@ def recipes(
     plugins: Plugins = None,
     as_json: Json = False,
 ) -> None:
-    """List the built-in recipes, or print every setting that takes effect in one, as a recipe file."""
+    """List the built-in recipes by family, or print every setting that takes effect in one, as a recipe file."""
     if name is None:
         if preset:
             log.warning("--preset has no effect without a recipe's name.")
@@ -35,12 +36,16 @@ def recipes(
 
 
 def _list_recipes(as_json: bool) -> None:
-    found = [load_recipe(name) for name in built_in()]
+    found = {name: load_recipe(name) for name in built_in()}
     if as_json:
-        print_json([{"name": recipe.name, "task": recipe.task, "paper": recipe.paper} for recipe in found])
-    else:
-        for recipe in found:
-            print(f"{recipe.name:<19} {recipe.task:<8} {recipe.paper}")
+        print_json([{"name": recipe.name, "task": recipe.task, "paper": recipe.paper} for recipe in found.values()])
+        return
+    for family, names in FAMILIES.items():
+        print(family)
+        for name in names:
+            print(f"{' *' if name in START_WITH else '':<3}{name:<19} {found[name].task:<8} {found[name].paper}")
+        print()
+    print(f"* Start with one of these. The default is {DEFAULT_RECIPE}.")
 
 
 def _resolved(name: str, preset: str) -> Values:

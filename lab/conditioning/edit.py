@@ -1,4 +1,4 @@
-"""An image to change so that it fits the text (ManiGAN)."""
+"""An image to change so that it fits the text (ManiGAN, TAGAN)."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,7 +13,9 @@ from mirrorlab.corpus.scenes.faithfulness import things_of
 from mirrorlab.corpus.scenes.oracle import hear
 from mirrorlab.corpus.scenes.shapes import Scene
 from mirrorlab.corpus.vocabulary import detokenize, tokenize
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.conditional.base import PromptInputs
+from mirrorlab.t2i.generators.base import generator_class
 
 
 class Edit(GeneratorExtras):
@@ -35,8 +37,12 @@ class Edit(GeneratorExtras):
         plain = super().prompt_inputs(texts, inputs, max_words)
         if not (images := [one.image for one in inputs if one.image is not None]):
             return plain
-        backbone = self.components.trained("trunk")
-        return replace(plain, source=backbone(to_tensor(np.stack(images), self.components.device)))
+        source = to_tensor(np.stack(images), self.components.device)
+        empty = source.new_empty(0)
+        reads_features = "trunk" in generator_class(self.settings.t2i.generator).takes
+        features = self.components.trained("trunk")(source) if reads_features else ImageFeatures([], empty, empty)
+        described = [one.described for one in inputs if one.described is not None]
+        return replace(plain, source=replace(features, images=source), described=described)
 
     @classmethod
     def follows(cls, images: Sequence[Pixels], examples: Sequence[Example], texts: Sequence[str]) -> list[bool]:

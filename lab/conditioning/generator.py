@@ -31,6 +31,8 @@ class ExtraInput(NamedTuple):
 
     extras: Extras = NONE
     image: Pixels | None = None  # to be edited
+    described: str | None = None  # in training, that image's own caption
+    mask: NDArray[np.bool_] | None = None  # [H, W]; True where it is to be filled
 
 
 class ImageRequest(NamedTuple):
@@ -51,6 +53,7 @@ class GeneratorConditioning(Conditioning):
     """A caption, and nothing else."""
 
     edits: ClassVar[bool] = False  # it starts from an image
+    takes_mask: ClassVar[bool] = False  # and changes only the part of it that a mask marks
     in_sequences: ClassVar[bool] = False  # neighbouring images belong together, and share their noise
 
     # Training
@@ -127,12 +130,10 @@ class GeneratorExtras(GeneratorConditioning):
     def encode_batch(self, generator: Generator, pairs: Pairs, batch: Batch) -> tuple[Batch, TextFeatures]:
         assert isinstance(generator, ConditionalGenerator)
         rng = numpy_rng("asked", int(torch.randint(1 << 31, ())))
-        asked = [
-            self.from_example(pairs.examples[row], detokenize(words), rng)
-            for row, words in zip(batch.rows, batch.text.words, strict=True)
-        ]
+        own = [*map(detokenize, batch.text.words)]
+        asked = [self.from_example(pairs.examples[row], text, rng) for row, text in zip(batch.rows, own, strict=True)]
         captions = [caption for caption, _ in asked]
-        inputs = [*map(ExtraInput, (extras for _, extras in asked), to_pixels(batch.images))]
+        inputs = [*map(ExtraInput, (extras for _, extras in asked), to_pixels(batch.images), own)]
         text = Text.encode(captions, pairs.vocabulary, pairs.max_words, pairs.device)
         with torch.autocast(pairs.device.type, enabled=False):
             return replace(batch, text=text), generator.prompt(self.prompt_inputs(captions, inputs, pairs.max_words))

@@ -5,6 +5,7 @@ from mirrorlab.conditioning.captioner import CaptionerConditioning
 from mirrorlab.conditioning.change import Change
 from mirrorlab.conditioning.edit import Edit
 from mirrorlab.conditioning.generator import GeneratorConditioning
+from mirrorlab.conditioning.inpaint import Inpaint
 from mirrorlab.conditioning.layout import Graph, Layout, Masks, Place
 from mirrorlab.conditioning.regions import Regions, Relations
 from mirrorlab.conditioning.story import Story
@@ -13,7 +14,8 @@ from mirrorlab.conditioning.texts import Captions, Dialog
 from mirrorlab.runs.components import Components
 
 OF_GENERATORS: dict[str | None, type[GeneratorConditioning]] = {
-    kind.need: kind for kind in (GeneratorConditioning, Place, Layout, Masks, Graph, Dialog, Captions, Story, Edit)
+    kind.need: kind
+    for kind in (GeneratorConditioning, Place, Layout, Masks, Graph, Dialog, Captions, Story, Edit, Inpaint)
 }
 OF_CAPTIONERS: dict[str | None, type[CaptionerConditioning]] = {
     kind.need: kind for kind in (CaptionerConditioning, Relations, Regions, Style, Change)

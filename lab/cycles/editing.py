@@ -1,12 +1,15 @@
 """Changing an image by words. An editor takes it as an input; a latent generator's prior moves its code."""
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from mirrorlab.conditioning.generator import ExtraInput
 from mirrorlab.corpus.batches import to_pixels, to_tensor
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.pipeline import Pipeline, Pixels
+from mirrorlab.eval.images.pixels import as_rgb
+from mirrorlab.pipeline import ImageInput, Pipeline, Pixels
 from mirrorlab.t2i.generators.latent import LatentGenerator
 from mirrorlab.t2i.latent.editing import DRAWS, STEPS, edit_code
 from mirrorlab.training.randomness import numpy_rng
@@ -43,17 +46,46 @@ class CodeEditor:
         return to_pixels(decoder.decode(code, noise).images[-1])[0]
 
 
-def edit_image(pipeline: Pipeline, pixels: Pixels, text: str, seed: int, strength: float | None) -> Pixels:
+def hole_of(pipeline: Pipeline, image: ImageInput, mask: ImageInput) -> NDArray[np.bool_]:
+    """The light part of a mask, framed as its image is."""
+    if not pipeline.generator_conditioning.takes_mask:
+        raise InputError("This model takes no mask. The recipe tdanet trains one that does.")
+    (width, height), sides = as_rgb(mask).size, as_rgb(image).size
+    if (width, height) != sides:
+        raise InputError(
+            f"The mask is {width}x{height}, and its image {sides[0]}x{sides[1]}. They must be of one size."
+        )
+    hole = pipeline.pixels(mask).max(axis=-1) > 127
+    if hole.all() or not hole.any():
+        found = "all" if hole.any() else "none"
+        raise InputError(
+            f"The mask marks {found} of the central square. It must be white where to fill, and else black."
+        )
+    return hole
+
+
+def edit_image(
+    pipeline: Pipeline,
+    pixels: Pixels,
+    text: str,
+    seed: int,
+    strength: float | None,
+    hole: NDArray[np.bool_] | None = None,
+) -> Pixels:
     """With a latent generator, the run's captioner supplies the caption that the image moves away from."""
     if strength is not None and not 0 <= strength <= 1:
         raise InputError(f"The strength must lie between 0 and 1, not {strength}.")
     if pipeline.generator_conditioning.edits:
         if strength is not None:
             log.warning("The strength has no effect: this generator edits in one pass.")
+        if hole is None and pipeline.generator_conditioning.takes_mask:
+            log.warning("Without a mask, the middle of the image is filled.")
         prompts = pipeline.clean_prompts([text], warn=True)
-        return next(pipeline.images(prompts, [(seed, 0, 0)], extra_inputs=[ExtraInput(image=pixels)]))
+        return next(pipeline.images(prompts, [(seed, 0, 0)], extra_inputs=[ExtraInput(image=pixels, mask=hole)]))
     if not isinstance(generator := pipeline.generator, LatentGenerator):
-        raise InputError("This model cannot edit. The recipes mirrorgan-latent and manigan train models that can.")
+        raise InputError(
+            "This model cannot edit. The recipes mirrorgan-latent, manigan and tagan train models that can."
+        )
     (new,) = pipeline.clean_prompts([text], warn=True)
     editor = CodeEditor(pipeline, generator, seed)
     code = editor.encode(pixels)

@@ -27,7 +27,7 @@ HELPER_SEEDS = {"judge": -1, "redescriber": -2}  # no variant's seed is negative
 COMMON = {"task", "size", "scenes", "data", "report"}
 """Scores are comparable only where these are equal."""
 SET_HERE = {"steps": "steps", "minutes": "steps", "seed": "seeds", "gan_seed": "seeds", "redescriber": "[redescriber]"}
-FILES = ("text.vectors", "unpaired.pictures", "unpaired.captions")
+FILES = ("text.vectors", "unpaired.pictures", "unpaired.captions", "caption.labelled")
 
 
 @dataclass(frozen=True)

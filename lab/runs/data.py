@@ -12,6 +12,7 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing, RandomCrops
+from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.loading.attach import attach_extras, with_whole_stories
 from mirrorlab.corpus.loading.cache import Prepared, Progress, prepare, prepare_crops
 from mirrorlab.corpus.loading.read import existing, read_corpus
@@ -93,6 +94,14 @@ def decode_for_crops(examples: Sequence[Example], shorter_side: int, size: int, 
 def training_texts(corpus: Corpus) -> list[str]:
     """All that a vocabulary is learned from."""
     return [text for example in corpus.splits["train"] for text in (*example.captions, *example.extras.texts())]
+
+
+def labels_in(folder: Path) -> dict[str, str]:
+    """Of `caption.labelled`: the words that each of its folders is named for."""
+    if not folder.is_dir():
+        raise InputError(f"caption.labelled must name a folder, and {folder} is none.")
+    names = {path.relative_to(folder).parts[0] for path in find_images(folder) if path.parent != folder}
+    return {name: name.replace("_", " ") for name in sorted(names)}
 
 
 def example_captions(corpus: Corpus) -> list[str]:

@@ -26,6 +26,7 @@ from mirrorlab.shared_encoders.image.bottom_up import BottomUp
 from mirrorlab.shared_encoders.image.cache import Rows, live_features
 from mirrorlab.shared_encoders.text.word_vectors import word_vectors
 from mirrorlab.stages.context import CHUNK, StageContext
+from mirrorlab.stages.partial_supervision import with_labelled_images
 from mirrorlab.training import distributed
 from mirrorlab.training.job import Components, Job, Phase
 from mirrorlab.training.randomness import numpy_rng, steps_per_epoch
@@ -66,7 +67,9 @@ def _thinned(image: ImageFeatures, dropped: float) -> ImageFeatures:
     order = order if image.mask is None else order + image.mask
     kept = order.topk(max(round(count * (1 - dropped)), 1), dim=1).indices
     index = torch.arange(images, device=kept.device)[:, None], kept
-    changes: dict[str, Any] = {n: t[index] for n, t in image.tensors().items() if n not in ("pooled", "images")}
+    changes: dict[str, Any] = {
+        n: t[index] for n, t in image.tensors().items() if n not in ("pooled", "images", "cells")
+    }
     return replace(image, **changes)
 
 
@@ -162,7 +165,8 @@ def caption_job(context: StageContext) -> Job:
         slower = settings.optimiser.model_copy(update={"rate": settings.optimiser.rate * settings.trunk_rate})
         phases.append(Phase("trunk", ["trunk"], BACKBONE_TERMS, slower))
     components = {"captioner": captioner} | ({} if needs_encoders(context.settings) else {"trunk": backbone})
-    return captioner_job(context, components, phases, context_at, settings.batch)
+    job = captioner_job(context, components, phases, context_at, settings.batch)
+    return with_labelled_images(job, context) if settings.labelled else job
 
 
 def continued_captioner(context: StageContext, name: str) -> Captioner:

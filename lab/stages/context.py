@@ -114,7 +114,7 @@ class StageContext:
         network = (
             digest(backbone.state_dict()),
             pretrained_in(backbone),
-            self.settings.trunk.model_dump(),
+            self.settings.trunk.model_dump(exclude=None if self.settings.trunk.cells else {"cells"}),  # as older caches
             backbone.stamp(),
         )
         part = key_of(split, self.paired_rows.tolist()) if self._hides(split) else split

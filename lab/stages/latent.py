@@ -44,7 +44,7 @@ def reconstruction_steps(
         # Two images with one caption still have two codes, so each is a negative for the other.
         batch = replace(step.batch, images=images, alike=torch.zeros_like(step.batch.alike))
         return ReconstructionStep(
-            *(step.networks, step.settings, batch, step.text, step.classes),
+            *(step.networks, step.settings, batch, step.text, step.classes, step.number),
             code_encoder=code_encoder,
             cached_code=_codes_of(batch.rows, batch.mirrored, codes) if is_cached else None,
             prior_batch=prior_batch_at(number),

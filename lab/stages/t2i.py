@@ -188,7 +188,8 @@ def _steps(
             images = augment.mirror(images, mirrored)
         batch = replace(batch, images=laid_out(images), text=context.replayable(batch.text, loop), mirrored=mirrored)
         batch, features = context.generator_conditioning.encode_batch(networks.generator, train, batch)
-        return GanStep(networks, settings, batch, features, classes(batch) if classes else None)
+        number = torch.full((), step, dtype=torch.float32, device=train.device)
+        return GanStep(networks, settings, batch, features, classes(batch) if classes else None, number)
 
     if not networks.generator.draws_codes:
         return step_at

@@ -28,10 +28,12 @@ class Unpaired:
     fingerprint: str  # of the user's own
 
 
-def _own_images(context: StageContext, folder: Path) -> tuple[Sequence[Example], str]:
+def own_images(
+    context: StageContext, folder: Path, setting: str = "unpaired.pictures"
+) -> tuple[Sequence[Example], str]:
     """The readable ones that are not in the data, and their fingerprint."""
     if not folder.is_dir():
-        raise InputError(f"unpaired.pictures must name a folder, and {folder} is none.")
+        raise InputError(f"{setting} must name a folder, and {folder} is none.")
     files = [ImageFile(path) for path in find_images(folder)]
     known = {stamp for split in context.data.corpus.splits.values() for stamp in stamps_of([e.image for e in split])}
     new = [file for file, stamp in zip(files, stamps_of(files), strict=True) if stamp not in known]
@@ -62,7 +64,7 @@ def gather(context: StageContext) -> Unpaired:
     settings = context.settings.unpaired
     train = context.data.corpus.splits["train"]
     hidden = [train[row] for row in np.setdiff1d(np.arange(len(train)), context.paired_rows)]
-    images, stamp = ((), "") if settings.pictures is None else _own_images(context, Path(settings.pictures))
+    images, stamp = ((), "") if settings.pictures is None else own_images(context, Path(settings.pictures))
     captions = [] if settings.captions is None else _own_captions(context, Path(settings.captions))
     return Unpaired(
         [*(replace(example, captions=(), label=None) for example in hidden), *images],

@@ -11,7 +11,7 @@ from mirrorlab.recipes.load import merged
 from mirrorlab.runs import trained_on
 from mirrorlab.runs.caption_length import say_what_is_cut, with_caption_length, words_past_the_cut
 from mirrorlab.runs.components import BUILDERS, INITIAL
-from mirrorlab.runs.data import Data, data_of, example_captions, load_data, training_texts
+from mirrorlab.runs.data import Data, data_of, example_captions, labels_in, load_data, training_texts
 from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
 from mirrorlab.runs.locate import name_of
 from mirrorlab.runs.redescriber import keep_copy, source_run_of
@@ -254,12 +254,14 @@ def new_run(
     _check_imported_backbone(settings, source)
     known = source.vocabulary if source else Vocabulary(SPECIALS)
     vocabulary = learn_words(known, training_texts(data.corpus), settings.text)
+    labels = [*labels_in(Path(settings.caption.labelled)).values()] if settings.caption.labelled else []
+    vocabulary = vocabulary.extended(labels)
     if source and any(stage.settings.frozen for stage in stage_graph(settings).values()):
         if unknown := vocabulary.words[len(known) :]:
             log.warning("Frozen networks learn no words, so %s stay unknown.", some_quoted(unknown))
         vocabulary = known
     if only_words_read:
-        unseen = words_past_the_cut(data.corpus, settings) - {*known.words}
+        unseen = words_past_the_cut(data.corpus, settings) - {*known.words, *tokenize(" ".join(labels))}
         vocabulary = Vocabulary(word for word in vocabulary.words if word not in unseen)
     index = Index(
         recipe=recipe,

@@ -153,6 +153,7 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
         "text.min_count above 1": (settings.text.min_count > 1, "text.min_vocabulary"),
         "trunk.tune=true": (settings.trunk.tune, "caption.trunk_rate"),
         "caption.embedding=vectors": (caption.embedding == "vectors", "caption.vectors"),
+        "caption.labelled": (caption.labelled is not None, "caption.labelled_batch caption.labelled_after"),
         "caption.sampling_rise above 0": (caption.sampling_rise > 0, "caption.sampling_most"),
         "mutual.captioner=joint": (mutual.joint, "mutual.generated mutual.after mutual.batch mutual.optimiser"),
         "a latent generator": (settings.draws_codes, "unpaired.decoder unpaired.prior sampling.captioner_guidance"),

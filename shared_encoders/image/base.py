@@ -47,6 +47,8 @@ class BackboneSettings(Settings):
     """A finer grid of regions is averaged down to this side."""
     count: Annotated[int, Field(gt=0), Limit(10_000)] = 36
     """The most regions of an image, from a detector or a file."""
+    cells: Few | None = None
+    """A detector also gives its feature map, averaged to this side."""
     places: bool = True
     """The features of a region from `yolo` or `shapes` end in its box."""
     tune: bool = False
@@ -97,6 +99,7 @@ class Backbone(nn.Module):
         self.region_levels = settings.regions
         self.grid = settings.grid
         self.places = settings.places
+        self.cells = settings.cells
         self.precision = settings.precision
         self.register_buffer("anchor", torch.zeros(()), persistent=False)  # tells the device
 

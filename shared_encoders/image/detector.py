@@ -1,11 +1,15 @@
 """Backbones whose regions are detected objects, each with its box, kind and confidence."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor
 
 from mirrorlab.shared_encoders.image.base import Backbone
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
+from mirrorlab.shared_encoders.pooling import adaptive_average
 
 WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0, 0.0, 0.0)
 """Box, score and kind of the one region that an image gets when nothing is found in it."""
@@ -19,6 +23,15 @@ class Detector(Backbone):
     gives_boxes = True
     detects_objects = True
     no_gradient = NO_GRADIENT
+
+    def with_cells(self, features: ImageFeatures, level: Tensor, side: int = 1) -> ImageFeatures:
+        """Adds the map [B, C, H, W] that it searched, if `trunk.cells` asks for it, with side x side samples a cell."""
+        if self.cells is None:
+            return features
+        pooled = adaptive_average(level.float(), self.cells * side)
+        return replace(
+            features, cells=standardise(rearrange(pooled, "b c (h y) (w x) -> b (h w) (c y x)", y=side, x=side))
+        )
 
 
 def pool_boxes(level: Tensor, detections: list[Tensor], count: int, side: int, places: bool) -> ImageFeatures:

@@ -1,5 +1,7 @@
 """DETR (Carion et al. 2020) as a backbone."""
 
+import math
+
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
@@ -14,7 +16,7 @@ from mirrorlab.shared_encoders.pretrained import from_transformers
 class Detr(Detector, HubBackbone):
     """A region is the decoder's state for one of the most confident queries."""
 
-    reads = frozenset({"size", "count"})
+    reads = frozenset({"size", "count", "cells"})
     needs_source = True
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
@@ -38,7 +40,7 @@ class Detr(Detector, HubBackbone):
         output = self.network(pixel_values=self.normalised(images))
         scores, kinds = output.logits.float().softmax(dim=-1)[..., :-1].max(dim=-1)  # the last class is "nothing"
         scores, best = scores.topk(self.count, dim=1)
-        return ImageFeatures(
+        regions = ImageFeatures(
             [],
             standardise(output.last_hidden_state.take_along_dim(best[..., None], dim=1)),
             standardise(output.encoder_last_hidden_state.mean(dim=1)),
@@ -46,3 +48,5 @@ class Detr(Detector, HubBackbone):
             kinds=kinds.gather(1, best),
             scores=scores,
         )
+        encoded = output.encoder_last_hidden_state  # [B, side side, C]
+        return self.with_cells(regions, encoded.mT.unflatten(2, (math.isqrt(encoded.shape[1]), -1)))

@@ -19,6 +19,7 @@ class ImageFeatures:
     scores: Tensor | None = None  # [B, R]; its confidence, highest first
     images: Tensor | None = None  # [B, 3, H, W], as the backbone got them; never cached
     style: Tensor | None = None  # [B]; in which of its styles a captioner is asked to write
+    cells: Tensor | None = None  # [B, side side, C]; a detector's own map, where `trunk.cells` asks for it
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}

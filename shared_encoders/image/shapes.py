@@ -14,7 +14,7 @@ from mirrorlab.shared_encoders.image.features import ImageFeatures
 class Shapes(Detector):
     """For the built-in scenes: fixed geometry finds each shape. Its colour is left for the captioner to learn."""
 
-    reads = frozenset({"size", "count", "places"})
+    reads = frozenset({"size", "count", "places", "cells"})
     kinds = SHAPES
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
@@ -26,4 +26,5 @@ class Shapes(Detector):
             [(*thing.box, 1.0, SHAPES.index(thing.shape)) for thing in see(pixels) if thing.shape != UNCLEAR]
             for pixels in to_pixels(images)
         ]
-        return pool_boxes(images, [images.new_tensor(rows) for rows in detections], self.count, 4, self.places)
+        regions = pool_boxes(images, [images.new_tensor(rows) for rows in detections], self.count, 4, self.places)
+        return self.with_cells(regions, images, 4)

@@ -45,7 +45,7 @@ IMPORT_VARIABLES = {
 class Yolo(Detector):
     """An ultralytics detector. Regions are pooled from the finest map that its head reads."""
 
-    reads = frozenset({"size", "count", "places"})
+    reads = frozenset({"size", "count", "places", "cells"})
     needs_source = True
 
     CONFIDENCE = 0.05
@@ -77,7 +77,8 @@ class Yolo(Detector):
             raw = network((images + 1) / 2)[0].float()
         detections = self.suppress(raw, self.CONFIDENCE, self.OVERLAP, end2end=getattr(network, "end2end", False))
         scale = raw.new_tensor([self.size] * 4 + [1, 1])
-        return pool_boxes(levels[0], [rows / scale for rows in detections], self.count, 1, self.places)
+        regions = pool_boxes(levels[0], [rows / scale for rows in detections], self.count, 1, self.places)
+        return self.with_cells(regions, levels[0])
 
 
 def load_yolo(path: Path) -> tuple[Any, Callable[..., Any]]:

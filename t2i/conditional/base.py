@@ -36,6 +36,18 @@ class PromptInputs:
     read: Callable[[Sequence[str]], TextFeatures]
     names: Sequence[str]  # of the keypoints that the run knows
     source: ImageFeatures | None = None  # of the images to edit
+    described: Sequence[str] = ()  # in training, those images' own captions
+    holes: Tensor | None = None  # [B, 1, H, W]; 1 where they are to be filled
+
+    def to_edit(self) -> ImageFeatures:
+        if self.source is None:
+            raise InputError("This generator edits images. Use `mirrorlab edit PICTURE TEXT`.")
+        return self.source
+
+    def images_to_edit(self) -> Tensor:
+        images = self.to_edit().images
+        assert images is not None
+        return images
 
     def prompt(self, extra: Extra, text: TextFeatures | None = None) -> Prompt[Extra]:
         text = text or self.read(self.captions)

@@ -83,9 +83,7 @@ class ManiGANGenerator(ConditionalStackedGenerator[ImageFeatures]):
         return True
 
     def prompt(self, inputs: PromptInputs) -> Prompt[ImageFeatures]:
-        if inputs.source is None:
-            raise InputError("This generator edits images. Use `mirrorlab edit PICTURE TEXT`.")
-        return inputs.prompt(inputs.source)
+        return inputs.prompt(inputs.to_edit())
 
     def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         encoded = self.extra(text)

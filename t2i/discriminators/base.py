@@ -43,7 +43,9 @@ class Features:
     logits: Tensor | None = None  # [B, ...], that the image is real; from a head that finds them in the same pass
 
     def __getitem__(self, rows: slice) -> "Features":
-        return Features(*(None if part is None else part[rows] for part in vars(self).values()))
+        return Features(
+            self.last[rows], *(None if part is None else part[rows] for part in (self.regions, self.logits))
+        )
 
     def halves(self) -> tuple["Features", "Features"]:
         parts = ((None, None) if part is None else part.chunk(2) for part in vars(self).values())
@@ -110,6 +112,7 @@ class Discriminator(nn.Module):
 
     serves: ClassVar[frozenset[str]] = Head.serves  # the losses that any of its heads serves
     reads: ClassVar[frozenset[str]] = frozenset({"width"})  # of its settings
+    learns: ClassVar[bool] = True  # otherwise a step has no update for it
     judge: ExtraDiscriminator  # only beside a generator that names one; stored weights have this name
 
     def __init__(self, settings: DiscriminatorSettings, sizes: Sequence[int], text: int, probe: ImageFeatures) -> None:

@@ -26,7 +26,19 @@ from mirrorlab.training.registry import Unread
 class PatchHead(Head):
     """A small spectrally normalised head: logits for patches, and a pooled vector to compare with the sentence."""
 
-    serves = frozenset({"unconditional", "conditional", "interpolation", "siamese", "contrastive", "picture_contrast"})
+    serves = frozenset(
+        {
+            "unconditional",
+            "conditional",
+            "interpolation",
+            "siamese",
+            "contrastive",
+            "picture_contrast",
+            "information",
+            "class",
+        }
+    )
+    to_class: nn.Linear  # only where there is a class loss
 
     def __init__(self, channels: int, size: int, width: int, text: int, whole: bool) -> None:
         super().__init__()
@@ -61,6 +73,9 @@ class PatchHead(Head):
     def embed(self, features: Features) -> Tensor:
         return self.to_sentence(features.pooled)
 
+    def classify(self, features: Features) -> Tensor:
+        return self.to_class(features.pooled)
+
     def conditional(self, features: Features, sentence: Tensor) -> Tensor:
         return (self.embed(features) * F.normalize(sentence, dim=-1)).sum(dim=-1)
 
@@ -92,7 +107,7 @@ class BackboneHead(PatchHead):
 @register_discriminator("feature")
 class ProjectedDiscriminator(Discriminator):
     serves = PatchHead.serves
-    reads = Discriminator.reads | {"whole", "gain", "dense"}
+    reads = Discriminator.reads | {"whole", "gain", "dense", "classes"}
 
     def make_heads(self, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Sequence[Head]:
         settings = self.settings
@@ -101,6 +116,8 @@ class ProjectedDiscriminator(Discriminator):
             BackboneHead(channels, side, settings.width, text, settings.whole, settings.gain, settings.dense)
             for _, channels, side, _ in (level.shape for level in probe.maps)
         ]
+        for head in (*on_pixels, *on_backbone) if settings.losses.get("class") else ():
+            head.to_class = nn.Linear(head.to_sentence.in_features, settings.classes)
         return [*on_pixels, *on_backbone]
 
     def forward(self, inputs: Sequence[Tensor]) -> list[tuple[Head, Features]]:
@@ -118,3 +135,5 @@ class ProjectedDiscriminator(Discriminator):
     def unread(cls, settings: GanSettings) -> Iterator[Unread]:
         if not settings.uses("unconditional"):
             yield "that needs the unconditional loss", ("whole", "dense")
+        if not settings.uses("class"):
+            yield "that needs the class loss", ("classes",)

@@ -68,10 +68,16 @@ def _own_rows(rows: Tensor) -> Tensor:
     return rows
 
 
-def _next_rows(rows: Tensor) -> Tensor:
+def next_rows(rows: Tensor) -> Tensor:
     """Each example's successor in the joined batch. The very last has none, so the last process gets a row less."""
     every = distributed.gathered(rows)
     return every[1:][distributed.local_slice(len(every))]
+
+
+def differs_from_next(step: GanStep) -> Tensor:
+    """Whether each of the `next_rows` is a negative for its example."""
+    alike = step.batch.alike
+    return ~alike.diagonal(offset=distributed.local_slice(alike.shape[1]).start + 1)
 
 
 def _matching_aware(step: GanStep, loss: str, logits_of: Callable[[Head, Features, PickRows], Tensor]) -> Tensor:
@@ -84,9 +90,8 @@ def _matching_aware(step: GanStep, loss: str, logits_of: Callable[[Head, Feature
     matched = real_against_fake(step, pairs)
     if not (wrong_weight := step.settings.discriminator.balance[2]):
         return matched
-    alike = step.batch.alike
-    differs = ~alike.diagonal(offset=distributed.local_slice(alike.shape[1]).start + 1)
-    logits = torch.stack([logits_of(head, real[: len(differs)], _next_rows).flatten() for head, real, _ in heads])
+    differs = differs_from_next(step)
+    logits = torch.stack([logits_of(head, real[: len(differs)], next_rows).flatten() for head, real, _ in heads])
     wrong = (d_criterion(step, logits, real=False) * differs).sum()
     return matched + wrong_weight * wrong / distributed.mean(differs.sum()).clamp(min=1e-6)
 

@@ -40,7 +40,8 @@ def text():
 def image():
     """Five images of four detections, the last of them padding in every other image."""
     regions, mask = 3 * torch.randn(5, 4, 6), torch.tensor([[True] * 3 + [row % 2 == 0] for row in range(5)])
-    return ImageFeatures([], regions, regions[:, 0], mask, torch.rand(5, 4, 4), torch.randint(2, (5, 4)), mask * 0.9)
+    found = mask, torch.rand(5, 4, 4), torch.randint(2, (5, 4)), mask * 0.9
+    return ImageFeatures([], regions, regions[:, 0], *found, cells=torch.arange(60.0).sin().view(5, 4, 3))
 
 
 @pytest.fixture

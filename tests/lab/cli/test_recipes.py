@@ -39,3 +39,10 @@ def test_mistakes_are_named(cli, tmp_path):
     assert "attngan" in cli("recipes", "atngan").err
     assert cli("recipes", "attngan", "--preset", "huge").code == 2
     assert "--preset has no effect" in cli("recipes", "--preset", "paper").err
+
+
+def test_the_list_names_each_recipe_once_under_a_family_and_marks_where_to_start(cli):
+    lines = cli("recipes").out.splitlines()
+    listed = [line[3:].split()[0] for line in lines if line.startswith(" ")]
+    assert sorted(listed) == built_in()
+    assert (lines[0], lines[1][:19]) == ("Our own generators", " * mirrorgan-latent")

@@ -50,9 +50,13 @@ HOMES = {
     **dict.fromkeys(("inference", "image_cycle"), "dual-inference"),
     **dict.fromkeys(("inversion", "latent_cycle", "latent", "alignment"), "ci-gan"),
     **dict.fromkeys(("autoencoder", "mmd", "text_cycle"), "mmd-cycle"),
+    **dict.fromkeys(("self_supervision", "feature_aware"), "fa-gan"),
+    **dict.fromkeys(("transition", "information"), "bridge-gan"),
+    "elbo": "aligndraw",
 }
 """The recipes whose parts these terms need."""
 HOMES_WITH_EXTRAS = {"given": "opgan", "naming": "opgan", "boxes": "sg2im", "masks": "sg2im", "correction": "manigan"}
+HOMES_WITH_EXTRAS |= {"local": "tagan", "identity": "tagan", "dual_kl": "tdanet", "auxiliary": "tdanet"}
 """These need their own data too."""
 
 

@@ -1,0 +1,19 @@
+"""The built-in recipes by family, for `mirrorlab recipes`."""
+
+_NAMES = {
+    "Our own generators": "mirrorgan-latent mirrorgan-fast stackgan-fast attngan-fast dmgan-fast",
+    "Stacked and attentional GANs": """stackgan stackgan++ hdgan ppan perception-gan attngan dmgan mirrorgan sdgan segan
+        controlgan dae-gan""",
+    "GANs of one stage": "gan-int-cls tac-gan text-segan hfgan dfgan fa-gan xmcgan bridge-gan textstylegan",
+    "GANs that also go backwards": "dual-inference tvbi-gan ci-gan mmd-cycle",
+    "Without a GAN": "aligndraw",
+    "Editing and filling in": "manigan tagan tdanet",
+    "Generators with an extra input": "gawwn opgan objgan sg2im chatpainter rifegan storygan",
+    "Captioners by template or retrieval": "template retrieval",
+    "Recurrent and convolutional captioners": """nic merge deep-bilstm lstm-a sat sat-hard adaptive sca-cnn
+        semantic-attention skeleton updown rdn recall aoa nbt convcap""",
+    "Transformer captioners": "dino-transformer transformer m2 eta dlct pretrained",
+    "Captioners with an extra input or output": "gcn-lstm densecap densecap-context stylenet change",
+}
+FAMILIES = {family: names.split() for family, names in _NAMES.items()}
+START_WITH = ("mirrorgan-latent", "attngan-fast", "sat", "dino-transformer")
