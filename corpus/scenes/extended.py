@@ -106,6 +106,11 @@ def _image(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     yield things, [f"a {thing.name}" for thing in things], Extras()
 
 
+def _hole(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
+    things = random_things(rng, kinds)
+    yield things, describe(things, rng), Extras()
+
+
 def _relations(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     first, second, *rest = things = _until(rng, kinds, lambda things: len(things) > 1)
     said = [(a, how, b) for a, b in permutations((first, second)) for how in a.relations(b)]
@@ -157,7 +162,7 @@ MAKERS: dict[str, Maker] = {
     "captions": _captions,
     "story": _story,
     "picture": _image,
-    "hole": _image,
+    "hole": _hole,
     "relations": _relations,
     "regions": _regions,
     "style": _style,
