@@ -13,7 +13,9 @@ from PIL import Image, ImageDraw
 
 import mirrorlab
 from mirrorlab.corpus.io.files import write_json
+from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.score import scores_to_json
+from mirrorlab.runs.data import read_splits
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.devices import keep_freed_memory
 
@@ -37,15 +39,23 @@ MARGIN = 125
 HEADER = 44
 
 
-def sheet(runs: list[Path]) -> Image.Image:
-    """The first image of each prompt, at seed 0."""
+def samples(run: Path, data: Path) -> list[Image.Image]:
+    """The first image of each prompt, at seed 0. An editor changes test images, which are evenly spread."""
+    model = mirrorlab.load(run)
+    if model.settings.needs is None:
+        return model.generate(PROMPTS)
+    examples = spread(read_splits(data, model.settings).splits["test"], len(PROMPTS))
+    return [model.edit(example.image, prompt) for example, prompt in zip(examples, PROMPTS, strict=True)]
+
+
+def sheet(runs: list[Path], data: Path) -> Image.Image:
     page = Image.new("RGB", (MARGIN + CELL * len(PROMPTS), HEADER + CELL * len(runs)), "white")
     pen = ImageDraw.Draw(page)
     for column, prompt in enumerate(PROMPTS):
         pen.text((MARGIN + CELL * column + 4, 4), textwrap.fill(prompt, 22), "black", font_size=11)
     for row, run in enumerate(runs):
         pen.text((6, HEADER + CELL * row + CELL // 2), run.name, "black", anchor="lm", font_size=14)
-        for column, picture in enumerate(mirrorlab.load(run).generate(PROMPTS)):
+        for column, picture in enumerate(samples(run, data)):
             enlarged = picture.resize((CELL, CELL), Image.Resampling.NEAREST)
             page.paste(enlarged, (MARGIN + CELL * column, HEADER + CELL * row))
     return page
@@ -74,7 +84,8 @@ def main() -> None:
         steps = " + ".join(f"{one.step:,}" for one in Run.open(run).index.stages if one.name in ("sketch", "t2i"))
         print(f"| `{recipe}` | {steps} | {' | '.join(format(scores[name]['value'], ',.1f') for name in SCORES)} |")
     print(f"| Real images | | {' | '.join(format(scores[name]['real'], ',.1f') for name in SCORES)} |")
-    sheet([arguments.out / recipe for recipe in arguments.recipes]).save(arguments.out / "samples.png", optimize=True)
+    runs = [arguments.out / recipe for recipe in arguments.recipes]
+    sheet(runs, arguments.data).save(arguments.out / "samples.png", optimize=True)
 
 
 if __name__ == "__main__":
