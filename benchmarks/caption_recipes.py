@@ -1,6 +1,6 @@
 """Trains each captioning recipe for the same time on the same features, and prints a table of its test scores.
 
-Run: python benchmarks/caption_recipes.py [RECIPE ...] [--data DATA] [--minutes M] [--out DIR]
+Run: python benchmarks/caption_recipes.py [RECIPE ...] [--data DATA] [--minutes M] [--set KEY=VALUE] [--out DIR]
 Without DATA it takes the built-in scenes at `tiny` size. Finished runs in DIR are not trained again.
 """
 
@@ -14,7 +14,7 @@ import mirrorlab
 from mirrorlab.corpus.io.text import read_json
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
-from mirrorlab.recipes.load import built_in, load_recipe
+from mirrorlab.recipes.load import built_in, load_recipe, parse_assignments
 from mirrorlab.settings import needs_encoders, parse_settings
 from mirrorlab.training.devices import keep_freed_memory
 
@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("recipes", nargs="*", default=[name for name in built_in("caption") if not takes_more(name)])
     parser.add_argument("--data", type=Path)
     parser.add_argument("--minutes", type=float, default=1, help="for each recipe; features not yet cached count too")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--out", type=Path, default=Path("runs/caption-recipes"))
     arguments = parser.parse_args()
     keep_freed_memory()
@@ -59,8 +60,9 @@ def main() -> None:
     print(f"| Recipe | Steps | {' | '.join(columns.values())} |\n{'|---' * (len(columns) + 2)}|")
     for recipe in arguments.recipes:
         options: dict[str, Any] = {"recipe": recipe, "minutes": arguments.minutes, "quiet": True}
+        options["settings"] = parse_assignments(arguments.set)
         if not arguments.data and recipe == "pretrained":
-            options["settings"] = small_model(arguments.out / "small-model")
+            options["settings"] |= small_model(arguments.out / "small-model")
         elif not arguments.data and needs_encoders(parse_settings(load_recipe(recipe).values("tiny"))):
             options["encoders"] = mirrorlab.run(
                 out=encoders, stage="encoders", steps=ENCODER_STEPS, settings={"report.write": False}

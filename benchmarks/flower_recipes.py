@@ -45,7 +45,7 @@ def samples(run: Path, data: Path) -> list[Image.Image]:
     if model.settings.needs is None:
         return model.generate(PROMPTS)
     examples = spread(read_splits(data, model.settings).splits["test"], len(PROMPTS))
-    return [model.edit(example.image, prompt) for example, prompt in zip(examples, PROMPTS, strict=True)]
+    return [model.edit(example.image.open(), prompt) for example, prompt in zip(examples, PROMPTS, strict=True)]
 
 
 def sheet(runs: list[Path], data: Path) -> Image.Image:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.formats.detect import assign_splits, read_file, read_folder
 from mirrorlab.corpus.formats.entries import Annotations, Entry
@@ -41,6 +42,7 @@ def read_captions(
     return read_annotated(path, split, options).captions
 
 
+@collector_paused()
 def read_annotated(
     path: Path | str, split: str | None = None, options: ReadOptions | None = None, without: Sequence[Path] = ()
 ) -> Annotated:

@@ -1,11 +1,9 @@
 """Reading a data set in whichever format it comes."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.formats.classes import read_classes
@@ -25,19 +23,7 @@ _DEFAULTS = ReadOptions()
 CAPTIONER = "Salesforce/blip-image-captioning-base"
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes millions of objects and no cycles; the collector would walk them all again and again."""
-    running = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if running:
-            gc.enable()
-
-
-@_collector_paused()
+@collector_paused()
 def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS, to_train: bool = False) -> Corpus:
     """A folder, an annotation file or an archive, with the splits that it declares and else all under "train".
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
+from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import InputError, some_quoted
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.eval.captions.ngrams import NGrams, Tokens
@@ -94,6 +95,7 @@ def _texts(name: str, group: Any) -> list[str]:
     return texts
 
 
+@collector_paused()
 def pair_up(
     candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None, tokenizer: str | None
 ) -> PairedCaptions:

@@ -147,7 +147,7 @@ def load_recipe(name: str | Path, beside: Path = Path(), descendants: tuple[Path
     if "extends" in table:
         parent = load_recipe(str(table.pop("extends")), path.parent, (*descendants, path))
     if _is_built_in(path) and "includes" in table:  # a further base, which is laid over the parent
-        parent = replace(parent, layers=(*parent.layers, _read(path.parent / table.pop("includes"))))
+        parent = replace(parent, layers=parent.layers + load_recipe(table.pop("includes"), path.parent).layers)
     task = str(table.get("task", parent.task))
     paper = str(table.pop("paper", parent.paper))
     if _is_built_in(path):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import log
 from mirrorlab.eval.captions.metrics.meteor.alignment import align
 from mirrorlab.eval.captions.metrics.meteor.arrays import spread
@@ -68,6 +69,7 @@ def _batches(candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]
             cells = 0
 
 
+@collector_paused()
 def meteor(
     candidates: Sequence[Tokens], references: Sequence[Sequence[Tokens]], language: Language
 ) -> SentenceStatistics:
