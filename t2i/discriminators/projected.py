@@ -33,12 +33,14 @@ class PatchHead(Head):
             "interpolation",
             "siamese",
             "contrastive",
+            "word_contrast",
             "picture_contrast",
             "information",
             "class",
         }
     )
     to_class: nn.Linear  # only where there is a class loss
+    to_regions: nn.Conv2d | None  # only where words are contrasted with regions
 
     def __init__(self, channels: int, size: int, width: int, text: int, whole: bool) -> None:
         super().__init__()
@@ -51,13 +53,17 @@ class PatchHead(Head):
         outputs = widths[-1] if convolutions else width
         self.to_patch = spectral_norm(nn.Linear(outputs, 1))
         self.to_sentence = nn.Linear(outputs, text)
+        self.to_regions = None
         self.to_whole = None
         if whole:
             self.to_whole = nn.Sequential(nn.Linear(16 * outputs, 64), nn.LeakyReLU(0.2), nn.Linear(64, 1))
 
     def forward(self, inputs: Tensor) -> Features:
         last = self.body(inputs)
-        return Features(last, logits=self.patch_logits(last))
+        return Features(last, self.regions(last), self.patch_logits(last))
+
+    def regions(self, last: Tensor) -> Tensor | None:
+        return None if self.to_regions is None else self.to_regions(last)
 
     def patch_logits(self, last: Tensor) -> Tensor:
         patches = self.to_patch(last.movedim(1, -1)).flatten(1)
@@ -98,10 +104,10 @@ class BackboneHead(PatchHead):
             hidden = layer(hidden)
         patches = self.patch_logits(hidden)
         if self.to_each is None:
-            return Features(hidden, logits=patches)
+            return Features(hidden, self.regions(hidden), patches)
         each = self.gain * self.to_each(inputs).flatten(1)
         patches = patches.repeat(1, max(each.shape[1] // patches.shape[1], 1))  # both kinds weigh the same
-        return Features(hidden, logits=torch.cat([patches, each], dim=1))
+        return Features(hidden, self.regions(hidden), torch.cat([patches, each], dim=1))
 
 
 @register_discriminator("feature")
@@ -116,8 +122,11 @@ class ProjectedDiscriminator(Discriminator):
             BackboneHead(channels, side, settings.width, text, settings.whole, settings.gain, settings.dense)
             for _, channels, side, _ in (level.shape for level in probe.maps)
         ]
-        for head in (*on_pixels, *on_backbone) if settings.losses.get("class") else ():
-            head.to_class = nn.Linear(head.to_sentence.in_features, settings.classes)
+        for head in (*on_pixels, *on_backbone):
+            if settings.losses.get("class"):
+                head.to_class = nn.Linear(head.to_sentence.in_features, settings.classes)
+            if settings.losses.get("word_contrast"):
+                head.to_regions = nn.Conv2d(head.to_sentence.in_features, text, 1)
         return [*on_pixels, *on_backbone]
 
     def forward(self, inputs: Sequence[Tensor]) -> list[tuple[Head, Features]]:
