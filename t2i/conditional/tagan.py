@@ -1,14 +1,16 @@
 """TAGAN (Nam, Kim and Kim 2018): an encoder and a decoder edit the image, and each word makes its own discriminator."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 
-from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.conditional.base import ConditionalGenerator, Prompt, PromptInputs
 from mirrorlab.t2i.discriminators.base import Discriminator, Features, Head, register_discriminator
@@ -19,6 +21,7 @@ from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution
 from mirrorlab.t2i.ops.spectral_norm import spectral_norm
 from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
 from mirrorlab.t2i.step import GanStep
+from mirrorlab.training.devices import laid_out
 
 SCALES = 3  # of the discriminator's features
 
@@ -26,23 +29,31 @@ SCALES = 3  # of the discriminator's features
 @dataclass(frozen=True)
 class Source:
     images: Tensor  # [B, 3, H, W]
+    regions: Tensor  # [B, h w, C], by the backbone
     described: TextFeatures | None  # in training, their own captions
 
 
 @register_generator("text-adaptive")
 class TAGANGenerator(ConditionalGenerator[Source]):
-    """`widths` are the encoder's channels at each halving of the side. It has no latent vector."""
+    """`widths` are the encoder's channels at each halving of the side. It has no latent vector.
+
+    Our addition: the backbone's regions, multiplied by the sentence, tell the change where the named thing is.
+    """
 
     needs = "picture"
     command = "edit"
+    takes = ("trunk",)
     reads = CONDITIONING | {"unit_text", "widths", "residual_blocks", "swaps"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: GeneratorSettings, size: int, text: int, backbone: Backbone) -> None:
+        regions = backbone.probe().regions.shape[-1]
         super().__init__(settings, size, text)
         widths = settings.widths
         self.conditioning = conditioning(settings, text)
         halvings = (rectified(Convolution(*pair, 4, 2), pair[1]) for pair in pairwise(widths))
         self.encoder = nn.Sequential(conv3x3(3, widths[0]), nn.ReLU(), *halvings)
+        self.from_regions = nn.Linear(regions, widths[-1])
+        self.from_sentence = nn.Linear(text, widths[-1])
         residuals = (RectifiedResidual(widths[-1]) for _ in range(settings.residual_blocks))
         self.change = nn.Sequential(
             rectified(conv3x3(widths[-1] + settings.condition, widths[-1]), widths[-1]), *residuals
@@ -52,12 +63,17 @@ class TAGANGenerator(ConditionalGenerator[Source]):
 
     def prompt(self, inputs: PromptInputs) -> Prompt[Source]:
         described = inputs.read(inputs.described) if inputs.described else None
-        return inputs.prompt(Source(inputs.images_to_edit(), described))
+        return inputs.prompt(Source(inputs.images_to_edit(), inputs.to_edit().regions, described))
 
     def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
-        encoded = self.encoder(self.extra(text).images)
-        return Generated([self.decoder(encoded + self.change(joined(encoded, condition.sample)))], condition=condition)
+        source = self.extra(text)
+        encoded = self.encoder(source.images)
+        named = self.from_regions(source.regions) * self.from_sentence(text.sentence)[:, None]
+        named = rearrange(named, "b (h w) c -> b c h w", h=math.isqrt(named.shape[1]))
+        named = laid_out(F.interpolate(named, encoded.shape[-2:], mode="bilinear"))
+        change = self.change(joined(encoded + named, condition.sample))
+        return Generated([self.decoder(encoded + change)], condition=condition)
 
 
 class TextAdaptiveHead(Head):
