@@ -46,16 +46,16 @@ class Edit(GeneratorExtras):
 
     @classmethod
     def follows(cls, images: Sequence[Pixels], examples: Sequence[Example], texts: Sequence[str]) -> list[bool]:
-        return super().follows(images, [*map(_edited, examples, texts)], texts)
+        return super().follows(images, [*map(cls.expected, examples, texts)], texts)
+
+    @classmethod
+    def expected(cls, example: Example, text: str) -> Example:
+        """As a scene should look after the edit."""
+        colours = {shape: colour for colour, shape in map(str.split, hear(text).names)}
+        things = tuple(replace(thing, colour=colours.get(thing.shape, thing.colour)) for thing in things_of(example))
+        return replace(example, image=Scene(example.id, things, 0))
 
     def shuffled(
         self, texts: Sequence[str], inputs: Sequence[ExtraInput]
     ) -> tuple[Sequence[str], Sequence[ExtraInput], str]:
         return [texts[row] for row in other_scenes(len(texts))], inputs, "with another picture's text"
-
-
-def _edited(example: Example, text: str) -> Example:
-    """As a scene should look after the edit."""
-    colours = {shape: colour for colour, shape in map(str.split, hear(text).names)}
-    things = tuple(replace(thing, colour=colours.get(thing.shape, thing.colour)) for thing in things_of(example))
-    return replace(example, image=Scene(example.id, things, 0))

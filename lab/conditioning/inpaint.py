@@ -41,6 +41,10 @@ class Inpaint(Edit):
             super().prompt_inputs(texts, inputs, max_words), holes=to_device(holes[:, None], self.components.device)
         )
 
+    @classmethod
+    def expected(cls, example: Example, text: str) -> Example:
+        return example
+
     def _hole(self, given: ExtraInput) -> NDArray[np.bool_]:
         if given.mask is not None:
             return given.mask

@@ -99,7 +99,7 @@ def test_what_a_captioner_cannot_take_is_refused(caption, trunk, cause):
 @pytest.mark.parametrize(
     ("option", "without_effect"),
     [
-        ("losses.coverage", {"template", "retrieval", "pretrained", "densecap"}),
+        ("losses.coverage", {"template", "retrieval", "pretrained", "densecap", "skeleton"}),
         ("beam", {"template", "retrieval"}),
         ("optimiser", {"retrieval", "pretrained"}),
         ("framing", {"densecap"}),

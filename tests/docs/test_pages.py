@@ -10,6 +10,7 @@ import typer.main
 
 from mirrorlab.cli import app
 from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.plugins import LOSSES
 from mirrorlab.recipes.load import built_in, load_recipe
 from mirrorlab.settings import RunSettings, flattened
 
@@ -78,6 +79,7 @@ def setting_keys():
         keys |= set(flattened(load_recipe(name).values("paper")))
     keys |= {f"{prefix}.{name}" for prefix in ("results", "training") for name in ReadOptions.model_fields}
     keys |= {"t2i.generator.lazy", "t2i.discriminator.lazy"}  # empty by default
+    keys |= {f"encoders.losses.{name}" for name in LOSSES["encoders"]}
     return {key.rsplit(".", cut)[0] for key in keys for cut in range(key.count(".") + 1)}
 
 

@@ -45,7 +45,7 @@ READ = {
     *("against", "boxes", "captioner", "captions", "class_names", "compare", "data", "domains", "encoders", "features"),
     *("file", "folder", "files", "fit_on", "frequencies", "generated", "given", "hierarchy", "ids", "images", "judge"),
     *("meteor_data", "model", "picture", "places", "plugins", "real", "references", "results", "run", "sources"),
-    *("spice_jar", "start_from", "statistics", "training", "vectors", "word_forms"),
+    *("spice_jar", "start_from", "statistics", "training", "vectors", "word_forms", "mask"),
 }
 TEXTS = {
     "data/captions.txt": "image,caption\n00000.png,a red square\n00001.png,a green square\n",

@@ -35,7 +35,7 @@ def test_the_strength_has_limits(latent, strength):
 
 
 def test_a_generator_that_cannot_edit_names_those_that_can(trained):
-    with pytest.raises(InputError, match="mirrorgan-latent and manigan"):
+    with pytest.raises(InputError, match="mirrorgan-latent, manigan and tagan"):
         mirrorlab.load(trained).edit(IMAGE, "a red circle")
 
 

@@ -167,6 +167,7 @@ OTHER_BACKBONE_OPTIONS = {
     "grid": 2,
     "count": 2,
     "places": False,
+    "cells": 2,
 }
 
 
@@ -179,7 +180,7 @@ def test_a_backbone_declares_what_changes_its_features(kind):
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             found = build_backbone(BackboneSettings(name=kind, **options), 32).eval()(pictures)
-        return [tensor.tolist() for tensor in (found.regions, *found.maps)]
+        return [tensor.tolist() for tensor in (found.regions, found.cells, *found.maps) if tensor is not None]
 
     changing = {name for name, value in OTHER_BACKBONE_OPTIONS.items() if features(**{name: value}) != features()}
     assert changing == BACKBONES[kind].reads

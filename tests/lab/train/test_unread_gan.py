@@ -18,12 +18,12 @@ from mirrorlab.training.randomness import seeded
 
 CPU = torch.device("cpu")
 SMALL = {"noise": 3, "condition": 4, "widths": (4, 4), "max_width": 8, "enlarge": 2, "residual_blocks": 1}
-SMALL |= {"prior": {"width": 32, "layers": 1, "sampling_steps": 2}}
+SMALL |= {"prior": {"width": 32, "layers": 1, "sampling_steps": 2}, "glimpses": 2, "mapping_layers": 2}
 OTHER_VALUES = {
     **{"noise": 2, "condition": 2, "condition_noise": 0.5, "widths": (6, 6), "max_width": 4, "enlarge": 4},
     **{"refiner": "memory", "residual_blocks": 0, "style_text": 0.5, "objects": 1, "keypoints": 2, "captions": 2},
     **{"width": 8, "gain": 2.0, "residual_gain": 1.0, "classes": 3},
-    **{"code": {"grid": 2}, "prior": {"guidance": 1.0}},
+    **{"code": {"grid": 2}, "prior": {"guidance": 1.0}, "glimpses": 3, "mapping_layers": 1},
 }
 """Every further option is a switch."""
 TRAINING = {"kind", "losses", "lazy", "every", "optimiser", "reads", "criterion", "balance", "frames", "swaps"}
@@ -60,7 +60,8 @@ def generator_outputs(settings, backbone):
     text = encoded("abc")
     if generator.needs:
         source = backbone(torch.rand(3, 3, 32, 32))
-        text = generator.prompt(PromptInputs("abc", [EXTRAS] * 3, encoded, ["beak"], source))
+        holes = torch.rand(3, 1, 32, 32).round()
+        text = generator.prompt(PromptInputs("abc", [EXTRAS] * 3, encoded, ["beak"], source, holes=holes))
     for weight in generator.parameters():
         weight.add_(0.01)
     return [*generator.sample(text).images, generator.normalised(text).sentence]
@@ -114,7 +115,7 @@ def test_a_generator_of_one_stage(backbone):
     assert mismatches("generator", base, GeneratorSettings.model_fields, generator_outputs, backbone) == set()
 
 
-@pytest.mark.parametrize("kind", DISCRIMINATORS)
+@pytest.mark.parametrize("kind", [kind for kind, discriminator in DISCRIMINATORS.items() if discriminator.learns])
 def test_discriminators(kind, backbone):
     base = {"kind": kind, "losses": {"unconditional": 1, "class": 1}}
     fields = DiscriminatorSettings.model_fields
