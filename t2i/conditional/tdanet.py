@@ -42,7 +42,7 @@ class TDANetGenerator(ConditionalGenerator[Damaged]):
     command = "edit --mask"
     conditions = 0
     own_losses = ("dual_kl", "auxiliary")
-    reads = frozenset({"noise", "unit_text", "widths", "residual_blocks"})
+    reads = frozenset({"noise", "categorical", "unit_text", "widths", "residual_blocks"})
 
     def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)

@@ -107,6 +107,8 @@ def test_generators(kind, base, backbone):
         del fields["word_cues"]  # refused
     if kind == "editing":
         del fields["side_pictures"]  # it replaces those layers, so only its random initial weights differ
+    if kind == "text-adaptive":
+        del fields["noise"]  # it ignores the latent vector, whose length only moves the condition's random numbers
     assert mismatches("generator", base | {"kind": kind}, fields, generator_outputs, backbone) == set()
 
 
