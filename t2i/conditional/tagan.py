@@ -68,7 +68,7 @@ class TAGANGenerator(ConditionalGenerator[Source]):
     def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         condition = self.conditioning(text.sentence, noises[0])
         source = self.extra(text)
-        encoded = self.encoder(source.images)
+        encoded = self.encoder(laid_out(source.images))
         named = self.from_regions(source.regions) * self.from_sentence(text.sentence)[:, None]
         named = rearrange(named, "b (h w) c -> b c h w", h=math.isqrt(named.shape[1]))
         named = laid_out(F.interpolate(named, encoded.shape[-2:], mode="bilinear"))

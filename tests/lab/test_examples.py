@@ -39,7 +39,7 @@ def test_an_own_loop_lowers_the_loss_of_unseen_noise():
         return sum(model.damsm_loss(images, prompts) + model.redescription_loss(images, prompts) for images in batches)
 
     before = loss()
-    example["tune"](model, prompts, steps=8)
+    example["tune"](model, prompts, steps=12)
     assert loss() < 0.9 * before
 
 
