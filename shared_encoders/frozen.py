@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from mirrorlab.training.kernels.winograd import PANEL, Winograd, trains_in_fp32_on_cpu
+from mirrorlab.training.kernels.winograd import PANEL, Winograd, computed_in
 
 
 def _turned(kernel: Tensor) -> Tensor:
@@ -39,8 +39,8 @@ class FrozenConvolution(nn.Conv2d):
         padding = int(self.padding[0])
         sides = [side + 2 * padding - 2 for side in features.shape[2:]]
         winograd = Winograd(features.shape, (len(features), self.out_channels, *sides), 3, 1, padding)
-        if trains_in_fp32_on_cpu(features) and winograd.pays():
-            return _Convolution.apply(features, self, winograd)
+        if winograd.serves(features):
+            return _Convolution.apply(features.to(computed_in(features)), self, winograd)
         return super().forward(features)
 
     def transformed(self, winograd: Winograd, turned: bool) -> Tensor:
@@ -79,7 +79,7 @@ class Stem(FrozenConvolution):
             return nn.Conv2d.forward(self, images)
         sides = height // 2, width // 2
         winograd = Winograd((count, PANEL, *sides), (count, self.out_channels, *sides), 4, 1, 2)
-        if trains_in_fp32_on_cpu(images) and winograd.pays():
+        if winograd.serves(images):
             blocks = rearrange(images, "b c (h y) (w x) -> b h w (y x c)", y=2, x=2)
             return _Convolution.apply(F.pad(blocks, (0, PANEL - 12)).movedim(-1, 1), self, winograd)
         return _Stem.apply(images, self.weight, self.bias) if images.requires_grad else nn.Conv2d.forward(self, images)

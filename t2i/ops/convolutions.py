@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.pooling import block_means
-from mirrorlab.training.kernels.winograd import Winograd, trains_in_fp32_on_cpu
+from mirrorlab.training.kernels.winograd import Winograd, computed_in
 
 CACHE = 1 << 18  # numbers in one piece of patches
 # Fewer channels, or fewer numbers in the features, gain nothing from products.
@@ -28,6 +28,14 @@ def _patches(features: Tensor, side: int, stride: int) -> Tensor:
     """[B, C, H, W] as a view [B, H', W', side, side, C] of what each output pixel sees, with a padding of 1."""
     padded = F.pad(features.movedim(1, -1), (0, 0, 1, 1, 1, 1))
     return padded.unfold(1, side, stride).unfold(2, side, stride).movedim(3, -1)
+
+
+def _gathered_patches(features: Tensor, side: int, stride: int) -> Tensor:
+    """The same as a copy [B, H', W', side * side * C]. Gathering has a far quicker gradient than unfolding."""
+    padded = F.pad(features.movedim(1, -1), (0, 0, 1, 1, 1, 1))
+    pixels = padded.flatten(1, 2)
+    seen = torch.arange(pixels.shape[1]).view(padded.shape[1:3]).unfold(0, side, stride).unfold(1, side, stride)
+    return pixels.index_select(1, seen.flatten()).view(len(features), *seen.shape[:2], -1)
 
 
 def _pieces(maps: Tensor, pixels: int) -> Iterator[Tensor]:
@@ -70,7 +78,7 @@ class _Method:
     def to_features(self, gradient: Tensor, features: Tensor, kernel: Tensor) -> Tensor:
         if self.winograd and not torch.is_grad_enabled():  # a gradient penalty differentiates this again
             return _by_winograd(self.winograd, gradient, kernel, transposed=not self.up)
-        wanted = [True, False, False]
+        kernel, wanted = kernel.to(gradient.dtype), [True, False, False]
         return torch.ops.aten.convolution_backward(gradient, features, kernel, None, *self._layout, wanted)[0]
 
     def to_kernel(self, gradient: Tensor, features: Tensor, side: int) -> Tensor:
@@ -114,17 +122,18 @@ class _Convolution(torch.autograd.Function):
 
 def convolve(features: Tensor, kernel: Tensor, bias: Tensor | None, stride: int, up: bool = False) -> Tensor:
     """With a padding of 1; `up` transposes it."""
-    if torch.is_grad_enabled() and kernel.requires_grad and prefers_products(features):
+    if torch.is_grad_enabled() and kernel.requires_grad and features.is_cpu:
         side = kernel.shape[-1]
         sides = [(n - 1) * stride + side - 2 if up else (n + 2 - side) // stride + 1 for n in features.shape[2:]]
         shape = torch.Size([len(features), kernel.shape[int(up)], *sides])
         winograd = Winograd(*((shape, features.shape) if up else (features.shape, shape)), side, stride, 1)
-        pays = trains_in_fp32_on_cpu(features) and winograd.pays()
-        if pays or (min(kernel.shape[:2]) >= WIDE and features.numel() >= MANY):
-            method = _Method(stride, up, winograd if pays else None)
+        serves = winograd.serves(features)
+        if serves or (prefers_products(features) and min(kernel.shape[:2]) >= WIDE and features.numel() >= MANY):
+            method = _Method(stride, up, winograd if serves else None)
+            features = features.to(computed_in(features))
             to_kernel = _ToKernel.apply(kernel, features.detach(), shape, method)
             result: Tensor = _Convolution.apply(features, kernel, to_kernel, method)
-            return result if bias is None else result + bias[:, None, None]
+            return result if bias is None else result + bias[:, None, None].to(result.dtype)
     return (F.conv_transpose2d if up else F.conv2d)(features, kernel, bias, stride, 1)
 
 
@@ -140,7 +149,7 @@ class Convolution(nn.Conv2d):
         stride = self.stride[0]
         if not features.is_cpu or features.shape[-1] > 4 * stride or kernel.numel() < LARGE:
             return convolve(features, kernel, self.bias, stride)
-        patches = _patches(features, side, stride).flatten(3)
+        patches = _gathered_patches(features, side, stride)
         matrix = kernel.movedim(1, -1).flatten(1)
         if torch.is_autocast_enabled("cpu") or prefers_products(features):
             return F.linear(patches, matrix, self.bias).movedim(-1, 1)

@@ -1,9 +1,12 @@
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from mirrorlab.t2i.ops import convolutions
 from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution, convolve
+from mirrorlab.training.kernels import winograd
 
 
 @pytest.fixture
@@ -63,4 +66,28 @@ def test_gradients_by_winograds_method_are_torchs(side, stride, up, penalised, b
     expected = gradients((F.conv_transpose2d if up else F.conv2d)(*given, stride, 1))
     for ours, torchs in zip(gradients(convolve(*given, stride, up)), expected, strict=True):
         assert (ours - torchs).norm() < 1e-5 * torchs.norm()
+    assert len(by_winograd) == 3
+
+
+@pytest.mark.parametrize("penalised", [False, True])
+def test_in_bf16_winograds_method_is_as_near_to_fp32_as_torch(penalised, by_winograd, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    monkeypatch.setattr(winograd, "LEAST_SIDE_IN_BF16", 0)
+    torch.manual_seed(0)
+    given = [(torch.randn(shape) / 4).requires_grad_() for shape in ((3, 16, 10, 14), (32, 16, 3, 3), (32,))]
+
+    def gradients(convolution, in_bf16):
+        with torch.autocast("cpu", enabled=in_bf16):
+            result = convolution(*given, 1)
+        loss = result.float().sin().sum()
+        if penalised:
+            loss = loss + torch.autograd.grad(loss, given[0], create_graph=True)[0].square().sum()
+        return result, *torch.autograd.grad(loss, given)
+
+    plain = partial(F.conv2d, padding=1)
+    for ours, torchs, exact in zip(
+        gradients(convolve, True), gradients(plain, True), gradients(plain, False), strict=True
+    ):
+        assert ours.dtype == torchs.dtype
+        assert (ours - exact).norm() < 1.5 * (torchs - exact).norm()
     assert len(by_winograd) == 3

@@ -1,4 +1,4 @@
-"""Winograd's convolution (Lavin and Gray 2016), for training in fp32 on a CPU with AVX2.
+"""Winograd's convolution (Lavin and Gray 2016), for training on a CPU with AVX2 or AVX-512.
 
 A tile of the output is A^T [(G kernel G^T) * (B^T tile B)] A, which takes a quarter of the products of a 3x3 kernel.
 A 4x4 kernel of stride 2 is a 2x2 one on four phases of the input, and takes 40% of them. The transposed convolution
@@ -29,9 +29,11 @@ SCATTER = 1
 BLOCK = 48  # tiles that are transformed and multiplied together
 LEAST_TILES = 16  # for each thread; with fewer, reading the transformed kernel costs more than the products save
 LEAST_PRODUCTS = 1 << 24  # of the plain convolution
+LEAST_SIDE_IN_BF16 = 64  # of the maps, and their channels too
 NODES = {5: (0.4, -0.4, 1.4, -1.4), 6: (0.625, -0.625, 1.5, -1.5, 0.0)}
 """By the number of points, of which the last is infinity. With these, rounding errors are twice the plain ones."""
-COMPILER = ("gcc", "-O2", "-mavx2", "-mfma", "-fno-signed-zeros", "-fopenmp", "-shared", "-fPIC")
+INSTRUCTIONS = {"AVX2": "-march=x86-64-v3", "AVX512": "-march=x86-64-v4"}
+COMPILER = ("gcc", "-O2", "-fno-signed-zeros", "-fopenmp", "-shared", "-fPIC")
 
 
 def _matrix(points: int, side: int) -> NDArray[np.float64]:
@@ -42,13 +44,15 @@ def _matrix(points: int, side: int) -> NDArray[np.float64]:
 
 @cache
 def library() -> ctypes.CDLL | None:
-    if sys.platform != "linux" or torch.backends.cpu.get_cpu_capability() != "AVX2":
+    instructions = INSTRUCTIONS.get(torch.backends.cpu.get_cpu_capability())
+    if sys.platform != "linux" or instructions is None:
         return None
     entries = [f"[{n}][{side}] = {_matrix(n, side).tolist()}" for n in NODES for side in range(2, n + 1)]
     matrices = ", ".join(entry[:9] + entry[9:].replace("[", "{").replace("]", "}") for entry in entries)
     with tempfile.TemporaryDirectory() as folder:
         target = f"{folder}/winograd.so"
-        command = [*COMPILER, f"-DMATRICES={{{matrices}}}", str(Path(__file__).with_suffix(".c")), "-o", target]
+        source = str(Path(__file__).with_suffix(".c"))
+        command = [*COMPILER, instructions, f"-DMATRICES={{{matrices}}}", source, "-o", target]
         try:
             subprocess.run(command, check=True, capture_output=True)
             compiled = ctypes.CDLL(target)
@@ -59,14 +63,13 @@ def library() -> ctypes.CDLL | None:
     return compiled
 
 
-def trains_in_fp32_on_cpu(features: Tensor) -> bool:
-    """Using a model never waits for the compiler, and so gives the same results with and without one."""
-    plain = features.is_cpu and features.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return plain and torch.is_grad_enabled()
+def computed_in(features: Tensor) -> torch.dtype:
+    """The type that a convolution on a CPU casts them to."""
+    return torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else features.dtype
 
 
 class _Tiling(ctypes.Structure):
-    _fields_ = (("maps", ctypes.c_void_p), ("bias", ctypes.c_void_p), ("sizes", ctypes.c_long * 11))
+    _fields_ = (("maps", ctypes.c_void_p), ("bias", ctypes.c_void_p), ("sizes", ctypes.c_long * 12))
 
 
 class _Block(ctypes.Structure):
@@ -82,6 +85,16 @@ class Winograd:
     side: int
     stride: int
     padding: int
+
+    def serves(self, features: Tensor) -> bool:
+        """Only in training: using a model never waits for the compiler, and gives the same results without one."""
+        if not (features.is_cpu and torch.is_grad_enabled()):
+            return False
+        if computed_in(features) == torch.bfloat16:
+            # Its products stay fp32, as the transforms would magnify bf16's rounding. So it gains only at its best.
+            large = self.side == 3 and min(self.inputs[1:]) >= LEAST_SIDE_IN_BF16
+            return large and not torch.cpu._is_amx_tile_supported() and self.pays()
+        return computed_in(features) == torch.float32 and self.pays()
 
     def pays(self) -> bool:
         """Whether it can compute this convolution, and sooner than torch."""
@@ -116,23 +129,23 @@ class Winograd:
 
     def convolve(self, maps: Tensor, kernel: Tensor, bias: Tensor | None = None) -> Tensor:
         """Of inputs, and the `transformed` kernel."""
-        outputs = _empty(self.outputs)
+        outputs = _empty(self.outputs, maps.dtype)
         self._run(maps, outputs, kernel, bias)
         return outputs
 
     def convolve_transposed(self, maps: Tensor, kernel: Tensor) -> Tensor:
         """From outputs to inputs, which is also the inputs' gradient."""
-        inputs = _empty(self.inputs).zero_()
+        inputs = _empty(self.inputs, maps.dtype).zero_()
         self._run(inputs, maps, kernel, transposed=True)
         return inputs
 
     def kernel_gradient(self, inputs: Tensor, outputs: Tensor) -> Tensor:
         """Of the inputs and the outputs' gradient."""
-        of_threads = inputs.new_empty(torch.get_num_threads(), *self._transformed_shape)
+        of_threads = inputs.new_empty(torch.get_num_threads(), *self._transformed_shape, dtype=torch.float32)
         self._run(inputs, outputs, of_threads, transposed=True, learns=True)
         for other in of_threads[1:]:
             of_threads[0] += other
-        gradient = _empty((self.outputs[1], self.inputs[1], self.side, self.side))
+        gradient = _empty((self.outputs[1], self.inputs[1], self.side, self.side), torch.float32)
         self._transform_kernel(SCATTER, gradient, of_threads[0], transposed=True)
         return gradient
 
@@ -165,7 +178,7 @@ class Winograd:
         of_outputs = self._tiling(outputs, grid, self.tile, 1, 0, bias)
         ends = (of_outputs, of_inputs) if transposed else (of_inputs, of_outputs)
         block = ctypes.c_long(BLOCK)
-        scratch = inputs.new_empty(threads, _compiled().scratch_size(*ends, block))
+        scratch = kernel.new_empty(threads, _compiled().scratch_size(*ends, block))
         _compiled().convolve(*ends, _address(kernel), learns, _address(scratch), block, threads)
 
     def _tiling(
@@ -173,7 +186,8 @@ class Winograd:
     ) -> object:
         images, channels, height, width = maps.shape
         sizes = images, height, width, channels, *grid, self._points(self.tile), side, self.tile, stride, padding
-        return ctypes.byref(_Tiling(_address(maps), None if bias is None else _address(bias), sizes))
+        assert maps.is_cpu and maps.dtype in (torch.float32, torch.bfloat16)
+        return ctypes.byref(_Tiling(maps.data_ptr(), None if bias is None else _address(bias), (maps.itemsize, *sizes)))
 
 
 def _compiled() -> ctypes.CDLL:
@@ -186,8 +200,8 @@ def _laid_out(maps: Tensor) -> Tensor:
     return maps.contiguous(memory_format=torch.channels_last)
 
 
-def _empty(shape: tuple[int, ...]) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device="cpu", memory_format=torch.channels_last)
+def _empty(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    return torch.empty(shape, dtype=dtype, device="cpu", memory_format=torch.channels_last)
 
 
 def _address(tensor: Tensor) -> ctypes.c_void_p:

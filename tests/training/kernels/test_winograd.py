@@ -1,5 +1,4 @@
-import shutil
-import sys
+from functools import cache
 
 import pytest
 import torch
@@ -8,15 +7,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mirrorlab.training.kernels import winograd
-from mirrorlab.training.kernels.winograd import Winograd, trains_in_fp32_on_cpu
+from mirrorlab.training.kernels.winograd import Winograd
 
-FITS = sys.platform == "linux" and torch.backends.cpu.get_cpu_capability() == "AVX2" and bool(shutil.which("gcc"))
+CAPABILITY = torch.backends.cpu.get_cpu_capability()
 RESNET = Winograd((12, 64, 24, 24), (12, 64, 24, 24), 3, 1, 1)
 
 
 def apart(found, expected):
     assert found.shape == expected.shape
     return ((found - expected).norm() / expected.norm()).item()
+
+
+@pytest.fixture(scope="module", params=["AVX2", "AVX512"])
+def each_register_width(request, compiled_winograd):
+    if request.param not in ("AVX2", CAPABILITY):
+        pytest.skip("needs AVX-512")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(winograd.INSTRUCTIONS, CAPABILITY, winograd.INSTRUCTIONS[request.param])
+        patch.setattr(winograd, "library", cache(winograd.library.__wrapped__))
+        yield
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -27,18 +36,19 @@ def apart(found, expected):
     images=st.integers(3, 5),
     threads=st.integers(1, 3),
     layout=st.sampled_from([torch.channels_last, torch.contiguous_format]),
+    dtype=st.sampled_from([torch.float32, torch.bfloat16]),
 )
 def test_it_equals_the_convolution_and_both_gradients(
-    compiled_winograd, form, sides, channels, images, threads, layout
+    each_register_width, form, sides, channels, images, threads, layout, dtype
 ):
     side, stride, padding = form
     random = torch.Generator().manual_seed(0)
     shapes = (images, channels[0], *sides), (channels[1], channels[0], side, side)
     inputs, kernel = (torch.randn(shape, generator=random).contiguous(memory_format=layout) for shape in shapes)
-    bias = torch.randn(channels[1], generator=random)
+    inputs, bias = inputs.to(dtype), torch.randn(channels[1], generator=random)
     exact = [tensor.double().requires_grad_() for tensor in (inputs, kernel)]
     outputs = F.conv2d(*exact, bias.double(), stride, padding)
-    gradient = torch.randn(outputs.shape, generator=random)
+    gradient = torch.randn(outputs.shape, generator=random).to(dtype)
     method = Winograd(inputs.shape, outputs.shape, side, stride, padding)
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
@@ -50,18 +60,20 @@ def test_it_equals_the_convolution_and_both_gradients(
         )
     finally:
         torch.set_num_threads(before)
-    assert max(map(apart, found, (outputs, *torch.autograd.grad(outputs, exact, gradient.double())))) < 3e-6
+    assert [one.dtype for one in found] == [dtype, dtype, torch.float32]
+    for ours, expected in zip(found, (outputs, *torch.autograd.grad(outputs, exact, gradient.double())), strict=True):
+        assert apart(ours, expected) < (3e-6 if ours.dtype == torch.float32 else 3e-3)
 
 
-def test_a_number_that_is_not_finite_is_passed_on(compiled_winograd):
-    inputs = torch.ones(RESNET.inputs)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_number_that_is_not_finite_is_passed_on(compiled_winograd, dtype):
+    inputs = torch.ones(RESNET.inputs, dtype=dtype)
     inputs[3, 5, 7, 9] = torch.nan
     lost = RESNET.convolve(inputs, RESNET.transformed(torch.ones(64, 64, 3, 3))).isnan()
     assert lost[3, :, 6:9, 8:11].all() and not lost[:3].any()
 
 
-@pytest.mark.skipif(not FITS, reason="needs Linux, AVX2 and gcc")
-def test_it_serves_only_what_it_can_compute_sooner(monkeypatch):
+def test_it_serves_only_what_it_can_compute_sooner(compiled_winograd, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     assert RESNET.pays()
     assert not Winograd((12, 3, 96, 96), (12, 64, 96, 96), 3, 1, 1).pays()
@@ -75,9 +87,13 @@ def test_without_a_compiler_torch_serves(monkeypatch):
     assert not RESNET.pays()
 
 
-def test_it_is_for_training_in_fp32_alone():
-    maps = torch.ones(1)
-    assert trains_in_fp32_on_cpu(maps) and not trains_in_fp32_on_cpu(maps.double())
-    for context in (torch.no_grad(), torch.autocast("cpu")):
-        with context:
-            assert not trains_in_fp32_on_cpu(maps)
+def test_it_is_for_training_alone_and_in_bf16_for_large_maps_alone(monkeypatch):
+    monkeypatch.setattr(Winograd, "pays", lambda self: True)
+    maps, large = torch.ones(1), Winograd((12, 64, 64, 64), (12, 64, 64, 64), 3, 1, 1)
+    assert RESNET.serves(maps) and not RESNET.serves(maps.double())
+    with torch.no_grad():
+        assert not RESNET.serves(maps)
+    for has_amx in (False, True):
+        monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda has_amx=has_amx: has_amx)
+        with torch.autocast("cpu"):
+            assert (RESNET.serves(maps), large.serves(maps)) == (False, not has_amx)
