@@ -32,8 +32,8 @@ LEAST_PRODUCTS = 1 << 24  # of the plain convolution
 LEAST_SIDE_IN_BF16 = 64  # of the maps, and their channels too
 NODES = {5: (0.4, -0.4, 1.4, -1.4), 6: (0.625, -0.625, 1.5, -1.5, 0.0)}
 """By the number of points, of which the last is infinity. With these, rounding errors are twice the plain ones."""
-INSTRUCTIONS = {"AVX2": "-march=x86-64-v3", "AVX512": "-march=x86-64-v4"}
-COMPILER = ("gcc", "-O2", "-fno-signed-zeros", "-fopenmp", "-shared", "-fPIC")
+INSTRUCTIONS = {"AVX2": "-mavx2", "AVX512": "-mavx512f"}
+COMPILER = ("gcc", "-O2", "-mfma", "-fno-signed-zeros", "-fopenmp", "-shared", "-fPIC")
 
 
 def _matrix(points: int, side: int) -> NDArray[np.float64]:
