@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw
 
 import mirrorlab
 from mirrorlab.corpus.io.files import write_json
+from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.score import scores_to_json
 from mirrorlab.runs.data import read_splits
@@ -39,23 +40,30 @@ MARGIN = 125
 HEADER = 44
 
 
-def samples(run: Path, data: Path) -> list[Image.Image]:
-    """The first image of each prompt, at seed 0. An editor changes test images, which are evenly spread."""
-    model = mirrorlab.load(run)
-    if model.settings.needs is None:
-        return model.generate(PROMPTS)
-    examples = spread(read_splits(data, model.settings).splits["test"], len(PROMPTS))
-    return [model.edit(example.image.open(), prompt) for example, prompt in zip(examples, PROMPTS, strict=True)]
+def samples(runs: list[Path], data: Path) -> dict[str, list[Image.Image]]:
+    """Each run's first image of each prompt, at seed 0. An editor changes test images, which are evenly spread."""
+    rows = {}
+    for run in runs:
+        model = mirrorlab.load(run)
+        if model.settings.needs is None:
+            rows[run.name] = model.generate(PROMPTS)
+            continue
+        examples = spread(read_splits(data, model.settings).splits["test"], len(PROMPTS))
+        originals = rows["before editing"] = [
+            Image.fromarray(square(example.image.open(), model.settings.size)) for example in examples
+        ]
+        rows[run.name] = [model.edit(image, prompt) for image, prompt in zip(originals, PROMPTS, strict=True)]
+    return rows
 
 
-def sheet(runs: list[Path], data: Path) -> Image.Image:
-    page = Image.new("RGB", (MARGIN + CELL * len(PROMPTS), HEADER + CELL * len(runs)), "white")
+def sheet(rows: dict[str, list[Image.Image]]) -> Image.Image:
+    page = Image.new("RGB", (MARGIN + CELL * len(PROMPTS), HEADER + CELL * len(rows)), "white")
     pen = ImageDraw.Draw(page)
     for column, prompt in enumerate(PROMPTS):
         pen.text((MARGIN + CELL * column + 4, 4), textwrap.fill(prompt, 22), "black", font_size=11)
-    for row, run in enumerate(runs):
-        pen.text((6, HEADER + CELL * row + CELL // 2), run.name, "black", anchor="lm", font_size=14)
-        for column, picture in enumerate(samples(run, data)):
+    for row, (name, images) in enumerate(rows.items()):
+        pen.text((6, HEADER + CELL * row + CELL // 2), name, "black", anchor="lm", font_size=14)
+        for column, picture in enumerate(images):
             enlarged = picture.resize((CELL, CELL), Image.Resampling.NEAREST)
             page.paste(enlarged, (MARGIN + CELL * column, HEADER + CELL * row))
     return page
@@ -85,7 +93,7 @@ def main() -> None:
         print(f"| `{recipe}` | {steps} | {' | '.join(format(scores[name]['value'], ',.1f') for name in SCORES)} |")
     print(f"| Real images | | {' | '.join(format(scores[name]['real'], ',.1f') for name in SCORES)} |")
     runs = [arguments.out / recipe for recipe in arguments.recipes]
-    sheet(runs, arguments.data).save(arguments.out / "samples.png", optimize=True)
+    sheet(samples(runs, arguments.data)).save(arguments.out / "samples.png", optimize=True)
 
 
 if __name__ == "__main__":
