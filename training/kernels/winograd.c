@@ -150,12 +150,16 @@ void transform_kernel(enum Way way, const Tiling *kernel, const Block *block, in
 INLINE void some_rows(int rows, int columns, long first, long depth, Matrix left, Matrix right, Matrix out, int adds) {
     Lanes sums[ROWS][2] = {0};
     const float *factors = left.values + first * left.row;
-    for (long k = 0; k < depth; k++, factors += left.column, right.values += right.row)
+    for (long k = 0; k < depth; k++, factors += left.column, right.values += right.row) {
+        Lanes row[2];
         UNROLLED(v, columns) {
+            row[v] = *(Lanes *)(right.values + v * right.column);
             if (v * LANES % PANEL == 0) /* a kernel's next panels */
                 __builtin_prefetch(right.values + v * right.column + depth * columns * LANES, 0, 2);
-            UNROLLED(r, rows) sums[r][v] += factors[r * left.row] * *(Lanes *)(right.values + v * right.column);
         }
+        /* One factor at a time: the registers have no room for all of them beside the sums. */
+        UNROLLED(r, rows) UNROLLED(v, columns) sums[r][v] += factors[r * left.row] * row[v];
+    }
     UNROLLED(r, rows) UNROLLED(v, columns) {
         Lanes *target = (Lanes *)(out.values + (first + r) * out.row + v * out.column);
         *target = adds ? *target + sums[r][v] : sums[r][v];
