@@ -111,8 +111,7 @@ def extract(network: FeatureExtractor, pictures: Iterable[ImageInput], *, cache:
 
 def _run(network: FeatureExtractor, images: Sequence[Path | Image.Image], readers: ThreadPoolExecutor) -> list[bytes]:
     """A record per image: the vector's length in bytes, the vector, the logits."""
-    each = map if network.device.type == "cpu" else readers.map  # on a CPU the network keeps every core busy
-    pixels = torch.stack(list(each(lambda image: network.prepare(as_rgb(image)), images)))
+    pixels = torch.stack(list(readers.map(lambda image: network.prepare(as_rgb(image)), images)))
     with full_precision(network.device):
         vectors, logits = network.forward(pixels.to(network.device))
         rows = (vectors if logits is None else torch.cat([vectors, logits], dim=1)).float().cpu().numpy()

@@ -59,9 +59,14 @@ def _torchvision_network(tensors: State) -> nn.Module:
 
 
 def tensorflow_input(image: Image.Image, size: int) -> Tensor:
-    from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d_like_tensorflow1x as resize
-
-    return (resize(to_tensor(image)[None], (size, size), align_corners=False)[0] - 128) / 128
+    """TensorFlow 1's bilinear resizing: no antialiasing, and pixels lie at the corners of their cells."""
+    pixels = np.asarray(image)  # [H, W, 3]
+    for axis, shape in ((1, (size, 1)), (0, (size, 1, 1))):
+        length = pixels.shape[axis]
+        fractions, whole = np.modf(np.arange(size, dtype=np.float32) * np.float32(length / size))
+        before, after = (pixels.take(whole.astype(int) + n, axis, mode="clip").astype(np.float32) for n in (0, 1))
+        pixels = before + (after - before) * fractions.reshape(shape)
+    return torch.from_numpy((pixels - 128) / 128).permute(2, 0, 1)
 
 
 def clean_input(image: Image.Image, size: int) -> Tensor:

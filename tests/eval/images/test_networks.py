@@ -9,12 +9,13 @@ import torch
 import torch_fidelity
 import torchvision
 from PIL import Image
+from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d_like_tensorflow1x
 
 import mirrorlab
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval import images
 from mirrorlab.eval.images.features import FeatureExtractor
-from mirrorlab.eval.images.networks.inception import clean_input
+from mirrorlab.eval.images.networks.inception import clean_input, tensorflow_input
 
 
 @pytest.mark.slow
@@ -36,6 +37,14 @@ def test_fid_is_and_kid_equal_torch_fidelity(inception_weights, draw, save):
     assert scores["kid"].value == pytest.approx(expected["kernel_inception_distance_mean"], rel=1e-4)
     assert scores["is"].value - 1 == pytest.approx(expected["inception_score_mean"] - 1, rel=1e-3)
     assert scores["is"].value == pytest.approx(expected["inception_score_mean"], rel=1e-4)
+
+
+@pytest.mark.parametrize("size", [(64, 64), (299, 299), (500, 120), (1, 700)])
+def test_the_standard_resize_equals_torch_fidelity_bit_for_bit(draw, size):
+    picture = draw(1, size=size, cells=90)[0]
+    pixels = torchvision.transforms.functional.pil_to_tensor(picture)[None].float()
+    expected = interpolate_bilinear_2d_like_tensorflow1x(pixels, (299, 299), align_corners=False)[0]
+    assert torch.equal(tensorflow_input(picture, 299), (expected - 128) / 128)
 
 
 def test_the_clean_resize_equals_clean_fid(draw):

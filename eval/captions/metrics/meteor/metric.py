@@ -1,6 +1,8 @@
 """From alignments to METEOR's statistics and score."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +24,7 @@ _GAMMA = 0.6
 _DELTA = 0.75
 _STAGE_WEIGHTS = np.array([1.0, 0.6, 0.8, 0.6])
 _BATCH_CELLS = 400_000  # candidate words times reference words, which bounds the matches held at a time
+_THREADS = 2  # half of the work is Python's, and runs in one at a time
 
 
 def _formula(sums: np.ndarray) -> np.ndarray:
@@ -82,7 +85,8 @@ def meteor(
         "function_words": len(language.function_words),
         "language_data": language.key,
     }
-    rows = np.vstack([_best_rows(batch, language) for batch in _batches(candidates, references)])
+    with ThreadPoolExecutor(_THREADS) as pool:
+        rows = np.vstack(list(pool.map(partial(_best_rows, language=language), _batches(candidates, references))))
     return SentenceStatistics(rows, _formula, protocol)
 
 

@@ -2,9 +2,9 @@
 
 from functools import lru_cache
 
+from snowballstemmer.english_stemmer import EnglishStemmer
+
 
 @lru_cache(maxsize=1 << 16)
 def stem(word: str) -> str:
-    from snowballstemmer.english_stemmer import EnglishStemmer  # loads every language, which only METEOR should pay
-
     return EnglishStemmer().stemWord(word)  # a stemmer holds its word, so threads cannot share one
