@@ -129,9 +129,7 @@ def _load_inception(name: str, weights: Weights, size: int, device: torch.device
         cause = " ".join(str(error).split())[:300]
         raise InputError(f"{path} does not hold Inception-v3 weights: {cause}") from error
     protocol = {**describe_file(path), "resize": variant.resize, "size": size}
-    return FeatureExtractor(
-        name, protocol, lambda p: variant.prepare(p, size), forward, device, has_logits=True, cpu_batch=4
-    )
+    return FeatureExtractor(name, protocol, lambda p: variant.prepare(p, size), forward, device, has_logits=True)
 
 
 def _squashed(image: Image.Image, size: int, mean: Any, std: Any) -> Tensor:
