@@ -30,6 +30,7 @@ NOTICE_SECONDS = 30
 class FeatureExtractor:
     """`prepare` turns an RGB image into [3, S, S]; `forward` turns a batch into vectors and, if any, logits.
 
+    `prepare` is called from several threads at once.
     Cached features are keyed by `protocol`, so it must change whenever the function does.
     """
 

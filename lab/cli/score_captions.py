@@ -10,7 +10,6 @@ import typer
 from mirrorlab.cli.data_options import read_options
 from mirrorlab.cli.options import Overwrite, Plugins
 from mirrorlab.cli.output import print_json, print_scores
-from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.metric import SIMILARITY, by_name, caption_metrics, caption_sets
@@ -30,7 +29,6 @@ def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, show_default=False)
 
 
-@collector_paused()
 def command(
     results: Annotated[Path, typer.Argument(metavar="RESULTS", help="One caption an image: JSON, CSV and the like.")],
     references: Annotated[
