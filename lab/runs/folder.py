@@ -39,12 +39,15 @@ class StageRecord(BaseModel):
     seconds: float = 0.0
     allowance: float | None = None  # its seconds of the run's minutes
     done: bool = False
+    ended_by: str | None = None  # "steps", "epochs", "min_steps", "time" or "patience"; earlier releases did not say
+    floor: int = 0  # the steps to which a larger budget raised its `min_steps`
+    winograd: bool | None = None  # whether that kernel served its latest steps; None if no convolution asked for it
     out_of_memory: bool = False  # its last attempt ended so, and it may go on with another batch
     result: dict[str, float] = {}  # step and validation figures of the stored weights
 
 
 class DataRecord(BaseModel):
-    path: str | None  # None for the built-in scenes
+    path: str | None  # None for the built-in scenes, and in an export
     format: str
     fingerprint: str
     pictures: dict[str, int]
@@ -59,6 +62,8 @@ class Origin(BaseModel):
 
 
 class Index(BaseModel):
+    """An export holds only the fields that `export/contents.py` names."""
+
     format: int = FORMAT
     recipe: str
     preset: str
@@ -79,6 +84,9 @@ class Index(BaseModel):
     seconds: float = 0.0  # ... and the time spent on them, over all restarts
     resumed_at: list[dict[str, Any]] = []
     reported: bool = False
+    snapshot: Literal["numbered", "best"] | None = None  # of an export: how its generator's step was chosen
+    changed: list[str] = []  # of an export: the components whose weights were changed after training
+    opened_from: str | None = None  # of a folder in the cache: the file, folder or Hub name that it stands for
 
 
 class Run:
@@ -105,6 +113,11 @@ class Run:
             error = errors.errors()[0]
             where = ".".join(map(str, error["loc"]))
             raise InputError(f"{path / INDEX} is damaged at {where}: {error['msg'].lower()}.") from None
+
+    @property
+    def name(self) -> str:
+        """For messages: what the user named, and never its copy in the cache."""
+        return self.index.opened_from or str(self.path)
 
     @property
     def settings(self) -> RunSettings:
