@@ -1,6 +1,6 @@
 """What users may say about their data when it is not recognised by itself."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -10,6 +10,7 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
     prefix: ClassVar[str] = "data"  # of the keys after --set
+    legacy: ClassVar[bool] = False
 
     pictures: str | None = Field(None, description="The folder or archive that holds the images.")
     picture_column: str | None = Field(None, description="The column that names or holds each image.")
@@ -24,6 +25,10 @@ class ReadOptions(BaseModel):
     one_caption: bool | None = Field(None, description="Whether a caption file, or a list in a cell, is one caption.")
     template: str | None = Field(None, description="Makes captions of sub-folders' names, as in `a photo of {}`.")
     keep_flagged: bool = Field(False, description="Whether VizWiz's rejected and pre-canned captions are kept.")
+    keep_markup: bool = Field(False, description="Whether markers, tags and sampler settings stay in the captions.")
+    several_pictures: Literal["first", "each"] | None = Field(
+        None, description="Which images get the captions of a row that names several."
+    )
 
     @field_validator("template")
     @classmethod
@@ -40,6 +45,12 @@ class ReadOptions(BaseModel):
         except LookupError:
             raise ValueError(f"{name!r} is not a known text encoding") from None
         return name
+
+
+class LegacyOptions(ReadOptions):
+    """For a stored run that began before captions were cleaned. It finds the captions and splits that it had."""
+
+    legacy: ClassVar[bool] = True
 
 
 class ResultOptions(ReadOptions):

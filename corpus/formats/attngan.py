@@ -11,6 +11,7 @@ from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.pickles import read_pickle
 from mirrorlab.corpus.io.sources import Box
 from mirrorlab.corpus.io.text import read_text
+from mirrorlab.corpus.options import ReadOptions
 
 
 def pickled_keys(tree: Tree) -> dict[str, list[tuple[str, str | None]]]:
@@ -55,7 +56,9 @@ def apply_keys(found: Annotations, splits: dict[str, list[tuple[str, str | None]
     found.format = "attngan"
 
 
-def read_pickled_captions(tree: Tree, splits: dict[str, list[tuple[str, str | None]]]) -> Annotations | None:
+def read_pickled_captions(
+    tree: Tree, splits: dict[str, list[tuple[str, str | None]]], options: ReadOptions
+) -> Annotations | None:
     """captions.pickle: token ids of the training and the test captions, in key order, then the words."""
     names = tree.named(r"\w*captions\w*\.pickle")
     if not names:
@@ -70,7 +73,8 @@ def read_pickled_captions(tree: Tree, splits: dict[str, list[tuple[str, str | No
                 each = len(captions) // len(keys or ())
                 entry = Entry(key, key)
                 own = captions[row * each : (row + 1) * each]
-                found.add_captions(entry, [" ".join(_text(words[token]) for token in ids if token) for ids in own])
+                texts = [" ".join(_text(words[token]) for token in ids if token) for ids in own]
+                found.add_captions(entry, texts, options)
                 found.entries.append(entry)
     except InputError:
         raise

@@ -9,7 +9,7 @@ from mirrorlab.corpus.errors import some_quoted
 from mirrorlab.corpus.formats import names as usual
 from mirrorlab.corpus.formats.cells import Row, first_text, is_sentence, mostly
 from mirrorlab.corpus.formats.chats import without_placeholder
-from mirrorlab.corpus.formats.entries import Ambiguous, NotCaptions
+from mirrorlab.corpus.formats.entries import Ambiguous, NotCaptions, as_text
 from mirrorlab.corpus.formats.names import first_named, fold, kind_of
 from mirrorlab.corpus.options import ReadOptions, ResultOptions
 
@@ -37,6 +37,14 @@ def choose_captions(path: Path, names: Sequence[str], sample: Sequence[Row], opt
     sentences = [name for name in names if mostly(sample, name, is_sentence)]
     answers = [name for name in names if fold(name) in usual.ANSWER_NAMES and mostly(sample, name, _is_text)]
     questions = [name for name in sentences if _holds_questions(sample, name)]
+    if _has_only_prompts(names, sentences, questions, sample) and not isinstance(options, ResultOptions):
+        if empty := [name for name in names if _awaits_answers(sample, name)]:
+            return CaptionColumns(empty[:1], rivals=sentences)
+        if sentences == questions:
+            raise Ambiguous(
+                f"{path} has questions or instructions in {some_quoted(questions)}, and no column of captions. "
+                f"If they are the captions, say so with --set {options.prefix}.caption_column={questions[0]}."
+            )
     if set(sentences + answers) - set(questions):
         names = [name for name in names if name not in questions]
         sentences = [name for name in sentences if name not in questions]
@@ -102,6 +110,19 @@ def _is_text(value: object) -> bool:
     return bool(first_text(value))
 
 
+def _has_only_prompts(
+    names: Sequence[str], sentences: Sequence[str], questions: Sequence[str], sample: Sequence[Row]
+) -> bool:
+    prompts = [name for name in sentences if name in questions or kind_of(name) == "prompt"]
+    others = [name for name in names if name not in prompts and usual.names_text(name)]
+    worded = any(kind_of(name) == "caption" or mostly(sample, name, _is_text) for name in others)
+    return bool(prompts) and len(prompts) == len(sentences) and not worded
+
+
+def _awaits_answers(sample: Sequence[Row], name: str) -> bool:
+    return fold(name) in usual.ANSWER_NAMES and not any(as_text(row.get(name)) for row in sample)
+
+
 def _has_only_text(sample: Sequence[Row], name: str) -> bool:
     """A system may have written one word, or nothing at all; dates and scores are not its captions."""
     return not mostly(sample, name, lambda value: not first_text(value)[:1].isalpha())
@@ -111,8 +132,9 @@ def _holds_questions(sample: Sequence[Row], name: str) -> bool:
     kind = kind_of(name)
     if kind in usual.QUESTION_NAMES:
         return True
-    if kind == "prompt" and len(sample) > 1 and len({first_text(row.get(name)) for row in sample}) == 1:
-        return any(len({str(row.get(other)) for row in sample}) > 1 for other in _other_sentences(sample, name))
+    one_prompt = kind == "prompt" and len({first_text(row.get(name)) for row in sample}) == 1
+    if one_prompt and any(len({str(row.get(other)) for row in sample}) > 1 for other in _other_sentences(sample, name)):
+        return True
     return "caption" not in kind and mostly(sample, name, _is_instruction)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError, some_quoted
 from mirrorlab.corpus.formats.caption_columns import choose_captions
+from mirrorlab.corpus.formats.cells import written_out
 from mirrorlab.corpus.formats.entries import Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, stem_of
 from mirrorlab.corpus.formats.names import names_prediction, names_text
@@ -84,13 +85,16 @@ def add_caption_file(found: Annotations, entry: Entry, data: bytes, name: str, o
         if legacy:
             found.encodings.setdefault(legacy, name)
         guessed = False
-        if not name.lower().endswith(".json"):
+        if name.lower().endswith(".json"):
+            value = parse_json(text, name)
+        elif isinstance(value := written_out(text := found.clean(text, options)), str):
+            value = None
             add_parts(found, entry, text.split("\n"), options)
-        elif isinstance(value := parse_json(text, name), dict):
+        if isinstance(value, dict):
             guessed = _add_record(found, entry, value, Path(name), options)
-        else:
+        elif value is not None:
             add_cell(found, entry, "", value, options)
-        if entry.captions and not guessed:
+        if (entry.captions or found.marked_up) and not guessed:
             found.guessed = False
     except InputError as error:
         found.problems.append(str(error))

@@ -2,10 +2,11 @@
 
 import ast
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 from mirrorlab.corpus import limits
-from mirrorlab.corpus.formats.chats import answers_in, turns_in
+from mirrorlab.corpus.formats.chats import answers_in, since_image, turns_in
 from mirrorlab.corpus.formats.locate import without_caption_number
 from mirrorlab.corpus.formats.names import CAPTION_NAMES, first_named
 from mirrorlab.corpus.io.images import is_image_name
@@ -13,6 +14,11 @@ from mirrorlab.corpus.io.sources import ImageSlice
 from mirrorlab.corpus.vocabulary import tokenize
 
 Row = Mapping[str, object]
+
+_FENCED = re.compile(r"\s*```(?:json|python)?(.*)```\s*", re.DOTALL)
+_OPENS_VALUE = re.compile(r"""\s*[\[({]\s*["'{\[]""")
+_STRING = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+["]"""
+_WITHOUT_COMMAS = re.compile(rf"\[(?:\s*+(?:{_STRING}))++\s*\]")
 
 
 def names_image(value: object) -> bool:
@@ -47,21 +53,34 @@ def captions_in(value: object) -> list[object]:
     if not isinstance(value, list | dict):
         return [value]
     if turns := turns_in(value):
-        return [*answers_in(turns)[:1]]
+        return [*answers_in(since_image(turns))[:1]]
     if isinstance(value, dict):
         return _captions_of_record(value)
     return [_caption_of(item) for item in value]
 
 
 def written_out(text: str) -> object:
-    """The list that a table's cell spells out, as JSON or as pandas does; else the text itself."""
-    if text.lstrip().startswith(("['", '["', "[{")) and len(text) <= 20 * limits.CAPTION_CHARACTERS:
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                return parse(text.strip())
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-    return text
+    """The list or record that a text spells out, as JSON, Python or NumPy does; else the text itself."""
+    if len(text) > 20 * limits.CAPTION_CHARACTERS:
+        return text
+    spelled = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+    if not _OPENS_VALUE.match(spelled):
+        return text
+    if _WITHOUT_COMMAS.fullmatch(spelled.strip()):  # Python would join these strings into one
+        spelled = f"[{', '.join(re.findall(_STRING, spelled))}]"
+    value = _parsed(spelled)
+    if isinstance(value, dict) and _caption_of(value) is value and not turns_in(value):
+        return text
+    return list(value) if isinstance(value, tuple) else value if isinstance(value, list | dict) else text
+
+
+def _parsed(text: str) -> object:
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(text.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            continue
+    return None
 
 
 def _captions_of_record(record: dict[str, object]) -> list[object]:

@@ -1,4 +1,4 @@
-"""Conversations about an image, as LLaVA, ShareGPT and chat APIs write them. The first answer is the caption."""
+"""Conversations about an image, as LLaVA, ShareGPT and chat APIs write them. The first answer to it is the caption."""
 
 import re
 from typing import Any
@@ -8,6 +8,7 @@ _SPEECH = ("value", "content")
 _ANSWERERS = ("gpt", "assistant", "model", "bot", "chatgpt")
 _PLACEHOLDER = re.compile(r"</?image>")
 _INLINE_IMAGE = re.compile(r"<img>([^<]+)</img>")  # Qwen-VL
+_SHOWN = re.compile(r"<\|?(?:image|img)[\w-]*\|?>", re.IGNORECASE)
 
 
 def turns_in(value: object) -> list[dict[str, Any]]:
@@ -18,8 +19,13 @@ def turns_in(value: object) -> list[dict[str, Any]]:
 
 
 def answers_in(turns: list[dict[str, Any]]) -> list[str]:
-    answers = (turn for turn in turns if str(_field(turn, _SPEAKER)).lower() in _ANSWERERS)
-    return [without_placeholder(_text_of(turn)) for turn in answers]
+    return [without_placeholder(_text_of(turn)) for turn in turns if _is_answer(turn)]
+
+
+def since_image(turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The turns with text, from the one that shows the image; from the first, if none says where it is shown."""
+    start = next((at for at, turn in enumerate(turns) if _shows_image(turn) and not _is_answer(turn)), 0)
+    return [turn for turn in turns[start:] if _text_of(turn).strip()]
 
 
 def images_in(turns: list[dict[str, Any]]) -> list[str]:
@@ -39,6 +45,15 @@ def without_placeholder(text: str) -> str:
 
 def _is_turn(item: object) -> bool:
     return isinstance(item, dict) and not item.keys().isdisjoint(_SPEAKER) and not item.keys().isdisjoint(_SPEECH)
+
+
+def _is_answer(turn: dict[str, Any]) -> bool:
+    return str(_field(turn, _SPEAKER)).lower() in _ANSWERERS
+
+
+def _shows_image(turn: dict[str, Any]) -> bool:
+    as_part = any("image" in str(part.get("type")) or part.get("image") for part in _parts_of(turn))
+    return as_part or bool(turn.get("images") or _SHOWN.search(_text_of(turn)))
 
 
 def _field(record: dict[str, Any], names: tuple[str, ...]) -> Any:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mirrorlab.corpus.formats.caption_columns import CaptionColumns, asked_column, choose_captions, listed
 from mirrorlab.corpus.formats.cells import Row, mostly, names_image
-from mirrorlab.corpus.formats.entries import NotCaptions
+from mirrorlab.corpus.formats.entries import Ambiguous, NotCaptions
 from mirrorlab.corpus.formats.names import IMAGE_NAMES, first_named, fold, names_prediction, names_text
 from mirrorlab.corpus.io.sources import ImageSlice
 from mirrorlab.corpus.options import ReadOptions
@@ -43,7 +43,7 @@ def find_columns(path: Path, sample: Sequence[Row], options: ReadOptions) -> Col
     others = [name for name in names if name != image]
     captions = choose_captions(path, others, sample, options)
     if not captions.names:
-        raise _no_column(path, names, "the captions", f"{options.prefix}.caption_column")
+        raise NotCaptions(_no_column(path, names, "the captions", f"{options.prefix}.caption_column"))
     spare = [name for name in others if name not in captions.names]
     split = asked_column(path, names, options.split_column) or first_named(spare, _SPLIT_NAMES[:1])
     if split is None and (other := first_named(spare, _SPLIT_NAMES)):
@@ -62,7 +62,8 @@ def _image_column(path: Path, names: Sequence[str], sample: Sequence[Row], optio
         return found
     if len(local or files) == 1:
         return (local or files)[0]
-    raise _no_column(path, names, "the images", f"{options.prefix}.picture_column")
+    refusal = Ambiguous if files else NotCaptions
+    raise refusal(_no_column(path, names, "the images", f"{options.prefix}.picture_column"))
 
 
 def _on_the_web(value: object) -> bool:
@@ -70,8 +71,8 @@ def _on_the_web(value: object) -> bool:
     return any(scheme in str(value) for scheme in ("http://", "https://"))
 
 
-def _no_column(path: Path, names: Sequence[str], what: str, setting: str) -> NotCaptions:
-    return NotCaptions(
+def _no_column(path: Path, names: Sequence[str], what: str, setting: str) -> str:
+    return (
         f"Cannot tell which column of {path} holds {what}; name it with --set {setting}=NAME. "
         f"Its columns are: {listed(names)}."
     )

@@ -6,14 +6,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, some
 from mirrorlab.corpus.formats import attngan, celeba, splitlists
 from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, find_caption_files, read_caption_files
-from mirrorlab.corpus.formats.entries import Ambiguous, Annotations, NotCaptions, Uncaptioned
+from mirrorlab.corpus.formats.entries import PLAIN_TABLE, Ambiguous, Annotations, NotCaptions, Uncaptioned
 from mirrorlab.corpus.formats.jsonfiles import read_json_text
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, stem_of
 from mirrorlab.corpus.formats.parquet import read_parquet
 from mirrorlab.corpus.formats.shards import read_shard
+from mirrorlab.corpus.formats.splitfolders import SplitFolders
 from mirrorlab.corpus.formats.tables import read_table
 from mirrorlab.corpus.formats.workbooks import read_workbook
 from mirrorlab.corpus.io.archives import TAR_SUFFIXES
@@ -39,6 +40,7 @@ _COMPANION = re.compile(
 )
 _ROCO_SIDE = re.compile(r"(?:cuis|dlinks|keywords|semtypes)\.txt")
 _SAYS_CAPTIONS = re.compile(r"caption|reference", re.IGNORECASE)
+MAY_DESCRIBE = re.compile(r"caption|descri|annotation|metadata|prompt|sentence|text|\.(?:xls|ods|numbers)$", re.I)
 _TELLING = re.compile(r"caption|metadata|annotation|dataset_|token|train|val|test", re.IGNORECASE)
 
 
@@ -57,6 +59,16 @@ def read_file(path: Path, options: ReadOptions) -> Annotations:
     if legacy:
         found.encodings[legacy] = str(path)
     return found
+
+
+def read_alone(path: Path, options: ReadOptions) -> Annotations:
+    """The file that the user named. If its layout is unknown, the error shows one that is known."""
+    try:
+        return read_file(path, options)
+    except Ambiguous:
+        raise
+    except NotCaptions as error:
+        raise NotCaptions(f"{error} {PLAIN_TABLE}") from None
 
 
 def _read_text(path: Path, text: str, options: ReadOptions) -> Annotations:
@@ -163,7 +175,7 @@ def _read_by_image(
     keys = attngan.pickled_keys(tree)
     found = read_caption_files(tree, sorted(own + orphans), options) if own else None
     if found is None and keys:
-        found = attngan.read_pickled_captions(tree, keys)
+        found = attngan.read_pickled_captions(tree, keys, options)
     if found is None:
         return None
     if keys:
@@ -223,24 +235,37 @@ def _account_for(tree: Tree, files: list[Annotations], index: ImageIndex, refuse
         lost = [name for name in tables if split_of_path(name, by_name=True) not in covered]
         files[0].problems += [str(refused[name]) for name in lost]
         return
+    raise _no_captions(tree, index, refused)
+
+
+def _no_captions(tree: Tree, index: ImageIndex, refused: dict[str, InputError]) -> InputError:
+    """`Uncaptioned`, unless a file that could not be read looks as if it held the captions."""
     if not tree.files:
-        raise InputError(f"{tree.root} is empty.")
+        return InputError(f"{tree.root} is empty.")
     reasons = sorted(map(str, refused.values()), key=lambda reason: "--set" not in reason)[:3]
-    advice = "Put a .txt file of the same name beside each image, or a table with the columns image and caption."
+    notes = [f"No captions were found in {tree.root} ({len(index):,} images).", *reasons]
     if archives := tree.named(r".*\.zip"):
-        advice += f" If the captions are in {archives[0]}, give that file in place of the folder."
-    lack = f"No captions were found in {tree.root} ({len(index):,} images)."
-    if reasons or archives or not index:
-        raise InputError(f"{lack} {' '.join(reasons) or advice}")
-    raise Uncaptioned(f"{lack} {advice}")
+        notes.append(f"If the captions are in {archives[0]}, give that file in place of the folder.")
+    if unread := [name for name in tree.files if not (is_image_name(name) or name in refused or name in archives)]:
+        notes.append(f"Not read: {some(unread)}.")
+    notes.append("Captions are paired with images by name, not by line: a.txt beside a.jpg holds those of that image.")
+    message = " ".join([*notes, PLAIN_TABLE])
+    undecided = any(isinstance(error, Ambiguous) for error in refused.values())
+    if undecided or not index or any(map(MAY_DESCRIBE.search, [*refused, *archives])):
+        return InputError(message)
+    error = Uncaptioned(message)
+    error.others = [tree.root / name for name in [*refused, *archives]]
+    return error
 
 
 def assign_splits(files: list[Annotations], trees: list[Tree], options: ReadOptions) -> None:
     """Where a file gives no split itself: by lists beside it, else by its own name or folder."""
+    names = {found: found.path.relative_to(trees[0].root).as_posix() for found in files if not found.path.is_dir()}
+    folders = SplitFolders(names.values())
     for found in files:
         named = None
-        if not found.path.is_dir():
-            named = split_of_path(found.path.relative_to(trees[0].root).as_posix(), by_name=True)
+        if found in names:
+            named = split_of_path(found.path.name, by_name=True) or folders.split_of(names[found])
         if named is None:
             splitlists.apply_split_lists(found, trees, options)
         for entry in found.entries:

@@ -10,12 +10,18 @@ import regex
 
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.formats.markup import markup_left, without_markup
 from mirrorlab.corpus.io.folders import split_named
 from mirrorlab.corpus.io.sources import Box, ImageSource
 from mirrorlab.corpus.options import ReadOptions
 
 UNLISTED = "unlisted"
 """The split of an image that the data set's own lists leave out."""
+
+PLAIN_TABLE = (
+    "Any other layout can be converted to one table, such as a captions.csv beside the images, with a row for each "
+    "caption:\n  image,caption,split\n  images/1.jpg,a dog runs on a lawn,train"
+)
 
 _FLAGS = ("is_rejected", "is_precanned")
 _CONTROL = regex.compile(r"[\p{Cc}\p{Cs}\u200b\ufffd]")
@@ -26,7 +32,9 @@ class NotCaptions(InputError):
 
 
 class Uncaptioned(InputError):
-    """The folder holds images, and no file that could hold their captions."""
+    """The folder holds images, and no file that could hold their captions. `others` are the files that were tried."""
+
+    others: Sequence[Path] = ()
 
 
 class Ambiguous(NotCaptions):
@@ -65,6 +73,10 @@ class Annotations:
     used: set[str] = field(default_factory=set)  # the options that had a say
     encodings: dict[str, str] = field(default_factory=dict)  # those other than Unicode, each with a file in it
     fragmented: list[str] = field(default_factory=list)  # ids whose captions look like the parts of one
+    in_parts: int = 0  # images with several lines or list items
+    cleaned: Counter[str] = field(default_factory=Counter)  # how often each kind of markup was taken out
+    marked_up: list[str] = field(default_factory=list)  # a message for each caption that is left out for its markup
+    several_images: int = 0  # rows left out
     flagged: int = 0  # captions left out
     later_answers: int = 0  # in conversations
 
@@ -76,9 +88,19 @@ class Annotations:
         self.flagged += not options.keep_flagged
         return not options.keep_flagged
 
-    def add_captions(self, entry: Entry, captions: Iterable[object]) -> None:
-        """Keep each on one line with single spaces."""
-        for caption in captions:
+    def clean(self, text: str, options: ReadOptions) -> str:
+        if options.keep_markup:
+            self.used.add("keep_markup")
+            return text
+        text, kinds = without_markup(text)
+        for kind in kinds:
+            self.cleaned[kind] += 1
+        return text
+
+    def add_captions(self, entry: Entry, captions: Iterable[object], options: ReadOptions) -> None:
+        """Keep each without markup, on one line with single spaces."""
+        for given in captions:
+            caption = self.clean(given, options) if isinstance(given, str) else given
             if not isinstance(caption, str):
                 if caption is not None and caption == caption:  # NaN is how pandas writes an empty cell
                     self.problems.append(f"{self.path}: a caption of {entry.id} is not text: {caption!r:.40}.")
@@ -87,6 +109,8 @@ class Annotations:
                     f"{self.path}: a caption of {entry.id} has {len(caption):,} characters, "
                     f"above the limit of {limits.CAPTION_CHARACTERS:,}."
                 )
+            elif not options.keep_markup and (kind := markup_left(caption)):
+                self.marked_up.append(f"{self.path}: a caption of {entry.id} holds {kind}: {caption!r:.80}.")
             elif caption.strip():
                 if not (caption.isascii() and caption.isprintable()):
                     caption = unicodedata.normalize("NFC", _CONTROL.sub(" ", caption))

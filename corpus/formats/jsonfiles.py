@@ -14,6 +14,7 @@ from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, find_columns, header_s
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
 from mirrorlab.corpus.formats.names import CHAT_NAMES
 from mirrorlab.corpus.formats.rows import COLUMN_OPTIONS, add_rows
+from mirrorlab.corpus.io.folders import split_named
 from mirrorlab.corpus.io.text import parse_json
 from mirrorlab.corpus.options import ReadOptions
 
@@ -29,7 +30,7 @@ def read_json_text(path: Path, text: str, options: ReadOptions) -> Annotations:
         if not (named_lines or _NEXT_OBJECT.search(text, 0, 2**20)) or not text.strip():
             raise
         return _read_lines(path, text, options)
-    if not options.caption_column and (found := published.read_annotated(path, value)):
+    if not options.caption_column and (found := published.read_annotated(path, value, options)):
         return found
     if isinstance(value, dict) and _is_records(images := value.get("images", [])):
         if any("sentences" in image for image in images[:SAMPLE_ROWS] if isinstance(image, dict)):
@@ -41,7 +42,7 @@ def read_json_text(path: Path, text: str, options: ReadOptions) -> Annotations:
         and _is_records(notes := value.get("data", []))
         and published.is_textcaps(notes, options)
     ):
-        return published.read_textcaps(path, notes, value.get("dataset_type"))
+        return published.read_textcaps(path, notes, value.get("dataset_type"), options)
     rows = [(f"item {number}", row) for number, row in enumerate(_records(value, options), 1)]
     return _read_records(Annotations("jsonl" if named_lines else "json", path), rows, options)
 
@@ -73,6 +74,8 @@ def _records(value: Any, options: ReadOptions) -> list[Any]:
             return [dict(zip(value, cells, strict=True)) for cells in zip(*columns, strict=True)]
         return [value]
     tables = {name: rows for name, rows in value.items() if _is_records(rows) and _names_images(rows, options)}
+    by_split = {name: rows for name, rows in value.items() if _is_records(rows) and split_named(name)}
+    tables = tables or by_split
     if tables and all(name.lower().startswith(("train", "val", "test", "dev")) for name in tables):
         return [{"split": name, **row} for name, rows in tables.items() for row in rows if isinstance(row, dict)]
     if len(tables) == 1:

@@ -18,8 +18,9 @@ def row_of(task: dict[str, Any]) -> dict[str, object]:
     texts: dict[str, list[object]] = {}
     for annotation in _records(_annotations(task)):
         for result in () if annotation.get("was_cancelled") else _records(annotation.get("result")):
-            value = result.get("value")
-            if result.get("type") == "textarea" and isinstance(value, dict) and "x" not in value:
+            value: Any = result.get("value")
+            whole_image = isinstance(value, dict) and value.keys() == {"text"}  # a region's text comes with its shape
+            if result.get("type") == "textarea" and whole_image:
                 written = value.get("text")
                 column = texts.setdefault(str(result.get("from_name") or "caption"), [])
                 column += written if isinstance(written, list) else [written]

@@ -11,7 +11,7 @@ from mirrorlab.corpus.io.folders import split_named
 from mirrorlab.corpus.options import ReadOptions
 
 
-def read_annotated(path: Path, value: Any) -> Annotations | None:
+def read_annotated(path: Path, value: Any, options: ReadOptions) -> Annotations | None:
     """VisDial has a caption for each dialog, and Visual Genome's phrases serve as captions. Others have none."""
     first = value[0] if isinstance(value, list) and value and isinstance(value[0], dict) else {}
     talks = value["data"].get("dialogs") if isinstance(value, dict) and isinstance(value.get("data"), dict) else None
@@ -32,7 +32,7 @@ def read_annotated(path: Path, value: Any) -> Annotations | None:
         return None
     for key, captions in said:
         found.entries.append(Entry(as_text(key), as_text(key)))
-        found.add_captions(found.entries[-1], captions)
+        found.add_captions(found.entries[-1], captions, options)
     return found
 
 
@@ -94,7 +94,7 @@ def is_textcaps(notes: list[Any], options: ReadOptions) -> bool:
     return {"image_id", "caption_str"} <= fields and not (options.caption_column or options.picture_column)
 
 
-def read_textcaps(path: Path, notes: list[Any], kind: object) -> Annotations:
+def read_textcaps(path: Path, notes: list[Any], kind: object, options: ReadOptions) -> Annotations:
     """A record for each caption, which repeats all of its image's. Validation images, too, lie under train/."""
     found = Annotations("textcaps", path, taken="captions from 'caption_str', images from 'image_id'")
     entries: dict[str, Entry] = {}
@@ -105,11 +105,11 @@ def read_textcaps(path: Path, notes: list[Any], kind: object) -> Annotations:
             continue
         name = as_text(note.get("image_path")).rpartition("/")[2] or key
         split = split_named(as_text(kind or note.get("set_name")))
-        found.add_captions(entries.setdefault(key, Entry(key, name, split=split)), [note.get("caption_str")])
+        found.add_captions(entries.setdefault(key, Entry(key, name, split=split)), [note.get("caption_str")], options)
         references[key] = note.get("reference_strs")
     for key, entry in entries.items():
         listed = Entry(key, key)
-        found.add_captions(listed, captions_in(references[key]))
+        found.add_captions(listed, captions_in(references[key]), options)
         entry.captions += [caption for caption in listed.captions if caption not in entry.captions]
     found.entries = list(entries.values())
     return found

@@ -1,11 +1,11 @@
 """Turning a table's rows into entries."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from mirrorlab.corpus.errors import some_quoted
 from mirrorlab.corpus.formats.caption_columns import ambiguous
 from mirrorlab.corpus.formats.cells import Row, captions_in, names_image, written_out
-from mirrorlab.corpus.formats.chats import answers_in, turns_in
+from mirrorlab.corpus.formats.chats import answers_in, since_image, turns_in
 from mirrorlab.corpus.formats.columns import Columns
 from mirrorlab.corpus.formats.entries import Annotations, Entry, as_text, repeated_caption
 from mirrorlab.corpus.formats.locate import without_caption_number
@@ -22,14 +22,7 @@ def add_rows(
 ) -> Annotations:
     """Gather rows, each with its place in the file, into one entry for each image and split."""
     entries: dict[tuple[object, str | None], Entry] = {}
-    for place, row in rows:
-        images = _images_in(row.get(columns.image))
-        if len(images) != 1:
-            if any(as_text(caption) for name in columns.captions.names for caption in captions_in(row.get(name))):
-                count = f"{len(images)} images" if images else "no image"
-                found.problems.append(f"{found.path}, {place}: a caption names {count}.")
-            continue
-        (image,) = images
+    for image, row in _by_image(found, columns, rows, options):
         name = image if isinstance(image, str) else image.name.rpartition("::")[2]
         split = found.split_called(row.get(columns.split), name) if columns.split else None
         if (entry := entries.get((image, split))) is None:
@@ -48,16 +41,42 @@ def add_rows(
     return found
 
 
+def _by_image(
+    found: Annotations, columns: Columns, rows: Iterable[tuple[str, Row]], options: ReadOptions
+) -> Iterator[tuple[str | ImageSlice, Row]]:
+    for place, row in rows:
+        images = _images_in(row.get(columns.image))
+        if len(images) == 1:
+            yield images[0], row
+        elif images and options.several_pictures:
+            found.used.add("several_pictures")
+            for image in images if options.several_pictures == "each" else images[:1]:
+                yield image, row
+        elif any(as_text(caption) for name in columns.captions.names for caption in captions_in(row.get(name))):
+            found.several_images += bool(images)
+            count = f"{len(images)} images" if images else "no image"
+            found.problems.append(f"{found.path}, {place}: a caption names {count}.")
+
+
 def add_cell(found: Annotations, entry: Entry, column: str, value: object, options: ReadOptions) -> None:
-    value = written_out(value) if isinstance(value, str) else value
+    if isinstance(value, str):
+        value = written_out(value)
     if not isinstance(value, list | dict):
-        found.add_captions(entry, [value])
+        found.add_captions(entry, [value], options)
         return
-    found.later_answers += len(answers_in(turns_in(value))[1:])
+    if turns := turns_in(value):
+        answers = answers_in(since_image(turns))
+        found.later_answers += len(answers[1:])
+        found.add_captions(entry, answers[:1], options)
+        return
     captions = captions_in(value)
     if fold(column) in TAG_NAMES and options.one_caption is None and all(isinstance(tag, str) for tag in captions):
         captions = [joined_tags(captions)]
-    add_parts(found, entry, captions, options)
+    if fold(column) in ("captions", "sentences", "references") and not options.one_caption:
+        found.used.add("one_caption")
+        found.add_captions(entry, captions, options)
+    else:
+        add_parts(found, entry, captions, options)
 
 
 def _record_choice(found: Annotations, columns: Columns, options: ReadOptions) -> None:
@@ -66,6 +85,8 @@ def _record_choice(found: Annotations, columns: Columns, options: ReadOptions) -
     if doubtful and (repeated := repeated_caption([entry.captions for entry in found.entries])):
         cause = f", since {chosen.names[0]!r} says {repeated!r:.60} of nearly every image"
         raise ambiguous(found.path, [*chosen.names, *chosen.rivals], options, cause)
+    if doubtful and found.entries and not _has_text(found):
+        raise ambiguous(found.path, [*chosen.names, *chosen.rivals], options, f", since {chosen.names[0]!r} is empty")
     found.guessed = chosen.guessed
     found.columns = chosen.names
     found.rivals = chosen.rivals
@@ -73,6 +94,10 @@ def _record_choice(found: Annotations, columns: Columns, options: ReadOptions) -
     for what, name in (("splits", columns.split), ("classes", columns.label), ("styles", columns.style)):
         found.taken += f", {what} from {name!r}" if name else ""
     found.used.update(COLUMN_OPTIONS)
+
+
+def _has_text(found: Annotations) -> bool:
+    return bool(found.marked_up or found.flagged or found.problems) or any(entry.captions for entry in found.entries)
 
 
 def _images_in(value: object) -> list[str | ImageSlice]:

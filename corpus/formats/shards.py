@@ -10,8 +10,9 @@ from mirrorlab.corpus.errors import InputError, some
 from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, add_caption_file, describe_caption_files
 from mirrorlab.corpus.formats.entries import Annotations, Entry, NotCaptions
 from mirrorlab.corpus.formats.names import CAPTION_NAMES, IMAGE_NAMES, first_named, fold
+from mirrorlab.corpus.formats.splitfolders import SplitFolders
 from mirrorlab.corpus.io.archives import DAMAGE, Budget, plain_tar
-from mirrorlab.corpus.io.folders import is_litter, split_of_path
+from mirrorlab.corpus.io.folders import is_litter
 from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.io.sources import ImageSlice
 from mirrorlab.corpus.options import ReadOptions
@@ -30,8 +31,11 @@ def read_shard(path: Path, options: ReadOptions) -> Annotations:
                 _add_sample(found, archive, plain, key, members, options)
     except DAMAGE as error:
         raise InputError(f"{path} is damaged, or not a tar file: {error}.") from error
-    if not any(entry.captions for entry in found.entries):
+    if not found.marked_up and not any(entry.captions for entry in found.entries):
         raise NotCaptions(f"{path} holds no image with a caption file of the same name.")
+    folders = SplitFolders(entry.id for entry in found.entries)
+    for entry in found.entries:
+        entry.split = folders.split_of(entry.id)
     describe_caption_files(found, options)
     return found
 
@@ -94,7 +98,7 @@ def _add_sample(
     asked = chosen and fold(_field(chosen[0])) == fold(options.caption_column)
     image = members[images[0]]
     source = ImageSlice(plain, image.offset_data, image.size, f"{found.path}::{image.name}")
-    entry = Entry(key, source, split=split_of_path(key))
+    entry = Entry(key, source)
     for ending in chosen if asked else plain_texts + chosen:
         if not entry.captions:
             entry.own_file = key + ending

@@ -4,7 +4,6 @@ import io
 import warnings
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +36,7 @@ def read_workbook(path: Path, options: ReadOptions) -> Annotations:
             f"choose with --set {options.prefix}.sheet=NAME."
         )
     first = next(iter(sheets.values()))
-    whole = replace(first, entries=[], problems=[], fragmented=[], flagged=0, later_answers=0, used={"sheet"})
+    whole = Annotations("xlsx", path, guessed=first.guessed, columns=first.columns, rivals=first.rivals, used={"sheet"})
     whole.sheets = list(sheets)
     whole.taken = f"sheet {some_quoted(sheets)}, {first.taken}"
     for name, found in sheets.items():
@@ -46,6 +45,10 @@ def read_workbook(path: Path, options: ReadOptions) -> Annotations:
         whole.entries += found.entries
         whole.problems += found.problems
         whole.fragmented += found.fragmented
+        whole.in_parts += found.in_parts
+        whole.cleaned += found.cleaned
+        whole.marked_up += found.marked_up
+        whole.several_images += found.several_images
         whole.flagged += found.flagged
         whole.later_answers += found.later_answers
         whole.used |= found.used

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import InputError, log, some
-from mirrorlab.corpus.formats.detect import assign_splits, read_file, read_folder
+from mirrorlab.corpus.formats.detect import assign_splits, read_alone, read_folder
 from mirrorlab.corpus.formats.entries import Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, bare_name
+from mirrorlab.corpus.formats.splitfolders import SplitFolders
 from mirrorlab.corpus.io.archives import unpacked
-from mirrorlab.corpus.io.folders import list_files, split_named, split_of_path
+from mirrorlab.corpus.io.folders import list_files, split_named
 from mirrorlab.corpus.loading.image_folders import image_tree
 from mirrorlab.corpus.loading.join import Pair, matches_of, merged
 from mirrorlab.corpus.loading.notices import announce
@@ -92,7 +93,7 @@ def _read(
         files = _read_folder_without(tree, index, options, without)
         assign_splits(files, [tree], options)
         return files, index
-    files = [read_file(path, options)]
+    files = [read_alone(path, options)]
     nothing = Tree(path.parent, [])
     assign_splits(files, [files_beside(path) if split else nothing], options)
     if options.pictures or (split and not any(entry.split for entry in files[0].entries)):
@@ -138,6 +139,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
 def _placed(found: Annotations, index: ImageIndex) -> Iterator[Pair]:
     """Two files may speak of one image. What one file tells apart stays apart."""
     matches = matches_of(found, index) if index else {}
+    folders = SplitFolders([*index.names, *map(_name_of, found.entries), *(entry.id for entry in found.entries)])
     namesakes: dict[object, list[object]] = defaultdict(list)
     for row, entry in enumerate(found.entries):
         spelling = entry.id, entry.image
@@ -146,7 +148,7 @@ def _placed(found: Annotations, index: ImageIndex) -> Iterator[Pair]:
             place = entry.image = matches[row].names[0]
         elif not isinstance(entry.image, str):
             place = entry.image
-        entry.split = entry.split or split_of_path(_name_of(entry)) or split_of_path(entry.id)
+        entry.split = entry.split or folders.split_of(_name_of(entry)) or folders.split_of(entry.id)
         if spelling not in namesakes[place]:
             namesakes[place].append(spelling)
         yield Pair((place, namesakes[place].index(spelling)), entry, found.path)

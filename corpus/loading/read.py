@@ -7,11 +7,13 @@ from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.formats.classes import read_classes
-from mirrorlab.corpus.formats.detect import assign_splits, read_file, read_folder
+from mirrorlab.corpus.formats.detect import MAY_DESCRIBE, assign_splits, read_alone, read_folder
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions, Uncaptioned
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree
-from mirrorlab.corpus.io.archives import TAR_SUFFIXES, unpacked
+from mirrorlab.corpus.formats.names import fold
+from mirrorlab.corpus.io.archives import TAR_SUFFIXES, is_zip, unpacked
 from mirrorlab.corpus.io.folders import is_litter, list_files
+from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.loading.image_folders import image_tree, with_packed_images
 from mirrorlab.corpus.loading.join import join
 from mirrorlab.corpus.loading.notices import announce
@@ -21,6 +23,7 @@ __all__ = ["ReadOptions", "read_corpus"]
 
 _DEFAULTS = ReadOptions()
 CAPTIONER = "Salesforce/blip-image-captioning-base"
+_BY_FOLDERS = 'To make captions of the sub-folders\' names instead, add --set "data.template=a photo of {}".'
 
 
 @collector_paused()
@@ -31,18 +34,31 @@ def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS, to_train: bo
     """
     path = existing(path)
     if path.suffix.lower() == ".zip" and path.is_file():
-        path = unpacked(path)
+        return _read_archive(path, options, to_train)
+    return _read(path, options, to_train, path)
+
+
+def _read_archive(path: Path, options: ReadOptions, to_train: bool) -> Corpus:
+    """Errors name the archive, since nothing should be changed in the cache."""
+    folder = unpacked(path)
+    try:
+        return _read(folder, options, to_train, path)
+    except InputError as error:
+        raise InputError(str(error).replace(str(folder), str(path))) from None
+
+
+def _read(path: Path, options: ReadOptions, to_train: bool, given: Path) -> Corpus:
     if path.is_dir():
         tree = Tree(path, list_files(path))
         images = image_tree(tree, options)
         index = ImageIndex(images)
-        files = _for_training(tree, index, options) if to_train else read_folder(tree, index, options)
+        files = _for_training(tree, index, options, given) if to_train else read_folder(tree, index, options)
     else:
         try:
-            files = [read_file(path, options)]
+            files = [read_alone(path, options)]
         except NotCaptions:
             if path.name.lower().endswith(TAR_SUFFIXES):  # no shard, but perhaps a packed folder
-                return read_corpus(unpacked(path), options, to_train)
+                return _read_archive(path, options, to_train)
             raise
         if _holds_its_images(files[0]):
             tree = images = Tree(path.parent, [])
@@ -60,20 +76,50 @@ def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS, to_train: bo
     return replace(join(files, index, options, whole_folder=path.is_dir() and images is tree), doubts=doubts)
 
 
-def _for_training(tree: Tree, index: ImageIndex, options: ReadOptions) -> list[Annotations]:
+def _for_training(tree: Tree, index: ImageIndex, options: ReadOptions, given: Path) -> list[Annotations]:
     """Sub-folders' names serve where there are no captions, or where a template asks for them."""
     if options.template is not None and (classes := read_classes(tree, options)):
         return [classes]
     try:
-        return read_folder(tree, index, options)
-    except Uncaptioned as error:
-        if classes := read_classes(tree, options):
-            return [classes]
-        folder, table = (f'"{place}"' for place in (tree.root, tree.root / "captions.csv"))
-        raise InputError(
-            f"{error} Or let a pretrained model write them:\n"
-            f"  mirrorlab caption {folder} --model {CAPTIONER} --out {table}\n  mirrorlab run {folder}"
-        ) from None
+        files = read_folder(tree, index, options)
+    except InputError as error:
+        classes = read_classes(tree, options)
+        if not isinstance(error, Uncaptioned) or options.files or options.caption_column:
+            if classes:
+                raise InputError(f"{error}\n{_BY_FOLDERS}") from None
+            raise
+        if not classes:
+            raise InputError(f"{error}\n{_captioning_advice(given)}") from None
+        classes.passed_over += error.others
+        return [classes]
+    meant = options.files or any(_may_describe(found, index) for found in files)
+    if meant or not (classes := read_classes(tree, options)):
+        return files
+    classes.passed_over += [found.path for found in files]
+    return [classes]
+
+
+def _may_describe(found: Annotations, index: ImageIndex) -> bool:
+    """Notes, or a numbered list of the classes, can pass for a small table whose columns were guessed."""
+    if not found.guessed or found.path.is_dir() or MAY_DESCRIBE.search(found.path.name):
+        return True
+    folders = {fold(name.rpartition("/")[0].rpartition("/")[2]) for name in index.names}
+    texts = [fold(caption) for entry in found.entries for caption in entry.captions]
+    if len(found.entries) <= len(folders) and folders <= set(texts):
+        return False
+    return any(index.knows(str(entry.image)) or is_image_name(str(entry.image)) for entry in found.entries)
+
+
+def _captioning_advice(given: Path) -> str:
+    folder, unpack = given, ""
+    if given.is_file():
+        folder = given.with_name(given.stem.removesuffix(".tar"))
+        unpack = f'  python -m {"zipfile" if is_zip(given) else "tarfile"} -e "{given}" "{folder}"\n'
+    return (
+        f"Or let a pretrained model write the captions:\n{unpack}"
+        f'  mirrorlab caption "{folder}" --model {CAPTIONER} --out "{folder / "captions.csv"}"\n'
+        f'  mirrorlab run "{folder}"'
+    )
 
 
 def existing(path: Path | str) -> Path:

@@ -51,16 +51,16 @@ def test_one_sentence_for_every_image_is_refused_if_another_column_varies(data, 
 
 
 def test_one_sentence_for_every_image_is_a_problem(data, check):
-    report, _ = check(data(SIX | table("image,prompt", "Describe this image.")))
-    assert "same caption, 'Describe this image.'" in report["problems"][0]
+    report, _ = check(data(SIX | table("image,prompt", "a photo of my dog")))
+    assert "same caption, 'a photo of my dog'" in report["problems"][0]
 
 
 @pytest.mark.parametrize("text", PARAGRAPHS)
-def test_paragraphs_and_tags_are_noticed_and_can_be_one_caption(data, check, text):
+def test_paragraphs_and_tags_need_a_choice(data, check, pairs, text):
     folder = data(SIX | {f"{shade}.txt": text.format(shade) for shade in range(6)})
-    report, said = check(folder)
-    assert "data.one_caption=true" in report["problems"][0] and "data.one_caption=true" in said
-    report, said = check(folder, "data.one_caption=true")
+    with pytest.raises(InputError, match=r"data\.one_caption=true.*data\.one_caption=false"):
+        pairs(folder)
+    report, _ = check(folder, "data.one_caption=true")
     assert (report["captions"], report["problems"]) == (6, [])
     assert report["examples"][0]["captions"][0].replace(",", "").split() == text.format(0).split()
     assert check(folder, "data.one_caption=false")[0]["problems"] == []
@@ -85,10 +85,10 @@ def test_a_list_of_tags_is_one_caption(data, pairs, files):
     assert pairs(data({"0.png": 0} | files)) == {0: ["red, dark ground, square"]}
 
 
-def test_tags_under_another_name_are_noticed(data, pairs, caplog):
+def test_tags_under_another_name_need_a_choice(data, pairs):
     folder = data({"0.png": 0, "c.json": {"0.png": ["red", "dark ground", "square"]}})
-    pairs(folder)
-    assert "data.one_caption=true" in caplog.text
+    with pytest.raises(InputError, match=r"data\.one_caption=true"):
+        pairs(folder)
     assert pairs(folder, one_caption=True) == {0: ["red, dark ground, square"]}
 
 

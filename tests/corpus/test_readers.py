@@ -95,7 +95,7 @@ def test_every_format_gives_back_what_was_written(tmp_path_factory, kind, data):
     folder = tmp_path_factory.mktemp("data")
     write(kind, folder, data)
     put(folder / "__MACOSX" / "._001.png", b"litter")
-    corpus = read_corpus(folder)
+    corpus = read_corpus(folder, ReadOptions(one_caption=False))  # three single words could be tags
     assert (by_shade(corpus), corpus.problems) == (data, ())
 
 
