@@ -1,4 +1,4 @@
-"""Finding the image that a name, a path or an id means."""
+"""Finding the image that a name, a path or an id means. Training and scoring both match names here."""
 
 import filecmp
 import os
@@ -57,6 +57,12 @@ def bare_name(name: str) -> str:
     return stem_of(name).rpartition("/")[2]
 
 
+def key_of_image(name: str) -> str:
+    """The same for `42`, `000000000042.jpg` and `val2014/COCO_val2014_000000000042.jpg`."""
+    bare = bare_name(name.strip())
+    return number[1] if (number := _NUMBER.fullmatch(bare)) else bare
+
+
 def before_upload(reference: str) -> str | None:
     """The name of an image before Label Studio took it in, if this is an address of that program."""
     if upload := _UPLOAD.search(reference):
@@ -65,21 +71,45 @@ def before_upload(reference: str) -> str | None:
 
 
 class Names(Generic[Value]):
-    """Values by image path. A path is also found by its last parts, or its bare name, where that is unambiguous."""
+    """Values by image path or id. Extensions, case and outer folders may differ, and so may a number's zeros."""
 
     def __init__(self, pairs: Iterable[tuple[str, Value]]) -> None:
-        self._whole = {stem_of(name): value for name, value in pairs}
-        self._tails: dict[str, list[str]] = defaultdict(list)
-        for stem in self._whole:
-            for tail in _tails(stem):
-                self._tails[tail].append(stem)
+        self.exact: dict[str, list[Value]] = defaultdict(list)
+        self.whole: dict[str, list[Value]] = defaultdict(list)  # by `stem_of`
+        self.tails: dict[str, list[Value]] = defaultdict(list)  # by every ending of that
+        self.numbers: dict[str, list[Value]] = defaultdict(list)
+        self._folders: dict[str, set[str]] = defaultdict(set)  # the bare names in each innermost folder
+        for name, value in pairs:
+            tails = _tails(stem_of(name))
+            self.exact[name].append(value)
+            self.whole[tails[0]].append(value)
+            for tail in tails:
+                self.tails[tail].append(value)
+            if number := _NUMBER.fullmatch(tails[-1]):
+                self.numbers[number[1]].append(value)
+            if tails[1:]:
+                self._folders[tails[-2].partition("/")[0]].add(tails[-1])
+
+    def longest_tail(self, stem: str) -> str:
+        """Of those that a known name ends in; empty if there is none."""
+        return next((tail for tail in _tails(stem) if tail in self.tails), "")
+
+    def by_path(self, name: str) -> list[Value]:
+        stem = stem_of(name)
+        return self.exact.get(name) or self.whole.get(stem) or self.tails.get(self.longest_tail(stem), [])
 
     def get(self, name: str) -> Value | None:
-        stem = stem_of(name)
-        if stem in self._whole:
-            return self._whole[stem]
-        stems = next((self._tails[tail] for tail in _tails(stem) if tail in self._tails), [])
-        return self._whole[stems[0]] if len(stems) == 1 else None
+        """By path alone, where that is unambiguous. Of paths that differ only in their extension, the last counts."""
+        values = self.whole.get(stem_of(name), [])[-1:] or self.by_path(name)
+        return values[0] if len(values) == 1 else None
+
+    def fitting(self, name: str) -> list[Value]:
+        """All that fit best, by path or else by number. cats/1.jpg is not dogs/1.jpg, if both folders are known."""
+        *folders, bare = stem_of(name).split("/")
+        values = self.by_path(name)
+        if values and folders and folders[-1] in self._folders and bare not in self._folders[folders[-1]]:
+            return self.whole.get(bare, [])
+        return values or self.numbers.get(key_of_image(bare.removesuffix(".0")), [])
 
 
 def _tails(stem: str) -> list[str]:
@@ -102,27 +132,19 @@ class ImageIndex:
         self.root = tree.root
         self._packed = tree.packed
         self.names = [name for name in tree.files if is_image_name(name)]
-        self._whole: dict[str, list[str]] = defaultdict(list)
-        self._tails: dict[str, list[str]] = defaultdict(list)
-        self._numbers: dict[str, list[str]] = defaultdict(list)
-        for name in self.names:
-            tails = _tails(stem_of(name))
-            self._whole[tails[0]].append(name)
-            for tail in tails:
-                self._tails[tail].append(name)
-            if match := _NUMBER.fullmatch(tails[-1]):
-                self._numbers[match[1]].append(name)
+        self._known = Names((name, name) for name in self.names)
 
     def __len__(self) -> int:
         return len(self.names)
 
     def has_stem(self, name: str) -> bool:
-        return stem_of(name.rpartition("/")[2]) in self._tails
+        return stem_of(name.rpartition("/")[2]) in self._known.tails
 
     def knows(self, reference: str) -> bool:
         """Whether an image of this name or number is here, in any folder."""
-        names = (bare_name(name) for name in (reference.split("?")[0], before_upload(reference)) if name)
-        return any(name in self._tails or name in self._numbers for name in names)
+        names = [bare_name(name) for name in (reference.split("?")[0], before_upload(reference)) if name]
+        here = any(name in self._known.tails or name in self._known.numbers for name in names)
+        return here or any(name in self._uploaded for name in names[1:])
 
     def path_of(self, name: str) -> Path:
         return self._packed.get(name) or self.root / name
@@ -137,16 +159,16 @@ class ImageIndex:
         """The file meant by a reference that was read in `folder`, whose `prefix_of` is `prefix`."""
         match = self._find(reference, folder, prefix, split)
         if not match.names and (original := before_upload(reference)):
-            names = self._find(original, folder, prefix, split).names or self._underscored.get(stem_of(original), [])
+            names = self._find(original, folder, prefix, split).names or self._uploaded.get(stem_of(original), [])
             return Match(names, sure=False)
         return match
 
     @cached_property
-    def _underscored(self) -> dict[str, list[str]]:
-        """An upload's spaces become underscores."""
+    def _uploaded(self) -> dict[str, list[str]]:
+        """An upload's spaces become underscores, and it loses most punctuation."""
         names = defaultdict(list)
         for name in self.names:
-            names[bare_name(name).replace(" ", "_")].append(name)
+            names[re.sub(r"[^-\w.]", "", bare_name(name).strip().replace(" ", "_"))].append(name)
         return names
 
     def _find(self, reference: str, folder: Path, prefix: str | None, split: str | None) -> Match:
@@ -154,19 +176,18 @@ class ImageIndex:
         if "://" in reference:
             reference = unquote(reference.partition("://")[2].split("?")[0])
         stem = stem_of(re.sub("/+", "/", reference).removeprefix("./"))
-        if prefix is not None and (names := self._whole.get(stem_of(prefix + "/")[:-1] + stem)):
+        if prefix is not None and (names := self._known.whole.get(stem_of(prefix + "/")[:-1] + stem)):
             return self._choose(names, reference, prefix, split)
         leaves = reference.startswith(("/", "../")) or reference[1:3] == ":/"
         if leaves and not reference.startswith("//") and _is_file(folder / reference):
             path = Path(os.path.normpath(folder / reference))
             inside = self.prefix_of(path.parent)
             return Match([str(path.absolute()) if inside is None else inside + path.name])
-        for tail in _tails(stem):
-            if names := self._tails.get(tail):
-                match = self._choose(names, reference, prefix, split)
-                elsewhere = tail != stem and (tail not in self._whole or "/" not in tail)
-                return Match(match.names, match.sure and not elsewhere, elsewhere)
-        if names := self._numbers.get(stem):  # a spreadsheet or JSON dropped the leading zeros
+        if tail := self._known.longest_tail(stem):
+            match = self._choose(self._known.tails[tail], reference, prefix, split)
+            elsewhere = tail != stem and (tail not in self._known.whole or "/" not in tail)
+            return Match(match.names, match.sure and not elsewhere, elsewhere)
+        if names := self._known.numbers.get(stem):  # a spreadsheet or JSON dropped the leading zeros
             return Match(self._choose(names, reference, prefix, split).names, sure=False)
         if prefix is not None and not leaves and _is_file(folder / reference):  # no image's extension
             return Match([prefix + reference])

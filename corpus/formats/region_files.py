@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.formats.locate import stem_of
+from mirrorlab.corpus.formats.locate import Names, key_of_image, stem_of
 from mirrorlab.corpus.io.files import cache_dir, key_of, write_json
 from mirrorlab.corpus.io.folders import list_files
+from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.io.text import read_stored_json
 
 Array = NDArray[np.float32]
-_COCO_NUMBER = re.compile(r"(?:coco_[a-z]+\d{4}_)?0*(\d+)")
 _TSV = re.compile(r".*\.tsv(\.\d+)?", re.IGNORECASE)  # the official files come in parts, such as train.tsv.0
 
 
@@ -30,12 +30,6 @@ class Regions:
 
 
 Entries = Iterator[tuple[str, Callable[[], Regions]]]
-
-
-def key_of_image(name: str) -> str:
-    """The same for `42`, `000000000042.jpg` and `val2014/COCO_val2014_000000000042.jpg`."""
-    stem = stem_of(name.strip()).rpartition("/")[2]
-    return number[1] if (number := _COCO_NUMBER.fullmatch(stem)) else stem
 
 
 def _stamp(path: Path) -> tuple[str, int, int]:
@@ -138,23 +132,43 @@ class RegionFiles:
         self.path = path
         self._entries = dict[str, tuple[Path, Callable[[], Regions]]]()
         self.stamp = cache(lambda: key_of(list(map(_stamp, files))))
+        keys: dict[str, str] = {}  # by name
         for file in files:
             try:
                 for name, read in _entries(file):
-                    earlier = self._entries.setdefault(key_of_image(name), (file, read))[0]
-                    if earlier != file and file.suffix.lower() in (".npz", ".npy"):
+                    key = key_of_image(name)
+                    if key in self._entries and file.suffix.lower() in (".npz", ".npy"):
+                        earlier = self._entries[key][0]
                         raise InputError(f"Both {earlier} and {file} hold features of {name}. Name one folder of them.")
+                    if key in self._entries and "/" in stem_of(name):  # a namesake in another folder
+                        key = stem_of(name)
+                    self._entries.setdefault(keys.setdefault(name.strip(), key), (file, read))
             except OSError as error:
                 raise InputError(f"{file} cannot be read: {error}.") from error
         if not self._entries:
             raise InputError(f"{path} holds no region features. They are read from .tsv, .npz, .npy and .h5 files.")
+        self._names = Names(keys.items())
 
     def keys(self) -> list[str]:
         return sorted(self._entries)
 
     def key(self, names: Sequence[str]) -> str | None:
-        """Of the first of an image's `names` that has features."""
-        return next((key for key in map(key_of_image, names) if key in self._entries), None)
+        """Of an image's id or file. Its whole file name counts first, and then the first of `names` that fits."""
+        whole = [file for name in names if is_image_name(file := Path(name).name) and file in self._names.exact]
+        fitting = (set(self._names.fitting(name)) for name in whole or names)
+        return next((keys.pop() for keys in fitting if len(keys) == 1), None)
+
+    def check_unambiguous(self, images: Sequence[tuple[str, str]]) -> None:
+        """`images` are ids with their files. Numbered features may fit both, and then mean different images."""
+        both = [(self.key(names), self.key(names[1:]), names) for names in images]
+        if all(by_file for _, by_file, _ in both) and (
+            clashes := [names for one, other, names in both if one != other]
+        ):
+            name, file = clashes[0]
+            raise InputError(
+                f"The names in {self.path} fit both the images' ids and their files: {file} has the id {name}. "
+                f"Name the features by the whole file name, as {Path(file).name} or {Path(file).name}.npz."
+            )
 
     def read(self, key: str) -> Regions:
         file, read = self._entries[key]

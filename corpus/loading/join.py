@@ -7,16 +7,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example, Problem
-from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
-from mirrorlab.corpus.formats.locate import ImageIndex, Match
-from mirrorlab.corpus.io.folders import split_of_path
+from mirrorlab.corpus.formats.entries import PLAIN_TABLE, UNLISTED, Annotations, Entry
+from mirrorlab.corpus.formats.locate import ImageIndex, Match, bare_name, key_of_image
+from mirrorlab.corpus.formats.splitfolders import SplitFolders
 from mirrorlab.corpus.io.sources import ImageFile, ImageSource
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.vocabulary import has_words, tokenize
 
 PLAIN_STYLE = "factual"  # of a caption whose style is left blank
+_DISTINCTIVE = 9  # a name or number of this length fits no file by chance
 
 
 @dataclass(slots=True)
@@ -32,7 +33,12 @@ def join(files: Sequence[Annotations], index: ImageIndex, options: ReadOptions, 
     """With `whole_folder`, every image that no file mentions is a problem; else only those among mentioned ones."""
     problems = [problem for found in files for problem in found.problems]
     undecided: set[str] = set()
-    pairs = [pair for found in files for pair in _locate(found, index, problems, undecided)]
+    matches = {found: matches_of(found, index) for found in files}
+    taken = {name for rows in matches.values() for match in rows.values() for name in match.names}
+    for found in files:
+        _refuse_chance_matches(found, matches[found], index, taken, options)
+    splitting = SplitFolders(index.names)
+    pairs = [pair for found in files for pair in _locate(found, matches[found], index, splitting, problems, undecided)]
     of_pairs = partial(_source_of, index)
     placed = {pair.place for pair in pairs if isinstance(pair.place, str)}
     groups: dict[str, list[Example]] = defaultdict(list)
@@ -77,8 +83,50 @@ def matches_of(found: Annotations, index: ImageIndex) -> dict[int, Match]:
     return matches
 
 
-def _locate(found: Annotations, index: ImageIndex, problems: list[str], undecided: set[str]) -> Iterator[Pair]:
-    matches = matches_of(found, index)
+def _refuse_chance_matches(
+    found: Annotations, matches: dict[int, Match], index: ImageIndex, taken: set[str], options: ReadOptions
+) -> None:
+    """Numbers and the ends of addresses fit a few files by chance. `taken` are the images that any file names."""
+    hits = {row: match.names[0] for row, match in matches.items() if len(match.names) == 1}
+    missing = [str(found.entries[row].image) for row, match in matches.items() if not match.names]
+    weak = [
+        row
+        for row, name in hits.items()
+        if len(bare_name(str(found.entries[row].image))) < _DISTINCTIVE
+        and (key_of_image(name).isdecimal() or not matches[row].sure)
+        and not found.entries[row].own_file
+    ]
+    if not missing or 2 * len(weak) <= len(hits):
+        return
+    folders = {name.rpartition("/")[0] for name in hits.values()}
+    beside = [name for name in index.names if name.rpartition("/")[0] in folders]
+    spare = [name for name in beside if name not in taken]
+    numbers = set(map(key_of_image, beside))
+    by_other_row = any(
+        numbers == {str(row + first) for row in matches}
+        and any(key_of_image(hits[row]) != str(row + first) for row in weak)
+        for first in (0, 1)
+    )
+    # The addresses of one collection share a few folders; those from all over the web do not.
+    scattered = matches[weak[0]].elsewhere and 2 * len({name.rpartition("/")[0] for name in missing}) > len(missing) > 2
+    if by_other_row or (len(hits) < len(missing) and (scattered or len(hits) < len(spare))):
+        raise InputError(
+            f"Only {len(hits):,} of the {len(matches):,} names in {found.path} fit an image, which may be by chance: "
+            f"{found.entries[weak[0]].image} fits {hits[weak[0]]}, but nothing fits {some(missing, 1)}. "
+            f"If another column names the images, give --set {options.prefix}.picture_column=NAME. If they are "
+            "numbered by row, add a column `image` with those numbers. If these pairs are right, remove the other "
+            f"rows. {PLAIN_TABLE}"
+        )
+
+
+def _locate(
+    found: Annotations,
+    matches: dict[int, Match],
+    index: ImageIndex,
+    folders: SplitFolders,
+    problems: list[str],
+    undecided: set[str],
+) -> Iterator[Pair]:
     if near := [row for row, match in matches.items() if not match.sure and len(match.names) == 1]:
         written = found.entries[near[0]].image
         taken = matches[near[0]].names[0]
@@ -87,7 +135,7 @@ def _locate(found: Annotations, index: ImageIndex, problems: list[str], undecide
         if not isinstance(entry.image, str):
             yield Pair(entry.image, entry, found.path)
         elif len(names := matches[row].names) == 1:
-            entry.split = entry.split or split_of_path(names[0])
+            entry.split = entry.split or folders.split_of(names[0])
             yield Pair(names[0], entry, found.path)
         elif names:
             undecided.update(names)
@@ -120,7 +168,11 @@ def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
         for row, match in matches.items()
         if match.sure and len(match.names) == 1 and "/" in str(found.entries[row].image)
     }
-    near = {(str(found.entries[row].image), match.names[0]) for row, match in matches.items() if not match.sure}
+    near = {
+        (str(found.entries[row].image), match.names[0])
+        for row, match in matches.items()
+        if match.names and not match.sure
+    }
     wanted = Counter(name for _, name in near)
     for row, match in matches.items():
         if not match.sure and len(match.names) == 1:
@@ -186,4 +238,5 @@ def _nothing_usable(files: Sequence[Annotations], index: ImageIndex, problems: l
             f"images in {index.root}. Name their folder with --set data.pictures=FOLDER."
         )
     hint = " If the images lie elsewhere, name their folder with --set data.pictures=FOLDER." if missing else ""
+    hint += f" {PLAIN_TABLE}"
     return InputError(f"No image with a caption was found for {files[0].path}. {' '.join(problems[:2])}{hint}")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import InputError, some_quoted
 from mirrorlab.corpus.io.files import key_of
+from mirrorlab.eval.captions.english import is_english
 from mirrorlab.eval.captions.ngrams import NGrams, Tokens
 from mirrorlab.eval.captions.tokenizers.choose import choose_tokenizer, tokenizer_named
 
@@ -54,10 +55,7 @@ class PairedCaptions:
 
     @cached_property
     def is_english(self) -> bool:
-        """False for text that is mostly in another script; other languages in Latin letters pass."""
-        sample = [tokens for group in self.references[:200] for tokens in group] or self.candidates[:200]
-        words = [word for tokens in sample for word in tokens]
-        return 2 * sum(word[0] <= "\u024f" for word in words) >= len(words)
+        return is_english([one.text for group in self.groups for one in group] or [one.text for one in self.captions])
 
     def held_out(self) -> "PairedCaptions | None":
         """People's captions as a system: one per image against the others; None if no image has two.

@@ -23,7 +23,7 @@ References = Mapping[Any, Sequence[str]]
 
 
 class Options(TypedDict, total=False):
-    tokenizer: str | None  # ptb, characters, jieba or spaces; by default chosen from the references' script
+    tokenizer: str | None  # ptb, words, characters, jieba or spaces; by default chosen from the references' language
     frequencies: DocumentFrequencies | str | Path | None  # CIDEr's weights; by default from the scored references
     training: Iterable[str] | None  # the training captions, for `novel`
     meteor_data: str | Path | None  # by default pycocoevalcap's

@@ -21,6 +21,20 @@ DataOptions = Annotated[
 ]
 
 
+def assigned(assignments: Sequence[str] | None, prefix: str = "data") -> dict[str, str]:
+    """The values of KEY=VALUE assignments. Keys lose `prefix`, and keep any other."""
+    values: dict[str, str] = {}
+    for assignment in assignments or ():
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set needs KEY=VALUE, not {assignment!r}.")
+        field = key.strip().removeprefix(f"{prefix}.")
+        if values.get(field, value) != value:
+            log.warning("%s is set twice; %r is used, and %r is not.", key.strip(), value, values[field])
+        values[field] = value
+    return values
+
+
 def read_options(assignments: Sequence[str] | None, prefix: str = "data") -> "ReadOptions":
     """The options that `prefix.KEY=VALUE` assignments give, for data, results or training. Any other key is refused."""
     from pydantic import ValidationError
@@ -28,17 +42,10 @@ def read_options(assignments: Sequence[str] | None, prefix: str = "data") -> "Re
     from mirrorlab.corpus.options import ReadOptions, ResultOptions, TrainingOptions
 
     kind = {kind.prefix: kind for kind in (ReadOptions, ResultOptions, TrainingOptions)}[prefix]
-    values: dict[str, str] = {}
-    for assignment in assignments or ():
-        key, equals, value = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set needs KEY=VALUE, not {assignment!r}.")
-        field = key.strip().removeprefix(f"{prefix}.")
-        if field not in ReadOptions.model_fields:
-            raise unknown("setting", key, (f"{prefix}.{name}" for name in ReadOptions.model_fields))
-        if values.get(field, value) != value:
-            log.warning("%s.%s is set twice; %r is used, and %r is not.", prefix, field, value, values[field])
-        values[field] = value
+    values = assigned(assignments, prefix)
+    for key in values.keys() - ReadOptions.model_fields.keys():
+        known = [f"{prefix}.{name}" for name in ReadOptions.model_fields]
+        raise unknown("setting", key if "." in key else f"{prefix}.{key}", known)
     try:
         return kind.model_validate(values)
     except ValidationError as error:

@@ -42,7 +42,10 @@ def command(
     per_picture: Annotated[Path | None, _option("FILE", "Write each image's scores as JSON.")] = None,
     domains: Annotated[Path | None, _option("FILE", "A nocaps file; adds in-, near- and out-of-domain scores.")] = None,
     split: Annotated[str | None, _option("NAME", "Use only this split of the references.")] = None,
-    tokenizer: Annotated[str | None, _option("NAME", "ptb, characters, jieba or spaces. Default: by script.")] = None,
+    pair_by: Annotated[str | None, _option("id|file", "What the results' keys are, where both would fit.")] = None,
+    tokenizer: Annotated[
+        str | None, _option("NAME", "ptb, words, characters, jieba or spaces. Default: by language.")
+    ] = None,
     frequencies: Annotated[Path | None, _option("FILE", "Saved document frequencies for CIDEr.")] = None,
     save_frequencies: Annotated[Path | None, _option("FILE", "Save those of all the references.")] = None,
     training: Annotated[Path | None, _option("DATA", "The training captions, for the metric novel.")] = None,
@@ -79,6 +82,7 @@ def command(
     )
     reading = _reading_options(settings or [])
     _warn_of_idle("REFERENCES", references, {f"data.{key}": True for key in reading["data"].model_fields_set})
+    _warn_of_idle("REFERENCES", references, {"--pair-by": pair_by})
     _warn_of_idle("--training", training, {f"training.{key}": True for key in reading["training"].model_fields_set})
     _warn_of_idle("--images", images, {"--weights": weights, "--device": device})
     _warn_of_idle("--per-picture or --save-frequencies", per_picture or save_frequencies, {"--overwrite": overwrite})
@@ -104,7 +108,7 @@ def command(
     annotated = files.read_references(references, split, reading["data"], systems) if references else None
     truth = annotated.captions if annotated else None
     if annotated:
-        captions = [ids.with_reference_ids(system.captions, annotated) for system in systems]
+        captions = [ids.with_reference_ids(system.captions, annotated, reading["data"], pair_by) for system in systems]
         files.check_not_copied(systems[0], captions[0], annotated)
         if (scored := len(captions[0])) < len(annotated.captions):
             log.warning("Only %d of the references' %d images have a result to score.", scored, len(annotated.captions))
