@@ -4,34 +4,55 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from functools import partial
+from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.corpus.errors import InputError, log, some, unknown
+from mirrorlab.corpus.formats.entries import as_text
+from mirrorlab.corpus.formats.locate import Names, bare_name, key_of_image
+from mirrorlab.corpus.formats.markup import without_markup
+from mirrorlab.corpus.formats.names import fold, names_text
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.images import IMAGE_SUFFIXES, is_image_name
 from mirrorlab.corpus.io.text import read_json, read_text
-from mirrorlab.corpus.loading.annotations import read_captions
+from mirrorlab.corpus.loading.annotations import Annotated, read_annotated
+from mirrorlab.corpus.loading.keys import WAYS, check_column, is_number, keys_of, surest
 from mirrorlab.corpus.options import ReadOptions
 
 Captions = str | os.PathLike[str] | Mapping[str, str | Sequence[str]] | Sequence[str]
 _SAMPLE = re.compile(r"(_s-?\d+(_\d+)?|-\d+)$")
 """What follows the key: AttnGAN's _s-1, DM-GAN's _s-1_0, our -0."""
-_NUMBERED = re.compile(r"(\d{1,9})(?:-\d+)?")
-_NUMBER = re.compile(r"(?:COCO_[a-z]+\d{4}_)?0*(\d+)")
+_NUMBERED = re.compile(r"(\d{1,9})(-\d+)?")
+_NUMBERED_FOLDER = re.compile(r"(?i)(?:prompt|caption|line|p)?[\s_-]?(\d+)(?:[\s_-].*)?")
+_REPETITION = re.compile(r"(?i)(?:seed|run|sample|repeat|step|epoch)s?[\W_]*\d+")
 _SUFFIXES = "|".join(map(re.escape, IMAGE_SUFFIXES))
-_KEYED_LINE = re.compile(rf'"?\d+"?\s*[,;|]|\S+\t|.*?({_SUFFIXES})\b', re.IGNORECASE)
+_KEYED_LINE = re.compile(rf'"?\d+"?\s*[,;|]|\S+\t+\S|.*?({_SUFFIXES})\b', re.IGNORECASE)
 """A row of a table, by its id or its image's name."""
-BY_LINE = "line number"
+PAIR_BY = ("line", "folder", *WAYS)
+
+
+class MixedImages(InputError):
+    """A folder holds images that its list of captions cannot all have made."""
 
 
 @dataclass(frozen=True)
 class CaptionFileOptions:
-    """How files of captions are read, and which split is taken of one that has several."""
+    """How files of captions are read, which split is taken, and what the images' names stand for."""
 
     options: ReadOptions = field(default_factory=ReadOptions)
     split: str | None = None
+    pair_by: str | None = None
+    own: Mapping[str, ReadOptions] = field(default_factory=dict)  # of one input alone: captions, fit_on or real
+
+    def __post_init__(self) -> None:
+        if self.pair_by not in (None, *PAIR_BY):
+            raise unknown("value of --pair-by", str(self.pair_by), PAIR_BY)
+
+    def of(self, prefix: str) -> ReadOptions:
+        return self.options.model_copy(update=self.own.get(prefix, ReadOptions()).model_dump(exclude_unset=True))
 
 
 @dataclass(frozen=True)
@@ -53,6 +74,13 @@ class Pairing:
     keys: Sequence[str]
     """Every caption that could have had an image."""
     notes: Sequence[str] = field(default_factory=tuple)
+    way: str = "line"
+    """The value of --pair-by that gives these pairs."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The file of each source whose id is another number than the file's."""
+
+
+Pairer = Callable[[Sequence[str]], Pairing]
 
 
 def plain_name(name: str) -> str:
@@ -61,35 +89,19 @@ def plain_name(name: str) -> str:
     return name.rsplit(".", 1)[0] if is_image_name(name) else name
 
 
-class NameIndex:
-    """Finds the one key that a name stands for, whatever folders, suffix or leading zeros either has."""
+class NameIndex(Names[str]):
+    """Keys by the names of generated images, which may end in the number of a sample."""
 
     def __init__(self, keys: Iterable[str]) -> None:
-        self._keys: dict[str, set[str]] = defaultdict(set)
-        for key in keys:
-            for form in self._forms(plain_name(key)):
-                self._keys[form].add(key)
-
-    @staticmethod
-    def _forms(name: str) -> list[str]:
-        """From the most exact to the least: the whole path, ever fewer folders, the bare number."""
-        parts = name.split("/")
-        number = _NUMBER.fullmatch(parts[-1])
-        return [*("/".join(parts[start:]) for start in range(len(parts))), *([number[1]] if number else [])]
+        super().__init__((key, key) for key in dict.fromkeys(keys))
 
     def find(self, name: str) -> str | None:
-        keys = self.candidates(name)
+        keys = self.fitting(name) or self.fitting(_without_sample(name))
         return keys[0] if len(keys) == 1 else None
 
-    def candidates(self, name: str) -> list[str]:
-        """The keys that fit best. A name in one split's folder never fits a key in another's."""
-        name = plain_name(name)
-        split = split_of_path(name)
-        for form in (*self._forms(name), *self._forms(_SAMPLE.sub("", name))):
-            keys = self._keys.get(form, set())
-            if fitting := [key for key in keys if not split or split_of_path(plain_name(key)) in (None, split)]:
-                return sorted(fitting)
-        return []
+
+def _without_sample(name: str) -> str:
+    return _SAMPLE.sub("", plain_name(name))
 
 
 def sample_group(name: str) -> str:
@@ -97,25 +109,32 @@ def sample_group(name: str) -> str:
     return re.sub(r"(?<=\d)-\d+$", "", plain_name(name))
 
 
+def tidy(caption: str) -> str:
+    return " ".join(caption.split())
+
+
 def pair_captions(
     names: Sequence[str], captions: Captions, reading: CaptionFileOptions | None = None
 ) -> tuple[Pairing, list[str]]:
     """The pairs, and messages about missing and doubled ids. `captions` is a file, a folder or a mapping."""
+    reading = reading or CaptionFileOptions()
     if isinstance(captions, Mapping):
         origin = "the captions"
-        pairing = _by_image(names, {str(key): value for key, value in captions.items()})
+        pair: Pairer = partial(_by_key, _annotated(captions), [], reading)
     elif isinstance(captions, str | os.PathLike):
         origin = str(captions)
-        pairing = _from_file(names, Path(captions).expanduser(), reading or CaptionFileOptions())
+        pair = _from_file(Path(captions).expanduser(), reading)
     else:
         raise InputError("Images in a folder pair with captions by name: give a caption file or a mapping of names.")
+    pairing = _by_file_or_folder(names, pair, reading.pair_by)
     paired = {pair.image for pair in pairing.pairs}
     strays = [name for index, name in enumerate(names) if index not in paired]
     if len(strays) >= len(paired):
+        column = "" if pairing.way == "line" else " A table's other column is chosen by --set captions.picture_column."
         raise InputError(
             f"{len(strays):,} of {len(names):,} images have no caption in {origin}: {some(strays)}. "
-            f"Its ids look like {some(pairing.keys)}. "
-            "Name each image <id>.png or <id>_s-1.png; order is never guessed."
+            f"Its ids look like {some(pairing.keys)}. Name each image <id>.png or <id>_s-1.png, or put it in a folder "
+            f"<id> and add --pair-by folder; order is never guessed.{column}"
         )
     messages = list(pairing.notes)
     if strays:
@@ -127,130 +146,197 @@ def pair_captions(
 
 
 def _doubled(names: Sequence[str], pairs: Sequence[Pair]) -> list[str]:
-    claims = defaultdict(list)
+    files = defaultdict(list)
     for pair in pairs:
-        sample = _SAMPLE.search(plain_name(names[pair.image]))
-        claims[pair.key, sample and sample[0]].append(names[pair.image])
-    doubled = [" and ".join(files[:2]) for files in claims.values() if len(files) > 1]
+        files[plain_name(names[pair.image])].append(names[pair.image])
+    doubled = [" and ".join(copies[:2]) for copies in files.values() if len(copies) > 1]
     return [f"{len(doubled):,} ids are doubled, and every copy is scored: {some(doubled)}."] if doubled else []
 
 
-def _from_file(names: Sequence[str], path: Path, reading: CaptionFileOptions) -> Pairing:
-    options = reading.options
-    found = _without_columns(names, path, options.encoding) if path.is_file() else None
-    names_columns = options.caption_column or options.picture_column
-    if found is None or (names_columns and not (found.by == BY_LINE and found.pairs)):
-        return _by_image(names, read_captions(path, reading.split, options))
-    unused = [f"data.{key}" for key in sorted(options.model_fields_set - {"encoding"})]
-    for option in [*unused, "--split"] if reading.split else unused:
-        log.warning("%s has no effect on %s, which pairs by %s.", option, path, found.by)
-    return found
+def _by_file_or_folder(names: Sequence[str], pair: Pairer, pair_by: str | None) -> Pairing:
+    """In 00001/0000.png, either number may be the caption's. The other then counts samples."""
+    folders = _folder_keys(names)
+    count = len(set(folders) - {""})
+    if pair_by or count < 2:
+        return pair(folders if pair_by == "folder" else names)
+    by_file = by_folder = None
+    with suppress(InputError):
+        by_file = pair(names)
+    numbers = [key_of_image(_without_sample(name)) for name in names]
+    counts_samples = {"0", "1"} & set(numbers) and len(set(zip(folders, numbers, strict=True))) > len(set(numbers))
+    if by_file and by_file.pairs and not counts_samples:
+        return by_file
+    with suppress(InputError):
+        by_folder = pair(folders)
+    if by_folder and _is_complete(by_folder) and not (by_file and _is_complete(by_file)):
+        return by_folder
+    if not (by_file and by_file.pairs):
+        return pair(names)  # for its message
+    if _is_complete(by_file) and len(by_file.keys) > (2 * count if by_folder and by_folder.pairs else count):
+        return by_file
+    raise InputError(
+        f"The images' numbers start again in each folder, so either the folder or the number of {names[0]} may stand "
+        f"for its caption. Choose with --pair-by folder or --pair-by {by_file.way}, or name the images "
+        "<id>-<sample>.png, such as 00001-0.png."
+    )
 
 
-def _without_columns(names: Sequence[str], path: Path, encoding: str | None) -> Pairing | None:
-    """For the files whose captions have ids of their own: COCO's, and those with one caption a line."""
-    if path.suffix.lower() == ".json":
-        return _by_coco_ids(names, path, encoding)
-    if path.suffix.lower() in (".txt", ""):
-        lines = [line.strip() for line in read_text(path, encoding, "data.encoding").rstrip().split("\n")]
-        if 2 * sum(bool(_KEYED_LINE.match(line)) for line in lines) < sum(map(bool, lines)):
-            return _by_line(names, [tidy(line) for line in lines], path)
-    return None
+def _folder_keys(names: Sequence[str]) -> list[str]:
+    """Each image's outermost folder in which the paths differ. Among numbered samples, a grid.png gets none."""
+    paths = [[part for part in name.split("/")[:-1] if not _REPETITION.fullmatch(part)] for name in names]
+    levels = ({path[level] for path in paths if path[level:]} for level in range(max(map(len, paths), default=0)))
+    depth = next((level for level, parts in enumerate(levels) if len(parts) > 1), 0)
+    numbered = any(map(is_number, names))
+    folders = [
+        path[depth] if path[depth:] and (is_number(name) or not numbered) else ""
+        for name, path in zip(names, paths, strict=True)
+    ]
+    return [number[1] if (number := _NUMBERED_FOLDER.fullmatch(folder)) else folder for folder in folders]
 
 
-def _by_line(names: Sequence[str], lines: Sequence[str], path: Path) -> Pairing:
+def _is_complete(pairing: Pairing) -> bool:
+    return len({pair.key for pair in pairing.pairs}) == len(pairing.keys)
+
+
+def _from_file(path: Path, reading: CaptionFileOptions) -> Pairer:
+    options = reading.of("captions")
+    if path.is_file() and path.suffix.lower() in (".txt", ""):
+        lines = [line.strip() for line in read_text(path, options).rstrip().split("\n")]
+        names_columns = options.caption_column or options.picture_column
+        has_header = names_columns and fold(names_columns) in map(fold, re.split("[\t,;|]", lines[0]))
+        if not has_header and 2 * sum(bool(_KEYED_LINE.match(line)) for line in lines) < sum(map(bool, lines)):
+            unused = [f"data.{key}" for key in sorted(options.model_fields_set - {"encoding"})]
+            for option in [*unused, "--split"] if reading.split else unused:
+                log.warning("%s has no effect on %s, which pairs by line number.", option, path)
+            return partial(_by_line, [tidy(line) for line in lines], path, reading.pair_by)
+    known = read_annotated(path, reading.split, options)
+    if reading.pair_by == "line":
+        if any(len(texts) > 1 for texts in known.captions.values()):
+            raise InputError(f"--pair-by line needs one caption for each id, and {path} has several.")
+        return partial(_by_line, [texts[0] for texts in known.captions.values()], path, "line")
+    is_coco = path.is_file() and path.suffix.lower() == ".json" and not options.picture_column
+    return partial(_by_key, known, _with_caption_ids(path, known, options) if is_coco else [], reading)
+
+
+def _by_line(lines: Sequence[str], path: Path, pair_by: str | None, names: Sequence[str]) -> Pairing:
     """An image that points past the end, or at an empty line, shows that the numbering is not this file's."""
-    pairs = []
-    for index, name in enumerate(names):
-        if number := _NUMBERED.fullmatch(PurePosixPath(plain_name(name)).name):
-            line = int(number[1])
-            if line >= len(lines) or not lines[line]:
-                state = "missing" if line >= len(lines) else "empty"
-                raise InputError(
-                    f"{name} belongs to line {line + 1} of {path}, which is {state}. "
-                    "With one caption a line, the first line's image is 00000.png."
-                )
-            pairs.append(Pair(index, lines[line], f"{line:05}"))
-    return Pairing(BY_LINE, pairs, [f"{number:05}" for number, line in enumerate(lines) if line])
+    if pair_by in WAYS:
+        raise InputError(f"{path} has a caption a line and no {WAYS[pair_by]}; it takes --pair-by line or folder.")
+    by_text = {fold(line): number for number, line in enumerate(lines) if fold(line)}
+    numbers = {index: found for index, name in enumerate(names) if (found := _NUMBERED.fullmatch(bare_name(name)))}
+    rows = {index: by_text[text] for index, name in enumerate(names) if (text := fold(bare_name(name))) in by_text}
+    rows |= {index: int(number[1]) for index, number in numbers.items()}
+    as_generated = all(len(number[1]) == 5 for number in numbers.values()) and 0 in rows.values()
+    for index, row in rows.items():
+        if row >= len(lines) or not lines[row]:
+            raise (MixedImages if as_generated and row >= len(lines) else InputError)(
+                f"{names[index]} belongs to line {row + 1} of {path}, which is "
+                f"{'missing' if row >= len(lines) else 'empty'}. With one caption a line, the first line's image is "
+                "00000.png; remove any images of other captions."
+            )
+    if numbers and not pair_by:
+        _check_numbering({names[index]: number for index, number in numbers.items()}, lines, path)
+    pairs = [Pair(index, lines[row], f"{row:05}") for index, row in sorted(rows.items())]
+    return Pairing("line number", pairs, [f"{number:05}" for number, line in enumerate(lines) if line])
 
 
-def _by_image(names: Sequence[str], captions: Mapping[str, str | Sequence[str]]) -> Pairing:
-    texts = {key: [value] if isinstance(value, str) else list(value) for key, value in captions.items() if value}
-    index = NameIndex(texts)
+def _check_numbering(numbers: Mapping[str, re.Match[str]], lines: Sequence[str], path: Path) -> None:
+    """Every number has a line, but there are signs that it is not the image's own."""
+    forms = {(name.rpartition("/")[0], bool(number[2])): name for name, number in numbers.items()}
+    for (folder, is_sample), name in forms.items():
+        if is_sample and (other := forms.get((folder, False))):
+            raise MixedImages(
+                f"{name} and {other} are named in two ways, as two `generate` commands leave them, and {path} "
+                "describes only the later one. Remove the earlier images or, if it describes all, add --pair-by line."
+            )
+    rows = sorted({int(number[1]) for number in numbers.values()})
+    if names_text(lines[0]):
+        if rows[0] == 0 and rows[-1] < len(lines) - 1:
+            raise InputError(f"{path} starts with the heading {lines[0]!r}. Remove it, or add --pair-by line.")
+    elif rows[0] == 1 and 1 < len(rows) == rows[-1] and any(len(number[1]) != 5 for number in numbers.values()):
+        raise InputError(
+            f"The images are numbered from 1, but the lines of {path} count from 0. Number the images from 0 or, "
+            "if the first line has no image, add --pair-by line."
+        )
+
+
+def _annotated(captions: Mapping[str, str | Sequence[str]]) -> Annotated:
+    texts = {str(key): [value] if isinstance(value, str) else list(value) for key, value in captions.items() if value}
+    return Annotated(
+        path=Path("the captions"),
+        files=[],
+        captions=texts,
+        images={key: key for key in texts},
+        splits={key: split_of_path(key) or "train" for key in texts},
+        keys={key: [key] for key in texts},
+        elsewhere=frozenset(),
+    )
+
+
+def _by_key(
+    known: Annotated, by_caption_id: Sequence[Pair], reading: CaptionFileOptions, names: Sequence[str]
+) -> Pairing:
+    """A number may be the id of a caption, the id of an image, or the name of its file."""
+    pair_by = reading.pair_by if reading.pair_by in WAYS else None
+    whole = {image.rpartition("/")[2] for image in known.images.values()}
+    stems = {bare_name(name) for name in (*known.keys, *whole)}
+    spelled = [
+        name
+        if name.rpartition("/")[2] in whole
+        else (plain_name if bare_name(name) in stems else _without_sample)(name)
+        for name in names
+    ]
+    ids = NameIndex(pair.key for pair in by_caption_id)
+    entries = {pair.key: pair for pair in by_caption_id}
+    found = ((row, entries[key]) for row, name in enumerate(names) if (key := ids.find(name)))
+    by_caption = [Pair(row, entry.caption, entry.key, entry.source) for row, entry in found]
+    files = {key: file for key, file in known.images.items() if key.isdecimal() and key_of_image(file) != key}
+    as_captions = Pairing("caption id", by_caption, list(entries), way="caption-id", files=files)
+    if pair_by == "caption-id":
+        return as_captions
+    way, fitting = keys_of([name for name in spelled if name], known, pair_by)
     pairs = []
-    for place, name in enumerate(names):
-        keys = index.candidates(name)
-        if len({split_of_path(plain_name(key)) for key in keys} - {None}) > 1:
+    for row, name in enumerate(spelled):
+        keys = [key for key in fitting.get(name, ()) if key in known.captions]
+        if len({known.splits[key] for key in keys}) > 1:
             raise InputError(
-                f"{name} fits {some(keys)}, which are of different splits. Choose one with --split, "
+                f"{names[row]} fits {some(keys)}, which are of different splits. Choose one with --split, "
                 "or give the captions of one split."
             )
         if len(keys) == 1:
-            pairs.append(Pair(place, texts[keys[0]][0], keys[0], keys[0]))
-    if all(len(texts[pair.key]) == 1 for pair in pairs):
-        return Pairing("picture name", pairs, list(texts))
+            pairs.append(Pair(row, known.captions[keys[0]][0], keys[0], keys[0]))
+    as_files = set(map(bare_name, whole - set(known.keys)))
+    if by_caption and not pair_by and sum(bare_name(name) in as_files for name in spelled) < len(by_caption):
+        kinds = {"caption-id": by_caption, way: pairs}
+        ways = {kind: {names[pair.image]: [pair.caption] for pair in paired} for kind, paired in kinds.items()}
+        if surest(ways, str(known.path)) == "caption-id":
+            return as_captions
+    if pair_by != "file" and not by_caption_id:
+        check_column(spelled, fitting, known, reading.of("captions"))
+    rows = {str(row) for row in range(len(known.captions))}
+    if not pair_by and len(pairs) < len(names) and set(map(key_of_image, spelled)) == rows:
+        raise InputError(
+            f"The images are numbered as the rows of {known.path} are, from 0, but its {WAYS[way]} are "
+            f"{some(known.captions if way == 'id' else known.images.values())}. "
+            f"Choose with --pair-by line or --pair-by {way}."
+        )
+    if all(len(known.captions[pair.key]) == 1 for pair in pairs):
+        return Pairing("picture name", pairs, list(known.captions), [], way, files)
     note = (
         "These names say which image was described, not by which of its captions; the first is used. "
         "If another was the prompt, text scores are too low: name images by caption id, or list the prompts."
     )
-    return Pairing("picture name, first caption", pairs, list(texts), [note])
+    return Pairing("picture name, first caption", pairs, list(known.captions), [note], way, files)
 
 
-def _by_coco_ids(names: Sequence[str], path: Path, encoding: str | None) -> Pairing | None:
-    """Numbers may be ids of captions or of images; the kind that explains more names is taken."""
-    data = read_json(path, encoding)
-    entries = _entries_with_ids(data.get("annotations") if isinstance(data, dict) else data)
-    if not entries:
-        return None
-    by_caption = _by_caption_id(names, entries)
-    captions = defaultdict(list)
-    for entry in entries:
-        captions[entry["image_id"]].append(entry["caption"])
-    by_image = _by_image(names, captions)
-    images = data.get("images") if isinstance(data, dict) else None
-    files = {
-        str(image["file_name"]): captions.get(_id(image.get("id")), [])
-        for image in (images if isinstance(images, list) else [])
-        if isinstance(image, dict) and "file_name" in image
-    }
-    stems = {PurePosixPath(plain_name(file)).name for file in files}
-    exact = sum(_SAMPLE.sub("", PurePosixPath(plain_name(name)).name) in stems for name in names)
-    if exact and exact >= max(len(by_caption.pairs), len(by_image.pairs)):
-        return _by_image(names, files)
-    ours, theirs = ([pair.caption for pair in pairing.pairs] for pairing in (by_caption, by_image))
-    if len(ours) == len(theirs) and ours != theirs:
-        raise InputError(
-            f"The images' numbers are both caption ids and image ids of {path}. Name the images as its "
-            'file_name entries do, or give a JSON object of {"name": "caption"}.'
-        )
-    return by_caption if len(ours) >= len(theirs) else by_image
-
-
-def _entries_with_ids(annotations: object) -> list[dict[str, str]]:
-    """The entries that have both ids and a caption. An image of any other is then reported as having none."""
-    entries = [
-        {key: _id(entry[key]) for key in ("id", "image_id")} | {"caption": tidy(entry["caption"])}
-        for entry in (annotations if isinstance(annotations, list) else [])
-        if isinstance(entry, dict) and {"id", "image_id"} <= entry.keys() and isinstance(entry.get("caption"), str)
-    ]
-    return [entry for entry in entries if entry["caption"]]
-
-
-def _id(value: object) -> str:
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
-def tidy(caption: str) -> str:
-    return " ".join(caption.split())
-
-
-def _by_caption_id(names: Sequence[str], entries: Sequence[Mapping[str, str]]) -> Pairing:
-    known: dict[str, Mapping[str, str]] = {}
-    clashes = {e["id"] for e in entries if known.setdefault(e["id"], e)["caption"] != e["caption"]}
-    index = NameIndex(known.keys() - clashes)
-    found = ((place, index.find(name)) for place, name in enumerate(names))
-    pairs = [Pair(place, known[key]["caption"], key, known[key]["image_id"]) for place, key in found if key]
-    notes = [
-        f"{len(clashes):,} caption ids are doubled with different texts and are not used: {some(sorted(clashes))}."
-    ]
-    return Pairing("caption id", pairs, list(known), notes if clashes else [])
+def _with_caption_ids(path: Path, known: Annotated, options: ReadOptions) -> list[Pair]:
+    """COCO's captions that have ids of their own, as yet without an image. An id with two texts stands for neither."""
+    data = read_json(path, options)
+    notes = data.get("annotations") if isinstance(data, dict) else data
+    by_id = defaultdict(set)
+    for note in notes if isinstance(notes, list) else ():
+        if isinstance(note, dict) and "id" in note and isinstance(note.get("caption"), str) and note["caption"].strip():
+            caption = tidy(note["caption"] if options.keep_markup else without_markup(note["caption"])[0])
+            if as_text(note.get("image_id")) in known.keys:
+                by_id[as_text(note["id"])].add((caption, as_text(note["image_id"])))
+    return [Pair(-1, text, key, image) for key, found in by_id.items() if len(found) == 1 for text, image in found]

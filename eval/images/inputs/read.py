@@ -2,14 +2,17 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.corpus.formats.detect import read_file
+from mirrorlab.corpus.formats.entries import NotCaptions
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images.inputs.boxes import Layouts
@@ -18,13 +21,14 @@ from mirrorlab.eval.images.inputs.overlap import separated, without_generated
 from mirrorlab.eval.images.inputs.pairing import (
     CaptionFileOptions,
     Captions,
+    MixedImages,
     NameIndex,
     Pair,
     Pairing,
     pair_captions,
     tidy,
 )
-from mirrorlab.eval.images.inputs.reference import HeldOut, held_out, whole_folder
+from mirrorlab.eval.images.inputs.reference import HeldOut, held_out, without_protocol
 from mirrorlab.eval.images.inputs.scoring_inputs import (
     Reference,
     ScoringInputs,
@@ -32,13 +36,13 @@ from mirrorlab.eval.images.inputs.scoring_inputs import (
     held_out_protocol,
     source_rows,
 )
-from mirrorlab.eval.images.inputs.sets import Frame, ImageSet, framed, gather, inspected, of_examples
-from mirrorlab.eval.images.inputs.statistics import FidStatistics
+from mirrorlab.eval.images.inputs.sets import Frame, ImageSet, folder_of, framed, gather, inspected, of_examples
+from mirrorlab.eval.images.inputs.statistics import FidStatistics, holds_statistics
 from mirrorlab.eval.images.protocols import Protocol
 
 Side = ImageSet | FidStatistics
-
-
+Read = TypeVar("Read")
+_SHARED = "data.KEY applies to every input; captions.KEY, fit_on.KEY and real.KEY each apply to one."
 FITTING_IMAGES = 10_000
 
 
@@ -72,10 +76,13 @@ def locate(
 ) -> LocatedInputs:
     """List the images without opening any."""
     ours = _side(generated, scratch / "generated")
-    theirs, data_set = _locate_real(real, protocol, reading.options, scratch / "real")
+    locate_real = partial(_locate_real, real, protocol, scratch / "real")
+    theirs, data_set = _beside_captions(locate_real, "real", captions, reading)
     training: Sequence[Example] = ()
     if fit_on is not None:
-        corpus = fit_on if isinstance(fit_on, Corpus) else read_corpus(fit_on, reading.options)
+        corpus = fit_on
+        if not isinstance(corpus, Corpus):
+            corpus = _beside_captions(partial(read_corpus, fit_on), "fit_on", captions, reading)
         training = corpus.splits.get("train", ())
         if not training:
             raise InputError(f"A judge is fitted on the training split, and {fit_on} has none.")
@@ -86,7 +93,13 @@ def locate(
         if data_set:
             data_set = replace(data_set, training=without_generated(data_set.training, ours))
         if captions is None and _is_path(generated):
-            captions = _captions_beside(Path(generated).expanduser(), ours, reading)
+            captions = _captions_beside(folder_of(Path(generated).expanduser()), ours, reading)
+    for prefix, given in (("captions", captions), ("fit_on", fit_on), ("real", real if protocol else None)):
+        for key in sorted(reading.own.get(prefix, ReadOptions()).model_fields_set):
+            if not _is_path(given):
+                log.warning("%s.%s has no effect: no such data set is read.", prefix, key)
+    if reading.pair_by and captions is None:
+        log.warning("--pair-by has no effect: there are no captions.")
     for title, side in (("Generated", ours), ("Real", theirs)):
         if isinstance(side, ImageSet):
             log.info("%s: %s images from %s.", title, f"{len(side):,}", side.origin)
@@ -94,8 +107,29 @@ def locate(
     return LocatedInputs(ours, theirs, title, captions, data_set, training, protocol, reading)
 
 
+def _beside_captions(
+    read: Callable[[ReadOptions], Read], prefix: str, captions: Captions | None, reading: CaptionFileOptions
+) -> Read:
+    """A data set, under `data.KEY` and its own options. Columns that only the file of captions has are that file's."""
+    try:
+        return read(reading.of(prefix))
+    except InputError as error:
+        if not reading.options.model_fields_set:
+            raise
+        if isinstance(captions, str | os.PathLike):
+            others = {
+                key: value
+                for key, value in reading.options.model_dump(exclude_unset=True).items()
+                if "column" not in key
+            }
+            with suppress(InputError):
+                read_file(Path(captions).expanduser(), reading.options)
+                return read(replace(reading, options=ReadOptions(**others)).of(prefix))
+        raise InputError(f"{error}\n{_SHARED}") from error
+
+
 def _locate_real(
-    real: Any, protocol: Protocol | None, options: ReadOptions, scratch: Path
+    real: Any, protocol: Protocol | None, scratch: Path, options: ReadOptions
 ) -> tuple[Side | None, HeldOut | None]:
     if real is None:
         return None, None
@@ -103,16 +137,18 @@ def _locate_real(
         return _side(real, scratch), None
     path = Path(real).expanduser()
     if protocol is None:
-        return whole_folder(path), None
+        return without_protocol(path), None
     found = held_out(path, protocol, options)
     return found.images, found if found.examples else None
 
 
 def _captions_beside(folder: Path, images: ImageSet, reading: CaptionFileOptions) -> Path | None:
-    """Nobody asked for this file, so one that does not fit stops no other score."""
+    """Nobody asked for this file, so one that does not fit stops no other score, unless it shows a mixture."""
     path = folder / "captions.txt"
     try:
         return path if path.is_file() and pair_captions(images.names, path, reading) else None
+    except MixedImages:
+        raise
     except InputError as error:
         log.warning("%s is not used. %s", path, error)
         return None
@@ -123,7 +159,7 @@ def _is_path(source: object) -> bool:
 
 
 def _is_statistics(source: Any) -> bool:
-    return _is_path(source) and Path(source).suffix.lower() == ".npz" and not Path(source).expanduser().is_dir()
+    return _is_path(source) and holds_statistics(Path(source).expanduser())
 
 
 def _side(source: Any, scratch: Path) -> Side:
@@ -162,6 +198,9 @@ def open_inputs(inputs: LocatedInputs, layouts: Layouts, with_captions: bool) ->
         log.warning("%s", message)
     if pairing and inputs.protocol and inputs.data_set:
         pairing = _with_sources(pairing, inputs.protocol.prompts(inputs.data_set.examples))
+    if pairing and not inputs.data_set:  # the real images go by their files' names, and not by ids
+        sources = (replace(pair, source=pairing.files.get(pair.source or "", pair.source)) for pair in pairing.pairs)
+        pairing = replace(pairing, pairs=list(sources))
     return ScoringInputs(ours, _reference(inputs, theirs, pairing, frame), pairing, inputs.protocol, layouts)
 
 
@@ -195,7 +234,8 @@ def _reference(inputs: LocatedInputs, real: Side | None, pairing: Pairing | None
         reference = replace(reference, held_out=held_out_protocol(data_set.split, examples), training=training)
     if pairing and inputs.training and (inputs.fit_on or not source_rows(pairing, images)):
         # The captions may be those of training images, on which no judge of them is fitted.
-        scored = NameIndex(pair.source for pair in pairing.pairs if pair.source)
+        ids = {file: key for key, file in pairing.files.items()}
+        scored = NameIndex(ids.get(pair.source, pair.source) for pair in pairing.pairs if pair.source)
         examples = [example for example in inputs.training if scored.find(example.id) is None]
         step = math.ceil(len(examples) / FITTING_IMAGES) or 1
         reference = replace(reference, fit_on=TrainingPairs(examples[::step], open_training))
@@ -206,7 +246,10 @@ def _pair(
     images: ImageSet, captions: Captions, reading: CaptionFileOptions, complete: bool
 ) -> tuple[Pairing, list[str]]:
     if isinstance(captions, str | os.PathLike | Mapping) or not images.in_order:
-        return pair_captions(images.names, captions, reading)
+        try:
+            return pair_captions(images.names, captions, reading)
+        except NotCaptions as error:
+            raise InputError(f"{error}\n{_SHARED}" if reading.options.model_fields_set else str(error)) from error
     if len(captions) != len(images) or not complete or not all(isinstance(text, str) for text in captions):
         raise InputError(
             f"A list of captions needs one text for each readable image: {len(captions)} for {len(images)}."

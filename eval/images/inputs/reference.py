@@ -6,11 +6,11 @@ from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.io.folders import split_of_path
+from mirrorlab.corpus.formats.splitfolders import SplitFolders
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.loading.splits import complete_splits
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.eval.images.inputs.sets import ImageSet, from_folder, of_examples
+from mirrorlab.eval.images.inputs.sets import ARRAY_SUFFIXES, ImageSet, folder_of, from_path, of_examples
 from mirrorlab.eval.images.protocols import Protocol
 
 
@@ -24,30 +24,30 @@ class HeldOut:
     training: Sequence[Example] = ()
 
 
-def whole_folder(path: Path) -> ImageSet:
-    """Without a protocol, every image below the folder."""
-    if path.is_file():
+def without_protocol(path: Path) -> ImageSet:
+    """Every image below the folder; or, of a folder for each split, the test images and else the validation ones."""
+    if folder_of(path).is_file() and path.suffix.lower() not in ARRAY_SUFFIXES:
         raise InputError(
-            f"{path} is not a folder or an .npz file. To take the held-out images of a data set, "
+            f"{path} is not a folder, an archive or an .npz file. To take the held-out images of a data set, "
             "add --protocol mirrorlab."
         )
-    found = from_folder(path)
-    if len(splits := _rows_by_split(found)) > 1:
-        log.warning(
-            "%s holds the splits %s, and all of them are the reference. Name one split's folder, or add a --protocol.",
-            path,
-            " and ".join(splits),
-        )
-    return found
+    found = from_path(path)
+    splits = _rows_by_split(found)
+    if len(splits) < 2:
+        return found
+    split = "test" if "test" in splits else "val"
+    return replace(found.at(splits[split]), origin=f"the {split} split of {path}")
 
 
 def held_out(path: Path, protocol: Protocol, options: ReadOptions) -> HeldOut:
-    """A folder needs no captions."""
+    """A folder, an archive or an array needs no captions."""
+    if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
+        return HeldOut(from_path(path))
     try:
         corpus = read_corpus(path, options)
         split = protocol.split_among([name for name, examples in corpus.splits.items() if examples])
     except InputError as error:
-        if not path.is_dir() or options.model_fields_set:
+        if not folder_of(path).is_dir() or options.model_fields_set:
             raise
         log.info("%s is taken as a plain folder of images. As a data set: %s", path, error)
         return HeldOut(_held_out_folder(path, protocol))
@@ -67,7 +67,7 @@ def _training_pairs(corpus: Corpus) -> Sequence[Example]:
 
 
 def _held_out_folder(path: Path, protocol: Protocol) -> ImageSet:
-    found = from_folder(path)
+    found = from_path(path)
     splits = _rows_by_split(found)
     if not splits:
         return found
@@ -78,7 +78,8 @@ def _held_out_folder(path: Path, protocol: Protocol) -> ImageSet:
 def _rows_by_split(found: ImageSet) -> dict[str, list[int]]:
     """By the names of sub-folders."""
     rows: dict[str, list[int]] = {}
+    folders = SplitFolders(found.names)
     for row, name in enumerate(found.names):
-        if split := split_of_path(name):
+        if split := folders.split_of(name):
             rows.setdefault(split, []).append(row)
     return rows

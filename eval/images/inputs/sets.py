@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,16 @@ from PIL import Image, ImageOps
 
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.io.archives import TAR_SUFFIXES, unpacked
 from mirrorlab.corpus.io.files import naming
 from mirrorlab.corpus.io.images import find_images
-from mirrorlab.corpus.io.sources import ImageSource
+from mirrorlab.corpus.io.sources import ImageFile, ImageSource, refuse_almost_black
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import ExtractedFeatures, FeatureExtractor, batches, extract, with_progress
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
 
+ARRAY_SUFFIXES = (".npz", ".npy")
 THUMBNAIL = 12
 LOOK = np.dtype([("key", "V16"), ("size", "<u4", 2), ("jpeg", "?"), ("thumbnails", "u1", (2, THUMBNAIL, THUMBNAIL, 3))])
 """Per image: its content key, its width and height, and thumbnails of the whole and of the middle square."""
@@ -60,9 +63,9 @@ class ImageSet:
 
     def features(self, network: FeatureExtractor) -> ExtractedFeatures:
         """The images pass through each network once."""
-        if network.name not in self._features:
-            self._features[network.name] = extract(network, self.images, cache=self.cached and network.cacheable)
-        return self._features[network.name]
+        if network.key not in self._features:
+            self._features[network.key] = extract(network, self.images, cache=self.cached and network.cacheable)
+        return self._features[network.key]
 
     def digest(self) -> str:
         """Equal for the same images under any names and in any order."""
@@ -100,9 +103,9 @@ class _Framed:
 
 
 def gather(source: Any, scratch: Path) -> ImageSet:
-    """From a folder, or from images in memory. A stream that can be read only once is saved under `scratch`."""
+    """From a path, or from images in memory. A stream that can be read only once is saved under `scratch`."""
     if isinstance(source, str | os.PathLike):
-        return from_folder(Path(source).expanduser())
+        return from_path(Path(source).expanduser())
     if getattr(source, "ndim", None) == 4:
         images = source
     elif isinstance(source, Sequence) and not any(getattr(item, "ndim", None) == 4 for item in source):
@@ -131,14 +134,52 @@ def _saved(image: Path | Image.Image, folder: Path, index: int) -> Path:
     return path
 
 
-def from_folder(folder: Path) -> ImageSet:
+def from_path(path: Path) -> ImageSet:
+    """A folder, a zip or tar file, or an array in an .npz or .npy file."""
+    if path.is_file() and path.suffix.lower() in ARRAY_SUFFIXES:
+        return replace(in_memory(_array_of_images(path)), title=path.name, origin=str(path))
+    folder = folder_of(path)
     paths = find_images(folder)
     if not paths:
-        raise InputError(f"There are no images in {folder}.")
-    limits.check_range(f"The number of images in {folder}", len(paths), 1, limits.IMAGES)
-    names = [path.relative_to(folder).as_posix() for path in paths]
+        raise InputError(f"There are no images in {path}.")
+    limits.check_range(f"The number of images in {path}", len(paths), 1, limits.IMAGES)
+    names = [file.relative_to(folder).as_posix() for file in paths]
     labels = [PurePosixPath(name).parent.name or None for name in names]
-    return ImageSet(folder.resolve().name, paths, names, labels, np.empty(0, LOOK), origin=str(folder))
+    return ImageSet(path.resolve().name, paths, names, labels, np.empty(0, LOOK), origin=str(path))
+
+
+def folder_of(path: Path) -> Path:
+    """An archive stands for the folder that was packed in it; any other path for itself."""
+    if not (path.is_file() and path.name.lower().endswith((".zip", *TAR_SUFFIXES))):
+        return path
+    inside = list(unpacked(path).iterdir())
+    return inside[0] if len(inside) == 1 and inside[0].is_dir() else unpacked(path)
+
+
+def _array_of_images(path: Path) -> Any:
+    """It stays on disk, since a sampler's file can be larger than memory. Arrays of objects are never unpickled."""
+    files = sorted(unpacked(path).glob("*.npy")) if path.suffix.lower() == ".npz" else [path]
+    arrays = {}
+    others = []
+    for file in files:
+        try:
+            array = np.lib.format.open_memmap(file, mode="r")
+        except (ValueError, OSError, TokenError):
+            others.append(f"{file.stem} (damaged, or Python objects)")
+            continue
+        grey = array.ndim == 3 and min(array.shape[1:]) > 4
+        if array.dtype.kind in "uif" and (grey or (array.ndim == 4 and {1, 3, 4} & {array.shape[1], array.shape[3]})):
+            arrays[file.stem] = array
+        else:
+            others.append(f"{file.stem} {list(array.shape)}")
+    if len(arrays) > 1:
+        raise InputError(f"{path} holds several arrays of images: {some(arrays)}. Save the one to score by itself.")
+    if not arrays:
+        raise InputError(
+            f"{path} is not an .npz file with the arrays mu and sigma, and has no array of images [N, H, W, 3]. "
+            f"It holds {some(others) or 'nothing'}."
+        )
+    return next(iter(arrays.values()))
 
 
 def of_examples(title: str, examples: Sequence[Example]) -> ImageSet:
@@ -155,6 +196,7 @@ def framed(found: ImageSet, frame: Frame) -> ImageSet:
 
 def inspected(found: ImageSet) -> ImageSet:
     """Open every image once. Files that cannot be read are named and left out."""
+    refuse_almost_black([ImageFile(image) for image in found.images if isinstance(image, Path)])
     looks = bytearray()
     kept = []
     problems = []

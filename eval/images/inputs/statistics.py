@@ -5,18 +5,19 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.outputs import Named, Outputs
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, as_rows, blocks
 from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.protocols import load_protocol, protocol_names
 
 FORMAT = 1
 METRIC = "The Fréchet distance"
@@ -32,6 +33,7 @@ class FidStatistics:
     covariance: np.ndarray
     count: int | None = None
     protocol: Mapping[str, Any] = field(default_factory=dict)
+    file: str = ""  # the name of the one that they were read from
 
     @classmethod
     def of(cls, vectors: Any, protocol: Stated = None) -> "FidStatistics":
@@ -47,9 +49,25 @@ class FidStatistics:
     def digest(self) -> str:
         return hashlib.sha256(self.mean.tobytes()).hexdigest()[:16]
 
+    def check_origin(self, networks: Sequence[str], named: bool) -> None:
+        """Statistics that state no network meet only one: their authors', or else one that the user has `named`."""
+        if self.protocol or not networks:
+            return
+        for protocol in map(load_protocol, protocol_names()):
+            own = protocol.networks[0]
+            if protocol.statistics and protocol.statistics.lower() == self.file.lower() and set(networks) != {own}:
+                raise InputError(
+                    f"{self.file} is the reference of the protocol {protocol.name}, and was made with {own}. Add "
+                    f"--protocol {protocol.name}. If the file is another one of that name, rename it."
+                )
+        if not named or len(set(networks)) > 1:
+            raise InputError(
+                f"{self.file or 'The file of statistics'} does not say which network made it, and fits no other. "
+                "Name its --protocol, or give `score images` its one network: --network inception for the TensorFlow "
+                "graph (pytorch-fid, TTUR, ADM), inception-clean for clean-fid, or inception-torchvision."
+            )
+
     def check_made_by(self, network: FeatureExtractor) -> None:
-        if not self.protocol:
-            log.warning("The .npz file does not say which network or images made it; %s is assumed.", network.name)
         for key in ("weights", "resize", "size"):
             ours = network.protocol.get(key)
             if (theirs := self.protocol.get(key, ours)) != ours:
@@ -87,7 +105,18 @@ class FidStatistics:
             )
         if not (np.isfinite(mean).all() and np.isfinite(covariance).all()):
             raise InputError(f"The statistics in {path} hold NaN or infinity.")
-        return cls(mean, covariance, notes.get("count"), protocol)
+        return cls(mean, covariance, notes.get("count"), protocol, Path(path).name)
+
+
+def holds_statistics(path: Path) -> bool:
+    """Whether a path is to be read as statistics: any .npz file but a sound one without the array mu."""
+    if path.suffix.lower() != ".npz" or path.is_dir():
+        return False
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "mu.npy" in archive.namelist()
+    except _DAMAGED:
+        return True
 
 
 def _check_size(archive: Any, key: str) -> None:

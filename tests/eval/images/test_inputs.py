@@ -42,13 +42,13 @@ def test_no_judge_is_fitted_on_the_generated_files(draw, save, tmp_path):
     assert [example.image.path.name for example in inputs.training] == [f"r{n}.png" for n in range(4)]
 
 
-def test_splits_in_the_real_folder_are_not_pooled_silently(score, draw, save):
+def test_splits_in_the_real_folder_are_not_pooled(score, draw, save):
     generated = save("g", draw(6))
     real = save("r", draw(12, seed=1), [f"{'train' if n < 8 else 'test'}/{n}.png" for n in range(12)])
-    assert "holds the splits test and train" in score(generated, real, "--metrics", "fid").err
-    outcome = score(generated, real, "--metrics", "fid", "--protocol", "mirrorlab")
-    assert outcome.scores[FD]["protocol"]["real"] == 4
-    assert f"Real: 4 images from the test split of {real}" in outcome.err
+    for protocol in ([], ["--protocol", "mirrorlab"]):
+        outcome = score(generated, real, "--metrics", "fid", *protocol)
+        assert outcome.scores[FD]["protocol"]["real"] == 4
+        assert f"Real: 4 images from the test split of {real}" in outcome.err
 
 
 def test_a_protocol_never_takes_a_folder_of_training_images(score, draw, save):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.eval.images.inputs.pairing import pair_captions
+from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions, pair_captions
 
 COCO = {
     "images": [{"id": 9, "file_name": "000000000009.jpg"}, {"id": 25, "file_name": "000000000025.jpg"}],
@@ -17,10 +17,10 @@ COCO = {
 
 @pytest.fixture
 def paired(tmp_path):
-    def pair(names, file, text, encoding="utf-8"):
+    def pair(names, file, text, encoding="utf-8", pair_by=None):
         (tmp_path / file).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / file).write_bytes(text.encode(encoding))
-        pairing, messages = pair_captions(names, tmp_path / file.split("/")[0])
+        pairing, messages = pair_captions(names, tmp_path / file.split("/")[0], CaptionFileOptions(pair_by=pair_by))
         return {names[pair.image]: pair.caption for pair in pairing.pairs}, " ".join(messages)
 
     return pair
@@ -119,3 +119,70 @@ def test_an_image_of_one_split_never_takes_a_caption_of_another():
     assert "val/2.png" in messages[0]
     with pytest.raises(InputError, match=r"1\.png fits train/1\.jpg, val/1\.jpg.*--split"):
         pair_captions(["1.png", "2.png", "3.png"], captions)
+
+
+PROMPTS = ["a red square", "a blue square", "a green square"]
+LINES = "\n".join(PROMPTS)
+TABLE = "id,caption\n" + "".join(f"{number},{text}\n" for number, text in enumerate(PROMPTS))
+
+
+@pytest.mark.parametrize(("file", "text"), [("prompts.txt", LINES), ("prompts.csv", TABLE)])
+@pytest.mark.parametrize("form", ["{p:05}/samples/{s:04}.png", "prompt_{p}/{s}.png", "seed7/{p}_square/{s}.png"])
+@pytest.mark.parametrize("samples", [1, 2, 3, 4])
+def test_a_folder_for_each_prompt(paired, file, text, form, samples):
+    expected = {form.format(p=p, s=s): PROMPTS[p] for p in range(3) for s in range(samples)}
+    if samples == 3 or (samples, file) == (4, "prompts.csv"):  # the files' numbers cover the prompts too
+        with pytest.raises(InputError, match="--pair-by folder or --pair-by"):
+            paired(list(expected), file, text)
+    else:
+        assert paired(list(expected), file, text)[0] == expected
+    assert paired(list(expected), file, text, pair_by="folder") == (expected, "")
+
+
+def test_folders_that_are_named_by_their_prompt(paired):
+    expected = {f"{text.replace(' ', '_')}/{sample}.png": text for text in PROMPTS for sample in range(2)}
+    pairs, messages = paired([*expected, "a_red_square/grid.png"], "prompts.txt", LINES)
+    assert (pairs, "grid.png" in messages) == (expected, True)
+
+
+@pytest.mark.parametrize("folders", [["seed0", "seed1", "seed2"], ["41", "42"], ["ours", "theirs"]])
+def test_a_folder_for_each_seed(paired, folders):
+    expected = {f"{folder}/{line:05}.png": PROMPTS[line] for folder in folders for line in range(3)}
+    assert paired(list(expected), "prompts.txt", LINES) == (expected, "")
+
+
+@pytest.mark.parametrize(
+    ("names", "text", "cause"),
+    [
+        (["00000.png", "00000-1.png", "00001.png"], LINES, "named in two ways"),
+        (["1.png", "2.png"], LINES, "numbered from 1"),
+        (["0.png", "1.png", "2.png"], f"Prompt\n{LINES}", "heading 'Prompt'"),
+        ([f"{folder}/{n}.png" for folder in ("a", "b", "c") for n in range(3)], LINES, "start again in each folder"),
+    ],
+)
+def test_doubtful_line_numbers_need_the_option(paired, names, text, cause):
+    with pytest.raises(InputError, match=f"{cause}.*--pair-by line"):
+        paired(names, "prompts.txt", text)
+    assert paired(names, "prompts.txt", text, pair_by="line")[0][names[0]] == text.split("\n")[int(names[0][-5])]
+
+
+def test_each_kind_of_coco_id_can_be_chosen(paired):
+    for way, caption in (("caption-id", "a puppy"), ("id", "a bus")):
+        assert paired(["25.png"], "captions.json", json.dumps(COCO), pair_by=way)[0] == {"25.png": caption}
+
+
+def test_numbers_that_are_ids_and_file_names(paired):
+    images = [{"filename": f"{n + 1}.tif", "imgid": n, "sentences": [{"raw": t}]} for n, t in enumerate(PROMPTS)]
+    arguments = "dataset.json", json.dumps({"images": images})
+    with pytest.raises(InputError, match="--pair-by id or --pair-by file"):
+        paired(["1.png", "2.png"], *arguments)
+    assert list(paired(["1.png", "2.png"], *arguments, pair_by="file")[0].values()) == PROMPTS[:2]
+    assert list(paired(["1.png", "2.png", "3.png"], *arguments)[0].values()) == PROMPTS
+
+
+def test_images_that_are_numbered_by_row_and_not_by_id(paired):
+    names = ["0.png", "1.png", "2.png"]
+    table = "id,caption\n" + "".join(f"{number},{text}\n" for number, text in enumerate(PROMPTS, 1))
+    with pytest.raises(InputError, match="--pair-by line or --pair-by id"):
+        paired(names, "prompts.csv", table)
+    assert list(paired(names, "prompts.csv", table, pair_by="line")[0].values()) == PROMPTS
