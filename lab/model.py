@@ -194,11 +194,21 @@ class Model(TorchModel):
         check_count("rounds", rounds, 1, counts.ROUNDS)
         return list(round_trips(self._pipeline.with_guidance(guidance), start, rounds, int(seed), keep_layout))
 
-    def export(self, file: str | PathLike[str], *, overwrite: bool = False) -> Path:
-        """As `mirrorlab export`, with the modules' weights as they are now. Returns the path."""
+    def export(
+        self,
+        file: str | PathLike[str],
+        *,
+        with_captions: bool = False,
+        with_hashes: bool = False,
+        overwrite: bool = False,
+    ) -> Path:
+        """As `mirrorlab export`, with the modules' weights as they are now. Returns the path.
+
+        The export holds training captions only `with_captions`, and the training images' hashes only `with_hashes`.
+        """
         from mirrorlab.export.write import export
 
-        export(self._pipeline, Path(file), overwrite)
+        export(self._pipeline, Path(file), with_captions=with_captions, with_hashes=with_hashes, overwrite=overwrite)
         return Path(file)
 
 

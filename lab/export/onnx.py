@@ -3,15 +3,16 @@
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.vocabulary import UNKNOWN
 from mirrorlab.pipeline import Pipeline
 
@@ -34,6 +35,7 @@ class TextToImage(nn.Module):
 def as_onnx(pipeline: Pipeline) -> bytes:
     """It is checked against torch on other inputs than it was traced with."""
     _check(pipeline)
+    log.info("Tracing the graph. This can take minutes, since each sampling step of a prior becomes part of it.")
     import onnxruntime
 
     network = TextToImage(pipeline.components.trained("text_encoder"), pipeline.generator)
@@ -49,15 +51,27 @@ def as_onnx(pipeline: Pipeline) -> bytes:
         expected = network(*other).cpu().numpy()
     assert program is not None
     graph = program.model_proto
-    for node in graph.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
+    _clear_annotations(graph)
     graph.metadata_props.add(key="vocabulary", value=json.dumps(pipeline.vocabulary.words))
+    components = pipeline.components
+    if components.snapshot and "generator" not in components.changed():
+        graph.metadata_props.add(key="step", value=str(components.snapshot.step))
     content: bytes = graph.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     (pixels,) = session.run(None, {"words": other[0].cpu().numpy(), "noise": other[1].cpu().numpy()})
     if (error := abs(pixels.astype(int) - expected).max()) > MOST_ERROR:
         raise InputError(f"This generator does not survive the export: onnxruntime's image is {error} levels off.")
     return content
+
+
+def _clear_annotations(message: Any) -> None:
+    """At every level of an ONNX message, also in functions and subgraphs: their stack traces hold paths."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type:
+            for part in value if isinstance(value, Sequence) else [value]:
+                _clear_annotations(part)
 
 
 def _check(pipeline: Pipeline) -> None:

@@ -63,7 +63,7 @@ def about(pipeline: Pipeline, draws: bool) -> About:
 
 
 def _read_examples(run: Run) -> list[str]:
-    """A run of 0.1.0 stores none, but its data may still be there."""
+    """An export and a run of 0.1.0 may store none, but their data may be at hand."""
     with suppress(InputError):
         return example_captions(read_splits(data_of(run, None), run.settings))
     return []

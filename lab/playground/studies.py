@@ -17,7 +17,6 @@ from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.scenes.generate import FORMAT as SCENES
-from mirrorlab.cycles.held_out import load_with
 from mirrorlab.pipeline import Pixels
 from mirrorlab.playground.questions import Question, questions_for
 from mirrorlab.playground.subject import Subject
@@ -34,14 +33,15 @@ from mirrorlab.ratings.answers import (
 )
 from mirrorlab.report.figures import inline
 from mirrorlab.report.ratings import add_ratings, shows_ratings
-from mirrorlab.runs.data import data_of
+from mirrorlab.runs.data import data_of, load_with
 from mirrorlab.runs.folder import Run, sole_writer
+from mirrorlab.runs.trained_on import held_out_rows
 
 
 @dataclass(frozen=True)
 class HeldOut:
     examples: Sequence[Example]
-    images: Any  # uint8 [N, size, size, 3]
+    images: Sequence[Pixels]
     fingerprint: str
 
 
@@ -78,12 +78,15 @@ class Studies:
         run = self.subject.run
         if not self.subject.draws:
             raise InputError("The run has no generator, so it has no images to rate.")
-        prepared = load_with(_source(run, self.data), run.settings, self.reading).prepared
-        if len(examples := prepared.corpus.splits["test"]) < 2:
-            raise InputError(f"A study needs at least 2 test images; the data has {len(examples)}.")
-        if prepared.fingerprint != run.index.data.fingerprint:
-            log.warning("This is not the data that the run was trained on; make sure that its test images are new.")
-        return HeldOut(examples, prepared.images["test"], key_of([(one.id, one.captions) for one in examples]))
+        data = load_with(_source(run, self.data), run, self.reading)
+        rows, _ = held_out_rows(run, data, "test", quiet=False)
+        if self.other:
+            rows = sorted({*rows} & {*held_out_rows(self.other.run, data, "test", quiet=False)[0]})
+        if len(rows) < 2:
+            raise InputError(f"A study needs at least 2 test images that were not trained on; there are {len(rows)}.")
+        examples = [data.corpus.splits["test"][row] for row in rows]
+        images = [data.prepared.images["test"][row] for row in rows]
+        return HeldOut(examples, images, key_of([(one.id, one.captions) for one in examples]))
 
     def prepare(self) -> None:
         """Fail now, and not before the first rater."""

@@ -10,7 +10,7 @@ from mirrorlab.playground.about import About, about
 from mirrorlab.ratings.answers import generator_of
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.locate import SHIPPED
-from mirrorlab.shared_encoders.pretrained import Unavailable
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,14 @@ def _loaded(name: str, pipeline: Pipeline) -> Subject:
     generator = generator_of(run.path)
     describes = run.holds("captioner")
     if not (generator or describes):
-        raise InputError(f"{run.path} has neither a generator nor a captioner yet, so there is nothing to try.")
+        raise InputError(f"{run.name} has neither a generator nor a captioner yet, so there is nothing to try.")
     for component in ("generator", "text_encoder") if generator else ():
         pipeline.components.trained(component)
     known = about(pipeline, draws=bool(generator))
     try:
         for component in ("trunk", "captioner") if describes else ():
             pipeline.components.trained(component)
-    except Unavailable as error:
+    except WeightsUnavailable as error:
         if not generator:
             raise
         log.warning("%s only draws. %s", name, error)
@@ -54,9 +54,10 @@ def _loaded(name: str, pipeline: Pipeline) -> Subject:
 
 def subjects_of(pipelines: Sequence[Pipeline]) -> list[Subject]:
     """Named by their folders, with as much of the path before them as tells them apart."""
-    paths = [pipeline.components.run.path.resolve() for pipeline in pipelines]
+    runs = [pipeline.components.run for pipeline in pipelines]
+    paths = [run.path.resolve() for run in runs]
     if len(set(paths)) < len(paths):
-        raise InputError(f"{paths[0]} cannot be compared with itself. Name another run with --compare.")
+        raise InputError(f"{runs[0].name} cannot be compared with itself. Name another run with --compare.")
     depth = 1
     while len({path.parts[-depth:] for path in paths}) < len(paths):
         depth += 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, Final, Literal, Protocol, cast, overload
 
 import torch
@@ -14,10 +15,13 @@ from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.object_names import object_names
 from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.runs import snapshots
+from mirrorlab.runs.exported import LOCAL
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.snapshots import Snapshot
 from mirrorlab.settings import ADVERSARIAL_STAGES, RunSettings, losses_with_options, needs_encoders
 from mirrorlab.shared_encoders.damsm import Damsm
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
 from mirrorlab.shared_encoders.image import Backbone, build_backbone
 from mirrorlab.shared_encoders.pretrained import VALUES, Pretrained, pretrained_parts
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextEncoder
@@ -26,6 +30,7 @@ from mirrorlab.t2i.conditional.planner import Planner
 from mirrorlab.t2i.discriminators.base import DISCRIMINATORS, Discriminator
 from mirrorlab.t2i.generators.base import Generator, generator_class
 from mirrorlab.t2i.latent.code import CodeEncoder
+from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.devices import memory_format
 from mirrorlab.training.options import options_for, with_options
 from mirrorlab.training.randomness import seeded
@@ -132,6 +137,13 @@ INITIAL = "initial"
 """The folder of a fine-tuned run that holds the weights it started from."""
 
 
+def _pretrained_source(component: str, settings: RunSettings) -> str:
+    """The Hub name or path from which the component would load a pretrained network."""
+    if component in CAPTIONER_NAMES:
+        return settings.caption.pretrained
+    return {"trunk": settings.trunk.source, "text_encoder": settings.text.model}.get(component, "")
+
+
 class ByName(Protocol):
     """Gives the component of that name, with its own type."""
 
@@ -158,10 +170,11 @@ class ByName(Protocol):
 class Components:
     def __init__(self, run: Run, device: torch.device, snapshot: Snapshot | None = None) -> None:
         self.run = run
-        self.snapshot = snapshot  # in place of the run's own generator
+        self.snapshot = snapshot or snapshots.exported(run)  # which generator it serves
         self.device = device
         self._built: dict[str, nn.Module] = {}
         self._frozen: set[str] = set()
+        self._snapshot_digest: str | None = None  # taken on loading, since a run that trains on deletes snapshots
         self._partial: dict[str, dict[str, Tensor]] = {}  # initial weights, of which only some are an earlier run's
 
     @property
@@ -183,6 +196,15 @@ class Components:
         """The trained components that are in memory, as they stand."""
         return {name: self._built[name] for name in self._frozen}
 
+    def changed(self) -> list[str]:
+        """The trained components whose weights in memory differ from the stored ones."""
+        changed = []
+        for name, network in sorted(self.loaded().items()):
+            of_snapshot = self._snapshot_digest if name == "generator" else None
+            if digest(network.state_dict()) != (of_snapshot or digest(self.run.load_weights(name))):
+                changed.append(name)
+        return changed
+
     def _build(self, name: str) -> nn.Module:
         if name not in self._built:
             component = self._fresh(name)
@@ -192,8 +214,17 @@ class Components:
         return self._built[name]
 
     def _fresh(self, name: str) -> nn.Module:
-        with seeded(torch.device("cpu"), self.run.settings.seed_for(name), "weights", name):
-            return BUILDERS[name](self.run.located_settings, self.run.vocabulary, self.built)
+        try:
+            with seeded(torch.device("cpu"), self.run.settings.seed_for(name), "weights", name):
+                return BUILDERS[name](self.run.located_settings, self.run.vocabulary, self.built)
+        except InputError as error:
+            source = _pretrained_source(name, self.run.settings)
+            if not source.startswith(LOCAL) or Path(source).exists():
+                raise
+            raise WeightsUnavailable(
+                f"{self.run.name} needs the pretrained network {source}, a local file or folder that it names and does "
+                f"not hold. Put a copy named {Path(source).name} into the current folder, or beside an exported file."
+            ) from error
 
     def _check_hash(self, network: Pretrained) -> None:
         """A hash from version 0.1 covers the tensors' names too. Once it matches, one of the values replaces it."""
@@ -202,12 +233,12 @@ class Components:
         if stored in (network.sha256, network.sha256_with_names):
             hashes[network.name] = network.sha256
         elif stored.startswith(VALUES):
-            raise InputError(f"The weights of {network.name!r} here are not those that {self.run.path} was trained on.")
+            raise InputError(f"The weights of {network.name!r} here are not those that {self.run.name} was trained on.")
         else:
             log.warning(
                 "%s cannot confirm that %r has the weights that it was trained on: either they differ, or an upgrade "
                 "of transformers or timm has only renamed them, which does no harm.",
-                *(self.run.path, network.name),
+                *(self.run.name, network.name),
             )
 
     def _load_initial(self, name: str) -> nn.Module:
@@ -252,27 +283,32 @@ class Components:
     def _load_stored(self, name: str) -> nn.Module:
         if name not in self._frozen:
             if name == "generator" and self.run.settings.task == "caption":
-                raise InputError(f"{self.run.path} was made by a captioning recipe, so it has no generator.")
+                raise InputError(f"{self.run.name} was made by a captioning recipe, so it has no generator.")
             if (
                 name in ("text_encoder", "damsm")
                 and self.run.settings.task == "caption"
                 and not needs_encoders(self.run.settings)
             ):
                 raise InputError(
-                    f"The captioner of {self.run.path} reads its backbone alone, so it has no shared encoders."
+                    f"The captioner of {self.run.name} reads its backbone alone, so it has no shared encoders."
                 )
             if not self.run.holds(name):
+                how = f"DATA --start-from {self.run.name}" if self.run.index.opened_from else f"--out {self.run.name}"
                 raise InputError(
-                    f"{self.run.path} has no trained {name.replace('_', ' ')} yet. "
-                    f"`mirrorlab run --out {self.run.path}` trains what it lacks."
+                    f"{self.run.name} has no trained {name.replace('_', ' ')} yet. "
+                    f"`mirrorlab run {how}` trains what it lacks."
                 )
             if name.endswith("captioner") and reads_text_encoder(self.run.settings.caption):
                 self.trained("text_encoder")  # it reads that encoder's word embeddings
             if name == "generator":
                 for taken in generator_class(self.run.settings.t2i.generator).takes:
                     self.trained(taken)
-            snapshot = self.snapshot if name == "generator" else None
-            self._fill(name, snapshot.load(self.run) if snapshot else self.run.load_weights(name))
+            if name == "generator" and self.snapshot:
+                weights = self.snapshot.load(self.run)
+                self._snapshot_digest = digest(weights)
+            else:
+                weights = self.run.load_weights(name)
+            self._fill(name, weights)
             self.built(name).eval().requires_grad_(False)
             self._frozen.add(name)
         return self._built[name]
@@ -282,7 +318,7 @@ class Components:
             self.built(name).load_state_dict(weights)
         except RuntimeError as error:
             cause = str(error).splitlines()[1].strip()[:200]
-            raise InputError(f"The stored {name} does not fit the settings of {self.run.path}: {cause}") from None
+            raise InputError(f"The stored {name} does not fit the settings of {self.run.name}: {cause}") from None
 
 
 def _layer_of(key: str) -> str:

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.files import cache_dir, key_of
+from mirrorlab.corpus.io.files import cache_dir, key_of, write_json
 from mirrorlab.recipes.load import load_recipe, merged
 from mirrorlab.runs.exported import unpacked
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
@@ -15,7 +15,7 @@ BUILT_IN = "builtin"
 SHIPPED = Path(__file__).parents[1] / "shipped"
 HUB_FILE = "mirrorlab.safetensors"
 TRANSFORMERS_FILE = "config.json"
-_HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*(?<!\.safetensors)", re.ASCII)
+_HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*(?<!\.safetensors)", re.ASCII | re.IGNORECASE)
 
 
 def find_run(place: str | PathLike[str], beside: Path = Path()) -> Path:
@@ -29,7 +29,7 @@ def find_run(place: str | PathLike[str], beside: Path = Path()) -> Path:
         return path
     if (path / HUB_FILE).is_file():
         return unpacked(path / HUB_FILE, path.resolve().name)
-    if path.is_file() and path.suffix == ".safetensors":
+    if path.is_file() and path.suffix.lower() == ".safetensors":
         return unpacked(path, path.stem)
     if (path / TRANSFORMERS_FILE).is_file():
         return _captioner_run(str(path.resolve()))
@@ -59,7 +59,7 @@ def _from_hub(name: str) -> Path:
         except Exception as error:  # the client raises many kinds
             causes.append((str(error).strip().splitlines() or [type(error).__name__])[0][:160])
         else:
-            return unpacked(fetched, name.partition("/")[2]) if file == HUB_FILE else _captioner_run(name)
+            return unpacked(fetched, name.partition("/")[2], name) if file == HUB_FILE else _captioner_run(name)
     raise InputError(f"{name} does not exist here, and the Hugging Face Hub gives no model of that name ({causes[0]}).")
 
 
@@ -68,9 +68,9 @@ def _captioner_run(source: str) -> Path:
     values = merged(load_recipe("pretrained").values("laptop"), {"caption": {"pretrained": source}})
     no_data = DataRecord(path=None, format="none", fingerprint="", pictures={})
     index = Index(recipe="pretrained", preset="laptop", settings=parse_settings(values), data=no_data, vocabulary=[])
+    index.opened_from = source
     run = Run(cache_dir("models") / key_of(values) / Path(source).name, index)
-    if not (run.path / INDEX).is_file():
-        run.save_weights("trunk", {})
-        run.save_weights("captioner", {})
-        run.save()
+    run.save_weights("trunk", {})
+    run.save_weights("captioner", {})
+    write_json(run.path / INDEX, index.model_dump(mode="json"))
     return run.path

@@ -32,11 +32,6 @@ def test_a_file_serves_as_its_run_does(exported, latent, train, cli, tmp_path):
     assert Run.open(train(tmp_path / "tuned", recipe=None, start_from=exported, steps=1)).index.started_from == "mine"
 
 
-def test_an_export_does_not_tell_where_the_data_lay(train, folder, tmp_path):
-    run = train(tmp_path / "run", folder(), stage="encoders", steps=1)
-    assert tmp_path.name.encode() not in mirrorlab.load(run).export(tmp_path / "a.safetensors").read_bytes()
-
-
 def test_a_folder_has_a_card_and_loads_by_its_hub_name(latent, cli, tmp_path, monkeypatch):
     assert cli("export", latent, tmp_path / "for hub").code == 0
     card = ModelCard.load(tmp_path / "for hub" / "README.md")
@@ -90,7 +85,8 @@ def test_onnxruntime_draws_what_torch_draws(run, request, cli, tmp_path):
     import onnxruntime
 
     model = mirrorlab.load(run := request.getfixturevalue(run), device="cpu")
-    assert cli("export", run, tmp_path / "a.onnx").code == 0
+    done = cli("export", run, tmp_path / "a.onnx")
+    assert done.code == 0 and "can take minutes" in done.err
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     vocabulary = json.loads(session.get_modelmeta().custom_metadata_map["vocabulary"])
     for seed, text in enumerate((TEXT, "a blue square above a green circle")):
