@@ -10,7 +10,6 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
     prefix: ClassVar[str] = "data"  # of the keys after --set
-    legacy: ClassVar[bool] = False
 
     pictures: str | None = Field(None, description="The folder or archive that holds the images.")
     picture_column: str | None = Field(None, description="The column that names or holds each image.")
@@ -19,7 +18,7 @@ class ReadOptions(BaseModel):
     label_column: str | None = Field(None, description="The column that gives each image's class.")
     style_column: str | None = Field(None, description="The column that gives each caption's style.")
     sheet: str | None = Field(None, description="The sheet of a workbook.")
-    encoding: str | None = Field(None, description="The encoding of text files that are not Unicode.")
+    encoding: str | None = Field(None, description="The encoding of text files and zip names that are not Unicode.")
     crop: bool = Field(True, description="Whether CUB's images are cropped around their boxes.")
     files: str | None = Field(None, description="Which of a folder's files to read, such as captions.txt or *.caption.")
     one_caption: bool | None = Field(None, description="Whether a caption file, or a list in a cell, is one caption.")
@@ -45,12 +44,6 @@ class ReadOptions(BaseModel):
         except LookupError:
             raise ValueError(f"{name!r} is not a known text encoding") from None
         return name
-
-
-class LegacyOptions(ReadOptions):
-    """For a stored run that began before captions were cleaned. It finds the captions and splits that it had."""
-
-    legacy: ClassVar[bool] = True
 
 
 class ResultOptions(ReadOptions):

@@ -7,14 +7,14 @@ from pathlib import Path, PurePosixPath
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError, some_quoted
 from mirrorlab.corpus.formats.caption_columns import choose_captions
-from mirrorlab.corpus.formats.cells import written_out
 from mirrorlab.corpus.formats.entries import Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, stem_of
+from mirrorlab.corpus.formats.markup import unfenced
 from mirrorlab.corpus.formats.names import names_prediction, names_text
 from mirrorlab.corpus.formats.paragraphs import add_parts
-from mirrorlab.corpus.formats.rows import add_cell
+from mirrorlab.corpus.formats.rows import add_cell, value_of
 from mirrorlab.corpus.io.images import is_image_name
-from mirrorlab.corpus.io.text import decode_text, parse_json, read_bytes
+from mirrorlab.corpus.io.text import UnknownEncoding, decode_text, parse_json, read_bytes
 from mirrorlab.corpus.options import ReadOptions
 
 CAPTION_SUFFIXES = (".txt", ".caption", ".text", ".json")
@@ -81,21 +81,22 @@ def add_caption_file(found: Annotations, entry: Entry, data: bytes, name: str, o
     try:
         if len(data) > limits.CAPTION_FILE_BYTES:
             raise InputError(f"{name} is larger than the limit of {limits.CAPTION_FILE_BYTES:,} bytes.")
-        text, legacy = decode_text(data, name, options.encoding)
+        text, legacy = decode_text(data, name, options)
         if legacy:
             found.encodings.setdefault(legacy, name)
         guessed = False
-        if name.lower().endswith(".json"):
-            value = parse_json(text, name)
-        elif isinstance(value := written_out(text := found.clean(text, options)), str):
-            value = None
-            add_parts(found, entry, text.split("\n"), options)
-        if isinstance(value, dict):
+        is_json = name.lower().endswith(".json")
+        value = parse_json(unfenced(text), name) if is_json else value_of(found, text, options)
+        if isinstance(value, str) and not is_json:
+            add_parts(found, entry, value.split("\n"), options)
+        elif isinstance(value, dict):
             guessed = _add_record(found, entry, value, Path(name), options)
-        elif value is not None:
+        else:
             add_cell(found, entry, "", value, options)
         if (entry.captions or found.marked_up) and not guessed:
             found.guessed = False
+    except UnknownEncoding:
+        raise
     except InputError as error:
         found.problems.append(str(error))
 

@@ -1,10 +1,12 @@
 """Captions written from CelebA's yes-or-no attributes, for copies that have no others."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from mirrorlab.corpus.formats.entries import Annotations, Entry
+from mirrorlab.corpus.io.images import is_image_name
 
 _ADJECTIVES = {name: name for name in ("smiling", "young", "attractive", "chubby", "bald")}
 _FEATURES = {
@@ -34,17 +36,25 @@ _WORN = {
     "wearing_necktie": "a necktie",
 }
 _KNOWN = {*_ADJECTIVES, *_FEATURES, *_WORN, "male", "no_beard", "blurry"}
-_VALUES = {"1": True, "+1": True, "true": True, "-1": False, "0": False, "false": False}
+_VALUES = {1.0: True, -1.0: False, 0.0: False}
 
 
-def _cells(line: str) -> list[str]:
+def cells_of(line: str) -> list[str]:
     return re.findall(r'[^\s,;|"]+', line)
+
+
+def number_in(cell: str) -> float:
+    """NaN, if there is none."""
+    try:
+        return float({"true": "1", "false": "0"}.get(cell.lower(), cell).replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return math.nan
 
 
 def attribute_header(text: str) -> int | None:
     """The line that names CelebA's attributes, if this is such a file."""
     for number, line in enumerate(text[: 2**14].lower().split("\n")[:10]):
-        names = _cells(line)
+        names = cells_of(line)
         known = sum(name in _KNOWN for name in names)
         if known >= 2 and known >= len(names) - 2 and not {"caption", "text"} & set(names):
             return number
@@ -55,16 +65,18 @@ def read_attributes(path: Path, text: str, header: int) -> Annotations:
     found = Annotations("celeba-attributes", path, guessed=True)
     lines = text.split("\n")
     found.taken = "a sentence written from each row's attributes, for the image that the row names"
-    names = _cells(lines[header].lower())
-    names = names[next(at for at, name in enumerate(names) if name in _KNOWN) :]
+    columns = cells_of(lines[header].lower())
+    names = [name for name in columns if name in _KNOWN]
     for number, line in enumerate(lines[header + 1 :], header + 2):
-        if not (cells := _cells(line)):
+        if not (cells := cells_of(line)):
             continue
-        values = [_VALUES.get(cell.lower()) for cell in cells[-len(names) :]]
-        if not 1 <= len(cells) - len(names) <= 2 or None in values:
+        row = list(zip([""] * (len(cells) - len(columns)) + columns, cells, strict=False))  # the first may be unnamed
+        values = [_VALUES.get(number_in(cell)) for column, cell in row if column in _KNOWN]
+        others = [cell for column, cell in row if column not in _KNOWN]
+        if not 1 <= len(others) <= 2 or len(values) < len(names) or None in values:
             found.problems.append(f"{path}, line {number}: not an image with {len(names)} values of 1 or -1.")
             continue
-        name = cells[-len(names) - 1]
+        name = next(filter(is_image_name, others), others[-1])
         found.entries.append(Entry(name, name, [describe(dict(zip(names, values, strict=True)))]))
     return found
 

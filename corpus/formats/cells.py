@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from mirrorlab.corpus import limits
 from mirrorlab.corpus.formats.chats import answers_in, since_image, turns_in
 from mirrorlab.corpus.formats.locate import without_caption_number
+from mirrorlab.corpus.formats.markup import unfenced
 from mirrorlab.corpus.formats.names import CAPTION_NAMES, first_named
 from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.io.sources import ImageSlice
@@ -15,7 +16,6 @@ from mirrorlab.corpus.vocabulary import tokenize
 
 Row = Mapping[str, object]
 
-_FENCED = re.compile(r"\s*```(?:json|python)?(.*)```\s*", re.DOTALL)
 _OPENS_VALUE = re.compile(r"""\s*[\[({]\s*["'{\[]""")
 _STRING = r"""'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+["]"""
 _WITHOUT_COMMAS = re.compile(rf"\[(?:\s*+(?:{_STRING}))++\s*\]")
@@ -63,10 +63,11 @@ def written_out(text: str) -> object:
     """The list or record that a text spells out, as JSON, Python or NumPy does; else the text itself."""
     if len(text) > 20 * limits.CAPTION_CHARACTERS:
         return text
-    spelled = fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
+    spelled = unfenced(text)
     if not _OPENS_VALUE.match(spelled):
         return text
-    if _WITHOUT_COMMAS.fullmatch(spelled.strip()):  # Python would join these strings into one
+    spelled = spelled.replace("\xa0", " ").strip("\x00").strip()
+    if _WITHOUT_COMMAS.fullmatch(spelled):  # Python would join these strings into one
         spelled = f"[{', '.join(re.findall(_STRING, spelled))}]"
     value = _parsed(spelled)
     if isinstance(value, dict) and _caption_of(value) is value and not turns_in(value):
@@ -77,7 +78,7 @@ def written_out(text: str) -> object:
 def _parsed(text: str) -> object:
     for parse in (json.loads, ast.literal_eval):
         try:
-            return parse(text.strip())
+            return parse(text)
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return None

@@ -12,6 +12,7 @@ from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, find_caption
 from mirrorlab.corpus.formats.entries import PLAIN_TABLE, Ambiguous, Annotations, NotCaptions, Uncaptioned
 from mirrorlab.corpus.formats.jsonfiles import read_json_text
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, stem_of
+from mirrorlab.corpus.formats.markup import uncoloured, unfenced
 from mirrorlab.corpus.formats.parquet import read_parquet
 from mirrorlab.corpus.formats.shards import read_shard
 from mirrorlab.corpus.formats.splitfolders import SplitFolders
@@ -20,7 +21,7 @@ from mirrorlab.corpus.formats.workbooks import read_workbook
 from mirrorlab.corpus.io.archives import TAR_SUFFIXES
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.images import is_image_name
-from mirrorlab.corpus.io.text import decode_text, read_bytes
+from mirrorlab.corpus.io.text import UnknownEncoding, decode_text, read_bytes
 from mirrorlab.corpus.options import ReadOptions
 
 _BINARY_READERS: dict[tuple[str, ...], Callable[[Path, ReadOptions], Annotations]] = {
@@ -54,8 +55,8 @@ def read_file(path: Path, options: ReadOptions) -> Annotations:
         raise NotCaptions(f"{path} is a kind of spreadsheet that cannot be read; save it as .xlsx or CSV.")
     if is_image_name(name) or name.endswith((".pickle", ".pkl")):
         raise NotCaptions(f"{path} is not an annotation file; give the data set's folder.")
-    text, legacy = decode_text(read_bytes(path, limits.TEXT_BYTES), str(path), options.encoding)
-    found = _read_text(path, text, options)
+    text, legacy = decode_text(read_bytes(path, limits.TEXT_BYTES), str(path), options)
+    found = _read_text(path, unfenced(uncoloured(text)), options)
     if legacy:
         found.encodings[legacy] = str(path)
     return found
@@ -226,7 +227,8 @@ def _account_for(tree: Tree, files: list[Annotations], index: ImageIndex, refuse
     damaged = {name: error for name, error in refused.items() if not isinstance(error, NotCaptions)}
     for name, error in damaged.items():
         shard = name.lower().endswith((*TAR_SUFFIXES, ".parquet"))
-        if not files or (_TELLING.search(name) and not shard):
+        undecoded = isinstance(error, UnknownEncoding) and not name.lower().endswith(".txt")
+        if not files or undecoded or (_TELLING.search(name) and not shard):
             raise error
         files[0].problems.append(str(error))
     if files:

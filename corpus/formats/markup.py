@@ -25,6 +25,8 @@ _END = re.compile(r"\W?(?:end|eos|eoc|endseq)\W?", re.IGNORECASE)
 _PRINTED_ON_THINGS = re.compile(r"\W(?:start|end|sos|pad|s|image)\W", re.IGNORECASE)  # "the <end> key"
 _BARE_MARKERS = re.compile(r"\s*[sb]os (.*) eos\s*", re.IGNORECASE)
 
+_FENCE = re.compile(r"(\s*)```(?:\w*(?=\n))?((?:[^`]++|`(?!``))*+)```\s*")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _ENTITY = re.compile(r"\[/EN#\d+(?:/\w+)* ([^\[\]]*)\]")
 
 _INLINE = r"a|b|i|u|em|strong|span|font|small|sub|sup|code"
@@ -70,6 +72,15 @@ def markup_left(text: str) -> str | None:
     if parts[1:] and not (parts[0] and parts[-1] and all(map(_PRINTED_ON_THINGS.fullmatch, parts[1::2]))):
         return "decoder markers between its words"
     return next((kind for kind, pattern in _REMAINS.items() if pattern.search(text)), None)
+
+
+def uncoloured(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+def unfenced(text: str) -> str:
+    """Without the Markdown code fence that a chat program puts around a whole text. Lines keep their numbers."""
+    return fence[1] + fence[2] if (fence := _FENCE.fullmatch(text)) else text
 
 
 def _without_markers(text: str) -> str:
@@ -118,9 +129,11 @@ def _without_settings(text: str) -> str:
 
 
 _CLEANERS: dict[str, Callable[[str], str]] = {
+    "terminal colours": uncoloured,
     "a chat's prompt": lambda text: _ANSWER_BEGINS.split(text)[-1],
     "a model's reasoning": lambda text: _END_OF_REASONING.split(_REASONING.sub("", text))[-1],
     "decoder markers": _without_markers,
+    "code fences": unfenced,
     "entity tags": lambda text: _ENTITY.sub(r"\1", text),
     "HTML": _without_html,
     "sampler settings": _without_settings,

@@ -12,7 +12,7 @@ from typing import Any
 from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.formats.delimited import split_rows
 from mirrorlab.corpus.formats.entries import as_text
-from mirrorlab.corpus.formats.region_files import key_of_image
+from mirrorlab.corpus.formats.locate import key_of_image
 from mirrorlab.corpus.io.text import read_json, read_text
 from mirrorlab.corpus.vocabulary import tokenize
 

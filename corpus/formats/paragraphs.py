@@ -8,7 +8,7 @@ from mirrorlab.corpus.formats.entries import Annotations, Entry
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.vocabulary import tokenize
 
-_HEADING = re.compile(r"#{1,6} |\*\*|[-*•] \S.*:|.*[:：]$")
+_HEADING = re.compile(r"#{1,6} |\*\*(?:[^*]*(?::\*\*|\*\*:)|\S+(?: \S+){0,2}\*\*$)|[-*•] \S.*:|.*[:：]$")
 _ARTICLE = re.compile(r"(?:an?|the) ", re.IGNORECASE)
 _SENTENCE_ENDS = tuple(".!?。！？")
 _FEWEST_TAGS = 3

@@ -14,9 +14,9 @@ _NO_CLASS = re.compile(
 
 
 class SplitFolders:
-    """The splits among the folders of these relative paths. With `by_name_alone`, siblings have no say."""
+    """The splits among the folders of these relative paths."""
 
-    def __init__(self, paths: Iterable[str], by_name_alone: bool = False) -> None:
+    def __init__(self, paths: Iterable[str]) -> None:
         self.inside: dict[str, set[str]] = defaultdict(set)  # the names of each folder's sub-folders
         for folder in {path.rpartition("/")[0] for path in paths}:
             while folder:
@@ -25,7 +25,7 @@ class SplitFolders:
         self.splits: dict[str, str] = {}  # by the folder's path
         for parent in sorted(self.inside):
             for name in self.inside[parent]:
-                if (split := split_named(name)) and (by_name_alone or self._is_split(parent, name)):
+                if (split := split_named(name)) and self._is_split(parent, name):
                     self.splits[f"{parent}/{name}" if parent else name] = split
 
     def split_of(self, path: str) -> str | None:

@@ -5,10 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mirrorlab.corpus import limits
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import SPLITS
+from mirrorlab.corpus.formats.celeba import cells_of, number_in
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
 from mirrorlab.corpus.formats.locate import Names, Tree
+from mirrorlab.corpus.formats.markup import unfenced
 from mirrorlab.corpus.io.folders import split_of_path
+from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.io.text import decode_text, read_bytes
 from mirrorlab.corpus.options import ReadOptions
 
@@ -39,21 +43,27 @@ def _split_of(path: Path) -> str:
 
 
 def _lines(path: Path, found: Annotations, options: ReadOptions) -> list[str]:
-    text, legacy = decode_text(read_bytes(path, limits.TEXT_BYTES), str(path), options.encoding)
+    text, legacy = decode_text(read_bytes(path, limits.TEXT_BYTES), str(path), options)
     if legacy:
         found.encodings.setdefault(legacy, str(path))
-    return [line.strip() for line in text.split("\n") if line.strip()]
+    return [line.strip() for line in unfenced(text).split("\n") if line.strip()]
 
 
 def _partition(tree: Tree, found: Annotations, options: ReadOptions) -> list[tuple[str, str]]:
-    lines = [line for name in tree.named(PARTITION)[:1] for line in _lines(tree.root / name, found, options)]
-    rows = [re.split(r"[\s,;]+", line.replace('"', "")) for line in lines]
-    return [(row[0], SPLITS[int(row[1])]) for row in rows if len(row) == 2 and row[1] in ("0", "1", "2")]
+    """Each row has an image and a 0, 1 or 2, which stands after any number of the row."""
+    pairs = []
+    for name in tree.named(PARTITION)[:1]:
+        for cells in map(cells_of, _lines(tree.root / name, found, options)):
+            if len(cells) > 1 and (parts := [part for part in map(number_in, cells) if part in (0, 1, 2)]):
+                pairs.append((next(filter(is_image_name, cells), cells[0]), SPLITS[int(parts[-1])]))
+        if not pairs:
+            raise InputError(f"{tree.root / name} gives no image a 0, 1 or 2 for its split. Correct it, or remove it.")
+    return pairs
 
 
 def _by_image(found: Annotations, entries: list[Entry], pairs: list[tuple[str, str]]) -> bool:
     known = Names((entry.image if isinstance(entry.image, str) else entry.id, entry) for entry in entries)
-    listed = [(known.get(name), name, split) for name, split in dict.fromkeys(pairs)]
+    listed = [(known.get(line) or known.get(_image_in(line)), line, split) for line, split in dict.fromkeys(pairs)]
     if not any(entry for entry, _, _ in listed):
         return False
     for entry, name, split in listed:
@@ -67,6 +77,11 @@ def _by_image(found: Annotations, entries: list[Entry], pairs: list[tuple[str, s
     for entry in entries:
         entry.split = entry.split or rest
     return True
+
+
+def _image_in(line: str) -> str:
+    """A list may give each image's class after its name."""
+    return re.sub(r"[\s,;]-?\d+$", "", line).rstrip(" \t,;")
 
 
 def _by_class(found: Annotations, entries: list[Entry], tree: Tree, options: ReadOptions) -> bool:

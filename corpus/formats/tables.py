@@ -19,6 +19,7 @@ Rows = Iterable[tuple[int, Sequence[object]]]
 _SEPARATORS = "\t,;|，"
 _NUMBERED = re.compile(r'\s*"?([^\t,;|#"]{1,300}?(?:#\w+)?#\d+)"?(?:\s*[,;|]|\s|$)(.*)')
 _NAMED = re.compile(rf"\s*([^\t,;|]{{1,300}}?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})):? +([^\s,;|].*)", re.I)
+_NAMED_WITH_NUMBERS = re.compile(r".*\.[a-zA-Z]+ [\d .-]+$")  # classes or boxes
 _THREE_CELLS = re.compile(r"\s*\S[^\t]*\t\s*\S[^\t]*\t\s*\S")
 _LOST_SEPARATOR = re.compile(r"\s*(\d+)\s{2,}(\S.*)")
 
@@ -33,7 +34,7 @@ def read_table(path: Path, text: str, options: ReadOptions) -> Annotations:
         return _read_lines(Annotations("flickr-tokens", path), text, _NUMBERED, options)
     mark = max(tops, key=lambda mark: _fitness(tops[mark], options), default=None)
     if mark is None or _fitness(tops[mark], options)[:2] <= (0, 0):
-        if _most(lines, _NAMED):
+        if _most(lines, _NAMED) and not _most(lines, _NAMED_WITH_NUMBERS):
             return _read_lines(Annotations("table", path, guessed=True), text, _NAMED, options)
         if mark is None:
             raise NotCaptions(f"{path} holds no table of images and captions.")

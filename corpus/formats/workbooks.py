@@ -2,7 +2,6 @@
 
 import io
 import warnings
-import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError, some_quoted, unknown
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
 from mirrorlab.corpus.formats.tables import read_grid
-from mirrorlab.corpus.io.archives import Budget
+from mirrorlab.corpus.io.archives import Budget, open_zip
 from mirrorlab.corpus.io.folders import split_named
 from mirrorlab.corpus.io.text import read_bytes
 from mirrorlab.corpus.options import ReadOptions
@@ -60,7 +59,7 @@ def _read_sheets(path: Path, options: ReadOptions) -> dict[str, Annotations]:
 
     file = io.BytesIO(read_bytes(path, limits.TEXT_BYTES))
     budget = Budget(path, limits.TEXT_BYTES)
-    with zipfile.ZipFile(file) as archive:
+    with open_zip(path) as archive:
         for member in archive.infolist():
             budget.spend(member.file_size)
     book = openpyxl.load_workbook(file, read_only=budget.spent > _STREAM_FROM, data_only=True)

@@ -51,7 +51,8 @@ def read_annotated(
     path = existing(path)
     options = options or ReadOptions()
     files, index = _read(path, split, options, without)
-    announce(files, options, ["pictures"] if index else [])
+    used = ["encoding"] if path.suffix.lower() == ".zip" else []
+    announce(files, options, [*used, "pictures"] if index else used)
     if problems := [problem for found in files for problem in found.problems]:
         log.warning("%s%s", problems[0], f" ({len(problems) - 1:,} more problems.)" if problems[1:] else "")
     pairs = [pair for found in files for pair in _placed(found, index)]
@@ -86,7 +87,7 @@ def _read(
     path: Path, split: str | None, options: ReadOptions, without: Sequence[Path]
 ) -> tuple[list[Annotations], ImageIndex]:
     if path.suffix.lower() == ".zip" and path.is_file():
-        path = unpacked(path)
+        path = unpacked(path, options)
     if path.is_dir():
         tree = Tree(path, list_files(path))
         index = ImageIndex(image_tree(tree, options) if options.pictures else tree)

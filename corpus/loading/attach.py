@@ -1,7 +1,7 @@
 """Joining a data set's images with the extras that a system needs."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,41 +11,29 @@ from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras, Need
 from mirrorlab.corpus.formats.annotated import FORMATS, Noted, Notes
-from mirrorlab.corpus.formats.locate import Tree, stem_of
+from mirrorlab.corpus.formats.locate import Names, Tree
 from mirrorlab.corpus.io.folders import list_files, split_of_path
 from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.loading.read import files_beside
 
 _ORIENTATION = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
+_VISDIAL_PREFIX = re.compile(r"(?i)visualdialog_[a-z]+\d{4}_")
 
 
-def _spellings(name: str) -> list[str]:
-    """From the most telling: its path, its bare name, and COCO's number without prefix and zeros."""
-    path = stem_of(name.replace("\\", "/").removeprefix("./"))
-    bare = path.rpartition("/")[2]
-    number = re.fullmatch(r"(?:(?:coco|visualdialog)_\w+_)?0*(\d+)", bare, re.IGNORECASE)
-    return [path, bare, *([number[1]] if number else [])]
+def _by_name(notes: Notes) -> Names[Noted]:
+    return Names((_VISDIAL_PREFIX.sub("", name), noted) for name, noted in notes.items())
 
 
-def _by_spelling(notes: Notes) -> dict[str, Noted]:
-    """A shorter spelling that two names share stands for neither."""
-    table: dict[str, list[Noted]] = {}
-    for name, noted in notes.items():
-        for spelling in set(_spellings(name)):
-            table.setdefault(spelling, []).append(noted)
-    return {spelling: found[0] for spelling, found in table.items() if len(found) == 1}
-
-
-def _tables(place: Path, need: str) -> Iterator[list[tuple[str | None, dict[str, Noted]]]]:
+def _tables(place: Path, need: str) -> Iterator[list[tuple[str | None, Names[Noted]]]]:
     """For each format its files, each with the split that it is named after."""
     tree = Tree(place, list_files(place)) if place.is_dir() else files_beside(place)
     for kind in FORMATS:
         names = tree.named(kind.files) if need in kind.serves else []
-        yield [(split_of_path(name, by_name=True), _by_spelling(kind.notes(tree.root / name))) for name in names]
+        yield [(split_of_path(name, by_name=True), _by_name(kind.notes(tree.root / name))) for name in names]
 
 
-def _own_first(files: Sequence[tuple[str | None, dict[str, Noted]]], split: str) -> list[dict[str, Noted]]:
+def _own_first(files: Sequence[tuple[str | None, Names[Noted]]], split: str) -> list[Names[Noted]]:
     """Two splits may use the same ids for different images."""
     return [table for _, table in sorted(files, key=lambda file: file[0] not in (None, split))]
 
@@ -83,9 +71,9 @@ def _later_view(example: Example) -> Extras:
     return NONE
 
 
-def _extras_of(example: Example, tables: Sequence[Mapping[str, Noted]], wanted: Need) -> Extras:
-    names = [*_spellings(example.id), *_spellings(example.image.name)[1:]]
-    noted = next((table[name] for table in tables for name in names if name in table), None)
+def _extras_of(example: Example, tables: Sequence[Names[Noted]], wanted: Need) -> Extras:
+    names = [_VISDIAL_PREFIX.sub("", name) for name in (example.id, example.image.name)]
+    noted = next((fits[0] for table in tables for name in names if len(fits := table.fitting(name)) == 1), None)
     if noted is None:
         return _later_view(example) if "after" in wanted.fields else Extras(styles=example.styles)
     extras = _as_trained_on(example, noted)

@@ -8,7 +8,7 @@ from pathlib import Path
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.formats.entries import Annotations
 from mirrorlab.corpus.formats.locate import IMAGE_FOLDER, ImageIndex, Tree
-from mirrorlab.corpus.io.archives import TAR_SUFFIXES, unpacked
+from mirrorlab.corpus.io.archives import TAR_SUFFIXES, name_encoding, open_zip, unpacked
 from mirrorlab.corpus.io.folders import list_files, split_named
 from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.options import ReadOptions
@@ -25,7 +25,7 @@ def image_tree(tree: Tree, options: ReadOptions) -> Tree:
         if folder is None:
             raise InputError(f"There is no image folder {given}, in {tree.root} or in the current folder.")
         if folder.is_file() and folder.name.lower().endswith(ARCHIVE_SUFFIXES):
-            folder = unpacked(folder)
+            folder = unpacked(folder, options)
         return Tree(folder, list_files(folder))
     if any(map(is_image_name, tree.files)):
         return tree
@@ -38,7 +38,9 @@ def image_tree(tree: Tree, options: ReadOptions) -> Tree:
     return Tree(parent, files) if any(map(is_image_name, files)) else tree
 
 
-def with_packed_images(tree: Tree, files: Sequence[Annotations], index: ImageIndex) -> Tree | None:
+def with_packed_images(
+    tree: Tree, files: Sequence[Annotations], index: ImageIndex, options: ReadOptions
+) -> Tree | None:
     """`tree` with its archives' images, if the named images are nowhere else. `a.zip` counts as a folder `a`."""
     archives = [name for name in tree.files if name.lower().endswith(ARCHIVE_SUFFIXES)]
     wanted = [entry.image for found in files for entry in found.entries[:_SAMPLE] if isinstance(entry.image, str)]
@@ -47,26 +49,26 @@ def with_packed_images(tree: Tree, files: Sequence[Annotations], index: ImageInd
     every = [entry.image for found in files for entry in found.entries if isinstance(entry.image, str)]
     packed: dict[str, Path] = {}
     for name in archives:
-        if _may_hold(tree.root / name, every):
-            packed |= _images_of(tree.root, name)
+        if _may_hold(tree.root / name, every, options):
+            packed |= _images_of(tree.root, name, options)
             log.info("Images are taken from %s.", tree.root / name)
     return Tree(tree.root, sorted({*tree.files, *packed}), packed) if packed else None
 
 
-def _may_hold(path: Path, images: Sequence[str]) -> bool:
+def _may_hold(path: Path, images: Sequence[str], options: ReadOptions) -> bool:
     """A zip file lists its members cheaply. For any other, and a damaged one, unpacking will tell."""
     if not zipfile.is_zipfile(path):
         return True
     try:
-        with zipfile.ZipFile(path) as archive:
+        with open_zip(path, name_encoding(path, options)) as archive:
             members = ImageIndex(Tree(path, archive.namelist()))
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, UnicodeDecodeError):
         return True
     return any(map(members.knows, images))
 
 
-def _images_of(root: Path, name: str) -> dict[str, Path]:
-    folder = unpacked(root / name)
+def _images_of(root: Path, name: str, options: ReadOptions) -> dict[str, Path]:
+    folder = unpacked(root / name, options)
     suffix = next(suffix for suffix in ARCHIVE_SUFFIXES if name.lower().endswith(suffix))
     stem = name[: -len(suffix)]
     own = f"{stem.rpartition('/')[2]}/"

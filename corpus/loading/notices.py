@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 
 from mirrorlab.corpus.errors import InputError, log, some, some_quoted
 from mirrorlab.corpus.formats.entries import PLAIN_TABLE, Annotations, repeated_caption
-from mirrorlab.corpus.io.text import warn_of_guess
 from mirrorlab.corpus.options import ReadOptions, ResultOptions
 
 
@@ -15,9 +14,6 @@ def announce(files: Sequence[Annotations], options: ReadOptions, used: Collectio
         _refuse_misreadings(found, options)
         found.problems += [f"{message} It is left out." for message in found.marked_up]
     _say_what_was_taken(files, options)
-    for found in files:
-        for guess, name in () if options.encoding else found.encodings.items():
-            warn_of_guess(name, guess, f"{options.prefix}.encoding")
     effective = {*used, *(name for found in files for name in found.used)}
     effective |= {"encoding"} if any(found.encodings for found in files) else set()
     for name in options.model_dump(exclude_defaults=True):
@@ -64,6 +60,8 @@ def _say_what_was_taken(files: Sequence[Annotations], options: ReadOptions) -> N
             notes.append(
                 f"{flagged:,} rejected or pre-canned captions are left out; {setting}.keep_flagged=true keeps them."
             )
+        if older := dict.fromkeys(name for found in group for name in found.encodings):
+            notes.append(f"Text that is not Unicode was read as {some(older)}.")
         if cleaned := sum((found.cleaned for found in group), Counter[str]()):
             kinds = ", ".join(f"{what} ({count:,})" for what, count in cleaned.items())
             notes.append(f"Markup is taken out of the captions: {kinds}; {setting}.keep_markup=true keeps it.")

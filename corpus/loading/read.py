@@ -40,7 +40,7 @@ def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS, to_train: bo
 
 def _read_archive(path: Path, options: ReadOptions, to_train: bool) -> Corpus:
     """Errors name the archive, since nothing should be changed in the cache."""
-    folder = unpacked(path)
+    folder = unpacked(path, options)
     try:
         return _read(folder, options, to_train, path)
     except InputError as error:
@@ -66,13 +66,16 @@ def _read(path: Path, options: ReadOptions, to_train: bool, given: Path) -> Corp
             tree = Tree(path.parent, list_files(path.parent))
             images = image_tree(tree, options)
         index = ImageIndex(images)
-    if not options.pictures and (packed := with_packed_images(tree, files, index)):
+    if not options.pictures and (packed := with_packed_images(tree, files, index, options)):
         tree = images = packed
         index = ImageIndex(images)
         files = read_folder(tree, index, options) if path.is_dir() else files
     near = tree if path.is_dir() else files_beside(path)
     assign_splits(files, [near] if images is tree else [near, _flickr_lists(images.root)], options)
-    doubts = announce(files, options, [] if all(map(_holds_its_images, files)) else ["pictures"])
+    used = [] if all(map(_holds_its_images, files)) else ["pictures"]
+    if images.packed or any(str(name).lower().endswith(".zip") for name in (given, options.pictures)):
+        used.append("encoding")
+    doubts = announce(files, options, used)
     return replace(join(files, index, options, whole_folder=path.is_dir() and images is tree), doubts=doubts)
 
 

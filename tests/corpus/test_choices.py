@@ -1,12 +1,8 @@
 """What is taken is said, what is doubtful is named, and what is ambiguous is refused with the choices."""
 
 import json
-import struct
-import zlib
 
-import numpy as np
 import pytest
-from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.loading.annotations import read_captions
@@ -131,36 +127,12 @@ def test_a_setting_without_effect_is_named(data, check, files, setting):
     assert f"Warning: {setting.partition('=')[0]} has no effect" in check(data(SIX | files), setting)[1]
 
 
-def test_an_older_encoding_is_named_until_it_is_given(data, check):
-    folder = data(SIX | {"0.txt": "рыжая собака бежит по снегу".encode("cp1251")})
-    assert "data.encoding" in check(folder)[1]
-    assert "Warning" not in check(folder, "data.encoding=cp1251")[1]
-
-
 def test_a_caption_file_that_fits_two_images(data, cli, pairs):
     folder = data({"a.png": 1, "a.jpg": 2, "a.txt": "a dog"})
     outcome = cli("data", "check", folder)
     assert outcome.code == 2 and "a.txt fits two images, a.jpg and a.png; rename one" in outcome.err
     (folder / "a.txt").unlink()
     assert pairs(data({"a.png.txt": "a dog", "a.jpg.txt": "a cat"})) == {1: ["a dog"], 2: ["a cat"]}
-
-
-@pytest.mark.parametrize(("suffix", "top"), [("png", 4095), ("tif", 1023), ("png", 65535)])
-def test_few_bits_in_sixteen_are_a_problem(data, check, suffix, top):
-    folder = data({"0.txt": "a ramp"})
-    Image.fromarray(np.linspace(0, top, 64).astype(np.uint16).reshape(8, 8)).save(folder / f"0.{suffix}")
-    report, said = check(folder)
-    assert (f"up to {top:,} of 65,535" in report["problems"][0]) == ("almost black" in said) == (top < 65535)
-
-
-def test_twelve_bits_in_colour_are_a_problem_and_a_dark_photograph_is_none(data, check):
-    def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-    header, pixel = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0), struct.pack(">BHHH", 0, 4095, 100, 0)
-    deep = b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(pixel)) + chunk(b"IEND", b"")
-    report, _ = check(data({"0.png": deep, "0.txt": "a dot", "1.png": 3, "1.txt": "night"}))
-    assert report["problems"][0].startswith("1 16-bit images")
 
 
 def test_long_captions_are_named_with_the_length_that_a_run_takes(data, check):

@@ -181,3 +181,36 @@ def test_advice_for_an_archive_leads_beside_it(tmp_path, png):
     zipfile.main(unpack[3:])
     assert (tmp_path / "photos" / "0.png").is_file()
     assert caption[-1] == str(tmp_path / "photos" / "captions.csv")
+
+
+def test_a_table_copied_from_a_chat_and_a_caption_in_bold(data, pairs):
+    table = "```csv\nimage,captions\n0.png,\"['a dog',\xa0'a pup']\"\n```\n"
+    assert read_corpus(data({"0.png": 0, "c.csv": table})).problems == ()
+    said = ["**A cat on a mat**", "A kitten rests"]
+    assert pairs(data({"1.png": 1, "1.txt": "\n".join(said)})) == {0: ["a dog", "a pup"], 1: said}
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"list_eval_partition.csv": "image_id,partition,\na.png,0.0,\nb.png,2.0,\n"},
+        {"list_eval_partition.csv": "partition,image_id,remark\n0,a.png,seen\n2,b.png,seen\n"},
+        {"list_eval_partition.csv": ",image_id,partition\n0,a.png,0\n1,b.png,2\n"},
+        {"train.txt": "a.png 7\n", "test.txt": "b.png 12\n"},
+    ],
+)
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "Male,Smiling,image_id\n1.0,-1.0,a.png\n\N{MINUS SIGN}1,1,b.png\n",
+        "image_id,Male,Smiling,Remarks\na.png,1,-1,seen\nb.png,-1,1,seen\n",
+    ],
+)
+def test_split_lists_and_attributes_with_other_columns(data, lists, attributes):
+    folder = data({"a.png": 0, "b.png": 1, "list_attr_celeba.csv": attributes} | lists)
+    assert read(folder) == {0: ("train", "a man"), 1: ("test", "a smiling woman")}
+
+
+def test_a_partition_without_splits_is_refused(data):
+    with pytest.raises(InputError, match="gives no image a 0, 1 or 2"):
+        read(data({"a.png": 0, "a.txt": "a man", "list_eval_partition.txt": "a.png\n"}))

@@ -33,6 +33,10 @@ MARKED = [
     "a dog on a lawn --ar 16:9 --v 6",
     '{"caption": "a dog on a lawn"}',
     '```json\n{\n "caption": "a dog on a lawn"\n}\n```',
+    "\x1b[32ma dog on a lawn\x1b[0m",
+    "```\na dog on a lawn\n```",
+    "<p>['a dog on a lawn']</p>",
+    "['<start> a dog on a lawn <end>']",
     "('a dog on a lawn',)",
     "[ 'a dog on a lawn' ]",
 ]
