@@ -14,7 +14,10 @@ import mirrorlab
 from mirrorlab.export.onnx import _clear_annotations
 from mirrorlab.pipeline import open_pipeline
 from mirrorlab.playground.about import about
+from mirrorlab.playground.studies import Studies
+from mirrorlab.playground.subject import subjects_of
 from mirrorlab.runs import snapshots
+from mirrorlab.runs.data import load_with
 from mirrorlab.runs.folder import TRAINED_ON, Origin, Run
 from mirrorlab.runs.locate import find_run
 from mirrorlab.settings import flattened
@@ -25,15 +28,18 @@ PHRASE = "my aunt lives here"  # its words are in the vocabulary; their order is
 SECRET = "SECRET"
 
 
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    root = tmp_path_factory.mktemp("data") / f"{SECRET}-photos"
-    root.mkdir()
-    for number in range(24):
+def photographs(root, numbers):
+    root.mkdir(parents=True)
+    for number in numbers:
         coarse = np.random.default_rng(number).integers(256, size=(5, 5, 3), dtype=np.uint8)
         Image.fromarray(coarse).resize((32, 32)).save(root / f"{SECRET}-{number}.png")
         (root / f"{SECRET}-{number}.txt").write_text(f"{PHRASE} {number}", encoding="utf-8")
     return root
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return photographs(tmp_path_factory.mktemp("data") / f"{SECRET}-photos", range(24))
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +147,7 @@ def test_an_export_asks_for_its_data_and_never_counts_as_trained_on_nothing(priv
     assert exported == own
     tuned = train(tmp_path / "tuned", data, recipe=None, start_from=file, stage="encoders", steps=1)
     assert load_tensors(tuned / TRAINED_ON)[1] == {"complete": False}
+    assert mirrorlab.evaluate(tuned, metrics="retrieval")["image_to_text_recall_1"].protocol["overlap_unchecked"]
     assert "Drop --with-hashes" in cli("export", file, tmp_path / "again", "--with-hashes").err
 
 
@@ -280,3 +287,17 @@ def test_onnx_annotations_are_cleared_at_every_level():
     _clear_annotations(model)
     assert SECRET.encode() not in model.SerializeToString()
     assert model.SerializeToString().count(b"Identity") == 2
+
+
+def test_a_rating_study_leaves_out_what_the_hashes_show_as_trained_on(private, data, tmp_path):
+    splits = load_with(data, Run.open(private), None).corpus.splits
+    other = tmp_path / "other"
+    for split, numbers in {"train": range(30, 36), "val": range(36, 38), "test": range(38, 42)}.items():
+        photographs(other / split, numbers)
+    for ending in (".png", ".txt"):
+        shutil.copy(data / Path(splits["train"][0].id).with_suffix(ending), other / "test" / f"seen{ending}")
+    file = mirrorlab.load(private).export(tmp_path / "m.safetensors", with_hashes=True)
+    study = Studies(subjects_of([open_pipeline(file, "cpu")]), tmp_path / "ratings.jsonl", other, 4)
+    assert sorted(example.captions[0] for example in study.held_out.examples) == [
+        f"{PHRASE} {n}" for n in range(38, 42)
+    ]
