@@ -85,7 +85,7 @@ class Names(Generic[Value]):
             self.whole[tails[0]].append(value)
             for tail in tails:
                 self.tails[tail].append(value)
-            if number := _NUMBER.fullmatch(tails[-1]):
+            if number := _NUMBER.fullmatch(name[:-2] if name.endswith(".0") else tails[-1]):  # pandas writes 7.0
                 self.numbers[number[1]].append(value)
             if tails[1:]:
                 self._folders[tails[-2].partition("/")[0]].add(tails[-1])

@@ -60,7 +60,7 @@ def check_column(
     names: Sequence[str], fitting: Mapping[str, Sequence[str]], known: Annotated, options: ReadOptions
 ) -> None:
     """A table that is read by its file names may have a column of ids too, which the names fit no worse."""
-    if options.picture_column or len(known.files) != 1 or not known.files[0].columns:
+    if options.picture_column or len(known.files) != 1 or "picture_column" not in known.files[0].used:
         return
     if not any(is_number(name) and name not in known.keys for name in names):
         return

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from mirrorlab.corpus.collector import collector_paused
 from mirrorlab.corpus.errors import InputError, some_quoted
+from mirrorlab.corpus.formats.markup import without_markup
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.eval.captions.english import is_english
 from mirrorlab.eval.captions.ngrams import NGrams, Tokens
@@ -29,6 +30,7 @@ class PairedCaptions:
     captions: Sequence[TokenisedCaption]
     groups: Sequence[Sequence[TokenisedCaption]]
     tokenizer: str
+    keep_markup: bool = False
 
     @cached_property
     def candidates(self) -> list[Tokens]:
@@ -85,17 +87,26 @@ def by_text_id(entries: Mapping[Any, Value], kind: str) -> dict[str, Value]:
     return keyed
 
 
-def _texts(name: str, group: Any) -> list[str]:
+def _texts(name: str, group: Any, keep_markup: bool) -> list[str]:
     texts = [group] if isinstance(group, str) or not isinstance(group, Iterable) else list(group)
     for text in texts:
         if not isinstance(text, str):
             raise InputError(f"A caption of image {name!r} is not text: {text!r}.")
-    return texts
+    return texts if keep_markup else list(map(_without_markers, texts))
+
+
+def _without_markers(text: str) -> str:
+    """Text that has no decoder markers stays as it is, and scores as in the COCO toolkit."""
+    clean, kinds = without_markup(text)
+    return clean if "decoder markers" in kinds else text
 
 
 @collector_paused()
 def pair_up(
-    candidates: Mapping[Any, Any], references: Mapping[Any, Any] | None, tokenizer: str | None
+    candidates: Mapping[Any, Any],
+    references: Mapping[Any, Any] | None,
+    tokenizer: str | None,
+    keep_markup: bool = False,
 ) -> PairedCaptions:
     """References of images without a candidate are left out; a candidate without references is an error."""
     ours = by_text_id(candidates, "candidates")
@@ -103,11 +114,11 @@ def pair_up(
     if not ours:
         raise InputError("There are no captions to score.")
     ids = sorted(ours)
-    groups = [[text for text in _texts(name, theirs.get(name, ())) if text.strip()] for name in ids]
+    groups = [[text for text in _texts(name, theirs.get(name, ()), keep_markup) if text.strip()] for name in ids]
     lacking = [name for name, group in zip(ids, groups, strict=True) if not group]
     if lacking and references is not None:
         raise InputError(f"{len(lacking)} of {len(ids)} captioned images have no references: {some_quoted(lacking)}.")
-    texts = [_texts(name, ours[name]) for name in ids]
+    texts = [_texts(name, ours[name], keep_markup) for name in ids]
     if wrong := [name for name, own in zip(ids, texts, strict=True) if len(own) != 1]:
         raise InputError(f"Each image takes exactly one candidate caption, unlike {some_quoted(wrong)}.")
     tokenizer = tokenizer or choose_tokenizer(text for group in (texts if lacking else groups) for text in group)
@@ -117,4 +128,5 @@ def pair_up(
         [TokenisedCaption(text, split(text)) for (text,) in texts],
         [[TokenisedCaption(text, split(text)) for text in group] for group in groups],
         tokenizer,
+        keep_markup,
     )

@@ -24,6 +24,7 @@ References = Mapping[Any, Sequence[str]]
 
 class Options(TypedDict, total=False):
     tokenizer: str | None  # ptb, words, characters, jieba or spaces; by default chosen from the references' language
+    keep_markup: bool  # whether decoder markers, such as <start>, count as words; by default they do not
     frequencies: DocumentFrequencies | str | Path | None  # CIDEr's weights; by default from the scored references
     training: Iterable[str] | None  # the training captions, for `novel`
     meteor_data: str | Path | None  # by default pycocoevalcap's
@@ -44,12 +45,13 @@ def _paired(
 ) -> tuple[PairedCaptions, Resources]:
     given: dict[str, Any] = dict(options)
     tokenizer = given.pop("tokenizer", None)
+    keep_markup = given.pop("keep_markup", False)
     if isinstance(given.get("frequencies"), str | Path):
         given["frequencies"] = DocumentFrequencies.load(given["frequencies"])
     resources = Resources(**given)
     if tokenizer is None and resources.frequencies is not None:
         tokenizer = resources.frequencies.tokenizer
-    return pair_up(candidates, references, tokenizer), resources
+    return pair_up(candidates, references, tokenizer, keep_markup), resources
 
 
 class Scoring:
@@ -112,7 +114,7 @@ class Scoring:
             raise InputError(
                 f"A paired test needs the same images from both systems; one lacks {some_quoted(unshared)}."
             )
-        rival = replace(pair_up(other, None, self._pairs.tokenizer), groups=self._pairs.groups)
+        rival = replace(pair_up(other, None, self._pairs.tokenizer, self._pairs.keep_markup), groups=self._pairs.groups)
         ours = self._found
         theirs = self._scorer(rival)
         # One seed: the same images.
@@ -189,7 +191,9 @@ def compare_captions(
     return Scoring.of(first, references, metrics, options).against(second, seed)
 
 
-def document_frequencies(references: References, tokenizer: str | None = None) -> DocumentFrequencies:
+def document_frequencies(
+    references: References, tokenizer: str | None = None, keep_markup: bool = False
+) -> DocumentFrequencies:
     """CIDEr's n-gram weights from these references, to save and to score other captions with."""
-    pairs = pair_up(dict.fromkeys(references, ""), references, tokenizer)
+    pairs = pair_up(dict.fromkeys(references, ""), references, tokenizer, keep_markup)
     return frequencies_of(pairs.grams, pairs.tokenizer)

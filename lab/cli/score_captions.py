@@ -113,9 +113,11 @@ def command(
         if (scored := len(captions[0])) < len(annotated.captions):
             log.warning("Only %d of the references' %d images have a result to score.", scored, len(annotated.captions))
         if save_frequencies:
-            outputs.write(save_frequencies, document_frequencies(annotated.captions, tokenizer).as_json())
+            counted = document_frequencies(annotated.captions, tokenizer, keep_markup=True)
+            outputs.write(save_frequencies, counted.as_json())
     ours = captions[0]
     options = Options(tokenizer=tokenizer, frequencies=frequencies, meteor_data=meteor_data, spice_jar=spice_jar)
+    options["keep_markup"] = True  # reading has taken out all that was not to be kept
     if training:
         seen = read_annotated(training, "train", reading["training"], [system.path for system in systems])
         options["training"] = [text for group in seen.captions.values() for text in group]

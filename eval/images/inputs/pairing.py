@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log, some, unknown
-from mirrorlab.corpus.formats.entries import as_text
+from mirrorlab.corpus.formats.entries import Annotations, Entry, as_text
 from mirrorlab.corpus.formats.locate import Names, bare_name, key_of_image
-from mirrorlab.corpus.formats.markup import without_markup
+from mirrorlab.corpus.formats.markup import unfenced
 from mirrorlab.corpus.formats.names import fold, names_text
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.images import IMAGE_SUFFIXES, is_image_name
-from mirrorlab.corpus.io.text import read_json, read_text
+from mirrorlab.corpus.io.text import parse_json, read_text
 from mirrorlab.corpus.loading.annotations import Annotated, read_annotated
 from mirrorlab.corpus.loading.keys import WAYS, check_column, is_number, keys_of, surest
 from mirrorlab.corpus.options import ReadOptions
@@ -130,7 +130,7 @@ def pair_captions(
     paired = {pair.image for pair in pairing.pairs}
     strays = [name for index, name in enumerate(names) if index not in paired]
     if len(strays) >= len(paired):
-        column = "" if pairing.way == "line" else " A table's other column is chosen by --set captions.picture_column."
+        column = "" if pairing.way == "line" else " A table's other column is chosen by data.picture_column."
         raise InputError(
             f"{len(strays):,} of {len(names):,} images have no caption in {origin}: {some(strays)}. "
             f"Its ids look like {some(pairing.keys)}. Name each image <id>.png or <id>_s-1.png, or put it in a folder "
@@ -202,13 +202,15 @@ def _from_file(path: Path, reading: CaptionFileOptions) -> Pairer:
     options = reading.of("captions")
     if path.is_file() and path.suffix.lower() in (".txt", ""):
         lines = [line.strip() for line in read_text(path, options).rstrip().split("\n")]
+        if not any(lines):
+            raise InputError(f"{path} holds no captions.")
         names_columns = options.caption_column or options.picture_column
         has_header = names_columns and fold(names_columns) in map(fold, re.split("[\t,;|]", lines[0]))
         if not has_header and 2 * sum(bool(_KEYED_LINE.match(line)) for line in lines) < sum(map(bool, lines)):
-            unused = [f"data.{key}" for key in sorted(options.model_fields_set - {"encoding"})]
+            unused = [f"data.{key}" for key in sorted(options.model_fields_set - {"encoding", "keep_markup"})]
             for option in [*unused, "--split"] if reading.split else unused:
                 log.warning("%s has no effect on %s, which pairs by line number.", option, path)
-            return partial(_by_line, [tidy(line) for line in lines], path, reading.pair_by)
+            return partial(_by_line, [_cleaned(line, path, options) for line in lines], path, reading.pair_by)
     known = read_annotated(path, reading.split, options)
     if reading.pair_by == "line":
         if any(len(texts) > 1 for texts in known.captions.values()):
@@ -216,6 +218,13 @@ def _from_file(path: Path, reading: CaptionFileOptions) -> Pairer:
         return partial(_by_line, [texts[0] for texts in known.captions.values()], path, "line")
     is_coco = path.is_file() and path.suffix.lower() == ".json" and not options.picture_column
     return partial(_by_key, known, _with_caption_ids(path, known, options) if is_coco else [], reading)
+
+
+def _cleaned(caption: str, path: Path, options: ReadOptions) -> str:
+    """As the readers of tables would give it, so that a prompt scores the same from any file."""
+    entry = Entry("", "")
+    Annotations("", path).add_captions(entry, [caption], options)
+    return entry.captions[0] if entry.captions else tidy(caption)
 
 
 def _by_line(lines: Sequence[str], path: Path, pair_by: str | None, names: Sequence[str]) -> Pairing:
@@ -232,7 +241,7 @@ def _by_line(lines: Sequence[str], path: Path, pair_by: str | None, names: Seque
             raise (MixedImages if as_generated and row >= len(lines) else InputError)(
                 f"{names[index]} belongs to line {row + 1} of {path}, which is "
                 f"{'missing' if row >= len(lines) else 'empty'}. With one caption a line, the first line's image is "
-                "00000.png; remove any images of other captions."
+                "00000.png; remove any images of other captions, or move that file away if it is not theirs."
             )
     if numbers and not pair_by:
         _check_numbering({names[index]: number for index, number in numbers.items()}, lines, path)
@@ -331,12 +340,12 @@ def _by_key(
 
 def _with_caption_ids(path: Path, known: Annotated, options: ReadOptions) -> list[Pair]:
     """COCO's captions that have ids of their own, as yet without an image. An id with two texts stands for neither."""
-    data = read_json(path, options)
+    data = parse_json(unfenced(read_text(path, options)), str(path))
     notes = data.get("annotations") if isinstance(data, dict) else data
     by_id = defaultdict(set)
     for note in notes if isinstance(notes, list) else ():
         if isinstance(note, dict) and "id" in note and isinstance(note.get("caption"), str) and note["caption"].strip():
-            caption = tidy(note["caption"] if options.keep_markup else without_markup(note["caption"])[0])
+            caption = _cleaned(note["caption"], path, options)
             if as_text(note.get("image_id")) in known.keys:
                 by_id[as_text(note["id"])].add((caption, as_text(note["image_id"])))
     return [Pair(-1, text, key, image) for key, found in by_id.items() if len(found) == 1 for text, image in found]

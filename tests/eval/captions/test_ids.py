@@ -6,6 +6,7 @@ import pytest
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.loading.annotations import read_annotated
+from mirrorlab.eval.captions import score_captions
 from mirrorlab.eval.captions.ids import images_of
 
 TRUTH = ["a red square on a page", "two dogs run through snow", "some boats lie at anchor", "one tall tree stands here"]
@@ -67,3 +68,9 @@ def test_markup_is_not_scored(bleu):
     references = {number: [f"[/EN#1/other {text[:8]}]{text[8:]}"] for number, text in enumerate(TRUTH)}
     assert bleu(results, references) == 1
     assert bleu(results, references, "--set", "results.keep_markup=true") < 0.8
+
+
+def test_decoder_markers_are_not_scored_in_python():
+    sides = {1: f"<start> {TRUTH[0]} <end> <pad>"}, {1: [TRUTH[0]]}
+    assert score_captions(*sides, ["bleu_1"])["bleu_1"].value == pytest.approx(1)
+    assert score_captions(*sides, ["bleu_1"], keep_markup=True)["bleu_1"].value == pytest.approx(6 / 9)

@@ -50,7 +50,7 @@ def test_one_pass_serves_every_metric_and_real_features_are_kept(score, draw, sa
     assert len(seen) == 27 + 12
 
 
-def test_statistics_go_out_and_come_back(score, draw, save, tmp_path):
+def test_statistics_go_out_and_come_back(cli, score, draw, save, tmp_path):
     generated, real, file = save("g", draw(12)), save("r", draw(15, seed=1)), tmp_path / "real.npz"
     assert score(real, "--save-statistics", file).code == 0
     expected = pytest.approx(score(generated, real).scores[FD]["value"], rel=1e-6)
@@ -61,7 +61,8 @@ def test_statistics_go_out_and_come_back(score, draw, save, tmp_path):
         np.savez_compressed(tmp_path / "theirs.npz", mu=arrays["mu"], sigma=arrays["sigma"])
     theirs = score(generated, tmp_path / "theirs.npz")
     assert theirs.scores[FD]["value"] == expected
-    assert "does not say which network" in theirs.err
+    unnamed = cli("score", "images", generated, tmp_path / "theirs.npz")
+    assert (unnamed.code, "does not say which network" in unnamed.err) == (2, True)
 
 
 def test_statistics_of_another_network_are_refused(score, draw, save, tmp_path):

@@ -186,3 +186,15 @@ def test_images_that_are_numbered_by_row_and_not_by_id(paired):
     with pytest.raises(InputError, match="--pair-by line or --pair-by id"):
         paired(names, "prompts.csv", table)
     assert list(paired(names, "prompts.csv", table, pair_by="line")[0].values()) == PROMPTS
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("prompts.txt", "{}"),
+        ("prompts.csv", "id,caption\n0.0,{}"),
+        ("c.json", '[{{"id":0,"image_id":9,"caption":"{}"}}]'),
+    ],
+)
+def test_a_prompt_is_the_same_from_any_file(paired, file, text):
+    assert paired(["0.png"], file, text.format("a cafe\u0301 <lora:x:1>"))[0] == {"0.png": "a caf\u00e9"}
