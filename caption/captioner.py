@@ -101,6 +101,7 @@ class Captioner(nn.Module):
     own_losses: ClassVar[tuple[str, ...]] = ()  # each has weight 1 unless the recipe says otherwise
     autoregressive: ClassVar[bool] = False  # over the run's words; SCST, scheduled sampling and joint training need it
     trains_backbone: ClassVar[bool] = True  # its loss passes a gradient to the backbone's features
+    stores_captions: ClassVar[bool] = False  # its weights hold training captions, or their words, image by image
     tunable: ClassVar[bool] = False  # it holds a pretrained network, which `caption.tune` trains
 
     # What it offers.

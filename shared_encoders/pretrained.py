@@ -1,22 +1,15 @@
 """Networks that a component uses but does not own."""
 
-import logging
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from torch import Tensor, nn
 
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.renaming import new_names
 from mirrorlab.training.checkpoints import digest
 
 VALUES = "values:"
 """Marks a hash that leaves out the tensors' names."""
-
-
-class Unavailable(InputError):
-    """A pretrained network cannot be had."""
 
 
 class ExternalModule(nn.Module):
@@ -98,40 +91,3 @@ def pretrained_parts(component: nn.Module) -> list[Pretrained]:
 
 def pretrained_in(component: nn.Module) -> dict[str, str]:
     return {part.name: part.sha256 for part in pretrained_parts(component)}
-
-
-@contextmanager
-def fetching(name: str, way_out: str) -> Iterator[None]:
-    """Hub clients raise many kinds of error; to the user they all mean that this network cannot be had."""
-    chatter = logging.getLogger("timm.models._builder")  # it warns of the classifier that a backbone does not use
-    level = chatter.level
-    chatter.setLevel(logging.ERROR)
-    try:
-        yield
-    except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
-        raise Unavailable(f"The pretrained network {name!r} could not be loaded ({cause}). {way_out}") from error
-    finally:
-        chatter.setLevel(level)
-
-
-@contextmanager
-def quiet_transformers() -> Iterator[None]:
-    from transformers.utils import logging as chatter
-
-    level = chatter.get_verbosity()
-    bars = chatter.is_progress_bar_enabled()
-    chatter.set_verbosity_error()
-    chatter.disable_progress_bar()
-    try:
-        yield
-    finally:
-        chatter.set_verbosity(level)
-        if bars:
-            chatter.enable_progress_bar()
-
-
-def from_transformers(model_class: Any, source: str, way_out: str, **options: Any) -> Any:
-    """A model or a processor, by hub name or folder. None of the source's own code is run."""
-    with fetching(source, way_out), quiet_transformers():
-        return model_class.from_pretrained(source, trust_remote_code=False, **options)

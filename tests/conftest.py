@@ -1,4 +1,5 @@
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +31,26 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("needs the real data sets; name their folder in MIRRORLAB_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def empty_hub(tmp_path, monkeypatch):
+    """A Hugging Face cache without the models that this machine happens to hold."""
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hub"))
+    return tmp_path / "hub"
+
+
+@pytest.fixture
+def on_hub(empty_hub):
+    """Puts a saved folder into that cache under a name."""
+
+    def put(name, folder):
+        model = empty_hub / f"models--{name.replace('/', '--')}"
+        shutil.copytree(folder, model / "snapshots" / ("0" * 40))
+        (model / "refs").mkdir()
+        (model / "refs" / "main").write_text("0" * 40, encoding="utf-8")
+
+    return put
 
 
 @dataclass

@@ -40,6 +40,7 @@ class Im2Text(Captioner):
     """Of the neighbours' captions it says the one that agrees most with all of theirs, by tf-idf of n-grams."""
 
     decodes = False
+    stores_captions = True
     trains_backbone = False
     no_likelihood = "it only copies training captions, and so gives no likelihood of others"
     keys: Tensor  # [M, C]: the training images, as unit vectors

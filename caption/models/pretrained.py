@@ -12,13 +12,14 @@ from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, Cap
 from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import detokenize
+from mirrorlab.shared_encoders.hub import Source, quiet_transformers
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.transformers import pixel_statistics
-from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned, from_transformers, quiet_transformers
+from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned
 
 WAY_OUT = "caption.pretrained takes the hub name or folder of an image-to-text model, with its tokenizer and processor."
+NEEDS_A_PROMPT = "is not a model that captions an image without a prompt."
 TOKENS_A_WORD = 2
 
 
@@ -39,16 +40,21 @@ class PretrainedCaptioner(Captioner):
     reads = Captioner.reads | {"pretrained", "smoothing"}
 
     def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
-        from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoTokenizer
+        from transformers import AutoModelForImageTextToText
 
         super().__init__(settings, spec)
-        network = from_transformers(AutoModelForImageTextToText, settings.pretrained, WAY_OUT).float()
-        self.tokenizer = from_transformers(AutoTokenizer, settings.pretrained, WAY_OUT)
-        statistics = pixel_statistics(from_transformers(AutoImageProcessor, settings.pretrained, WAY_OUT))
+        source = Source(settings.pretrained, WAY_OUT)
+        config = source.config()
+        self.size = _first_set("image_size", getattr(config, "encoder", None), getattr(config, "vision_config", None))
+        if (
+            self.size is None or _first_set("image_token_id", config) is not None
+        ):  # known before the weights are fetched
+            raise source.refusal(NEEDS_A_PROMPT)
+        network = source.model(AutoModelForImageTextToText, unused="pooler.")
+        self.tokenizer = source.tokenizer(config.get_text_config(decoder=True).vocab_size)
+        statistics = pixel_statistics(source.image_processor())
         for name, values in zip(("mean", "std"), statistics, strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
-        config = network.config
-        self.size = _first_set("image_size", getattr(config, "encoder", None), getattr(config, "vision_config", None))
         configs = (
             config,
             network.generation_config,
@@ -58,8 +64,8 @@ class PretrainedCaptioner(Captioner):
         self.first = _first_set("decoder_start_token_id", *configs)
         self.first = _first_set("bos_token_id", *configs) if self.first is None else self.first
         self.last = _first_set("sep_token_id", *configs[3:]) or _first_set("eos_token_id", *configs, self.tokenizer)
-        if None in (self.size, self.first, self.last) or _first_set("image_token_id", config) is not None:
-            raise InputError(f"{settings.pretrained} is not a model that captions an image without a prompt. {WAY_OUT}")
+        if None in (self.first, self.last):
+            raise source.refusal(NEEDS_A_PROMPT)
         reads_decoder_ids = "decoder_input_ids" in inspect.signature(network.forward).parameters
         self.ids_name = "decoder_input_ids" if reads_decoder_ids else "input_ids"
         self.model = (

@@ -53,6 +53,8 @@ class RecallUnit(nn.Module):
 
 @register_captioner("recall")
 class ShowRecallTell(UpDown):
+    stores_captions = True
+
     def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         width = settings.width

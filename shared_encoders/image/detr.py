@@ -1,15 +1,25 @@
 """DETR (Carion et al. 2020) as a backbone."""
 
 import math
+from typing import Any
 
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.shared_encoders.hub import Source
 from mirrorlab.shared_encoders.image.base import BackboneSettings, HubBackbone, register_backbone
 from mirrorlab.shared_encoders.image.detector import Detector
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.image.transformers import IMAGENET, WAY_OUT
-from mirrorlab.shared_encoders.pretrained import from_transformers
+
+
+def load_detr(source: Source) -> Any:
+    from transformers import DetrForObjectDetection
+
+    config = source.config()
+    if config.model_type != "detr":
+        raise source.refusal(f"is a {config.model_type} model, not a DETR detector.")
+    config.use_pretrained_backbone = False  # transformers 4 would fetch one from timm, only to overwrite it
+    return source.model(DetrForObjectDetection, config)
 
 
 @register_backbone("detr")
@@ -20,19 +30,11 @@ class Detr(Detector, HubBackbone):
     needs_source = True
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
-        from transformers import DetrConfig, DetrForObjectDetection
-
         super().__init__(settings, image_size)
-        config = from_transformers(DetrConfig, settings.source, WAY_OUT)
-        config.use_pretrained_backbone = False  # transformers 4 would fetch one from timm, only to overwrite it
-        network, report = from_transformers(
-            DetrForObjectDetection, settings.source, WAY_OUT, config=config, output_loading_info=True
-        )
-        if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
-            raise InputError(f"{settings.source} is not a DETR detector: it lacks {missing[0]}.")
+        network = load_detr(Source(settings.source, WAY_OUT))
         self.kinds = [network.config.id2label[kind] for kind in range(network.config.num_labels)]
         self.count = min(settings.count, network.config.num_queries)
-        self.adopt(settings, network.float(), *IMAGENET)
+        self.adopt(settings, network, *IMAGENET)
 
     def features(self, images: Tensor) -> ImageFeatures:
         from torchvision.ops import box_convert

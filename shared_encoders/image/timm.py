@@ -5,8 +5,8 @@ from torch import Tensor
 
 from mirrorlab.shared_encoders.folding import fold_normalisation
 from mirrorlab.shared_encoders.frozen import speed_up_convolutions
+from mirrorlab.shared_encoders.hub import building
 from mirrorlab.shared_encoders.image.base import BackboneSettings, HubBackbone, check_regions, register_backbone
-from mirrorlab.shared_encoders.pretrained import fetching
 
 
 @register_backbone("timm")
@@ -21,7 +21,7 @@ class TimmBackbone(HubBackbone):
 
         super().__init__(settings, image_size)
         way_out = "Check trunk.name, trunk.levels, trunk.size and the connection, or set trunk.name=small."
-        with fetching(settings.name, way_out):
+        with building(settings.name, way_out):
             network = timm.create_model(settings.name, pretrained=True, features_only=True, out_indices=settings.levels)
             self.adopt(settings, network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
             fold_normalisation(network, torch.randn(1, 3, self.size, self.size))

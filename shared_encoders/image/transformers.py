@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.shared_encoders.hub import Source, building
 from mirrorlab.shared_encoders.image.base import (
     BackboneSettings,
     HubBackbone,
     register_backbone,
 )
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
-from mirrorlab.shared_encoders.pretrained import fetching, from_transformers
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-WAY_OUT = "Check trunk.name, trunk.size and the connection."
+WAY_OUT = "trunk.name names the backbone."
 
 
 def pixel_statistics(processor: Any) -> tuple[Any, Any]:
@@ -36,10 +36,11 @@ class TransformersBackbone(HubBackbone):
     tunable = True
 
     def __init__(self, settings: BackboneSettings, image_size: int) -> None:
-        from transformers import AutoImageProcessor, AutoModel
+        from transformers import AutoModel
 
         super().__init__(settings, image_size)
-        network = from_transformers(AutoModel, settings.source, WAY_OUT).float()
+        source = Source(settings.source, WAY_OUT)
+        network = source.model(AutoModel, unused="pooler.")
         network = getattr(network, "vision_model", network)  # of CLIP and its kin
         if getattr(network, "pooler", None) is not None and hasattr(network.pooler, "dense"):
             network.pooler = None  # a classifier's checkpoint leaves it random, and nothing here reads it
@@ -48,10 +49,8 @@ class TransformersBackbone(HubBackbone):
             raise InputError(f"{settings.source} is a {type(network).__name__}, which does not read images.")
         self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in arguments else {}
         self.patch = getattr(network.config, "patch_size", None)
-        self.adopt(
-            settings, network, *pixel_statistics(from_transformers(AutoImageProcessor, settings.source, WAY_OUT))
-        )
-        with fetching(settings.source, WAY_OUT):
+        self.adopt(settings, network, *pixel_statistics(source.image_processor()))
+        with building(settings.source, "Check trunk.name and trunk.size."):
             self.probe()
 
     def features(self, images: Tensor) -> ImageFeatures:

@@ -1,14 +1,27 @@
 """Any pretrained BERT-like model as a text encoder."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary, detokenize
-from mirrorlab.shared_encoders.pretrained import Pretrained, fetching, quiet_transformers
+from mirrorlab.shared_encoders.hub import Source
+from mirrorlab.shared_encoders.pretrained import Pretrained
 from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
+
+
+def load_bert(source: Source) -> tuple[Any, Any]:
+    """The network and its tokenizer."""
+    from transformers import AutoModel
+
+    config = source.config()
+    if getattr(config, "is_encoder_decoder", False) or not hasattr(config, "vocab_size"):
+        raise source.refusal(f"is a {config.model_type} model, not a BERT-like text encoder.")
+    tokenizer = source.tokenizer(config.vocab_size, add_prefix_space=True)
+    return source.model(AutoModel, unused="pooler."), tokenizer
 
 
 def _as_written(words: Sequence[str]) -> tuple[list[str], list[list[int]]]:
@@ -33,17 +46,11 @@ class Bert(TextEncoder):
     reads = frozenset({"model", "dropout"})
 
     def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
-        from transformers import AutoModel, AutoTokenizer
-
         super().__init__()
-        with (
-            fetching(settings.model, "Check text.model and the connection, or set text.encoder=bilstm."),
-            quiet_transformers(),
-        ):
-            self.tokenizer = AutoTokenizer.from_pretrained(
-                settings.model, add_prefix_space=True, trust_remote_code=False
-            )
-            network = AutoModel.from_pretrained(settings.model, trust_remote_code=False).float()
+        source = Source(settings.model, "Set another text.model, or text.encoder=bilstm.")
+        network, self.tokenizer = load_bert(source)
+        if not self.tokenizer.is_fast or self.tokenizer.pad_token is None:
+            raise source.refusal("has a tokenizer that cannot pad, or cannot tell which word a piece belongs to.")
         self.bert = Pretrained(settings.model, network, unused="pooler.")
         self.embedding = nn.Embedding.from_pretrained(self._table(network.get_input_embeddings(), vocabulary.words))
         self.dropout = nn.Dropout(settings.dropout)

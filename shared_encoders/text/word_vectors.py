@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mirrorlab.shared_encoders.hub import Source
 from mirrorlab.shared_encoders.image.features import standardise
-from mirrorlab.shared_encoders.pretrained import from_transformers
 from mirrorlab.shared_encoders.text.glove import Glove
 
 Lookup = Callable[[str], Tensor | None]
@@ -23,10 +23,14 @@ def _of_glove(path: Path) -> tuple[Lookup, int]:
 
 def _of_bert(source: str) -> tuple[Lookup, int]:
     """A word is the mean of its pieces' input embeddings."""
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel
 
-    tokenizer = from_transformers(AutoTokenizer, source, WAY_OUT, add_prefix_space=True)
-    pieces = from_transformers(AutoModel, source, WAY_OUT).get_input_embeddings().weight.detach().float()
+    model = Source(source, WAY_OUT)
+    config = model.config()
+    if not hasattr(config, "vocab_size"):
+        raise model.refusal(f"is a {config.model_type} model, not a text model.")
+    tokenizer = model.tokenizer(config.vocab_size, add_prefix_space=True)
+    pieces = model.model(AutoModel, unused="pooler.").get_input_embeddings().weight.detach()
     pieces = pieces - pieces.mean(dim=0)
 
     def lookup(word: str) -> Tensor | None:

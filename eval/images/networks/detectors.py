@@ -14,10 +14,11 @@ from mirrorlab.eval.images.networks.weights import (
     WeightsUnavailable,
     describe_file,
     describe_model,
-    load_pretrained,
+    judge_source,
     weights_file,
 )
 from mirrorlab.eval.images.pixels import normalised, to_tensor
+from mirrorlab.shared_encoders.image.detr import load_detr
 from mirrorlab.shared_encoders.image.yolo import load_yolo
 from mirrorlab.training.devices import laid_out
 
@@ -51,10 +52,7 @@ def load_detector(name: str = "yolo", *, weights: str | Path | None = None, devi
 
 
 def _load_detr(source: str | Path, device: torch.device) -> Detector:
-    from transformers import DetrForObjectDetection
-
-    # transformers 4 would fetch the backbone from timm, only to overwrite it.
-    model = load_pretrained(DetrForObjectDetection, source, use_pretrained_backbone=False)
+    model = load_detr(judge_source(source))
     names = model.config.id2label
     protocol = {**describe_model(source, model), "resize": "bilinear", "size": DETR_SIZE, "confidence": CONFIDENCE}
     model.to(device)

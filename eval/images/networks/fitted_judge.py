@@ -12,7 +12,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import as_rows, check_widths
 from mirrorlab.eval.images.features import embed_texts
 from mirrorlab.eval.images.networks.backbones import resolve_device
-from mirrorlab.eval.images.networks.weights import describe_model, load_pretrained, load_tokenizer
+from mirrorlab.eval.images.networks.weights import describe_model, judge_source
 
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DIMENSIONS = 64
@@ -35,8 +35,9 @@ def load_sentence_encoder(device: Any = None) -> SentenceEncoder:
     from transformers import BertModel
 
     where = resolve_device(device)
-    model = load_pretrained(BertModel, SENTENCE_MODEL)
-    tokenizer = load_tokenizer(SENTENCE_MODEL, model.config.vocab_size)
+    source = judge_source(SENTENCE_MODEL)
+    model = source.model(BertModel)
+    tokenizer = source.tokenizer(model.config.vocab_size)
     protocol = describe_model(SENTENCE_MODEL, model)
     model.to(where)
 

@@ -4,24 +4,19 @@ import hashlib
 import http.client
 import re
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
 
 import torch
 from safetensors.torch import load as load_safetensors
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.loading.download import downloads_allowed
-from mirrorlab.shared_encoders.pretrained import quiet_transformers
+from mirrorlab.shared_encoders.hub import Source, WeightsUnavailable, is_hub_name
 
-T = TypeVar("T")
 State = Mapping[str, torch.Tensor]
 TIMEOUT_SECONDS = 10
-
-
-class WeightsUnavailable(InputError):
-    """A network's weights are neither on this machine nor obtainable. Scores on other networks can go on."""
+FILE_ENDINGS = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 
 
 def file_digest(path: Path) -> str:
@@ -30,17 +25,32 @@ def file_digest(path: Path) -> str:
 
 
 def describe_file(path: Path) -> dict[str, str]:
-    """The protocol entries that identify a weights file."""
-    return {"network": path.name, "weights": file_digest(path)[:16]}
+    """The protocol entries that identify a weights file. One of the Hub's cache goes by its model's name."""
+    cached = re.search(r"models--([^/]+)/snapshots/", path.as_posix())
+    return {"network": cached[1].replace("--", "/") if cached else path.name, "weights": file_digest(path)[:16]}
 
 
-def weights_file(address: str, given: str | Path | None = None) -> Path:
-    """The user's file if one is given; else the file at `address`, kept in torch hub's checkpoints folder."""
+def weights_file(address: str, given: str | Path | None = None, on_hub: str | None = None) -> Path:
+    """The user's weights if any are `given`. Else the file at `address`, kept in torch hub's checkpoints folder; or
+    the model `on_hub`, which holds the same weights and is tried before the address.
+    """
     if given is not None:
-        return existing_file(given)
+        return given_weights(given)
     path = Path(torch.hub.get_dir()) / "checkpoints" / address.rsplit("/", 1)[-1]
     if path.is_file():
         return path
+    if on_hub is None:
+        return _downloaded(address, path)
+    try:
+        return judge_source(on_hub).weights_file()
+    except WeightsUnavailable as not_on_hub:
+        try:
+            return _downloaded(address, path)
+        except WeightsUnavailable as error:
+            raise WeightsUnavailable(f"{not_on_hub} Its other source fails too: {error}") from error
+
+
+def _downloaded(address: str, path: Path) -> Path:
     advice = f"Get it from {address} and put it in {path.parent}."
     if not downloads_allowed():
         raise WeightsUnavailable(f"{path.name} is not on this machine, and MIRRORLAB_NO_DOWNLOAD is set. {advice}")
@@ -52,11 +62,14 @@ def weights_file(address: str, given: str | Path | None = None) -> Path:
     return path
 
 
-def existing_file(given: str | Path) -> Path:
+def given_weights(given: str | Path) -> Path:
+    """A file; or a Hub name or a folder, whose model.safetensors is taken."""
     path = Path(given).expanduser()
-    if not path.is_file():
-        raise InputError(f"There is no weights file {path}.")
-    return path
+    if path.is_file():
+        return path
+    if path.is_dir() or (is_hub_name(given) and "/" in str(given) and path.suffix.lower() not in FILE_ENDINGS):
+        return judge_source(path if path.is_dir() else given).weights_file()
+    raise InputError(f"There is no weights file {path}.")
 
 
 def _download(address: str, path: Path) -> None:
@@ -102,56 +115,9 @@ def load_state(module: torch.nn.Module, state: State, path: Path, architecture: 
     module.load_state_dict({key: state[key] for key in wanted}, strict=False)
 
 
-def from_hub(name: str | Path, load: Callable[..., T]) -> T:
-    """`load(name, local_files_only=...)` for a Hugging Face model or a saved folder; a local copy comes first."""
-    if Path(name).exists():
-        if not Path(name).is_dir():
-            raise InputError(f"{name} is a file. This network takes a hub name or a folder made by save_pretrained.")
-        try:
-            return _quietly(load, name, local=True)
-        except Exception as error:  # each file format has errors of its own
-            raise InputError(f"The model in {name} cannot be loaded: {_first_line(error)}") from error
-    if isinstance(name, Path) or not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name):
-        raise InputError(f"There is no model folder {name}.")
-    reason = "MIRRORLAB_NO_DOWNLOAD is set"
-    for local in (True, False) if downloads_allowed() else (True,):
-        try:
-            return _quietly(load, name, local)
-        except Exception as error:  # so has each HTTP client
-            reason = reason if local else _first_line(error)
-    raise WeightsUnavailable(
-        f"The model {name} is not on this machine and was not downloaded ({reason}). Get it from "
-        f"https://huggingface.co/{name} with `hf download {name}`, which puts it in the Hugging Face cache ($HF_HOME)."
-    )
-
-
-def load_pretrained(model_class: Any, name: str | Path, **changes: Any) -> Any:
-    """A transformers model in float32, with `changes` to its configuration. One left partly random is refused."""
-
-    def load(source: str, local_files_only: bool) -> Any:
-        options: dict[str, Any] = {"local_files_only": local_files_only}
-        if changes:
-            options["config"] = model_class.config_class.from_pretrained(source, **options)
-            options["config"].update(changes)
-        return model_class.from_pretrained(source, output_loading_info=True, **options)
-
-    model, report = from_hub(name, load)
-    if missing := sorted(key for key in report["missing_keys"] if not key.endswith("num_batches_tracked")):
-        raise InputError(f"{name} is not a {model_class.__name__}: it lacks {missing[0]}.")
-    return model.float().eval().requires_grad_(False)
-
-
-def load_tokenizer(name: str | Path, vocabulary_size: int) -> Any:
-    """Where its files are missing, transformers makes up an empty tokenizer; that is taken as their absence."""
-    from transformers import AutoTokenizer
-
-    def load(source: str, local_files_only: bool) -> Any:
-        tokenizer = AutoTokenizer.from_pretrained(source, local_files_only=local_files_only, trust_remote_code=False)
-        if 2 * len(tokenizer) < vocabulary_size:
-            raise OSError("its tokenizer files are missing")
-        return tokenizer
-
-    return from_hub(name, load)
+def judge_source(name: str | Path) -> Source:
+    """MIRRORLAB_NO_DOWNLOAD holds for the metrics' networks."""
+    return Source(name, download=downloads_allowed())
 
 
 def describe_model(name: str | Path, model: torch.nn.Module) -> dict[str, str]:
@@ -161,12 +127,3 @@ def describe_model(name: str | Path, model: torch.nn.Module) -> dict[str, str]:
         digest.update(tensor.cpu().contiguous().numpy().tobytes())
     label = Path(name).resolve().name if Path(name).is_dir() else str(name)
     return {"network": label, "weights": digest.hexdigest()[:16]}
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().split("\n")[0]
-
-
-def _quietly(load: Callable[..., T], name: str | Path, local: bool) -> T:
-    with quiet_transformers():
-        return load(str(name), local_files_only=local)
