@@ -1,17 +1,19 @@
 """Opening every image of a data set, to see what training would get."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+import numpy as np
 
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example, Problem
 from mirrorlab.corpus.formats.entries import UNLISTED
-from mirrorlab.corpus.io.images import ALMOST_BLACK, almost_black
+from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.corpus.lengths import choose_max_words, truncation
 from mirrorlab.corpus.loading.cache import in_threads
+from mirrorlab.corpus.loading.copies import FINE, find_copies, thumbnail
 from mirrorlab.corpus.loading.splits import complete_splits
 
 
@@ -21,46 +23,49 @@ def groups_of(corpus: Corpus) -> dict[str, Sequence[Example]]:
 
 
 def checked(corpus: Corpus) -> Corpus:
-    """Without unreadable images. They, duplicates across splits and too small a size join the problems."""
+    """Without unreadable images. They, duplicates and too small a size join the problems."""
     problems = [*corpus.doubts, *corpus.problems]
     usable = defaultdict(list)
-    dark: list[tuple[ImageSource, int]] = []
-    seen: dict[bytes, tuple[str, ImageSource]] = {}
+    coarse = []
     for split, examples in groups_of(corpus).items():
-        outcomes = in_threads(_pixel_digest, [example.image for example in examples])
+        outcomes = in_threads(_thumbnail, [example.image for example in examples])
         for example, outcome in zip(examples, outcomes, strict=True):
             if isinstance(outcome, str):
                 problems.append(outcome)
                 continue
             usable[split].append(example)
-            digest, top = outcome
-            if top:
-                dark.append((example.image, top))
-            other, first = seen.setdefault(digest, (split, example.image))
-            if other != split and split != UNLISTED:
-                twice = f"Duplicate across splits: {example.image.name} ({split}) is {first.name} ({other})."
-                problems.append(Problem.of(twice, example.image, first))
+            if split != UNLISTED:
+                coarse.append(outcome)
     if not usable:
         raise InputError(f"No image could be read. The last problem: {problems[-1]}")
-    if dark:
-        message = almost_black(f"{len(dark):,} 16-bit images, such as {dark[0][0].name},", max(top for _, top in dark))
-        problems.insert(0, Problem.of(message, dark[0][0]))
     unlisted = tuple(usable.pop(UNLISTED, ()))
     result = replace(corpus, splits=dict(usable), unlisted=unlisted)
+    copies = find_copies([example for examples in usable.values() for example in examples], coarse)
+    problems += _duplicates(result, copies)
     try:
-        complete_splits(result)
+        complete_splits(result, copies)
     except InputError as error:
         problems.append(str(error).partition(" `")[0])
     return replace(result, problems=tuple(problems))
 
 
-def _pixel_digest(source: ImageSource) -> tuple[bytes, int | None] | str:
-    """A digest of the pixels, with the top value of an image that is almost black; or what is wrong."""
+def _thumbnail(source: ImageSource) -> np.ndarray | str:
+    """Or what is wrong with the image."""
     try:
-        image = source.open()
+        return thumbnail(square(source.open(), FINE))
     except InputError as error:
         return str(error)
-    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest(), image.info.get(ALMOST_BLACK)
+
+
+def _duplicates(corpus: Corpus, copies: Sequence[Sequence[Example]]) -> Iterator[Problem]:
+    splits = {id(example): split for split, examples in corpus.splits.items() for example in examples}
+    for first, *others in copies:
+        for other in others:
+            own, firsts = splits[id(other)], splits[id(first)]
+            message = f"Duplicate: {other.image.name} is a copy of {first.image.name}."
+            if own != firsts:
+                message = f"Duplicate across splits: {other.image.name} ({own}) is {first.image.name} ({firsts})."
+            yield Problem.of(message, other.image, first.image)
 
 
 def with_lengths_checked(corpus: Corpus, usual: int, fixed: int | None = None) -> Corpus:

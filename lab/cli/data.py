@@ -32,7 +32,7 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every problem.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Open every image; give counts, problems, duplicates across splits and a contact sheet."""
+    """Open every image; give counts, problems, duplicates and a contact sheet."""
     from mirrorlab.corpus.loading.check import checked, spread, with_lengths_checked
     from mirrorlab.corpus.loading.read import read_corpus
     from mirrorlab.corpus.loading.sheet import contact_sheet

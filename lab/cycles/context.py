@@ -20,6 +20,7 @@ from mirrorlab.pipeline import Pipeline, Pixels
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.redescriber import source_run_of
+from mirrorlab.runs.trained_on import held_out_rows
 
 ORACLE = {"judge": "oracle", "judge_in_training": False}
 
@@ -38,7 +39,8 @@ class CycleContext:
         self.options = options
         self.is_scenes = data.is_scenes
         test = data.corpus.splits["test"]
-        rows = spread(range(len(test)), options.samples)
+        held_out, flags = held_out_rows(pipeline.components.run, data, "test", quiet=True)
+        rows = spread(held_out, options.samples)
         self.texts = [test[row].captions[number % len(test[row].captions)] for number, row in enumerate(rows)]
         self.real: list[Pixels] = [data.prepared.images["test"][row] for row in rows]
         self._data = data
@@ -52,7 +54,7 @@ class CycleContext:
         self.independent_protocol = self.independent.protocol(
             share_a_network(pipeline, judge) or share_a_network(teacher, judge)
         )
-        self._stated = {"split": "test", "examples": key_of(self.texts)}
+        self._stated = {"split": "test", "examples": key_of(self.texts), **flags}
 
     def real_for(self, captioner: RunCaptioner) -> list[Pixels]:
         """The examples' images, framed as that captioner was trained to see them."""

@@ -11,12 +11,11 @@ from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.cycles.cheating import cheating
 from mirrorlab.cycles.context import ORACLE, CycleContext, CycleResults
 from mirrorlab.cycles.drift import drift
-from mirrorlab.cycles.held_out import load_with
 from mirrorlab.cycles.interpolation import interpolation
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.cycles.swaps import swaps
 from mirrorlab.pipeline import Pipeline, open_pipeline
-from mirrorlab.runs.data import Data, data_of
+from mirrorlab.runs.data import Data, data_of, load_with
 
 FRAMES = 8
 PATHS = 32
@@ -100,6 +99,5 @@ def probe(
     second = open_pipeline(judge, device)
     pipeline.components.trained("generator")
     second.components.trained("captioner")
-    return measure(
-        pipeline, second, load_with(data_of(pipeline.components.run, data), pipeline.settings, reading), options
-    )
+    own = pipeline.components.run
+    return measure(pipeline, second, load_with(data_of(own, data), own, reading), options)

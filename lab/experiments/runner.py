@@ -51,7 +51,10 @@ class TaskRunner:
 
     @cached_property
     def data(self) -> Data:
-        return load_data(self.plan.data, self.plan.members[0].settings, self.quiet)
+        """With the splits of the runs that have begun, if any have."""
+        runs = filter(None, map(begun, (*self.plan.helpers, *self.plan.members)))
+        fingerprint = next((run.index.data.fingerprint for run in runs), None)
+        return load_data(self.plan.data, self.plan.members[0].settings, self.quiet, fingerprint)
 
     def _open(self, member: Member) -> Run:
         if (run := begun(member)) is None:

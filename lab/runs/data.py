@@ -1,6 +1,6 @@
 """A run's data: read, split, decoded and ready for batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -15,8 +15,10 @@ from mirrorlab.corpus.framing import Framing, RandomCrops
 from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.loading.attach import attach_extras, with_whole_stories
 from mirrorlab.corpus.loading.cache import Prepared, Progress, prepare, prepare_crops
+from mirrorlab.corpus.loading.copies import copies_in
 from mirrorlab.corpus.loading.read import existing, read_corpus
 from mirrorlab.corpus.loading.splits import complete_splits
+from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
 from mirrorlab.corpus.vocabulary import Vocabulary, has_words
@@ -121,13 +123,20 @@ def _read(path: Path | None, settings: RunSettings) -> Corpus:
 
 
 def read_splits(path: Path | None, settings: RunSettings) -> Corpus:
+    """No image is opened, so the splits that are carved here may still part copies."""
     return _completed(_read(path, settings), path, settings)
 
 
+def _carved(
+    corpus: Corpus, path: Path | None, settings: RunSettings, copies: Sequence[Sequence[Example]] = ()
+) -> Corpus:
+    complete = complete_splits(corpus, copies)
+    in_stories = path is not None and settings.needs and "story" in NEEDS[settings.needs].fields
+    return with_whole_stories(complete) if in_stories else complete
+
+
 def _completed(corpus: Corpus, path: Path | None, settings: RunSettings) -> Corpus:
-    complete = complete_splits(corpus)
-    if path is not None and settings.needs and "story" in NEEDS[settings.needs].fields:
-        complete = with_whole_stories(complete)
+    complete = _carved(corpus, path, settings)
     if carved := [split for split in ("val", "test") if not corpus.splits.get(split)]:
         log.info("The data has no %s split, so some training images are set aside.", " or ".join(carved))
     if corpus.unlisted:
@@ -142,7 +151,8 @@ def warn_of(problems: Sequence[str]) -> None:
         log.warning("%d more problems; `mirrorlab data check` lists them all.", len(problems) - SHOWN_PROBLEMS)
 
 
-def load_data(path: Path | None, settings: RunSettings, quiet: bool) -> Data:
+def load_data(path: Path | None, settings: RunSettings, quiet: bool, fingerprint: str | None = None) -> Data:
+    """Splits that are carved keep the copies of an image together, unless they have a stored run's `fingerprint`."""
     declared = _read(path, settings)
     prepared = decode(_completed(declared, path, settings), settings.size, quiet, settings.framing)
     warn_of(prepared.corpus.problems)
@@ -152,15 +162,38 @@ def load_data(path: Path | None, settings: RunSettings, quiet: bool) -> Data:
         if prepared.corpus.splits[split][0].image not in (one.image for one in declared.splits.get(split, ()))
     )
     first = next(split for split in SPLITS if declared.splits.get(split))
+    if carved and prepared.fingerprint != fingerprint and _separates(copies := copies_in(prepared), prepared, carved):
+        splits = prepared.corpus.splits
+        pooled = {id(example) for split in ("train", *carved) for example in splits[split]}
+        kept = {split: splits[split] for split in SPLITS if split not in carved}
+        kept["train"] = [example for example in declared.splits[first] if id(example) in pooled]
+        together = _carved(replace(prepared.corpus, splits=kept), path, settings, copies)
+        prepared = decode(together, settings.size, quiet, settings.framing)
     return Data(prepared, settings.framing, carved, None if first == "train" else first)
+
+
+def _separates(copies: Sequence[Sequence[Example]], prepared: Prepared, carved: Collection[str]) -> bool:
+    """Whether a carved split holds some copies of an image, and not all."""
+    splits = {id(example): split for split, examples in prepared.corpus.splits.items() for example in examples}
+    places = [{splits[id(example)] for example in group} for group in copies]
+    return any(len(found) > 1 and found.intersection(carved) for found in places)
 
 
 def data_of(run: Run, given: Path | None) -> Path | None:
     """The data given, or else where the run last found its own."""
-    if given is None and not run.index.data.fingerprint:
-        raise InputError(f"{run.path} was imported, and has no data of its own. Name the data's folder.")
+    if given is None and run.index.data.path is None and run.index.data.format != generate.FORMAT:
+        raise InputError(f"{run.name} was imported or exported, and has no data of its own. Name the data's folder.")
     if given is not None or run.index.data.path is None:
         return given
     if not Path(run.index.data.path).exists():
-        raise InputError(f"{run.path} was trained on {run.index.data.path}, which is not there. Name its new place.")
+        raise InputError(f"{run.name} was trained on {run.index.data.path}, which is not there. Name its new place.")
     return Path(run.index.data.path)
+
+
+def load_with(path: Path | None, run: Run, options: ReadOptions | None, quiet: bool = False) -> Data:
+    """Those of the `options` that were set take the place of the run's own."""
+    changes = options.model_dump(exclude_unset=True) if options else {}
+    if changes and path is None:
+        log.warning("data.%s has no effect: the built-in scenes are not read from files.", ", data.".join(changes))
+    changed = run.settings.model_copy(update={"data": run.settings.data.model_copy(update=changes)})
+    return load_data(path, changed, quiet, run.index.data.fingerprint)

@@ -12,8 +12,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.corpus.batches import to_tensor
+from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.framing import Framing
 from mirrorlab.corpus.io.files import read_rows
+from mirrorlab.corpus.loading.copies import copies_in
 from mirrorlab.eval.images.arrays import blocks
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.folder import TRAINED_ON, Run
@@ -23,6 +25,12 @@ SIDE = 16
 BITS = 256
 SAME = 10  # the most bits in which two copies of an image differ
 FRAMINGS: tuple[Framing, ...] = ("centre", "whole")
+Flags = dict[str, int]
+FEWEST = 2  # held-out images from which scores can be computed
+
+
+class NothingHeldOut(InputError):
+    """Nearly all the held-out images were trained on."""
 
 
 def _hashes(images: np.ndarray) -> Tensor:
@@ -56,16 +64,65 @@ def record(run: Run, data: Data, parent: Run | None) -> None:
     save_tensors(run.path / TRAINED_ON, hashes, {"complete": complete})
 
 
+def held_out_rows(run: Run, data: Data, split: str, quiet: bool, keep_seen: bool = False) -> tuple[list[int], Flags]:
+    """The rows of a split that may be scored, and what the scores must state of them.
+
+    Images that the run or its parents trained on are left out. With `keep_seen`, they are only counted.
+    """
+    examples = data.corpus.splits[split]
+    seen, complete = seen_in_training(run, data, split, quiet)
+    flags: Flags = {} if complete else {"overlap_unchecked": True}
+    if not seen.any():
+        return list(range(len(examples))), flags
+    names = some([examples[row].id for row in np.flatnonzero(seen)])
+    overlap = f"The run or its parents trained on {seen.sum():,} of these {len(seen):,} {split} images ({names})"
+    if keep_seen:
+        log.warning("%s, so its scores are too good. The protocol mirrorlab leaves those out.", overlap)
+        return list(range(len(examples))), flags | {"seen_in_training": int(seen.sum())}
+    if (~seen).sum() < FEWEST:
+        raise NothingHeldOut(f"{overlap}, which leaves too few. Score it on data with other {split} images.")
+    log.warning("%s, so those are left out.", overlap)
+    return np.flatnonzero(~seen).tolist(), flags | {"left_out_as_seen": int(seen.sum())}
+
+
 def seen_in_training(run: Run, data: Data, split: str, quiet: bool) -> tuple[np.ndarray, bool]:
-    """For each image of the split, whether it is among the recorded ones; and whether the record is complete."""
+    """For each image of the split, whether the run or its parents trained on a copy; and whether that is sure.
+
+    The run's own training images are compared pixel by pixel where they are at hand; all others, by their hashes.
+    """
     hashes, complete = _stored(run)
+    own_data = data.prepared.fingerprint == run.index.data.fingerprint
+    parent = run.index.started_from or run.index.encoders_from
     seen = np.zeros(len(data.corpus.splits[split]), bool)
-    for framing in (framing for framing in FRAMINGS if framing in hashes and not data.is_scenes):
-        held_out = _signs(_hashes(data.framed(framing, quiet).prepared.images[split]))
-        for block in blocks(len(hashes[framing]), len(held_out)):
-            seen |= (held_out @ _signs(hashes[framing][block]).T).max(axis=1) >= BITS - 2 * SAME
+    if data.is_scenes:
+        return seen, True
+    if not (complete := complete or (own_data and not parent)):
+        log.warning(
+            "%s kept no record of its images, which an export has only with --with-hashes. Make sure that these %s "
+            "images are new to it.",
+            *(parent if own_data else "The run", split),
+        )
+    if own_data:
+        seen |= _copied_from_training(data, split)
+    for framing in FRAMINGS:
+        if framing in hashes and (parent or not own_data):
+            images = data.framed(framing, quiet).prepared.images
+            recorded = hashes[framing].numpy()
+            if own_data:
+                own = set(map(bytes, _hashes(images["train"]).numpy()))
+                recorded = recorded[[bytes(one) not in own for one in recorded]]
+            held_out = _signs(_hashes(images[split]).numpy())
+            for block in blocks(len(recorded), len(held_out)):
+                seen |= (held_out @ _signs(recorded[block]).T).max(axis=1) >= BITS - 2 * SAME
     return seen, complete
 
 
-def _signs(hashes: Tensor) -> np.ndarray:
-    return 2 * np.unpackbits(hashes.numpy(), axis=1).astype(np.float32) - 1
+def _copied_from_training(data: Data, split: str) -> np.ndarray:
+    training = set(map(id, data.corpus.splits["train"]))
+    groups = [set(map(id, group)) for group in copies_in(data.prepared)]
+    copied = set().union(*(group for group in groups if group & training))
+    return np.array([id(example) in copied for example in data.corpus.splits[split]])
+
+
+def _signs(hashes: np.ndarray) -> np.ndarray:
+    return 2 * np.unpackbits(hashes, axis=1).astype(np.float32) - 1

@@ -1,0 +1,93 @@
+"""Held-out images are held out: copies stay in one split, and images that were trained on are not scored."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+
+import mirrorlab
+from mirrorlab.runs import data as run_data
+from mirrorlab.runs.data import load_data
+from mirrorlab.settings import RunSettings
+
+SETTINGS = RunSettings(size=16)
+
+
+def photographs(root, numbers, side=96, name="{}.png"):
+    """Smooth random images, each of which depends on its number alone."""
+    root.mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        coarse = np.random.default_rng(number).integers(256, size=(5, 5, 3), dtype=np.uint8)
+        path = root / name.format(number)
+        Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC).save(path)
+        path.with_suffix(".txt").write_text(f"number {number}", encoding="utf-8")
+    return root
+
+
+@pytest.fixture
+def twice(tmp_path):
+    """Each photograph also as a smaller JPEG."""
+    return photographs(photographs(tmp_path / "data", range(30)), range(30), side=70, name="copy of {}.jpg")
+
+
+def numbers(data):
+    return {split: [example.captions[0] for example in examples] for split, examples in data.corpus.splits.items()}
+
+
+def test_a_carved_split_keeps_copies_together_at_any_size(twice):
+    found = numbers(load_data(twice, SETTINGS, True))
+    assert {split: len(captions) for split, captions in found.items()} == {"train": 52, "val": 4, "test": 4}
+    assert sum(len(set(captions)) for captions in found.values()) == 30
+    assert numbers(load_data(twice, RunSettings(size=64), True)) == found
+
+
+def test_copies_of_the_datas_own_test_images_are_not_taken_for_validation(tmp_path):
+    photographs(tmp_path / "data" / "train", range(12))
+    photographs(tmp_path / "data" / "test", range(10), name="t{}.jpg")
+    assert sorted(numbers(load_data(tmp_path / "data", SETTINGS, True))["val"]) == ["number 10", "number 11"]
+
+
+def test_copies_of_too_few_images_are_refused(tmp_path):
+    for copy in range(5):
+        photographs(tmp_path / "data", range(2), name=f"{{}}-{copy}.png")
+    with pytest.raises(mirrorlab.InputError, match="Too few different images"):
+        load_data(tmp_path / "data", SETTINGS, True)
+
+
+def test_data_check_finds_copies_within_a_folder_and_spares_images_that_are_only_alike(cli, tmp_path):
+    root = photographs(photographs(tmp_path / "data", range(8)), [3], side=50, name="again.jpg")
+    for name, draw in {"disc": "ellipse", "square": "rectangle"}.items():
+        for colour in ("red", "darkred"):
+            getattr(ImageDraw.Draw(page := Image.new("RGB", (64, 64), "white")), draw)((28, 28, 36, 36), colour)
+            page.save(root / f"{colour} {name}.png")
+            (root / f"{colour} {name}.txt").write_text(name, encoding="utf-8")
+    (problem,) = json.loads(cli("data", "check", root, "--json").out)["problems"]
+    assert problem == f"Duplicate: {root / 'again.jpg'} is a copy of {root / '3.png'}."
+
+
+def test_a_stored_run_keeps_its_split_and_reports_no_score_of_trained_images(train, twice, tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(run_data, "copies_in", lambda prepared: [])
+        run = train(tmp_path / "run", twice, steps=1)
+    stored = json.loads((run / "run.json").read_text(encoding="utf-8"))["data"]
+    train(run, steps=2, settings={"report.write": True})
+    report = json.loads((run / "report.json").read_text(encoding="utf-8"))
+    assert report["data"]["fingerprint"] == stored["fingerprint"]
+    assert (report["scores"], report["scored"]) == ({}, 0)
+    assert "trained on 3 of these 3 test images" in report["missing"]["fid"]
+    assert (run / "report.html").read_text(encoding="utf-8").count(">Missing<") == 4
+    with pytest.raises(mirrorlab.InputError, match="leaves too few"):
+        mirrorlab.evaluate(run, device="cpu")
+
+
+def test_our_protocol_leaves_out_test_images_that_were_trained_on(train, tmp_path):
+    data = tmp_path / "data"
+    photographs(data / "train", range(12))
+    photographs(data / "test", range(100, 108))
+    photographs(data / "val", range(50, 54))
+    photographs(data / "test", [3, 4], side=60, name="again {}.jpg")
+    run = train(tmp_path / "run", data, stage="caption", steps=1)
+    score = mirrorlab.evaluate(run, metrics="retrieval", device="cpu")["image_to_text_recall_1"]
+    assert (score.protocol["pictures"], score.protocol["left_out_as_seen"]) == (8, 2)
+    assert "seen_in_training" not in score.protocol
