@@ -9,6 +9,7 @@ NETWORKS = {
     "": "",
     "clean": "clean-fid",
     "torchvision": "torchvision",
+    "siglip": "SigLIP",
     "clip": "CLIP",
     "dinov2": "DINOv2",
     "resnet50": "ResNet-50",

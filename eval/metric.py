@@ -63,7 +63,8 @@ class Role(Enum):
     FEATURES = auto()  # Inception, DINOv2...
     CLASSIFIER = auto()  # the same, with logits
     MATCHING = auto()  # embeds images and captions in one space: CLIP, DAMSM or a fitted judge
-    CLIP = auto()
+    CLIP = auto()  # a CLIP-like model, for the cosine of an image and its caption
+    EMBEDDING = auto()  # the same, for its images' vectors alone
     PERCEPTUAL = auto()  # LPIPS on AlexNet or VGG
     DETECTOR = auto()
 
@@ -172,6 +173,11 @@ METRICS: list[Metric] = [
                 Role.FEATURES, Input.REAL, default=True, aliases=("prc",)),
     Metric("precision", "Precision", HIGHER, "0 to 1", IMAGES, part_of="precision_recall"),
     Metric("recall", "Recall", HIGHER, "0 to 1", IMAGES, part_of="precision_recall"),
+    ImageMetric("density_coverage", "Density and coverage", HIGHER, "", IMAGES, "density_coverage:compute",
+                Role.FEATURES, Input.REAL, default=True),
+    Metric("density", "Density", HIGHER, "", IMAGES, part_of="density_coverage"),
+    Metric("coverage", "Coverage", HIGHER, "0 to 1", IMAGES, part_of="density_coverage"),
+    ImageMetric("cmmd", "CMMD", LOWER, "× 1,000", IMAGES, "cmmd:compute", Role.EMBEDDING, Input.REAL),
     ImageMetric("swd", "SWD", LOWER, "× 1,000", IMAGES, "swd:compute", Role.NONE, Input.REAL),
     ImageMetric("colour_diversity", "Colour diversity", NEITHER, "0 to 1", IMAGES, "colour_diversity:compute",
                 Role.NONE, uses=Input.REAL),
@@ -263,7 +269,7 @@ METRICS: list[Metric] = [
 # fmt: on
 
 _GUESSES = {
-    "fid|fd|kid|swd": (LOWER, IMAGES),
+    "fid|fd|kid|swd|cmmd": (LOWER, IMAGES),
     "perplexity": (LOWER, CAPTIONS),
     "clip_score|clipscore": (HIGHER, SIMILARITY),
     "is|precision|recall|soa|vs|hype": (HIGHER, IMAGES),

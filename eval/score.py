@@ -28,3 +28,8 @@ Scores = dict[str, Score]
 
 def scores_to_json(scores: Mapping[str, Score]) -> dict[str, Any]:
     return {"scores": {name: score.to_json() for name, score in scores.items()}}
+
+
+def real_label(protocol: Mapping[str, Any]) -> str:
+    """What a score's `real` value is of. Training images do not follow the test captions, so theirs is no floor."""
+    return "training images" if "real_value" in protocol else "real"

@@ -8,7 +8,15 @@ from mirrorlab.eval.comparison.image_terms import Terms, in_common_terms
 from mirrorlab.eval.metric import OWN_DAMSM, ImageMetric, computed_by
 from mirrorlab.eval.score import Score
 
-_REMARKS = ("judge_in_training", "notes", "real_value", "checkpoint", "seen_in_training")
+_REMARKS = (
+    "judge_in_training",
+    "notes",
+    "real_value",
+    "checkpoint",
+    "seen_in_training",
+    "left_out_as_seen",
+    "overlap_unchecked",
+)
 
 
 def terms(protocol: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -127,6 +127,8 @@ def _remarks(score: Score) -> list[str]:
         remarks.append(f"The weights of {protocols.spelled(checkpoint)}.")
     if seen := score.protocol.get("seen_in_training"):
         remarks.append(f"It trained on {protocols.spelled(seen)} of the test images.")
+    if score.protocol.get("overlap_unchecked"):
+        remarks.append("Whether it trained on any of the test images is not known.")
     return remarks
 
 

@@ -3,6 +3,8 @@
 from .features import ExtractedFeatures, FeatureExtractor, extract
 from .inputs.statistics import FidStatistics
 from .metrics.clip_score import clip_scores
+from .metrics.cmmd import cmmd
+from .metrics.density_coverage import density_coverage
 from .metrics.fid import frechet_distance
 from .metrics.gan_train import classifier_scores
 from .metrics.inception_score import inception_score
@@ -32,6 +34,8 @@ __all__ = [
     "WeightsUnavailable",
     "classifier_scores",
     "clip_scores",
+    "cmmd",
+    "density_coverage",
     "extract",
     "fit_judge",
     "frechet_distance",

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.io.files import key_of
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
 from mirrorlab.training.distributed import distributed_map
@@ -45,6 +46,33 @@ class FeatureExtractor:
     """For a network that also reads captions: their vectors, in the space of the images'."""
     cacheable: bool = True
     """False where `protocol` does not identify the weights."""
+    passes: tuple["FeatureExtractor", "FeatureExtractor"] | None = None
+    """Where vectors and logits come from differently prepared images: a network for each alone."""
+
+    @property
+    def for_vectors(self) -> "FeatureExtractor":
+        return self.passes[0] if self.passes else self
+
+    @property
+    def for_logits(self) -> "FeatureExtractor":
+        return self.passes[1] if self.passes else self
+
+    @property
+    def key(self) -> str:
+        """Equal for networks that give the same features."""
+        return key_of(self.name, dict(self.protocol), self.passes is not None)
+
+
+def in_two_passes(for_vectors: FeatureExtractor, for_logits: FeatureExtractor) -> FeatureExtractor:
+    """The vectors of one network, with the logits of another."""
+
+    def prepare(image: Image.Image) -> Tensor:
+        return torch.cat([for_vectors.prepare(image), for_logits.prepare(image)])
+
+    def forward(pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        return for_vectors.forward(pixels[:, :3])[0], for_logits.forward(pixels[:, 3:])[1]
+
+    return replace(for_vectors, prepare=prepare, forward=forward, passes=(for_vectors, for_logits))
 
 
 @dataclass(frozen=True)
@@ -88,7 +116,7 @@ def extract(network: FeatureExtractor, pictures: Iterable[ImageInput], *, cache:
     vectors = bytearray()
     logits = bytearray()
     count = 0
-    with Store([network.name, dict(network.protocol)] if cache else None) as store, ThreadPoolExecutor(8) as readers:
+    with Store(network.key if cache else None) as store, ThreadPoolExecutor(8) as readers:
 
         def records_of(batch: list[Path | Image.Image]) -> list[bytes]:
             keys = [content_key(item) if cache else bytes([place]) for place, item in enumerate(batch)]
@@ -150,4 +178,5 @@ def caption_vectors(network: FeatureExtractor, captions: Sequence[str], prompt: 
     """[N, D], in the space of the network's image vectors."""
     if network.texts is None:
         raise InputError(f"The network {network.name} does not read captions.")
-    return embed_texts(network.texts, [prompt + caption for caption in captions], network.device)
+    texts = [prompt + caption for caption in captions]
+    return embed_texts(network.texts, texts, network.device, ["captions", network.key] if network.cacheable else None)

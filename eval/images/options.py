@@ -8,12 +8,13 @@ from pydantic import ValidationError
 
 from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions
 from mirrorlab.eval.images.inputs.read import LocatedInputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.networks.backbones import network_family
 from mirrorlab.eval.images.networks.detectors import DETECTORS
 from mirrorlab.eval.images.networks.lpips import BACKBONES
-from mirrorlab.eval.images.selection import DAMSM, Request
+from mirrorlab.eval.images.selection import Request
 from mirrorlab.eval.metric import Input, Role, image_metrics
 
 GIVEN_JUDGE = "judge"
@@ -34,6 +35,21 @@ def as_read_options(given: DataOptions) -> ReadOptions:
         raise InputError(f"data.{first['loc'][0]}: {first['msg']}.") from None
 
 
+def as_reading(given: DataOptions, split: str | None, pair_by: str | None) -> CaptionFileOptions:
+    """`data.KEY` applies to every input, and `captions.KEY`, `fit_on.KEY` or `real.KEY` to one."""
+    if not isinstance(given, Mapping):
+        return CaptionFileOptions(as_read_options(given), split, pair_by)
+    values: dict[str, dict[str, object]] = {"data": {}, "captions": {}, "fit_on": {}, "real": {}}
+    for key, value in given.items():
+        prefix, _, field = key.partition(".")
+        if prefix in values:
+            values[prefix][field] = value
+        else:
+            values["data"][key] = value
+    own = {prefix: as_read_options(options) for prefix, options in values.items()}
+    return CaptionFileOptions(own.pop("data"), split, pair_by, own)
+
+
 @dataclass(frozen=True)
 class UserOptions:
     """Options as the caller gave them; None where one was left out."""
@@ -50,7 +66,11 @@ class UserOptions:
 
 
 def fits_a_judge(inputs: LocatedInputs, judge: object) -> bool:
-    return bool(inputs.training) and judge is None and not (inputs.protocol and inputs.protocol.judge == DAMSM)
+    return (
+        bool(inputs.training)
+        and judge is None
+        and (inputs.protocol is None or inputs.protocol.judge in (None, "fitted"))
+    )
 
 
 def warn_of_unused(

@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Collection, Sequence
 from functools import cache
 from importlib.resources import files
+from statistics import median
 from typing import Any, Literal
 
 from PIL import Image
@@ -13,6 +14,7 @@ from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.examples import Example
 
 SMALL_IMAGES = 64
+MEASURED = 9
 COUNT_TOLERANCE = 0.01
 """The official programs drop their last batches, so their own counts fall short by up to this share."""
 
@@ -31,7 +33,7 @@ class Protocol(BaseModel):
 
     name: str
     source: str
-    dataset: Literal["cub", "coco"] | None = None
+    dataset: Literal["cub", "coco", "flowers"] | None = None
     split: Literal["test", "val"]
     crop: Literal["centre", "box"]
     """With "box", real images are first cut around their object, as the CUB reader does."""
@@ -55,7 +57,7 @@ class Protocol(BaseModel):
     """None for the defaults of the table of metrics."""
     small_input: dict[str, int] = {}
     """The networks' input sizes for images of at most 64 px, which gain no detail from being enlarged further."""
-    judge: Literal["damsm", "clip", "fitted"] | None = None
+    judge: Literal["damsm", "siglip", "fitted"] | None = None
     negatives: int | None = None
     negatives_from: Literal["other classes", "other pictures"] | None = None
 
@@ -100,6 +102,11 @@ class Protocol(BaseModel):
         if _differs(real, self.real_pictures):
             found.append(f"{real:,} real pictures instead of {self.real_pictures:,}")
         return found
+
+    def enlarges(self, examples: Sequence[Example]) -> bool:
+        """Whether this is a reduced copy of the data set: most of a few images are smaller than the protocol's."""
+        sides = [min(example.image.open().size) for example in examples[:: len(examples) // MEASURED + 1]]
+        return self.size is not None and median(sides) < self.size / 1.5
 
     def stated(self, departures: Sequence[str] = ()) -> dict[str, Any]:
         """Entries for a score's protocol."""

@@ -1,7 +1,8 @@
 """The one scorer of images, behind `score images`, `evaluate` and a run's report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +11,7 @@ from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.scoring_inputs import Reference, ScoringInputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.networks.fitted_judge import LEAST_IMAGES, FittedJudge, fit_judge
-from mirrorlab.eval.images.networks.loader import NetworkLoader
+from mirrorlab.eval.images.networks.loader import MetricNetwork, NetworkLoader
 from mirrorlab.eval.images.networks.matching import Matcher
 from mirrorlab.eval.images.networks.weights import WeightsUnavailable
 from mirrorlab.eval.images.selection import Request
@@ -26,8 +27,10 @@ class Failures:
 
     def __init__(self) -> None:
         self._causes: dict[str, tuple[InputError, list[str]]] = {}
+        self.reasons: dict[str, str] = {}  # the first cause for each metric, also after it is reported
 
     def add(self, metric: str, error: InputError) -> None:
+        self.reasons.setdefault(metric, str(error))
         self._causes.setdefault(str(error), (error, []))[1].append(metric)
 
     @contextmanager
@@ -86,9 +89,16 @@ class ImageScorer:
                 _ = self.networks.sentence_encoder
             self.tasks.append(Task(request.metric, request.network, fitted, deferred))
 
+    def split_off(self, networks: Collection[str]) -> "ImageScorer":
+        """Hands the tasks on these networks to a scorer of their own, which may score other images."""
+        other = copy(self)
+        other.tasks = [task for task in self.tasks if task.network in networks]
+        self.tasks = [task for task in self.tasks if task.network not in networks]
+        return other
+
     def extractors(self) -> list[FeatureExtractor]:
         """The loaded networks through which every image will pass."""
-        return list({task.network: network for task, network in self._with_extractors()}.values())
+        return list({network.key: network for _, network in self._with_extractors()}.values())
 
     def prepare(self, reference: Reference) -> None:
         """All the work that needs no generated image. Only statistics of another network are an error here."""
@@ -102,45 +112,57 @@ class ImageScorer:
         scores: Scores = {}
         for task in self.tasks:
             with self.failures.of(task.metric.key):
-                scores |= self._compute(task, inputs)
+                found = self._compute(task, inputs)
+                if twice := sorted(found.keys() & scores.keys()):
+                    raise InputError(f"Two networks would both give {twice[0]}. Score by {task.network} separately.")
+                scores |= found
         stated = _protocol_entries(inputs)
         return {name: replace(score, protocol={**stated, **score.protocol}) for name, score in scores.items()}
 
-    def matcher(self, reference: Reference) -> tuple[Matcher, dict[str, bool]] | None:
-        """The first network that matches images with captions, if any; and whether it served in training."""
-        for task, network in self._with_extractors():
-            if task.metric.network is Role.MATCHING:
-                return self._matcher(task, network, reference), self._remark(task)
-        return None
+    def matchers(self, reference: Reference) -> list[tuple[Matcher, dict[str, bool]]]:
+        """The loaded networks that match images with captions, each with whether it served in training."""
+        matching = {task.network: task for task, _ in self._with_extractors() if task.metric.network is Role.MATCHING}
+        return [(self._matcher(task, reference), self._remark(task)) for task in matching.values()]
+
+    def network_of(self, task: Task) -> MetricNetwork | None:
+        """A network that gives vectors and logits in separate passes runs only the one that the metric reads."""
+        network = self.networks.get(task.network) if task.network else None
+        if not isinstance(network, FeatureExtractor):
+            return network
+        return network.for_logits if task.metric.network is Role.CLASSIFIER else network.for_vectors
 
     def _with_extractors(self) -> Iterator[tuple[Task, FeatureExtractor]]:
         for task in self.tasks:
-            network = self.networks.get(task.network) if task.network and not task.deferred else None
-            if isinstance(network, FeatureExtractor):
+            if not task.deferred and isinstance(network := self.network_of(task), FeatureExtractor):
                 yield task, network
 
     def _prepare(self, task: Task, network: FeatureExtractor, reference: Reference) -> None:
         if reference.images and task.metric.reads(Input.REAL | Input.STATISTICS):
             reference.images.features(network)
             reference.images.digest()
-        if reference.baseline and task.metric.network is Role.FEATURES:
+        if reference.baseline and task.metric.network in (Role.FEATURES, Role.EMBEDDING):
             reference.baseline.images.features(network)
         if task.fitted:
             self._fitted_judge(network, reference)
 
     def _compute(self, task: Task, inputs: ScoringInputs) -> Scores:
-        network: object = self.networks.get(task.network) if task.network else None
-        if task.metric.network is Role.MATCHING and isinstance(network, FeatureExtractor):
-            network = self._matcher(task, network, inputs.reference)
+        network = (
+            self._matcher(task, inputs.reference) if task.metric.network is Role.MATCHING else self.network_of(task)
+        )
         scores: Scores = task.metric.load()(inputs, network)
         remark = self._remark(task)
         return {name: replace(score, protocol={**score.protocol, **remark}) for name, score in scores.items()}
 
-    def _matcher(self, task: Task, network: FeatureExtractor, reference: Reference) -> Matcher:
+    def _matcher(self, task: Task, reference: Reference) -> Matcher:
+        network = self.network_of(task)
+        assert isinstance(network, FeatureExtractor)
         return Matcher(network, self._fitted_judge(network, reference) if task.fitted else None)
 
     def _remark(self, task: Task) -> dict[str, bool]:
+        network = self.network_of(task)
         flag = self._in_training(task.network) if task.network else None
+        if isinstance(network, FeatureExtractor):  # --weights may have made it another one
+            flag = self._in_training(network.name) or flag
         if task.fitted:
             flag = self._in_training(SENTENCE_ENCODER) or flag
         return {} if flag is None else {"judge_in_training": flag}
@@ -175,6 +197,8 @@ def _protocol_entries(inputs: ScoringInputs) -> dict[str, Any]:
     own_reference = bool(reference.images or reference.statistics) and not reference.official
     real_count = len(reference.images) if reference.images else None
     departures = protocol.departures(len(inputs.generated), size, own_reference, real_count)
+    if protocol.size and reference.training and protocol.enlarges(reference.training.examples):
+        departures.append(f"real images enlarged to {protocol.size} px")
     if departures:
         log.warning("This departs from the protocol %s: %s.", protocol.name, "; ".join(departures))
     return {**protocol.stated(departures), **reference.held_out, "picture_size": min(size)}

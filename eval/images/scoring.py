@@ -3,32 +3,30 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log, unknown
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.boxes import Layouts, read_boxes
-from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions, Captions
+from mirrorlab.eval.images.inputs.pairing import Captions
 from mirrorlab.eval.images.inputs.read import LocatedInputs, locate, open_inputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.inputs.statistics import FidStatistics, statistics_output
 from mirrorlab.eval.images.networks.backbones import (
-    FINETUNED,
     INCEPTIONS,
-    WITHOUT_LOGITS,
+    is_clip_like,
     network_family,
     resolve_device,
 )
-from mirrorlab.eval.images.networks.detectors import DETECTORS
 from mirrorlab.eval.images.networks.loader import NetworkLoader
-from mirrorlab.eval.images.networks.lpips import BACKBONES
 from mirrorlab.eval.images.networks.weights import WeightsUnavailable
 from mirrorlab.eval.images.options import (
     GIVEN_JUDGE,
     DataOptions,
     UserOptions,
-    as_read_options,
+    as_reading,
     fits_a_judge,
     warn_of_unused,
 )
@@ -38,18 +36,24 @@ from mirrorlab.eval.images.selection import (
     DAMSM,
     Request,
     Serving,
-    check_network_names,
+    WeightsArgument,
     default_requests,
+    network_names,
+    open_roles,
     parse_request,
-    standard_networks,
+    serving_networks,
+    weights_by_network,
     why_impossible,
     with_networks,
+    with_stand_ins,
 )
 from mirrorlab.eval.metric import Input, Names, Role, image_metrics, listed
 from mirrorlab.eval.score import Score
 
-WeightsArgument = str | os.PathLike[str] | Mapping[str, str | Path] | None
-ADVICE = {"clip": "R-precision can also be judged with --fit-on DATA.", "inception": "Or try --network dinov2."}
+ADVICE = {
+    "clip": "Other judges are --network siglip and --fit-on DATA.",
+    "inception": "Another network is --network dinov2.",
+}
 
 
 def score_images(
@@ -69,10 +73,12 @@ def score_images(
     size: int | None = None,
     device: str | None = None,
     split: str | None = None,
+    pair_by: str | None = None,
     data_options: DataOptions = None,
     overwrite: bool = False,
 ) -> dict[str, Score]:
-    """Each set is a folder, an .npz file of statistics, or images in memory (a list, a batch, any iterable).
+    """Each set is a folder, a zip or tar file, an .npz or .npy file of images, an .npz file of statistics, or images
+    in memory (a list, a batch, any iterable).
 
     The options are those of `mirrorlab score images`; `judge` is a FeatureExtractor that also reads captions, and
     `data_options` holds the `data.KEY` settings. A metric that cannot be computed is named in a warning and left out.
@@ -80,41 +86,64 @@ def score_images(
     """
     named = load_protocol(protocol) if protocol else None
     asked = UserOptions(
-        listed(network), listed(trained_with), captions, fit_on, judge, boxes, size, save_statistics, overwrite
+        network_names(network),
+        network_names(trained_with),
+        captions,
+        fit_on,
+        judge,
+        boxes,
+        size,
+        save_statistics,
+        overwrite,
     )
-    check_network_names([*asked.networks, *asked.trained_with])
     if named is not None and named.dataset and size is not None:
         raise InputError(f"The protocol {named.name} fixes the network's input size.")
-    reading = CaptionFileOptions(as_read_options(data_options), split)
+    reading = as_reading(data_options, split, pair_by)
     files = weights.values() if isinstance(weights, Mapping) else [weights]
     save = _saver(save_statistics, [generated, real, captions, fit_on, boxes, *files], overwrite)
     with tempfile.TemporaryDirectory(prefix="mirrorlab-") as scratch:
         located = locate(generated, real, captions, fit_on, named, reading, Path(scratch))
         layouts = read_boxes(Path(boxes).expanduser()) if boxes is not None else Layouts()
         given = _given(located, layouts)
-        serving = _serving(asked, located, weights)
-        requests = _requests(listed(metrics), serving, located, given, saving=save is not None)
-        to_save = [serving[Role.FEATURES][0]] if save else []
-        used = list(dict.fromkeys([*to_save, *(request.network for request in requests if request.network)]))
+        saving = save is not None
+        wanted = _requests(listed(metrics), located, given, saving)
+        serving, fitted = _serving(asked, located, weights)
+        requests = with_networks(wanted, serving, usual=not metrics)
+        used = _networks_of(requests, serving, saving)
         loader = NetworkLoader(
             resolve_device(device),
-            _weights_by_network(weights, used, asked.networks) if requests or save else {},
+            weights_by_network(weights, used, asked.networks) if requests or save else {},
             _input_sizes(asked, located),
             {DAMSM: _no_damsm} | ({GIVEN_JUDGE: lambda: judge} if judge else {}),
             ADVICE,
         )
+        if idle := [name for name in loader.weights if name not in used]:
+            raise InputError(
+                f"Weights are given for {idle[0]}, but these metrics use {', '.join(used) or 'no network'}."
+            )
+        published = bool(named and named.dataset)
+        statistics = [side for side in (located.generated, located.real) if isinstance(side, FidStatistics)]
+        meeting = [request.network for request in requests if Input.STATISTICS in request.metric.needs]
+        for side in statistics:
+            side.check_origin(
+                meeting, published or not {*asked.networks, *(r.network for r in wanted)}.isdisjoint(meeting)
+            )
+        if not published:
+            roles = open_roles(wanted) | ({Role.FEATURES} if saving else set())
+            serving = with_stand_ins(serving, roles, loader, asked.networks)
+            requests = with_networks(wanted, serving, usual=not metrics)
+            used = _networks_of(requests, serving, saving)
         warn_of_unused(asked, requests, used, located, real)
 
         # Every network is loaded before the images are read, so that missing weights are known at once.
         families = set(map(network_family, asked.trained_with))
         scorer = ImageScorer(loader, lambda name: network_family(name) in families or None)
-        statistics_network = _statistics_network(scorer, located, to_save[0]) if save else None
-        fit = fits_a_judge(located, judge)
+        statistics_network = _statistics_network(scorer, located, used[0]) if save else None
         for request in requests:
             if error := why_impossible(request.metric, given, isinstance(located.generated, ImageSet)):
                 scorer.failures.add(request.metric.key, error)
             else:
-                scorer.add(request, fit=fit and request.network in serving[Role.MATCHING])
+                scorer.add(request, fit=request.network == fitted)
         nothing_left = not (scorer.tasks or statistics_network)
         scorer.failures.report(fatal=nothing_left)
         if nothing_left:
@@ -122,6 +151,8 @@ def score_images(
 
         reads_captions = any(task.metric.reads(Input.CAPTIONS) for task in scorer.tasks)
         inputs = open_inputs(located, layouts, with_captions=reads_captions or captions is not None)
+        if isinstance(inputs.generated_side, ImageSet):
+            inputs = replace(inputs, reference=replace(inputs.reference, samples=len(inputs.generated)))
         if save and statistics_network:
             save(inputs.generated, statistics_network)
         scores = scorer.score(inputs)
@@ -140,45 +171,36 @@ def _given(located: LocatedInputs, layouts: Layouts) -> Input:
     return Input(sum(kind.value for kind, is_present in present.items() if is_present))
 
 
-def _serving(asked: UserOptions, located: LocatedInputs, weights: WeightsArgument) -> Serving:
-    """The protocol's networks, or those of --network where the protocol is not a published one."""
+def _serving(asked: UserOptions, located: LocatedInputs, weights: WeightsArgument) -> tuple[Serving, str | None]:
+    """The networks in each role, and the one on which a judge is fitted, if any."""
     protocol = located.protocol
-    serving = standard_networks(protocol, asked.networks)
-    extractors = [name for name in asked.networks if name not in (*BACKBONES, *DETECTORS)]
-    if protocol is not None and protocol.dataset:
-        if others := set(extractors) - set(protocol.networks):
-            raise InputError(f"The protocol {protocol.name} uses {protocol.networks[0]}, not {min(others)}.")
-    elif extractors:
-        serving |= {Role.FEATURES: extractors, Role.CLASSIFIER: extractors}
-    if isinstance(weights, Mapping) and FINETUNED in weights:
-        serving[Role.CLASSIFIER] = [FINETUNED]
+    serving = serving_networks(protocol, asked.networks, weights if isinstance(weights, Mapping) else ())
     if asked.judge is not None:
-        matching = GIVEN_JUDGE
-    elif protocol is not None and protocol.judge == DAMSM:
-        matching = DAMSM
-    elif fits_a_judge(located, asked.judge):
-        matching = next((name for name in serving[Role.FEATURES] if name not in INCEPTIONS), "dinov2")
-    else:
-        matching = "clip"
-    return serving | {Role.MATCHING: [matching]}
+        return {**serving, Role.MATCHING: [GIVEN_JUDGE]}, None
+    if not fits_a_judge(located, asked.judge):
+        return serving, None
+    if asked.fit_on is None and any(map(is_clip_like, asked.networks)):
+        return serving, None
+    fitted = next((name for name in serving[Role.FEATURES] if name not in INCEPTIONS), "dinov2")
+    beside = [] if asked.fit_on is not None or asked.networks else serving[Role.MATCHING]
+    return {**serving, Role.MATCHING: [*beside, fitted]}, fitted
 
 
-def _requests(
-    names: Sequence[str], serving: Serving, located: LocatedInputs, given: Input, saving: bool
-) -> list[Request]:
+def _requests(names: Sequence[str], located: LocatedInputs, given: Input, saving: bool) -> list[Request]:
     """The metrics that are named; else the usual ones that the inputs allow."""
-    requests = [_parsed(name) for name in names]
-    if not names:
-        has_images = isinstance(located.generated, ImageSet)
-        requests = [
-            one for one in default_requests(located.protocol) if not why_impossible(one.metric, given, has_images)
-        ]
-        if saving and located.real is None:  # the folder holds real images, which need no score of their own
-            requests = [request for request in requests if request.metric.needs]
-    classifiers = [name for name in serving[Role.CLASSIFIER] if name not in WITHOUT_LOGITS]
-    if classifiers or not names:  # else a metric that was named says why it is missing
-        serving = {**serving, Role.CLASSIFIER: classifiers}
-    return with_networks(requests, serving)
+    if names:
+        return [_parsed(name) for name in names]
+    has_images = isinstance(located.generated, ImageSet)
+    usual = [one for one in default_requests(located.protocol) if not why_impossible(one.metric, given, has_images)]
+    if saving and located.real is None:  # the folder holds real images, which need no score of their own
+        return [request for request in usual if request.metric.needs]
+    return usual
+
+
+def _networks_of(requests: Iterable[Request], serving: Serving, saving: bool) -> list[str]:
+    """The first is the one on which statistics are saved, if any are."""
+    first = serving[Role.FEATURES][:1] if saving else []
+    return list(dict.fromkeys([*first, *(request.network for request in requests if request.network)]))
 
 
 def _parsed(name: str) -> Request:
@@ -186,23 +208,6 @@ def _parsed(name: str) -> Request:
     if request is None:
         raise unknown("metric", name, [metric.key for metric in image_metrics()])
     return request
-
-
-def _weights_by_network(weights: WeightsArgument, used: Sequence[str], named: Sequence[str]) -> dict[str, str | Path]:
-    """Weights given without a name go to the first network that was named, or else to the first that is used."""
-    if weights is None:
-        return {}
-    files: dict[str, str | Path] = {**weights} if isinstance(weights, Mapping) else {"": os.fspath(weights)}
-    if "" in files:
-        if not used:
-            raise InputError("These metrics use no network, so they take no weights.")
-        first = next((name for name in named if name in used), used[0])
-        if first in files:
-            raise InputError(f"Two weights are given for {first}. Name each one's network: --weights NETWORK=FILE.")
-        files[first] = files.pop("")
-    if idle := [name for name in files if name not in used]:
-        raise InputError(f"Weights are given for {idle[0]}, but these metrics use {', '.join(used) or 'no network'}.")
-    return files
 
 
 def _input_sizes(asked: UserOptions, located: LocatedInputs) -> Callable[[str], int | None]:

@@ -2,18 +2,33 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from os import PathLike
+from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.eval.images.networks.backbones import NETWORKS, network_suffix
+from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.eval.images.networks.backbones import (
+    FINETUNED,
+    NETWORKS,
+    TORCHVISION,
+    check_network_name,
+    classifies,
+    is_clip_like,
+    network_suffix,
+)
+from mirrorlab.eval.images.networks.clip import CLIP_LIKE
 from mirrorlab.eval.images.networks.detectors import DETECTORS
+from mirrorlab.eval.images.networks.loader import NetworkLoader
 from mirrorlab.eval.images.networks.lpips import BACKBONES
 from mirrorlab.eval.images.protocols import Protocol
-from mirrorlab.eval.metric import ImageMetric, Input, Role, by_name, computed_by, image_metrics
+from mirrorlab.eval.metric import ImageMetric, Input, Names, Role, by_name, computed_by, image_metrics
 
 DAMSM = "damsm"
-KNOWN_NETWORKS = (*NETWORKS, *BACKBONES, *DETECTORS)
+SIGLIP = "siglip"
+STAND_INS = {"inception": TORCHVISION, "clip": SIGLIP, "alex": "vgg"}
 Serving = Mapping[Role, Sequence[str]]
 """The names of the networks in each role."""
+WeightsArgument = str | PathLike[str] | Mapping[str, str | PathLike[str]] | None
 _HOW_TO_GIVE = {
     Input.STATISTICS: "It needs REAL: a folder of images, or their .npz statistics.",
     Input.REAL: "It needs REAL, a folder of images.",
@@ -30,10 +45,13 @@ class Request:
     network: str = ""
 
 
-def check_network_names(networks: Iterable[str]) -> None:
-    for name in networks:
-        if name not in KNOWN_NETWORKS and not name.startswith("timm/"):
-            raise unknown("network", name, [*KNOWN_NETWORKS, "timm/MODEL"])
+def network_names(names: Names) -> list[str]:
+    """From a list, or from text with commas. A Hub name or a folder keeps its capitals."""
+    parts = [name.strip() for part in ([names] if isinstance(names, str) else names or ()) for name in part.split(",")]
+    found = list(dict.fromkeys(name if "/" in name else name.lower() for name in parts if name))
+    for name in found:
+        check_network_name(name, [*BACKBONES, *DETECTORS])
+    return found
 
 
 def parse_request(name: str, more_networks: Sequence[str] = ()) -> Request | None:
@@ -50,6 +68,8 @@ def parse_request(name: str, more_networks: Sequence[str] = ()) -> Request | Non
         Role.FEATURES: extractors,
         Role.CLASSIFIER: extractors,
         Role.MATCHING: extractors,
+        Role.CLIP: CLIP_LIKE,
+        Role.EMBEDDING: CLIP_LIKE,
         Role.PERCEPTUAL: BACKBONES,
         Role.DETECTOR: DETECTORS,
     }
@@ -68,26 +88,89 @@ def default_requests(protocol: Protocol | None) -> list[Request]:
     return [Request(metric) for metric in usual if protocol is None or metric.network is not Role.CLIP]
 
 
-def standard_networks(protocol: Protocol | None, named: Collection[str]) -> dict[Role, Sequence[str]]:
-    """For every role but matching. LPIPS' network and the detector are taken from those `named`, if any is."""
-    features = protocol.networks if protocol else ("inception",)
-    return {
+def serving_networks(protocol: Protocol | None, named: Sequence[str], weighted: Collection[str]) -> Serving:
+    """The networks that are `named`, in each role that they can fill, and the standard ones in the others.
+
+    Giving weights for a network that stands in for a standard one chooses it too.
+    """
+    standard = protocol.networks if protocol else ("inception",)
+    extractors = [name for name in named if name not in (*BACKBONES, *DETECTORS)]
+    clip_like = [name for name in named if is_clip_like(name)]
+    published = protocol is not None and protocol.dataset is not None
+    if protocol and published and (others := set(extractors) - {*standard, protocol.classifier, protocol.judge}):
+        raise InputError(f"The protocol {protocol.name} uses {standard[0]}, not {min(others)}.")
+    serving: dict[Role, Sequence[str]] = {
         Role.NONE: [""],
-        Role.FEATURES: features,
-        Role.CLASSIFIER: [protocol.classifier] if protocol and protocol.classifier else features,
-        Role.CLIP: ["clip"],
-        Role.PERCEPTUAL: [name for name in named if name in BACKBONES] or ["alex"],
-        Role.DETECTOR: [name for name in named if name in DETECTORS] or ["yolo"],
+        Role.FEATURES: standard,
+        Role.CLASSIFIER: [protocol.classifier] if protocol and protocol.classifier else standard,
+        Role.MATCHING: clip_like or [SIGLIP if protocol else "clip"],
+        Role.CLIP: clip_like or ["clip"],
+        Role.EMBEDDING: clip_like or [SIGLIP],
+        Role.PERCEPTUAL: [name for name in (*named, *weighted) if name in BACKBONES] or ["alex"],
+        Role.DETECTOR: [name for name in (*named, *weighted) if name in DETECTORS] or ["yolo"],
     }
+    if protocol and protocol.judge == DAMSM:
+        serving[Role.MATCHING] = [DAMSM]
+    if extractors and not published:
+        serving |= {Role.FEATURES: extractors, Role.CLASSIFIER: extractors}
+    if FINETUNED in weighted:
+        serving[Role.CLASSIFIER] = [FINETUNED]
+    if published:
+        return serving
+    chosen = {name: other for name, other in STAND_INS.items() if other in weighted and name not in (*named, *weighted)}
+    return {role: [chosen.get(name, name) for name in names] for role, names in serving.items()}
 
 
-def with_networks(requests: Iterable[Request], serving: Serving) -> list[Request]:
-    """A request without a network becomes one for each network in its metric's role."""
+def with_stand_ins(serving: Serving, roles: Collection[Role], loader: NetworkLoader, named: Collection[str]) -> Serving:
+    """A standard network that cannot be had gives way to one that the Hub has. Its scores bear that one's name."""
+
+    @cache
+    def or_stand_in(name: str) -> str:
+        if name not in STAND_INS or name in (*named, *loader.weights) or loader.has(name):
+            return name
+        if not loader.has(STAND_INS[name]):
+            return name
+        log.warning("%s stands in for %s, under its own name. %s", STAND_INS[name], name, loader.why_not(name))
+        return STAND_INS[name]
+
+    return {role: [*map(or_stand_in, names)] if role in roles else names for role, names in serving.items()}
+
+
+def open_roles(requests: Iterable[Request]) -> set[Role]:
+    """Those for which a network is yet to be chosen."""
+    return {request.metric.network for request in requests if not request.network}
+
+
+def with_networks(requests: Iterable[Request], serving: Serving, usual: bool = False) -> list[Request]:
+    """A request without a network becomes one for each network in its metric's role.
+
+    Of the `usual` metrics, which nobody named, those are left out that tell nothing on a network.
+    """
     served = []
     for request in requests:
         networks = [request.network] if request.network else serving[request.metric.network]
+        if request.metric.network is Role.CLASSIFIER and (usual or any(map(classifies, networks))):
+            networks = [name for name in networks if classifies(name)]
+        if request.metric.key == "precision_recall" and usual:  # its recall is 0 for any generator of ours
+            networks = [name for name in networks if name != "dinov2"]
         served += [Request(request.metric, network) for network in networks]
     return list(dict.fromkeys(served))
+
+
+def weights_by_network(weights: WeightsArgument, used: Sequence[str], named: Sequence[str]) -> dict[str, str | Path]:
+    """Weights given without a name go to the first network that was named, or else to the first that is used."""
+    if weights is None:
+        return {}
+    given = weights if isinstance(weights, Mapping) else {"": weights}
+    files: dict[str, str | Path] = {name: file if isinstance(file, str) else Path(file) for name, file in given.items()}
+    if "" in files:
+        if not used:
+            raise InputError("These metrics use no network, so they take no weights.")
+        first = next((name for name in named if name in used), used[0])
+        if first in files:
+            raise InputError(f"Two weights are given for {first}. Name each one's network: --weights NETWORK=FILE.")
+        files[first] = files.pop("")
+    return files
 
 
 def why_impossible(metric: ImageMetric, given: Input, generated_images: bool = True) -> InputError | None:

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
+from mirrorlab.cli.networks import PROTOCOLS, Networks, Weights, by_network
 from mirrorlab.cli.options import MODEL, Device, Json, Overwrite, Plugins, Step
 from mirrorlab.cli.output import print_scores
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.metric import Input, image_metrics, run_metrics
 
 METRICS = (
@@ -20,14 +20,11 @@ METRICS = (
 def command(
     run: Annotated[Path, typer.Argument(help=MODEL)],
     data: Annotated[Path | None, typer.Argument(help="By default the data that it was trained on.")] = None,
-    protocol: Annotated[
-        str, typer.Option(help="mirrorlab, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco.")
-    ] = "mirrorlab",
+    protocol: Annotated[str, typer.Option(help=PROTOCOLS)] = "mirrorlab",
     metrics: Annotated[list[str] | None, typer.Option(metavar="A,B", help=METRICS)] = None,
     samples: Annotated[int | None, typer.Option(help="Score fewer images than the protocol asks.")] = None,
-    weights: Annotated[
-        list[str] | None, typer.Option(metavar="NETWORK=FILE", help="A metric network's weights; may be repeated.")
-    ] = None,
+    network: Networks = None,
+    weights: Weights = None,
     statistics: Annotated[
         Path | None, typer.Option(metavar="FILE.npz", help="Reference statistics for FID, in place of real images.")
     ] = None,
@@ -45,13 +42,7 @@ def command(
     device: Device = None,
 ) -> None:
     """Score a run on held-out data under a named protocol."""
-    files: dict[str, str] = {}
-    for entry in weights or ():
-        network, equals, file = entry.partition("=")
-        if not equals:
-            raise InputError(f"--weights takes NETWORK=FILE, as in --weights inception={entry}.")
-        if files.setdefault(network, file) != file:
-            raise InputError(f"--weights names two files for {network}: {files[network]} and {file}. Give one.")
+    files = by_network(weights)
     reading = read_options(settings)
     from mirrorlab.evaluation.evaluate import evaluate
     from mirrorlab.training.devices import keeping_freed_memory
@@ -63,6 +54,7 @@ def command(
             protocol=protocol,
             metrics=metrics or None,
             samples=samples,
+            network=network,
             weights=files,
             statistics=statistics,
             captioner=captioner,

@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Mapping
 
-from mirrorlab.eval.score import Score, scores_to_json
+from mirrorlab.eval.score import Score, real_label, scores_to_json
 
 
 class Notices(logging.Handler):
@@ -36,7 +36,7 @@ def print_scores(scores: Mapping[str, Score], as_json: bool) -> None:
         if score.interval is not None:
             line += f"  [{score.interval[0]:.4f}, {score.interval[1]:.4f}]"
         if score.real is not None:
-            line += f"  real {score.real:.4f}"
+            line += f"  {real_label(score.protocol)} {score.real:.4f}"
         if score.protocol.get("judge_in_training"):
             line += "  (its judge took part in training)"
         if checkpoint := score.protocol.get("checkpoint"):
@@ -44,3 +44,5 @@ def print_scores(scores: Mapping[str, Score], as_json: bool) -> None:
         if seen := score.protocol.get("seen_in_training"):
             line += f"  ({seen} test images were trained on)"
         print(line)
+    if left_out := max((score.protocol.get("left_out_as_seen", 0) for score in scores.values()), default=0):
+        print(f"{left_out} test images were trained on, and are left out.")

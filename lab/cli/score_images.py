@@ -1,42 +1,37 @@
 """`mirrorlab score images`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from mirrorlab.cli.data_options import DataOptions, read_options
+from mirrorlab.cli.data_options import DataOptions, assigned
+from mirrorlab.cli.networks import PROTOCOLS, Networks, Weights, by_network
 from mirrorlab.cli.options import Overwrite, Plugins
 from mirrorlab.cli.output import print_scores
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.metric import image_metrics
 
 METRICS = (
     f"Among {', '.join(metric.key for metric in image_metrics())}. By default those of "
     f"{', '.join(metric.key for metric in image_metrics() if metric.default)} that the inputs allow."
 )
-NETWORKS = (
-    "inception (the default), inception-clean, inception-torchvision, dinov2, clip, resnet50 or timm/MODEL; "
-    "alex or vgg for LPIPS; yolo or detr for SOA. Several may be given."
-)
+PAIR_BY = "What the images' names stand for, where several would fit: line, folder, caption-id, id or file."
 
 
 def command(
-    generated: Annotated[Path, typer.Argument(help="A folder of generated images, or .npz statistics.")],
-    real: Annotated[Path | None, typer.Argument(help="Real images, .npz statistics, or a data set.")] = None,
+    generated: Annotated[
+        Path, typer.Argument(help="Generated images: a folder, an archive or an array; or .npz statistics.")
+    ],
+    real: Annotated[Path | None, typer.Argument(help="Real images in any of these forms, or a data set.")] = None,
     metrics: Annotated[list[str] | None, typer.Option(metavar="A,B", help=METRICS)] = None,
-    protocol: Annotated[
-        str | None, typer.Option(metavar="NAME", help="mirrorlab, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco.")
-    ] = None,
-    network: Annotated[list[str] | None, typer.Option(metavar="NAME", help=NETWORKS)] = None,
-    weights: Annotated[
-        list[str] | None, typer.Option(metavar="FILE", help="The network's weights; with several, NETWORK=FILE.")
-    ] = None,
+    protocol: Annotated[str | None, typer.Option(metavar="NAME", help=PROTOCOLS)] = None,
+    network: Networks = None,
+    weights: Weights = None,
     captions: Annotated[
         Path | None, typer.Option(help="What the images were drawn from; by default GENERATED/captions.txt.")
     ] = None,
     split: Annotated[str | None, typer.Option(help="The split to take, where --captions has several.")] = None,
+    pair_by: Annotated[str | None, typer.Option(metavar="NAME", help=PAIR_BY)] = None,
     settings: DataOptions = None,
     fit_on: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Judge captions by a map fitted on this data set, not by CLIP.")
@@ -66,7 +61,7 @@ def command(
             real,
             metrics or None,
             network=network,
-            weights=_by_network(weights or []),
+            weights=by_network(weights),
             protocol=protocol,
             captions=captions,
             fit_on=fit_on,
@@ -76,19 +71,8 @@ def command(
             size=size,
             device=device,
             split=split,
-            data_options=read_options(settings),
+            pair_by=pair_by,
+            data_options=assigned(settings),
             overwrite=overwrite,
         )
     print_scores(scores, as_json)
-
-
-def _by_network(weights: list[str]) -> dict[str, str]:
-    """NETWORK=FILE entries; a bare file goes under "". A file that exists may have "=" in its name."""
-    found: dict[str, str] = {}
-    for entry in weights:
-        named = None if Path(entry).exists() else re.fullmatch(r"([a-z][\w-]*|timm/[\w.-]+)=(.+)", entry)
-        name, file = named.groups() if named else ("", entry)
-        if name in found:
-            raise InputError("Several weights need different names: --weights NETWORK=FILE.")
-        found[name] = file
-    return found

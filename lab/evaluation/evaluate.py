@@ -7,10 +7,12 @@ from pathlib import Path
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images import FidStatistics, limits
+from mirrorlab.eval.images.networks.backbones import is_clip_like
 from mirrorlab.eval.images.options import DataOptions, as_read_options
 from mirrorlab.eval.images.protocols import Protocol, load_protocol
 from mirrorlab.eval.images.scorer import Failures, ImageScorer
-from mirrorlab.eval.metric import CaptionMetric, Names, find, own_caption_metrics
+from mirrorlab.eval.images.selection import WeightsArgument, network_names
+from mirrorlab.eval.metric import CaptionMetric, Input, Names, find, own_caption_metrics
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
 from mirrorlab.evaluation.held_out import held_out_split
@@ -18,13 +20,14 @@ from mirrorlab.evaluation.networks import image_scorer
 from mirrorlab.evaluation.outputs import ScoredFiles
 from mirrorlab.evaluation.selection import SelectedMetrics, select_metrics
 from mirrorlab.pipeline import Pipeline, open_pipeline
-from mirrorlab.runs.data import Data, data_of, load_data
+from mirrorlab.runs.data import Data, data_of, load_with
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.devices import own_device
 from mirrorlab.training.distributed import is_main_process
 
 Place = str | PathLike[str]
 CAPTION_METRICS = ("coco", "diversity")
+FURTHER = ("clip_score", "cmmd")
 
 
 def evaluate(
@@ -34,7 +37,8 @@ def evaluate(
     protocol: str = OUR_PROTOCOL,
     metrics: Names = None,
     samples: int | None = None,
-    weights: Mapping[str, Place] | None = None,
+    network: Names = None,
+    weights: WeightsArgument = None,
     statistics: Place | None = None,
     captioner: Place | None = None,
     device: str | None = None,
@@ -49,14 +53,15 @@ def evaluate(
     `metrics` names the only metrics to compute, of images or of captions; by default the protocol's and all else
     that applies to the run.
 
-    `samples` lowers the protocol's count. `weights` gives files by network name, and `statistics` an .npz file to
-    use in place of the real images. `captioner` names another run, whose captioner re-describes the images.
+    `samples` lowers the protocol's count. `network` and `weights` are as for `score_images`. `statistics` is an .npz
+    file to use in place of the real images. `captioner` names another run, whose captioner re-describes the images.
     `data_options` holds `data.KEY` settings, which replace the run's own. `step` is as for `load`. In `out` it writes
     the prompts, and the generated and the real images.
     """
     if samples is not None:
         limits.check_range("--samples", samples, 2, limits.IMAGES)
     selected = None if metrics is None else select_metrics(metrics)
+    networks = network_names(network)
     options = as_read_options(data_options)
     device = str(own_device(device))
     named = load_protocol(protocol)
@@ -64,7 +69,7 @@ def evaluate(
     folder = pipeline.components.run
     parts = {name for name in ("generator", "captioner", "damsm") if folder.holds(name)}
     if not parts:
-        raise InputError(f"{folder.path} has neither a generator nor a captioner yet, so there is nothing to score.")
+        raise InputError(f"{folder.name} has neither a generator nor a captioner yet, so there is nothing to score.")
     if selected:
         selected.check_parts(parts, captioner is not None)
         parts &= selected.parts()
@@ -73,15 +78,22 @@ def evaluate(
         second.components.trained("captioner")
     reference = None if statistics is None else FidStatistics.load(Path(statistics).expanduser())
     loaded = _load(folder, None if data is None else Path(data), options, named, quiet)
-    if selected and "oracle" in selected.run_keys and not loaded.is_scenes:
-        raise InputError("No oracle. It reads only the built-in scenes, and this data is not those.")
-    files = {name: Path(file) for name, file in (weights or {}).items()}
+    impossible = selected.impossible(pipeline, loaded) if selected else {}
+    if "oracle" in impossible:
+        raise InputError(f"No oracle. {impossible['oracle']}")
     scorer = None
     if "generator" in parts:
-        scorer = image_scorer(pipeline, loaded, named, quiet, selected.images if selected else None, files)
+        requests = selected.images if selected else None
+        scorer = image_scorer(
+            pipeline, loaded, named, quiet, requests, named=networks, weights=weights, further=FURTHER
+        )
         _report_missing_networks(scorer, selected, named)
-    evaluator = Evaluator(pipeline, loaded, named, scorer, samples, quiet, reference)
-    for option, reason in _unused(evaluator, samples, files, reference, second, selected).items():
+    if scorer and reference:
+        meeting = [task.network for task in scorer.tasks if Input.STATISTICS in task.metric.needs][:1]
+        chosen = {*networks, *(request.network for request in requests or ())}
+        reference.check_origin(meeting, named=bool(named.dataset) or not chosen.isdisjoint(meeting))
+    evaluator = Evaluator(pipeline, loaded, named, scorer, samples, quiet, reference, networks, weights)
+    for option, reason in _unused(evaluator, samples, networks, weights, reference, second, selected).items():
         log.warning("%s has no effect: %s.", option, reason)
     scored_files = None if out is None else ScoredFiles(evaluator, Path(out), overwrite)
     caption_metrics = selected.captions if selected else [*CAPTION_METRICS, *own_caption_metrics()]
@@ -91,7 +103,7 @@ def evaluate(
     failures = scorer.failures if scorer else Failures()
     for name in selected.of_run if selected else ():
         if not any(score.startswith(name) for score in results.scores):
-            failures.add(name, InputError("This kind of run does not give it."))
+            failures.add(name, InputError(impossible.get(name, "This kind of run does not give it.")))
     if selected and selected.captions and not any(isinstance(find(name), CaptionMetric) for name in results.scores):
         failures.add(", ".join(selected.captions), InputError("This kind of run does not give it."))
     failures.report(fatal=not results.scores)
@@ -108,12 +120,7 @@ def _report_missing_networks(scorer: ImageScorer, selected: SelectedMetrics | No
 def _load(run: Run, given: Path | None, options: ReadOptions, protocol: Protocol, quiet: bool) -> Data:
     """The data, with a notice of which images are scored."""
     source = data_of(run, given)
-    changed = options.model_dump(exclude_unset=True)
-    if source is None:
-        for key in changed:
-            log.warning("data.%s has no effect: the built-in scenes are not read from files.", key)
-    settings = run.settings.model_copy(update={"data": run.settings.data.model_copy(update=changed)})
-    data = load_data(source, settings, quiet)
+    data = load_with(source, run, options, quiet)
     if data.prepared.fingerprint != run.index.data.fingerprint:
         log.info("This is not the data that the run was trained on.")
     split = held_out_split(protocol, data)
@@ -130,7 +137,8 @@ def _load(run: Run, given: Path | None, options: ReadOptions, protocol: Protocol
 def _unused(
     evaluator: Evaluator,
     samples: int | None,
-    weights: Collection[str],
+    networks: Collection[str],
+    weights: WeightsArgument,
     statistics: FidStatistics | None,
     second: Pipeline | None,
     selected: SelectedMetrics | None,
@@ -139,7 +147,11 @@ def _unused(
     scorer = evaluator.scorer
     used = {task.network for task in scorer.tasks} if scorer else set()
     why = "no score here uses it" if scorer or selected else "this run has no generator"
-    reasons = {f"--weights {name}": why for name in weights if name not in used}
+    options = {f"--weights {name}": name for name in (weights if isinstance(weights, Mapping) else ()) if name}
+    options |= {f"--network {name}": name for name in networks}
+    if selected and "self_retrieval" in selected.run_keys:
+        used |= set(filter(is_clip_like, options.values()))
+    reasons = {option: why for option, name in options.items() if name not in used}
     if statistics is not None and evaluator.reference.statistics is None:
         reasons["--statistics"] = why
     without_cycle = selected is not None and "cycle" not in selected.run_keys

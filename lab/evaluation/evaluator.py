@@ -14,7 +14,6 @@ from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
 from mirrorlab.conditioning.generator import ExtraInput
-from mirrorlab.corpus.errors import log, some
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.files import key_of, naming
 from mirrorlab.corpus.io.images import square
@@ -26,6 +25,7 @@ from mirrorlab.eval.images.features import FeatureExtractor, batches
 from mirrorlab.eval.images.inputs.pairing import Pair, Pairing
 from mirrorlab.eval.images.inputs.scoring_inputs import (
     Reference,
+    Repeated,
     ScoringInputs,
     TrainingPairs,
     held_out_protocol,
@@ -35,6 +35,7 @@ from mirrorlab.eval.images.inputs.sets import ImageSet, framed, in_memory, of_ex
 from mirrorlab.eval.images.networks.backbones import network_suffix
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.images.scorer import ImageScorer
+from mirrorlab.eval.images.selection import DAMSM, WeightsArgument
 from mirrorlab.eval.metric import Input, Role, run_metrics
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation import conditioning, oracle, retrieval, variety
@@ -44,7 +45,7 @@ from mirrorlab.evaluation.selection import select_metrics
 from mirrorlab.evaluation.self_retrieval import self_retrieval
 from mirrorlab.pipeline import BATCH, Pipeline, Pixels
 from mirrorlab.runs.data import Data
-from mirrorlab.runs.trained_on import seen_in_training
+from mirrorlab.runs.trained_on import held_out_rows
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.stages.context import StageContext
 from mirrorlab.training.checkpoints import digest
@@ -54,6 +55,7 @@ from mirrorlab.training.randomness import numpy_rng
 
 OUR_PROTOCOL = "mirrorlab"
 CYCLE_METRICS = ("bleu_4", "cider_d")
+REPEATS = 4  # images of one prompt, for LPIPS
 BY_DISTANCE = frozenset({"variety", "copies"})
 
 
@@ -70,7 +72,8 @@ class EvaluationResults:
 class Evaluator:
     """It does its work on real images when it is made, which may be before training.
 
-    Without a `scorer`, no image is generated.
+    Without a `scorer`, no image is generated. The networks that are `named`, with their `weights`, then still serve
+    self-retrieval.
     """
 
     def __init__(
@@ -82,43 +85,32 @@ class Evaluator:
         samples: int | None,
         quiet: bool,
         statistics: FidStatistics | None = None,
+        named: Sequence[str] = (),
+        weights: WeightsArgument = None,
     ) -> None:
         self.pipeline = under_protocol(pipeline, protocol)
         self.data = data
         self.protocol = protocol
         self.quiet = quiet
         split = held_out_split(protocol, data)
-        held_out = data.corpus.splits[split]
+        rows, self.flags = held_out_rows(pipeline.components.run, data, split, quiet, keep_seen=bool(protocol.dataset))
+        held_out = [data.corpus.splits[split][row] for row in rows]
         self.examples = spread(held_out, samples or len(held_out))
         self.prompts = protocol.prompts(self.examples)[:samples]
         splits = data.corpus.splits
         self._rows = {id(e): (name, row) for name, examples in splits.items() for row, e in enumerate(examples)}
         self.extra_inputs = self._ask_with_extras() if pipeline.generator_conditioning.need else []
         self.stated = held_out_protocol(split, self.examples)
-        self.seen = self._count_seen(split)
         self._view = TrainingView.of(pipeline.settings) if protocol.size is None else None
         self.scorer = scorer
+        matching = select_metrics("r_precision").images
+        self.judges = partial(
+            image_scorer, self.pipeline, data, protocol, quiet, matching, named=named, weights=weights
+        )
         self.reference = Reference()
         if scorer is not None:
             self.reference = self._reference(scorer, statistics)
             scorer.prepare(self.reference)
-
-    def _count_seen(self, split: str) -> int:
-        """The held-out images that the run or its parents trained on."""
-        run = self.pipeline.components.run
-        seen, complete = seen_in_training(run, self.data, split, self.quiet)
-        names = [example.id for example in self.examples if seen[self.row_of(example)]]
-        if names:
-            log.warning(
-                "The run or its parents trained on %d of these %d %s images (%s), so its scores are too good.",
-                *(len(names), len(self.examples), split, some(names)),
-            )
-        own_data = self.data.prepared.fingerprint == run.index.data.fingerprint
-        if not complete and not own_data:
-            log.warning("The run kept no record of its images; make sure that these test images are new to it.")
-        elif not complete and (parent := run.index.started_from or run.index.encoders_from):
-            log.warning("%s kept no record of its images; make sure that the test images were new to it.", parent)
-        return len(names)
 
     def _reference(self, scorer: ImageScorer, statistics: FidStatistics | None) -> Reference:
         """`statistics` take the place of the real images on the first network that can use them."""
@@ -130,6 +122,7 @@ class Evaluator:
             official=statistics is not None,
             held_out=self.stated | ({"real_framing": str(self._view)} if self._view else {}),
             training=TrainingPairs(self.data.corpus.splits["train"], self._real_images),
+            samples=len(self.prompts),
         )
 
     def _real_images(self, examples: Sequence[Example]) -> ImageSet:
@@ -184,7 +177,7 @@ class Evaluator:
         if self.scorer:
             results.generated = self._generate()
             images = replace(in_memory(results.generated), labels=[example.label for example, _ in self.prompts])
-            results.scores |= self._score_images(self.scorer, images)
+            results.scores |= self.score_images(self.scorer, images, self._repeat)
             if self.data.is_scenes and "oracle" in wanted:
                 results.scores |= self.oracle_on_images()
             if asked and not self.extra_inputs and BY_DISTANCE.intersection(wanted):
@@ -210,7 +203,7 @@ class Evaluator:
             real = [self.pixels(example) for example in self.examples]
             found = retrieval.retrieval_scores(self.pipeline, real, [example.captions for example in self.examples])
             results.scores |= _stating(found, self.stated)
-        results.scores = _stating(results.scores, {"seen_in_training": self.seen} if self.seen else {})
+        results.scores = _stating(results.scores, self.flags)
         return results
 
     def _generate(self) -> Sequence[Pixels]:
@@ -231,9 +224,16 @@ class Evaluator:
             generated: Any = np.memmap(file, np.uint8, "r", shape=(count, size, size, 3))
         return generated
 
-    def _score_images(self, scorer: ImageScorer, images: ImageSet) -> dict[str, Score]:
+    def score_images(self, scorer: ImageScorer, images: ImageSet, repeated: Repeated) -> dict[str, Score]:
         pairs = [Pair(row, caption, caption, example.id) for row, (example, caption) in enumerate(self.prompts)]
-        return scorer.score(ScoringInputs(images, self.reference, Pairing("", pairs, ()), self.protocol))
+        return scorer.score(
+            ScoringInputs(images, self.reference, Pairing("", pairs, ()), self.protocol, repeated=repeated)
+        )
+
+    def _repeat(self) -> tuple[list[Pixels], list[int]]:
+        """Several images for each of some prompts, and each one's prompt."""
+        rows = spread(range(len(self.prompts)), variety.REPEATED_PROMPTS)
+        return [one for turn in range(REPEATS) for one in self._generate_again(rows, ("repeat", turn))], rows * REPEATS
 
     def _score_distances(
         self, network: FeatureExtractor, generated: ImageSet, wanted: Collection[str], results: EvaluationResults
@@ -257,11 +257,12 @@ class Evaluator:
             protocol = {**stated, **score.protocol}
             results.scores[f"{name}_{network_suffix(network.name)}"] = replace(score, protocol=protocol)
 
-    def _generate_again(self, rows: Sequence[int]) -> list[Pixels]:
+    def _generate_again(self, rows: Sequence[int], noise: object = "again") -> list[Pixels]:
         """For these prompts, with other noise."""
         prompts = self.pipeline.clean_prompts([self.prompts[row][1] for row in rows], warn=False)
-        keys = [(self.noise_key(row), "again") for row in rows]
-        return list(self.pipeline.images(prompts, keys, self.protocol.truncation, exact=False))
+        keys = [(self.noise_key(row), noise) for row in rows]
+        extra_inputs = [self.extra_inputs[row] for row in rows] if self.extra_inputs else []
+        return list(self.pipeline.images(prompts, keys, self.protocol.truncation, False, extra_inputs))
 
     def oracle_on_images(self) -> dict[str, Score]:
         if not self.extra_inputs:
@@ -274,6 +275,13 @@ class Evaluator:
     def _against_references(self, captions: Sequence[str], metrics: Sequence[str], **options: Any) -> dict[str, Score]:
         references = {number: example.captions for number, example in enumerate(self.examples[: len(captions)])}
         return score_captions(dict(enumerate(captions)), references, metrics, **options)
+
+    def score_said(self, captions: Sequence[str], metrics: Sequence[str]) -> dict[str, Score]:
+        """Of one caption for each example."""
+        reads_training = any("training" in metric.resources for metric in choose_metrics(metrics, True))
+        training = self.data.training_captions() if reads_training else None
+        people = any(len(example.captions) > 1 for example in self.examples)
+        return self._against_references(captions, metrics, people=people, training=training)
 
     def features(self, backbone: Backbone) -> Iterator[ImageFeatures]:
         """Of the examples, a batch at a time. Asking fills the cache."""
@@ -315,13 +323,9 @@ class Evaluator:
                 results.scores |= conditioning.score_regions(self.examples, results.described)
             return
         if metrics:
-            reads_training = any("training" in metric.resources for metric in choose_metrics(metrics, True))
-            training = self.data.training_captions() if reads_training else None
-            people = any(len(example.captions) > 1 for example in self.examples)
-            stated = {**self.stated, "beam": decoding.beam}
-            scores = self._against_references(results.captions, metrics, people=people, training=training)
-            for name, score in scores.items():
-                results.scores[name] = replace(score, protocol={**score.protocol, **stated})
+            results.scores |= _stating(
+                self.score_said(results.captions, metrics), {**self.stated, "beam": decoding.beam}
+            )
         if "perplexity" in wanted and not captioner.no_likelihood:
             words = (
                 pipeline.settings.caption.pretrained if captioner.reads_images else key_of(pipeline.vocabulary.words)
@@ -331,20 +335,19 @@ class Evaluator:
             results.scores |= oracle.score_said(results.captions, self.examples)
 
     def _self_retrieval(self, said: Sequence[str], named: bool) -> dict[str, Score]:
-        """By the judge of R-precision. Where the images need none, it is loaded only if the metric is `named`."""
+        """By the independent judges of R-precision. Those that are not loaded are so only if it is `named`."""
         scorer, reference = self.scorer, self.reference
         if named and not (scorer and any(task.metric.network is Role.MATCHING for task in scorer.tasks)):
-            scorer = image_scorer(
-                self.pipeline, self.data, self.protocol, self.quiet, select_metrics("r_precision").images
-            )
+            scorer = self.judges()
             reference = self._reference(scorer, None)
         if scorer is None or reference.images is None:
             return {}
         scores: dict[str, Score] = {}
         with scorer.failures.of("self_retrieval"):
-            if found := scorer.matcher(reference):
-                people = [next(filter(has_words, example.captions)) for example in self.examples]
-                scores = _stating(self_retrieval(found[0], reference.images, said, people), self.stated | found[1])
+            people = [next(filter(has_words, example.captions)) for example in self.examples]
+            for matcher, remark in scorer.matchers(reference):
+                if matcher.network.name != DAMSM:
+                    scores |= _stating(self_retrieval(matcher, reference.images, said, people), self.stated | remark)
         if scorer is not self.scorer:
             scorer.failures.report()
         return scores

@@ -3,30 +3,35 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 
 from PIL import Image
 from torch import Tensor
 
 from mirrorlab.corpus.batches import to_tensor
-from mirrorlab.corpus.errors import log, unknown
+from mirrorlab.corpus.errors import log
 from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.networks.backbones import TORCHVISION
 from mirrorlab.eval.images.networks.loader import NetworkLoader
 from mirrorlab.eval.images.networks.weights import WeightsUnavailable
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.images.scorer import ImageScorer
 from mirrorlab.eval.images.selection import (
     DAMSM,
-    KNOWN_NETWORKS,
+    SIGLIP,
     Request,
     Serving,
+    WeightsArgument,
     default_requests,
-    standard_networks,
+    network_names,
+    open_roles,
+    serving_networks,
+    weights_by_network,
     with_networks,
+    with_stand_ins,
 )
-from mirrorlab.eval.metric import OWN_DAMSM, Role
+from mirrorlab.eval.metric import OWN_DAMSM, Role, image_metrics
 from mirrorlab.evaluation.small_judge import NAME as SMALL_JUDGE
 from mirrorlab.evaluation.small_judge import small_judge
 from mirrorlab.pipeline import Pipeline
@@ -35,6 +40,7 @@ from mirrorlab.training.checkpoints import digest
 
 SPARE_CLASSIFIER = "resnet50"
 FITTED_ON = "dinov2"
+COSTLY = ("inception", TORCHVISION, SIGLIP)  # on a CPU, each takes a tenth of a second or more for an image
 
 
 def under_protocol(pipeline: Pipeline, protocol: Protocol) -> Pipeline:
@@ -77,16 +83,19 @@ def _served_training(pipeline: Pipeline, name: str) -> bool:
     return family in f"{settings.trunk.name} {settings.text.model if settings.text.encoder == 'bert' else ''}".lower()
 
 
-def _with_fallbacks(serving: Serving, roles: Collection[Role], loader: NetworkLoader, pretrained: bool) -> Serving:
-    """For our protocol: ResNet-50 stands in for a missing classifier, and the small judge where nothing can be had."""
+def _with_fallbacks(
+    serving: Serving, roles: Collection[Role], loader: NetworkLoader, named: Collection[str], allowed: Collection[str]
+) -> Serving:
+    """For our protocol. Each role keeps the networks that are `named`, or else those that are `allowed` and at hand.
+
+    ResNet-50 stands in for a missing classifier, and the small judge where nothing can be had.
+    """
 
     @cache
     def available(name: str) -> bool:
-        try:
-            return pretrained and loader.get(name) is not None
-        except WeightsUnavailable as error:
+        if name in allowed and (error := loader.why_not(name)):
             log.warning("No scores by %s. %s", name, error)
-            return False
+        return name in allowed and loader.has(name)
 
     def can_fit() -> bool:
         try:
@@ -95,22 +104,32 @@ def _with_fallbacks(serving: Serving, roles: Collection[Role], loader: NetworkLo
             log.warning("No judge can be fitted on DINOv2. %s", error)
             return False
 
-    def features() -> list[str]:
-        return [name for name in serving[Role.FEATURES] if available(name)]
+    def at_hand(role: Role) -> list[str]:
+        return [name for name in serving[role] if available(name)]
 
     def classifiers() -> list[str]:
-        if standard := [name for name in serving[Role.CLASSIFIER] if available(name)]:
+        if standard := at_hand(Role.CLASSIFIER):
             return standard
-        if features() and available(SPARE_CLASSIFIER):
+        if at_hand(Role.FEATURES) and available(SPARE_CLASSIFIER):
             return [SPARE_CLASSIFIER]
         return [] if can_fit() else [SMALL_JUDGE]
 
     choices = {
-        Role.FEATURES: lambda: features() or [SMALL_JUDGE],
+        Role.FEATURES: lambda: at_hand(Role.FEATURES) or [SMALL_JUDGE],
         Role.CLASSIFIER: classifiers,
-        Role.MATCHING: lambda: [FITTED_ON if can_fit() else SMALL_JUDGE],
+        Role.MATCHING: lambda: [*at_hand(Role.MATCHING), FITTED_ON if can_fit() else SMALL_JUDGE],
     }
-    return {**serving, **{role: choose() for role, choose in choices.items() if role in roles}}
+    chosen = {
+        role: choose() for role, choose in choices.items() if role in roles and set(serving[role]).isdisjoint(named)
+    }
+    return {**serving, **chosen}
+
+
+def _allowed(pipeline: Pipeline, data: Data, weights: Collection[str], costly: bool) -> set[str]:
+    """The pretrained networks that our protocol takes unasked. SigLIP is for photographs."""
+    if pipeline.settings.report.judges == "small" and not set(weights) & {*COSTLY, FITTED_ON, SPARE_CLASSIFIER}:
+        return set()
+    return {FITTED_ON, SPARE_CLASSIFIER, *(COSTLY if costly else ())} - ({SIGLIP} if data.is_scenes else set())
 
 
 def network_for_distances(scorer: ImageScorer, pipeline: Pipeline) -> FeatureExtractor:
@@ -131,17 +150,27 @@ def image_scorer(
     protocol: Protocol,
     quiet: bool,
     requests: Sequence[Request] | None = None,
-    weights: Mapping[str, Path] | None = None,
+    *,
+    named: Sequence[str] = (),
+    weights: WeightsArgument = None,
     coming: Collection[str] = (),
+    further: Sequence[str] = (),
+    costly: bool = True,
 ) -> ImageScorer:
     """The scorer of a run's images, with its networks loaded. A published protocol gets its own networks or none.
 
-    Without `requests`, the protocol's metrics are taken. `coming` names the components that are yet to be trained.
+    Without `requests`, the protocol's metrics are taken, and on photographs the `further` ones. `named` are the
+    networks that the user chose. `coming` names the components that are yet to be trained. Without `costly`, the
+    COSTLY networks are taken only if they are named.
     """
-    weights = weights or {}
-    for name in sorted(weights.keys() - set(KNOWN_NETWORKS)):
-        raise unknown("network", name, KNOWN_NETWORKS)
-    requests = default_requests(protocol) if requests is None else requests
+    weighted = network_names([name for name in weights if name]) if isinstance(weights, Mapping) else []
+    ours = protocol.dataset is None
+    allowed = _allowed(pipeline, data, weighted, costly)
+    usual = requests is None
+    if requests is None:
+        requests = default_requests(protocol)
+        if ours and SIGLIP in allowed:
+            requests += [Request(metric) for metric in image_metrics() if metric.key in further]
     run = pipeline.components.run
 
     def own_damsm() -> FeatureExtractor:
@@ -150,18 +179,19 @@ def image_scorer(
         return damsm_network(under_protocol(pipeline, protocol))
 
     own = {SMALL_JUDGE: lambda: small_judge(data, quiet), DAMSM: own_damsm}
-    loader = NetworkLoader(
-        pipeline.device, weights, lambda name: protocol.input_size(name, pipeline.settings.size), own
-    )
-    serving: Serving = standard_networks(protocol, weights) | {Role.MATCHING: [DAMSM]}
-    if protocol.dataset is None:
-        has_weights = bool(weights.keys() & {*protocol.networks, SPARE_CLASSIFIER})
-        roles = {request.metric.network for request in requests if not request.network}
-        serving = _with_fallbacks(serving, roles, loader, has_weights or pipeline.settings.report.judges != "small")
+    serving = serving_networks(protocol, named, weighted)
+    used = [request.network for request in with_networks(requests, serving) if request.network]
+    files = weights_by_network(weights, used, named)
+    loader = NetworkLoader(pipeline.device, files, lambda name: protocol.input_size(name, pipeline.settings.size), own)
+    if ours:
+        roles = open_roles(requests)
+        replaced = roles if "inception" in allowed else roles - {Role.FEATURES, Role.CLASSIFIER}
+        serving = with_stand_ins(serving, replaced, loader, named)
+        serving = _with_fallbacks(serving, roles, loader, named, allowed | {*files})
         if DAMSM in coming or run.holds(DAMSM):
             serving = {**serving, Role.MATCHING: [*serving[Role.MATCHING], DAMSM]}
     scorer = ImageScorer(loader, lambda name: None if name in own else _served_training(pipeline, name))
-    for request in with_networks(requests, serving):
+    for request in with_networks(requests, serving, usual):
         scorer.add(request, deferred=request.network == DAMSM and bool(coming))
     for request in requests:
         if not (request.network or serving[request.metric.network]):

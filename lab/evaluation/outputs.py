@@ -25,10 +25,14 @@ class ScoredFiles:
         self.real = {folder / "real" / f"{row:05d}.png": image for row, image in enumerate(real.images)}
         paths = {self.listing, *self.generated, *self.real}
         self.outputs = Outputs(sorted(paths), overwrite=overwrite)
-        if others := sorted({path for part in ("generated", "real") for path in (folder / part).glob("*.png")} - paths):
+        self.earlier = sorted(
+            {path for part in ("generated", "real") for path in (folder / part).glob("*.png")} - paths
+        )
+        if others := [path for path in self.earlier if not self.outputs.is_own(path)]:
             raise InputError(f"{others[0]} is not of this test, and would be scored with it. Name another --out.")
 
     def write(self, results: EvaluationResults) -> None:
+        self.outputs.remove_earlier([*self.earlier, *self.generated])
         self.outputs.write(self.listing, "".join(f"{caption}\n" for _, caption in self.evaluator.prompts))
         for path, pixels in zip(self.generated, results.generated, strict=True):
             self._write_image(path, Image.fromarray(np.asarray(pixels)))

@@ -18,6 +18,8 @@ from mirrorlab.eval.metric import (
     run_metrics,
 )
 from mirrorlab.evaluation.small_judge import NAME as SMALL_JUDGE
+from mirrorlab.pipeline import Pipeline
+from mirrorlab.runs.data import Data
 
 RUN_INPUTS = Input.STATISTICS | Input.REAL | Input.CAPTIONS
 PARTS_SCORED: dict[str, tuple[str, ...]] = {
@@ -53,6 +55,28 @@ class SelectedMetrics:
             lacking = [part for part in needed if part not in (*held, *borrowed)]
             if lacking and name != "oracle":
                 raise InputError(f"No {name}. It needs a {lacking[0]}, and this run has none.")
+
+    def impossible(self, pipeline: Pipeline, data: Data) -> dict[str, str]:
+        """The run's own metrics that this kind of run or data does not give, each with the reason."""
+        return {key: reason for key in self.run_keys if (reason := _why_not(key, pipeline, data))}
+
+
+def _why_not(key: str, pipeline: Pipeline, data: Data) -> str | None:
+    if key == "oracle" and not data.is_scenes:
+        return "It reads only the built-in scenes, and this data is not those."
+    if key in ("variety", "copies") and pipeline.generator_conditioning.need:
+        return "It is for generators that read nothing but a caption."
+    if key == "self_retrieval" and pipeline.settings.needs:
+        return "It is for runs without an extra input."
+    if key == "cycle" and pipeline.generator_conditioning.edits:
+        return "It is for generators that start from a caption, and this one edits images."
+    if key == "dense_map" and not pipeline.captioner_conditioning.finds_regions:
+        return "It is for captioners that describe regions."
+    if key == "perplexity" and pipeline.captioner_conditioning.finds_regions:
+        return "It is for captioners that describe a whole image."
+    if key == "perplexity" and (reason := pipeline.components.built("captioner").no_likelihood):
+        return f"It needs a likelihood from the captioner, but {reason}."
+    return None
 
 
 def select_metrics(names: Names) -> SelectedMetrics:

@@ -85,7 +85,7 @@ def small_judge(data: Data, quiet: bool) -> FeatureExtractor:
     vocabulary = Vocabulary.build(data.training_captions(), TEXT.min_count)
     with seeded(CPU, NAME):
         judge = SmallJudge(vocabulary).to(memory_format=memory_format(CPU))
-    key = key_of(VERSION, data.prepared.fingerprint, data.prepared.images["train"].shape)
+    key = key_of(VERSION, data.prepared.fingerprint, data.prepared.images["train"].shape, len(vocabulary))
     path = cache_dir("judges") / f"{key}.safetensors"
     weights = None
     with main_process_first():

@@ -7,12 +7,15 @@ from pathlib import Path
 import torch
 
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.evaluation.rehearsal import rehearse
 from mirrorlab.experiments.plan import Member, Plan, blaming
+from mirrorlab.pipeline import Pipeline
 from mirrorlab.runs import redescriber
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.folder import INDEX, REDESCRIBER, Run
 from mirrorlab.runs.locate import name_of
+from mirrorlab.runs.trained_on import held_out_rows
 from mirrorlab.settings import RunSettings
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import stage_graph
@@ -82,7 +85,13 @@ def _try_building(plan: Plan, member: Member, data: Data, quiet: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, blaming(member.label):
         run = replace(member, settings=settings).create(Path(folder), plan.data, data)
         pending = [stage for stage in member.stages if not run.stage(stage.name)]
-        check_stages(StageContext(Components(run, CPU), data, quiet), pending)
+        context = StageContext(Components(run, CPU), data, quiet)
+        check_stages(context, pending)
+        if member.seed is not None:
+            held_out_rows(run, data, "test", quiet)
+        if member.seed is not None and plan.definition.metrics:
+            made = {name for stage in member.stages for name in stage.makes}
+            rehearse(Pipeline(context.components), data, plan.definition.metrics, made, settings.report.samples)
 
 
 def check_plan(plan: Plan, data: Data, quiet: bool) -> None:

@@ -63,7 +63,7 @@ def _ordinary_scores(plan: Plan, member: Member, context: StageContext) -> dict[
         return scores_to_json(scores)["scores"]
     if context.settings.report.write:
         return read_stored_json(member.path / "report.json")["scores"]
-    return scores_to_json(Reporter(context, (), None).evaluate(captions=True).scores)["scores"]
+    return scores_to_json(Reporter(context, (), None).evaluate().scores)["scores"]
 
 
 def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:

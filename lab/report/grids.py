@@ -18,6 +18,7 @@ GAP = 6
 COLUMNS = 8
 LINES = 5  # of a caption under its image, in a sheet
 INK = "#1d2129"
+REMARK_INK = "#b3261e"
 
 
 def _font_file() -> Path:
@@ -53,20 +54,25 @@ def _tile(pixels: Pixels) -> Image.Image:
     return Image.fromarray(np.asarray(pixels)).resize((side, side), Image.Resampling.NEAREST)
 
 
-def labelled_grid(captions: Sequence[str], rows: Sequence[Sequence[Pixels]]) -> Image.Image:
-    """A row of images for each caption, which stands whole on their left."""
+def labelled_grid(
+    captions: Sequence[str], rows: Sequence[Sequence[Pixels]], remarks: Sequence[str] = ()
+) -> Image.Image:
+    """A row of images for each caption, which stands whole on their left, above its remark in red."""
     side = _tile(rows[0][0]).width
     font = font_of(side // 9)
     margin = 2 * side
     leading = round(1.25 * font.size)
-    labels = [wrapped(caption, font, margin - 2 * GAP) for caption in captions]
+    width = margin - 2 * GAP
+    labels = [[(line, INK) for line in wrapped(caption, font, width)] for caption in captions]
+    for label, remark in zip(labels, remarks, strict=False):
+        label += [(line, REMARK_INK) for line in wrapped(remark, font, width)]
     heights = [max(side, leading * len(lines)) + GAP for lines in labels]
     figure = Image.new("RGB", (margin + len(rows[0]) * (side + GAP), sum(heights) + GAP), "white")
     pen = ImageDraw.Draw(figure)
     top = GAP
     for lines, row, height in zip(labels, rows, heights, strict=True):
-        for number, line in enumerate(lines):
-            pen.text((GAP, top + (height - leading * len(lines)) // 2 + number * leading), line, INK, font)
+        for number, (line, ink) in enumerate(lines):
+            pen.text((GAP, top + (height - leading * len(lines)) // 2 + number * leading), line, ink, font)
         for column, pixels in enumerate(row):
             figure.paste(_tile(pixels), (margin + column * (side + GAP), top))
         top += height

@@ -13,13 +13,14 @@ from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.eval.headings import heading
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.metric import describe, grouped
+from mirrorlab.eval.score import real_label
 from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator
 from mirrorlab.pipeline import Pixels
 from mirrorlab.report import overlays
 from mirrorlab.report.figures import inline, lit, png, sheet, thumbnail, word_maps
 from mirrorlab.report.grids import first_row
 from mirrorlab.report.progress import sheets, stages_with_charts
-from mirrorlab.report.summary import cards
+from mirrorlab.report.summary import cards, verdict
 from mirrorlab.report.templates import fill
 from mirrorlab.runs.folder import Run
 
@@ -98,19 +99,21 @@ def sample_sheet(results: EvaluationResults) -> bytes:
     return png(sheet(spread(results.generated, ON_SHEET)))
 
 
-def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator, results: EvaluationResults) -> str:
+def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator | None, results: EvaluationResults) -> str:
     return fill(
         "page.html",
         name=run.path.resolve().name,
         report=report,
         groups=grouped(report["scores"]),
-        cards=list(cards(report["scores"])),
+        cards=list(cards(report["scores"], report["missing"])),
+        verdict=verdict(report["scores"]),
+        real_label=real_label,
         describe=describe,
         heading=heading,
-        trips=list(_trips(evaluator, results)) if len(results.generated) or results.captions else [],
+        trips=list(_trips(evaluator, results)) if evaluator and (len(results.generated) or results.captions) else [],
         near_pairs=[(inline(png(one.image)), inline(png(one.training))) for one in results.near_pairs[:SHOWN_PAIRS]],
-        drawing=list(_generator_attention(evaluator, results)),
-        reading=list(_captioner_attention(evaluator, results)),
+        drawing=list(_generator_attention(evaluator, results)) if evaluator else [],
+        reading=list(_captioner_attention(evaluator, results)) if evaluator else [],
         history=list(_history(run)),
         stages=stages_with_charts(run),
         settings=json.dumps(report["settings"], indent=2, ensure_ascii=False),

@@ -17,10 +17,13 @@ from mirrorlab.eval.images.inputs.boxes import Layouts
 from mirrorlab.eval.images.inputs.pairing import NameIndex, Pairing, tidy
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.inputs.statistics import FidStatistics
+from mirrorlab.eval.images.pixels import ImageInput
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.score import Score, Scores
 
 Item = TypeVar("Item")
+Repeated = Callable[[], tuple[Sequence[ImageInput], Sequence[int]]]
+"""Generates several images for each of some prompts, and gives each image's prompt by number."""
 
 
 def spread(items: Sequence[Item], count: int) -> list[Item]:
@@ -60,11 +63,12 @@ class Reference:
     held_out: Mapping[str, str] = field(default_factory=dict)  # protocol entries, where `images` are a data set's
     training: TrainingPairs | None = None  # of that data set
     fit_on: TrainingPairs | None = None  # for a fitted judge, in place of `training`
+    samples: int = 0  # the generated images, where they are more than the held-out ones
 
     @cached_property
     def baseline(self) -> TrainingPairs | None:
-        """As many training pairs as there are held-out images. What they score is a distance's `real` value."""
-        return self.training.sample(len(self.images)) if self.training and self.images else None
+        """As many training pairs as there are images to score. What they score is a distance's `real` value."""
+        return self.training.sample(max(len(self.images), self.samples)) if self.training and self.images else None
 
     def statistics_for(self, network: FeatureExtractor) -> FidStatistics | None:
         return self.statistics if self.statistics_network in (None, network.name) else None
@@ -87,6 +91,7 @@ class ScoringInputs:
     pairing: Pairing | None = None
     protocol: Protocol | None = None
     layouts: Layouts = field(default_factory=Layouts)
+    repeated: Repeated | None = None  # where the generator is at hand
 
     @property
     def generated(self) -> ImageSet:

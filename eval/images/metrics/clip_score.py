@@ -9,7 +9,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.arrays import mean_interval, paired_units, unit
 from mirrorlab.eval.images.features import FeatureExtractor, caption_vectors, extract
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
-from mirrorlab.eval.images.networks.backbones import load_network
+from mirrorlab.eval.images.networks.backbones import load_network, network_suffix
 from mirrorlab.eval.images.pixels import ImageInput
 from mirrorlab.eval.score import Score, Scores
 
@@ -25,7 +25,10 @@ def clip_scores(
     weights: str | Path | None = None,
     device: str | None = None,
 ) -> dict[str, Score]:
-    """The scores "clip_score" and, given references, "ref_clip_score". `weights` is a hub name or a folder."""
+    """The scores "clip_score" and, given references, "ref_clip_score".
+
+    `weights` is a Hub name or a folder. With another CLIP-like model, the names end in its own: "clip_score_siglip".
+    """
     if len(images) != len(captions):
         raise InputError(f"CLIPScore needs one caption per image, and has {len(captions)} for {len(images)}.")
     network = load_network("clip", weights=weights, device=device)
@@ -46,7 +49,14 @@ def clip_scores_of(
         total = np.maximum(values["clip_score"] + nearest, np.finfo(float).tiny)
         values["ref_clip_score"] = 2 * values["clip_score"] * nearest / total
     protocol = {**network.protocol, "pictures": len(texts), "prompt": PROMPT, "weight": WEIGHT}
-    return {name: Score(float(each.mean()), protocol, mean_interval(each, low=0)) for name, each in values.items()}
+    return {
+        _named(name, network): Score(float(each.mean()), protocol, mean_interval(each, low=0))
+        for name, each in values.items()
+    }
+
+
+def _named(score: str, network: FeatureExtractor) -> str:
+    return score if network.name == "clip" else f"{score}_{network_suffix(network.name)}"
 
 
 def _nearest_reference(network: FeatureExtractor, texts: np.ndarray, references: Sequence[Sequence[str]]) -> np.ndarray:
@@ -60,7 +70,9 @@ def _nearest_reference(network: FeatureExtractor, texts: np.ndarray, references:
 
 
 def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
-    def measure(vectors: np.ndarray) -> Score:
-        return clip_scores_of(network, vectors, inputs.captions)["clip_score"]
+    name = _named("clip_score", network)
 
-    return {"clip_score": inputs.against_captions(network, measure)}
+    def measure(vectors: np.ndarray) -> Score:
+        return clip_scores_of(network, vectors, inputs.captions)[name]
+
+    return {name: inputs.against_captions(network, measure)}

@@ -1,10 +1,12 @@
 """How much images differ from each other, by LPIPS: Zhang et al. 2018."""
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, mean_interval, numbered
 from mirrorlab.eval.images.inputs.pairing import sample_group
@@ -25,54 +27,58 @@ def lpips_diversity(
     seed: int = 0,
     protocol: Stated = None,
 ) -> Score:
-    """The mean distance between images of one group, such as one caption's; without groups, between any two.
+    """The mean distance between images of one group, such as one caption's, averaged over the groups; without
+    groups, between any two.
 
-    Every pair is used if there are at most `pairs`; else a seeded sample of them.
+    All such pairs count. Beyond twice `pairs` images, a seeded sample of that many is taken.
     """
     limits.check_range("pairs", pairs, 1, limits.LPIPS_PAIRS)
     if groups is not None and len(groups) != len(images):
         raise InputError(f"LPIPS diversity has {len(images)} images but {len(groups)} groups.")
-    numbers = np.zeros(len(images), int) if groups is None else numbered(groups)
-    first, second = _choose_pairs(numbers, pairs, seed)
-    size = as_rgb(images[first[0]]).size
+    chosen = _choose_groups(np.zeros(len(images), int) if groups is None else numbered(groups), 2 * pairs, seed)
+    size = as_rgb(images[chosen[0][0]]).size
     if min(size) < SMALLEST:
         raise InputError(f"LPIPS needs images of at least {SMALLEST} px, not {min(size)}.")
     if max(size) > limits.LPIPS_SIZE:
         raise InputError(f"LPIPS takes images of at most {limits.LPIPS_SIZE:,} px, not {max(size):,}.")
-    distances = network.distances([(images[a], images[b]) for a, b in zip(first, second, strict=True)], size)
-    between = "any two pictures" if groups is None else "pictures of one caption"
+    means = np.array([network.mean_distance([images[row] for row in rows], size) for rows in chosen])
     stated = {
         **network.protocol,
         "size": list(size),
         "generated": len(images),
-        "pairs": len(first),
-        "between": between,
+        "pairs": sum(math.comb(len(rows), 2) for rows in chosen),
+        "between": "any two pictures" if groups is None else "pictures of one caption",
     }
-    # Pairs that share an image are not independent: count them by group, or give no interval.
-    independent = groups is not None or len(images) >= 2 * len(first)
-    interval = (
-        mean_interval(distances, None if groups is None else numbered(numbers[first]), 0) if independent else None
-    )
-    return Score(float(distances.mean()), {**stated, **(protocol or {})}, interval)
+    return Score(float(means.mean()), {**stated, **(protocol or {})}, mean_interval(means, low=0))
 
 
-def _choose_pairs(groups: np.ndarray, most: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Number all pairs within groups without listing them, and draw from those numbers."""
-    order = np.argsort(groups, kind="stable")
-    partners = np.cumsum(np.bincount(groups))[groups[order]] - np.arange(len(order)) - 1  # later members of its group
-    total = int(partners.sum())
-    if not total:
+def _choose_groups(groups: np.ndarray, most: int, seed: int) -> list[np.ndarray]:
+    """The rows of groups of two or more, with at most `most` rows in all."""
+    order = np.random.default_rng(seed).permutation(len(groups))
+    members: dict[int, list[int]] = {}
+    for row in order:
+        members.setdefault(groups[row], []).append(row)
+    several = [rows for rows in members.values() if len(rows) > 1]
+    if not several:
         raise InputError("LPIPS diversity needs at least two images of one caption; generate with --count 2.")
-    drawn = np.sort(np.random.default_rng(seed).choice(total, min(most, total), replace=False))
-    ends = np.cumsum(partners)
-    first = np.searchsorted(ends, drawn, side="right")
-    return order[first], order[first + ends[first] - drawn]
+    each = len(groups) if sum(map(len, several)) <= most else max(2, most // len(several))
+    return [np.sort(rows[:each]) for rows in several[: most // 2]]
 
 
 def compute(inputs: ScoringInputs, network: Lpips) -> Scores:
+    """The plain name is for several images of each caption. A few captions that repeat by chance do not earn it."""
+    name = "lpips" if network.name == "alex" else f"lpips_{network.name}"
+    if inputs.repeated:
+        return {name: lpips_diversity(network, *inputs.repeated())}
     groups = [sample_group(name) for name in inputs.generated.names]
     for pair in inputs.pairing.pairs if inputs.pairing else ():
         groups[pair.image] = pair.caption
-    several_per_caption = len(set(groups)) < len(groups)
-    score = lpips_diversity(network, inputs.generated.images, groups if several_per_caption else None)
-    return {"lpips" if network.name == "alex" else f"lpips_{network.name}": score}
+    alone = sum(count == 1 for count in Counter(groups).values())
+    if 2 * alone < len(groups):
+        return {name: lpips_diversity(network, inputs.generated.images, groups)}
+    log.info(
+        "Most captions have one image, so %s_across compares images of different captions. For the diversity of one "
+        "caption's images, generate with --count 4.",
+        name,
+    )
+    return {f"{name}_across": lpips_diversity(network, inputs.generated.images)}

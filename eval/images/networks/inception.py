@@ -83,5 +83,10 @@ def dmgan_input(image: Image.Image, size: int) -> Tensor:
     return pixels * (std / 0.5) + (mean - 0.5) / 0.5
 
 
+def is_input(image: Image.Image, size: int) -> Tensor:
+    """As in the published Inception Scores on torchvision's network: from -1 to 1, and resized without rounding."""
+    return F.interpolate(to_tensor(image)[None] / 127.5 - 1, size, mode="bilinear")[0]
+
+
 def finetuned_input(image: Image.Image, size: int) -> Tensor:
     return to_tensor(image.resize((size, size), Image.Resampling.BILINEAR)) / 127.5 - 1

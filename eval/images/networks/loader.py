@@ -22,7 +22,7 @@ class NetworkLoader:
     device: torch.device
     weights: Mapping[str, str | Path] = field(default_factory=dict)
     size_of: Callable[[str], int | None] = lambda name: None  # None for a network's standard input size
-    custom: Mapping[str, Callable[[], FeatureExtractor]] = field(default_factory=dict)  # the caller's own networks
+    custom: Mapping[str, Callable[[], MetricNetwork]] = field(default_factory=dict)  # the caller's own networks
     advice: Mapping[str, str] = field(default_factory=dict)  # what to try where a network's weights are missing
     _loaded: dict[str, MetricNetwork | WeightsUnavailable] = field(default_factory=dict, init=False)
 
@@ -37,6 +37,16 @@ class NetworkLoader:
         if isinstance(found, WeightsUnavailable):
             raise found
         return found
+
+    def has(self, name: str) -> bool:
+        return self.why_not(name) is None
+
+    def why_not(self, name: str) -> WeightsUnavailable | None:
+        try:
+            self.get(name)
+        except WeightsUnavailable as error:
+            return error
+        return None
 
     @cached_property
     def sentence_encoder(self) -> SentenceEncoder:

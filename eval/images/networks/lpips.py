@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 
@@ -20,6 +19,7 @@ BACKBONES = {
     "alex": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
     "vgg": "https://download.pytorch.org/models/vgg16-397923af.pth",
 }
+ON_HUB = {"vgg": "timm/vgg16.tv_in1k"}
 BATCH = 8
 BATCH_PIXELS = 8 * 512**2
 
@@ -28,27 +28,38 @@ BATCH_PIXELS = 8 * 512**2
 class Lpips:
     name: str
     protocol: Mapping[str, Any]
-    model: torch.nn.Module
+    model: Any  # an lpips.LPIPS
     device: torch.device
 
-    def distances(self, pairs: Sequence[tuple[ImageInput, ImageInput]], size: tuple[int, int]) -> np.ndarray:
-        """[N]. Images that are not `size` (width, height) are resized to it."""
+    def mean_distance(self, images: Sequence[ImageInput], size: tuple[int, int]) -> float:
+        """Over all pairs. Images that are not `size` (width, height) are resized to it.
 
-        def stack(images: Sequence[ImageInput]) -> torch.Tensor:
-            pixels = [to_tensor(as_rgb(image).resize(size, Image.Resampling.BICUBIC)) for image in images]
-            return (torch.stack(pixels) / 127.5 - 1).to(self.device)
+        LPIPS is a weighted squared distance between features, so that mean is twice their weighted variance, and
+        each image passes through the network once.
+        """
+        import lpips
 
-        count = min(BATCH, max(1, BATCH_PIXELS // (size[0] * size[1])))
+        count = len(images)
+        sums: dict[int, torch.Tensor] = {}
+        squares: dict[int, torch.Tensor] = {}
+        origins: dict[int, torch.Tensor] = {}  # the first image's features; near them, the sums lose no precision
         with full_precision(self.device):
-            parts = [self.model(*map(stack, zip(*batch, strict=True))).flatten() for batch in batches(pairs, count)]
-            return torch.cat(parts).cpu().double().numpy()
+            for batch in batches(images, min(BATCH, max(1, BATCH_PIXELS // (size[0] * size[1])))):
+                pixels = [to_tensor(as_rgb(image).resize(size, Image.Resampling.BICUBIC)) for image in batch]
+                maps = self.model.net(self.model.scaling_layer((torch.stack(pixels) / 127.5 - 1).to(self.device)))
+                for level, features in enumerate(map(lpips.normalize_tensor, maps)):  # [B, C, H, W]
+                    features = features - origins.setdefault(level, features[:1].clone())
+                    sums[level] = sums.get(level, 0) + features.sum(dim=0, keepdim=True)
+                    squares[level] = squares.get(level, 0) + features.square().sum(dim=0, keepdim=True)
+            variances = {level: (squares[level] - sums[level].square() / count) / (count - 1) for level in sums}
+            return sum(float(self.model.lins[level](2 * variance).mean()) for level, variance in variances.items())
 
 
 def load_lpips(name: str = "alex", *, weights: str | Path | None = None, device: Any = None) -> Lpips:
-    """`weights` is a state dict of torchvision's AlexNet or VGG-16, or of a whole lpips.LPIPS."""
+    """`weights` is a Hub name or a state dict, of torchvision's AlexNet or VGG-16, or of a whole lpips.LPIPS."""
     if name not in BACKBONES:
         raise unknown("LPIPS network", name, BACKBONES)
-    path = weights_file(BACKBONES[name], weights)
+    path = weights_file(BACKBONES[name], weights, ON_HUB.get(name))
     where = resolve_device(device)
     state = read_state(path)
     import lpips

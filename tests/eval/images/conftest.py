@@ -6,6 +6,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from safetensors.torch import save_file
 
 from mirrorlab.eval.images import WeightsUnavailable, load_network
 from mirrorlab.shared_encoders.image.yolo import import_ultralytics
@@ -69,6 +70,15 @@ def inception_weights(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def torchvision_weights(inception_weights, tmp_path_factory):
+    """The same with ImageNet's 1,000 classes, in a folder as the Hub has them."""
+    state = torch.load(inception_weights, weights_only=True)
+    folder = tmp_path_factory.mktemp("weights")
+    save_file(state | {name: state[name][:1000] for name in ("fc.weight", "fc.bias")}, folder / "model.safetensors")
+    return folder
+
+
+@pytest.fixture(scope="session")
 def small(tmp_path_factory):
     """Options of `score_images` for a classifier that costs next to nothing."""
     import timm
@@ -106,6 +116,22 @@ def clip_folder(tmp_path_factory):
     text = {**tower, "vocab_size": len(tokens), "bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
     config = CLIPConfig(text_config=text, vision_config={**tower, "image_size": 32, "patch_size": 8}, projection_dim=8)
     randomise(CLIPModel(config)).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def siglip_folder(clip_folder, tmp_path_factory):
+    """A small SigLIP with seeded weights, and that vocabulary."""
+    from transformers import AutoTokenizer, SiglipConfig, SiglipImageProcessor, SiglipModel
+
+    folder = tmp_path_factory.mktemp("weights") / "siglip"
+    tokenizer = AutoTokenizer.from_pretrained(clip_folder, model_input_names=["input_ids"])
+    tokenizer.save_pretrained(folder)
+    SiglipImageProcessor(size={"height": 32, "width": 32}).save_pretrained(folder)
+    tower = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {**tower, "vocab_size": len(tokenizer), "max_position_embeddings": 48}
+    config = SiglipConfig(text_config=text, vision_config={**tower, "image_size": 32, "patch_size": 8})
+    randomise(SiglipModel(config)).save_pretrained(folder)
     return folder
 
 

@@ -1,6 +1,7 @@
 """Each network against its own library, under the same seeded weights."""
 
 import ast
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -54,14 +55,22 @@ def test_the_clean_resize_equals_clean_fid(draw):
     np.testing.assert_allclose(ours, (resize(np.asarray(picture)) - 128) / 128, atol=1e-6)
 
 
-def test_the_dmgan_variant_equals_torchvision_on_unstandardised_pixels(seeded, draw, tmp_path):
+def test_torchvisions_inception_takes_dmgans_range_for_fid_and_the_usual_one_for_is(seeded, draw, tmp_path):
     model = seeded(torchvision.models.inception_v3(transform_input=True, init_weights=False))
     torch.save(model.state_dict(), tmp_path / "w.pth")
     picture = draw(1, cells=20)[0]
     pixels = torchvision.transforms.functional.to_tensor(picture.resize((299, 299), Image.Resampling.BILINEAR))
     network = images.load_network("inception-torchvision", weights=tmp_path / "w.pth", device="cpu")
+    found = images.extract(network, [picture])
+    pooled = []
+    model.avgpool.register_forward_hook(lambda *passed: pooled.append(passed[-1].flatten(1)))
     with torch.no_grad():
-        np.testing.assert_allclose(images.extract(network, [picture]).logits, model(pixels[None]), rtol=1e-3, atol=1e-4)
+        model(pixels[None])
+        model.transform_input = False
+        usual = torchvision.transforms.functional.to_tensor(picture)[None] * 2 - 1
+        logits = model(torch.nn.Upsample(299, mode="bilinear")(usual))
+    np.testing.assert_allclose(found.vectors, pooled[0], rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(found.logits, logits, rtol=1e-3, atol=1e-4)
     with pytest.raises(InputError, match="Use the network inception-torchvision"):
         images.load_network("inception", weights=tmp_path / "w.pth")
 
@@ -88,6 +97,50 @@ def test_lpips_equals_the_lpips_package(name, whole, seeded, draw, tmp_path):
     expected = np.mean([oracle(pixels[a], pixels[b]).item() for a, b in ((0, 2), (1, 3))])
     scores = images.score_images(drawn, None, "lpips", captions=list("abab"), network=name, weights=tmp_path / "w.pth")
     assert scores["lpips" if name == "alex" else "lpips_vgg"].value == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.fixture
+def alex(seeded, tmp_path):
+    torch.save(seeded(torchvision.models.alexnet().features).state_dict(prefix="features."), tmp_path / "alex.pth")
+    return tmp_path / "alex.pth"
+
+
+def test_lpips_runs_each_image_once_and_still_takes_every_pair(alex, draw):
+    network, drawn, passed = images.load_lpips(weights=alex), draw(12), []
+    pixels = [torchvision.transforms.functional.to_tensor(picture)[None] * 2 - 1 for picture in drawn]
+    expected = np.mean([network.model(a, b).item() for a, b in itertools.combinations(pixels, 2)])
+    network.model.scaling_layer.register_forward_hook(lambda *given: passed.append(len(given[-1])))
+    score = images.lpips_diversity(network, drawn)
+    assert (score.value, score.protocol["pairs"], sum(passed)) == (pytest.approx(expected, rel=1e-4), 66, 12)
+    assert images.lpips_diversity(network, [drawn[0]] * 3).value == 0
+
+
+@pytest.mark.parametrize(
+    ("captions", "name", "pairs"),
+    [("abcdefgh", "lpips_across", 28), ("aabcdefg", "lpips_across", 28), ("aaabbbcd", "lpips", 6)],
+)
+def test_a_caption_that_repeats_by_chance_does_not_change_what_lpips_means(captions, name, pairs, alex, draw):
+    scores = images.score_images(draw(8), None, "lpips", captions=list(captions), weights=alex)
+    assert {key: score.protocol["pairs"] for key, score in scores.items()} == {name: pairs}
+
+
+def test_siglip_has_its_own_preprocessing_padding_and_name(siglip_folder, draw):
+    from transformers import AutoImageProcessor, AutoTokenizer, SiglipModel
+
+    drawn, captions = draw(6, size=(64, 40)), [f"a {n} bird" * (n % 3 + 1) for n in range(6)]
+    pixels = AutoImageProcessor.from_pretrained(siglip_folder)(drawn, return_tensors="pt")
+    tokenizer = AutoTokenizer.from_pretrained(siglip_folder)
+    tokens = tokenizer(captions, padding="max_length", max_length=48, return_tensors="pt")
+    with torch.no_grad():
+        both = SiglipModel.from_pretrained(siglip_folder)(**pixels, **tokens)
+    options = {"captions": captions, "metrics": "vs_similarity,clip_score"}
+    for chosen in ({"network": "clip", "weights": siglip_folder}, {"network": siglip_folder.as_posix()}):
+        scores = images.score_images(drawn, **options, **chosen)
+        assert scores.keys() == {"vs_similarity_siglip", "clip_score_siglip"}
+        expected = (both.image_embeds * both.text_embeds).sum(1).mean().item()
+        assert scores["vs_similarity_siglip"].value == pytest.approx(expected, abs=1e-5)
+    with pytest.raises(InputError, match="only at 32 px"):
+        images.load_network("siglip", weights=siglip_folder, size=64)
 
 
 def test_clip_scores_equal_the_definition_on_transformers_own_preprocessing(clip_folder, draw):

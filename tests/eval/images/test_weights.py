@@ -19,6 +19,7 @@ def downloads(monkeypatch):
     monkeypatch.delenv("MIRRORLAB_NO_DOWNLOAD")
 
 
+@pytest.mark.usefixtures("empty_hub")
 @pytest.mark.parametrize(
     ("loader", "name", "file"),
     [
@@ -69,9 +70,35 @@ def test_a_hub_model_is_sought_locally_first_and_online_only_if_allowed(setting,
         made.append(local_files_only)
         raise OSError("absent")
 
-    with pytest.raises(images.WeightsUnavailable, match="some/model"):
-        weights.from_hub("some/model", load)
+    with pytest.raises(images.WeightsUnavailable, match="some/model is not on this machine"):
+        weights.judge_source("some/model").load(load)
     assert made == tries
+
+
+def test_the_hub_alone_serves_and_a_stand_in_bears_its_own_name(on_hub, torchvision_weights, draw, caplog):
+    on_hub("timm/inception_v3.tv_in1k", torchvision_weights)
+    scores = images.score_images(draw(10), draw(10, seed=1), "fid,is", size=75)
+    assert {name: score.protocol["resize"] for name, score in scores.items()} == {
+        "fid_torchvision": "bilinear, DM-GAN's range",
+        "is_torchvision": "bilinear, -1 to 1",
+    }
+    assert scores["is_torchvision"].protocol["network"] == "timm/inception_v3.tv_in1k"
+    assert "inception-torchvision stands in for inception" in caplog.text
+    with pytest.raises(images.WeightsUnavailable, match="6726825d"):
+        images.score_images(draw(10), None, "is", network="inception", size=75)
+
+
+def test_weights_may_be_a_hub_name_or_a_folder(on_hub, small, draw, tmp_path):
+    (tmp_path / "folder").mkdir()
+    save_file(torch.load(small["weights"]), tmp_path / "folder" / "model.safetensors")
+    on_hub("someone/small.v1", tmp_path / "folder")
+    values = [
+        images.score_images(draw(10), None, "is", **small | {"weights": given})["is_test_resnet"].value
+        for given in (small["weights"], "someone/small.v1", tmp_path / "folder")
+    ]
+    assert values == [values[0]] * 3
+    with pytest.raises(InputError, match="There is no weights file"):
+        images.load_network(small["network"], weights="weights/small.pth")
 
 
 class Touch:
@@ -113,7 +140,7 @@ def test_weights_of_another_network_are_refused(small, inception_weights, clip_f
         images.load_network("inception", weights=small["weights"])
     with pytest.raises(InputError, match="does not hold test_resnet"):
         images.load_network(small["network"], weights=inception_weights)
-    with pytest.raises(InputError, match="clip"):
+    with pytest.raises(InputError, match="clip is not a whole Dinov2Model"):
         images.load_network("dinov2", weights=clip_folder)
 
 

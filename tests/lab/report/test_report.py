@@ -48,7 +48,7 @@ def test_the_summary_names_the_main_scores_or_their_stand_ins(scored):
     summary = (scored / "report.html").read_text(encoding="utf-8").partition("<nav")[0]
     for said in ("FD (small judge) ↓", "in place of IS", "R-precision (small judge) ↑", "CIDEr-D ↑"):
         assert said in summary
-    (standard,) = cards({name: {"protocol": {"generated": 1000}} for name in ("fd_dinov2", "fid")})
+    (standard,) = cards({name: {"protocol": {"generated": 1000}} for name in ("fd_dinov2", "fid")}, {})
     assert (standard.title, standard.stands_for, "takes 1,000 images" in standard.comparable) == ("FID", None, True)
 
 

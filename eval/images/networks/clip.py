@@ -1,0 +1,64 @@
+"""Any CLIP-like model of transformers: images and captions in one space, each prepared as the model was trained."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from mirrorlab.corpus.errors import InputError
+from mirrorlab.eval.images.features import FeatureExtractor
+from mirrorlab.eval.images.networks.weights import describe_model, judge_source
+from mirrorlab.eval.images.pixels import centre_square, normalised
+
+CLIP_LIKE = {"clip": "openai/clip-vit-base-patch32", "siglip": "google/siglip-base-patch16-224"}
+CLIP_PIXELS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+FIXED_LENGTH = ("siglip", "siglip2")
+"""These take a text's vector from the last of a fixed number of tokens, so shorter padding spoils it."""
+
+
+def load_clip(name: str | Path, size: int | None, device: torch.device) -> FeatureExtractor:
+    """The network is named for its architecture, such as "clip" or "siglip"."""
+    from transformers import AutoModel
+
+    source = judge_source(name)
+    config = source.config()
+    kind = config.model_type
+    model = source.model(AutoModel)
+    if not (hasattr(model, "get_image_features") and hasattr(model, "get_text_features")):
+        raise source.refusal(f"is a {kind} model, which does not embed both images and captions as CLIP does.")
+    tokenizer = source.tokenizer(config.text_config.vocab_size)
+    longest = min(config.text_config.max_position_embeddings, tokenizer.model_max_length)
+    padding = "max_length" if kind in FIXED_LENGTH else "longest"
+    native = config.vision_config.image_size
+    side = size or native
+    if side != native and kind != "clip":
+        raise InputError(f"{name} judges rightly only at {native} px; leave out --size.")
+    processor = None if kind == "clip" else source.image_processor()
+    protocol = {
+        **describe_model(name, model),
+        "resize": "its own" if processor else "bicubic, centre crop",
+        "size": side,
+    }
+    model.to(device)
+
+    def prepare(image: Image.Image) -> Tensor:
+        if processor is None:  # OpenAI's own crop, which CLIPScore's figures depend on
+            return normalised(centre_square(image, side, Image.Resampling.BICUBIC), *CLIP_PIXELS)
+        return processor(images=image, return_tensors="pt")["pixel_values"][0]
+
+    def forward(pixels: Tensor) -> tuple[Tensor, None]:
+        options = {} if side == native else {"interpolate_pos_encoding": True}
+        return _vectors(model.get_image_features(pixel_values=pixels, **options)), None
+
+    def texts(captions: list[str]) -> Tensor:
+        tokens = tokenizer(captions, padding=padding, truncation=True, max_length=longest, return_tensors="pt")
+        return _vectors(model.get_text_features(**tokens.to(device)))
+
+    return FeatureExtractor(kind.replace("-", "_"), protocol, prepare, forward, device, texts=texts)
+
+
+def _vectors(output: Any) -> Tensor:
+    """transformers 5 wraps them."""
+    return output if isinstance(output, Tensor) else output.pooler_output
