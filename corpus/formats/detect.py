@@ -246,14 +246,15 @@ def _no_captions(tree: Tree, index: ImageIndex, refused: dict[str, InputError]) 
         return InputError(f"{tree.root} is empty.")
     reasons = sorted(map(str, refused.values()), key=lambda reason: "--set" not in reason)[:3]
     notes = [f"No captions were found in {tree.root} ({len(index):,} images).", *reasons]
+    if any(isinstance(error, Ambiguous) for error in refused.values()):
+        return InputError(" ".join(notes))
     if archives := tree.named(r".*\.zip"):
         notes.append(f"If the captions are in {archives[0]}, give that file in place of the folder.")
     if unread := [name for name in tree.files if not (is_image_name(name) or name in refused or name in archives)]:
         notes.append(f"Not read: {some(unread)}.")
     notes.append("Captions are paired with images by name, not by line: a.txt beside a.jpg holds those of that image.")
     message = " ".join([*notes, PLAIN_TABLE])
-    undecided = any(isinstance(error, Ambiguous) for error in refused.values())
-    if undecided or not index or any(map(MAY_DESCRIBE.search, [*refused, *archives])):
+    if not index or any(map(MAY_DESCRIBE.search, [*refused, *archives])):
         return InputError(message)
     error = Uncaptioned(message)
     error.others = [tree.root / name for name in [*refused, *archives]]

@@ -19,8 +19,8 @@ UNLISTED = "unlisted"
 """The split of an image that the data set's own lists leave out."""
 
 PLAIN_TABLE = (
-    "Any other layout can be converted to one table, such as a captions.csv beside the images, with a row for each "
-    "caption:\n  image,caption,split\n  images/1.jpg,a dog runs on a lawn,train"
+    "A layout that is not recognised can be converted to one table, such as a captions.csv beside the images, with a "
+    "row for each caption:\n  image,caption,split\n  images/1.jpg,a dog runs on a lawn,train"
 )
 
 _FLAGS = ("is_rejected", "is_precanned")

@@ -46,7 +46,7 @@ _REMAINS = {
     "unfinished reasoning": re.compile(rf"^\s*<(?:{_THOUGHT})>", re.IGNORECASE),
     "tags": re.compile(r"<(\w{1,30})(?: [^<>]{0,200})?>[^<]*</\1>|<(?:loc|patch_index|extra_id)_?\d+>|\[/EN#\d"),
     "a piece of JSON or of a list": re.compile(
-        r"""^\s*(?:```|\[?\s*\{\s*(["'])[^"']*\1\s*[:,]|(?:array|list|tensor)\(\[|c\("|b(["']).*\2\s*$"""
+        r"""^[\s*]*(?:```|\[?\s*\{\s*(["'])[^"']*\1\s*[:,]|(?:array|list|tensor)\(\[|c\("|b(["']).*\2\s*$"""
         r"""|\[\s*(["'])(?:(?!\3).)*\3\s*(?:,|\3|\]?\s*$)|\[?["'].*["']\s*\]\s*$)""",
         re.DOTALL,
     ),

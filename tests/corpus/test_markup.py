@@ -67,6 +67,7 @@ UNCLEAR = [
     "'a brown dog']",
     "array(['a dog', 'a pup'], dtype=object)",
     "b'a dog'",
+    "**['a dog', 'a pup']**",
 ]
 
 
