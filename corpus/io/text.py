@@ -1,17 +1,32 @@
-"""Text and JSON files, however they were saved."""
+"""Text, JSON and TOML files, however they were saved."""
 
+import codecs
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import chardet
 import jsonc
+import tomli
 
 from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError
+
+if TYPE_CHECKING:
+    from mirrorlab.corpus.options import ReadOptions
 
 ObjectHook = Callable[[dict[str, Any]], Any]
+
+_CANDIDATES = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
+# chardet tells these by their scripts. It confuses Latin ones with each other, and with UTF-8 that has a stray byte.
+_NOT_LATIN = re.compile("cp125[1356]|cp874|cp932|cp949|big5|euc|gb|iso2022|koi8|shift|tis")
+_LONG_ASCII = re.compile(rb"[\t\n\r -~]{200,}")
+
+
+class UnknownEncoding(InputError):
+    """Text that cannot be read until its encoding is named. Leaving it out would lose captions."""
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -44,34 +59,66 @@ class Decoded(NamedTuple):
     legacy: str | None  # the encoding, if it is not Unicode
 
 
-def read_text(path: Path | str, encoding: str | None = None, setting: str | None = None) -> str:
-    """A file's text, with "\\n" for every line end and no byte-order mark.
-
-    `encoding` applies to a file that is not Unicode, and `setting` is how this command's user gives it.
-    """
-    text, legacy = decode_text(read_bytes(Path(path), limits.TEXT_BYTES), str(path), encoding)
-    if legacy and not encoding:
-        warn_of_guess(str(path), legacy, setting)
-    return text
+def read_text(path: Path | str, options: "ReadOptions | None" = None) -> str:
+    """A file's text, with "\\n" for every line end and no byte-order mark."""
+    return decode_text(read_bytes(Path(path), limits.TEXT_BYTES), str(path), options).text
 
 
-def warn_of_guess(name: str, guess: str, setting: str | None) -> None:
-    other_way = f", or name its encoding with --set {setting}=NAME" if setting else ""
-    log.warning("%s is not UTF-8; it was read as %s. If that is wrong, save it as UTF-8%s.", name, guess, other_way)
-
-
-def decode_text(data: bytes, name: str, encoding: str | None = None) -> Decoded:
-    detected = chardet.detect(data, encoding_era=chardet.EncodingEra.MODERN_WEB, max_bytes=limits.TEXT_BYTES)
-    found = (detected["encoding"] or "utf-8").lower()
-    legacy = None if found.startswith(("ascii", "utf")) else encoding or found
+def decode_text(data: bytes, name: str, options: "ReadOptions | None" = None) -> Decoded:
+    """Give `options` where the user can set them: they may name the encoding, and a refusal says how."""
+    encoding = _encoding_of(data, options.encoding if options else None)
     try:
-        text = data.decode(legacy or found)
-    except UnicodeError as error:
-        raise InputError(f"{name} cannot be read as {legacy or found} text: {error}.") from error
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise _undecodable(name, error, options) from None
     text = text.replace("\ufeff", "").rstrip("\x00\x1a")
     if text.count("\x00") > 1 + len(text) // 1000:  # a stray one does no harm
         raise InputError(f"{name} is not a text file.")
-    return Decoded(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n"), legacy)
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return Decoded(text, None if encoding.startswith(("ascii", "utf")) else encoding)
+
+
+def _encoding_of(data: bytes, named: str | None) -> str:
+    """The `named` encoding or chardet's answer. Where that is in doubt it is UTF-8, which then refuses the file."""
+    found = chardet.detect(_abridged(data), encoding_era=_CANDIDATES, max_bytes=limits.TEXT_BYTES)
+    if found["encoding"] is None:
+        return named or "utf-8"
+    guess = codecs.lookup(found["encoding"]).name
+    if guess == "utf-8" and named and len(data.decode(named, "replace")) < len(data):
+        return named  # a few characters of GBK, unlike those of a one-byte encoding, can be valid UTF-8 by chance
+    if guess.startswith(("ascii", "utf")):
+        return guess
+    if named:
+        return named
+    if _NOT_LATIN.match(guess) and found["confidence"] > chardet.MINIMUM_THRESHOLD:
+        return guess
+    western = data.decode(guess, "replace") == data.decode("cp1252", "replace")
+    return "cp1252" if western and data.decode("utf-8", "ignore").isascii() else "utf-8"
+
+
+def _abridged(data: bytes) -> bytes:
+    """chardet weighs only the first 16 KB, so long ASCII loses its middle. UTF-16 needs an even number cut."""
+    if data.isascii():
+        return data
+    return _LONG_ASCII.sub(lambda found: found[0][: 4 + len(found[0]) % 2] + found[0][-4:], data)
+
+
+def _undecodable(name: str, error: UnicodeDecodeError, options: "ReadOptions | None") -> InputError:
+    if error.encoding == "utf-8" and error.object.count(b"\0") > 1:
+        return InputError(f"{name} is not a text file.")
+    before = error.object[: error.start].decode(error.encoding, "replace")
+    line = 1 + max(before.count("\n"), before.count("\r"))
+    way_out = "Correct that line, or save the file as UTF-8."
+    if options:
+        way_out += (
+            f" If the whole file has another encoding, name it: --set {options.prefix}.encoding=cp1252 is for Western "
+            "Windows, and cp1250, cp1251, gbk and cp932 are others."
+        )
+    encoding = options.encoding if options and options.encoding and "utf" not in error.encoding else error.encoding
+    return UnknownEncoding(
+        f"Line {line:,} of {name} is not {encoding.upper()} text: "
+        f"it has the byte {error.object[error.start]:#x} after {before[-20:]!r}. {way_out}"
+    )
 
 
 def read_stored_json(path: Path | str) -> Any:
@@ -83,9 +130,9 @@ def read_stored_json(path: Path | str) -> Any:
         raise InputError(f"{path} is damaged: it is not valid JSON in UTF-8 ({error}).") from None
 
 
-def read_json(path: Path | str, encoding: str | None = None) -> Any:
+def read_json(path: Path | str, options: "ReadOptions | None" = None) -> Any:
     """A JSON file's value. Comments and a comma before a closing bracket are allowed."""
-    return parse_json(read_text(path, encoding), str(path))
+    return parse_json(read_text(path, options), str(path))
 
 
 def parse_json(text: str, name: str, hook: ObjectHook | None = None) -> Any:
@@ -108,9 +155,30 @@ def parse_json(text: str, name: str, hook: ObjectHook | None = None) -> Any:
     except ValueError as error:  # an integer of thousands of digits
         raise InputError(f"{name} is not valid JSON: {error}.") from None
     except RecursionError:
-        raise _too_deep(name) from None
+        raise too_deep(name) from None
     _check_depth(value, name)
     return value
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return parse_toml(read_text(path), str(path))
+    except tomli.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def parse_toml(text: str, name: str) -> dict[str, Any]:
+    """Wrong syntax is a TOMLDecodeError. The standard library's parser takes gigabytes for one key of many parts."""
+    try:
+        table = tomli.loads(text)
+    except tomli.TOMLDecodeError:
+        raise
+    except ValueError as error:  # an integer of thousands of digits
+        raise InputError(f"{name} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise too_deep(name) from None
+    _check_depth(table, name)
+    return table
 
 
 def _check_depth(value: Any, name: str) -> None:
@@ -125,8 +193,8 @@ def _check_depth(value: Any, name: str) -> None:
             if type(inner) in (dict, list)
         ]
     if level:
-        raise _too_deep(name)
+        raise too_deep(name)
 
 
-def _too_deep(name: str) -> InputError:
-    return InputError(f"{name} nests JSON deeper than the limit of {limits.JSON_DEPTH} levels.")
+def too_deep(name: str) -> InputError:
+    return InputError(f"{name} nests its lists or tables too deeply; the limit is {limits.JSON_DEPTH} levels.")

@@ -22,7 +22,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.extras.types import NONE
 from mirrorlab.corpus.framing import LONGEST_RATIO, Framing, RandomCrops, framed, scaled
-from mirrorlab.corpus.io.files import PARTIAL, atomic, cache_dir, key_of, write_json
+from mirrorlab.corpus.io.files import PARTIAL, atomic, cache_dir, key_of, naming, write_json
 from mirrorlab.corpus.io.sources import ImageSource, OnDisk
 from mirrorlab.corpus.loading.splits import complete_splits
 
@@ -226,7 +226,7 @@ def _cached(
     path: Path, sources: Sequence[ImageSource], frame: Frame, size: int, progress: Progress
 ) -> tuple[np.ndarray, dict[int, str]]:
     """The height and width [N, 2] of each readable image in the file, and for each other row its problem."""
-    with FileLock(path.with_suffix(".lock")):
+    with naming(path), FileLock(path.with_suffix(".lock")):
         if found := _cached_before(path, sources, frame, size):
             progress(len(sources))
             return found

@@ -1,6 +1,5 @@
 """An experiment's TOML file."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,7 +8,7 @@ from pydantic import BaseModel, Field, PositiveInt, ValidationError
 
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.io.text import read_text
+from mirrorlab.corpus.io.text import read_toml
 from mirrorlab.cycles.options import CycleOptions
 from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.evaluation.selection import select_metrics
@@ -101,16 +100,12 @@ def _check(definition: Definition, path: Path) -> None:
 
 
 def read_definition(path: Path) -> Definition:
+    table = read_toml(path)
+    if type(table.get("steps")) is int:
+        table["steps"] = dict.fromkeys(STAGES, table["steps"])
     try:
-        table = tomllib.loads(read_text(path))
-        if type(table.get("steps")) is int:
-            table["steps"] = dict.fromkeys(STAGES, table["steps"])
         definition = Definition.model_validate(table)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
     except ValidationError as errors:
         raise _mistake(path, errors) from None
-    except RecursionError:
-        raise InputError(f"{path} nests its lists or tables too deeply.") from None
     _check(definition, path)
     return definition

@@ -1,14 +1,16 @@
 """Recipes name a system's parts; presets give its size. Both are TOML files of settings."""
 
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import tomli
+
+from mirrorlab.corpus import limits
 from mirrorlab.corpus.errors import InputError, log, unknown
-from mirrorlab.corpus.io.text import read_text
+from mirrorlab.corpus.io.text import parse_toml, read_toml, too_deep
 
 FOLDER = Path(__file__).resolve().parent
 DEFAULT_RECIPE = "mirrorgan-latent"
@@ -85,6 +87,8 @@ def nested(dotted: Mapping[str, Any]) -> Values:
     """{"a.b": 1} as {"a": {"b": 1}}."""
     values: Values = {}
     for key, value in _last_of_each(_leaves(dotted)).items():
+        if key.count(".") > limits.JSON_DEPTH:
+            raise too_deep(f"The setting {key[:40]}…")
         for name in reversed(key.split(".")):
             value = {name: value}
         values = merged(values, value)
@@ -99,8 +103,8 @@ def parse_assignments(assignments: Iterable[str]) -> Values:
         if not (key and equals):
             raise InputError(f"--set takes KEY=VALUE, as in --set t2i.batch=16; got {assignment!r}.")
         try:
-            value = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
+            value = parse_toml(f"value = {text}", f"--set {key}")["value"]
+        except tomli.TOMLDecodeError:
             value = None if text in ("none", "null") else text
         pairs += _leaves({key: value})
     return _last_of_each(pairs)
@@ -118,11 +122,8 @@ def _is_built_in(path: Path) -> bool:
 def _read(path: Path) -> Values:
     """A dotted key means the same with and without quotes."""
     if _is_built_in(path):
-        return tomllib.loads(path.read_text(encoding="utf-8"))
-    try:
-        return nested(tomllib.loads(read_text(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        return tomli.loads(path.read_text(encoding="utf-8"))
+    return nested(read_toml(path))
 
 
 def load_recipe(name: str | Path, beside: Path = Path(), descendants: tuple[Path, ...] = ()) -> Recipe:
