@@ -27,7 +27,7 @@ from mirrorlab.corpus.examples import ImageSource
 from mirrorlab.corpus.extras.types import NONE, Extras
 from mirrorlab.corpus.framing import framed
 from mirrorlab.corpus.io.images import square
-from mirrorlab.corpus.vocabulary import detokenize
+from mirrorlab.corpus.vocabulary import detokenize, is_symbol, tokenize
 from mirrorlab.eval.images.features import batches
 from mirrorlab.eval.images.pixels import as_rgb
 from mirrorlab.eval.images.protocols import Truncation
@@ -113,7 +113,6 @@ class Pipeline:
         prompts = []
         remarks = []
         too_long = 0
-        reads_any = self.components.trained("text_encoder").reads_unknown_words
         for number, text in enumerate(texts, 1):
             which = "The prompt" if len(texts) == 1 else f"Prompt {number}"
             if not isinstance(text, str):
@@ -122,7 +121,7 @@ class Pipeline:
                 raise InputError(f"{which} has {len(text):,} characters; the limit is {counts.PROMPT_CHARACTERS:,}.")
             if not (words := self.vocabulary.encode(text, sys.maxsize).words) and warn:
                 raise InputError(f"{which} is empty: it has no words.")
-            unknown = [] if reads_any else self.vocabulary.encode(text, len(words)).unknown
+            unknown = self._unknown_words(text)
             known = [word for word in words if word not in unknown]
             prompts.append(detokenize((known or words)[:limit]))
             too_long += len(known) > limit
@@ -130,7 +129,7 @@ class Pipeline:
                 named = some_quoted(unknown, SHOWN_WORDS)
                 remarks.append(f"{which} has no word that this model knows ({named}); its image is arbitrary.")
             elif unknown or len(known) > limit:
-                lost = [f"the unknown {some_quoted(unknown, SHOWN_WORDS)}"] * bool(unknown)
+                lost = [f"the unknown {some_quoted(unknown, SHOWN_WORDS)}"] if unknown else []
                 if cut := known[limit:]:
                     lost.append(f"all after word {limit} (the run's text.max_words): {some_quoted(cut, SHOWN_WORDS)}")
                 remarks.append(f"{which}: dropped {'; and '.join(lost)}.")
@@ -141,6 +140,19 @@ class Pipeline:
             if too_long:
                 log.warning("%d prompts in all were cut to %d words (the run's text.max_words).", too_long, limit)
         return prompts
+
+    def _unknown_words(self, text: str) -> list[str]:
+        reads_any = self.components.trained("text_encoder").reads_unknown_words
+        unknown = [] if reads_any else self.vocabulary.encode(text, sys.maxsize).unknown
+        if not self.vocabulary.reads_symbols:
+            unknown += dict.fromkeys(filter(is_symbol, tokenize(text)))
+        return unknown
+
+    def dropped_words(self, text: str) -> list[str]:
+        """Those of a prompt that its image does not follow: the unknown ones, and then those past the cut."""
+        unknown = self._unknown_words(text)
+        known = [word for word in self.vocabulary.encode(text, sys.maxsize).words if word not in unknown]
+        return unknown + known[self.max_words :]
 
     def warn_of_unread(self, given: Sequence[Extras]) -> None:
         """Of the part of a user's extra input that the model does not know, or has no room for."""

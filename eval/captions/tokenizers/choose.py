@@ -8,23 +8,20 @@ from functools import cache
 
 from mirrorlab.corpus.errors import InputError, unknown
 from mirrorlab.corpus.io.files import cache_dir
+from mirrorlab.corpus.vocabulary import is_symbol, is_unspaced
+from mirrorlab.corpus.vocabulary import tokenize as training_tokens
+from mirrorlab.eval.captions.english import is_english, sample_of
 from mirrorlab.eval.captions.tokenizers.ptb import ptb_tokens
 
 Tokenizer = Callable[[str], list[str]]
 
-_HAN_AND_KANA = re.compile("([\u3005-\u3007\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af])")
 _WIDE_PUNCTUATION = re.compile("[\u3001-\u3004\u3008-\u3020\u30fb]")
-_WORD = re.compile("[A-Za-z]+")
+_LAST_LATIN = "\u024f"
 
 
 def _plain(caption: str) -> str:
     """Full-width letters and half-width kana in their usual forms, and no East Asian punctuation."""
     return _WIDE_PUNCTUATION.sub(" ", unicodedata.normalize("NFKC", caption))
-
-
-def character_tokens(caption: str) -> list[str]:
-    """Each Chinese character or kana is a token; Latin words and numbers among them stay whole."""
-    return ptb_tokens(_HAN_AND_KANA.sub(r" \1 ", _plain(caption)))
 
 
 @cache
@@ -41,7 +38,8 @@ def _jieba() -> Tokenizer:
 
 _TOKENIZERS: dict[str, Callable[[], Tokenizer]] = {
     "ptb": lambda: ptb_tokens,
-    "characters": lambda: character_tokens,
+    "words": lambda: training_tokens,
+    "characters": lambda: training_tokens,  # the same, under the name that scores of Chinese are reported by
     "jieba": _jieba,
     "spaces": lambda: str.split,
 }
@@ -54,12 +52,17 @@ def tokenizer_named(name: str) -> Tokenizer:
 
 
 def choose_tokenizer(references: Iterable[str]) -> str:
-    """By character where Chinese characters and kana outnumber Latin words, else PTB."""
-    text = " ".join(references)
-    characters = 0 if text.isascii() else len(_HAN_AND_KANA.findall(text))
-    return "characters" if characters and characters > len(_WORD.findall(text)) else "ptb"
+    """PTB for English. Other captions are split as training splits them, since PTB would lose or join their words."""
+    sample = sample_of(list(references))
+    captions = [words for words in map(training_tokens, sample) if words]
+    if 2 * sum(is_unspaced(word) for words in captions for word in words) > sum(map(len, captions)):
+        return "characters"
+    other_script = sum(2 * sum(word[0] > _LAST_LATIN for word in words) > len(words) for words in captions)
+    with_emoji = sum(any(map(is_symbol, words)) for words in captions)
+    mixed = 10 * other_script > len(captions) or 2 * with_emoji > len(captions)
+    return "ptb" if is_english(sample) and not mixed else "words"
 
 
 def tokenize(caption: str, tokenizer: str = "ptb") -> list[str]:
-    """The tokens that scores see. `tokenizer` is ptb, characters, jieba or spaces."""
+    """The tokens that scores see. `tokenizer` is ptb, words, characters, jieba or spaces."""
     return tokenizer_named(tokenizer)(caption)
