@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import warnings
 from pathlib import Path
 from typing import IO
 
@@ -34,6 +35,9 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+# Pillow warns at half the size that it refuses. `catch_warnings` would not be safe in the threads that decode.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
@@ -65,7 +69,6 @@ def decode_image(file: IO[bytes], name: str) -> Image.Image:
     try:
         with _identify(file, name) as image:
             deep = image.mode[0] in "IF" or any(";16" in str(tile[3]) for tile in image.tile[:1])
-            image.load()
             seen = as_seen(image)
             seen = seen.copy() if seen is image else seen
             if deep:
@@ -94,7 +97,7 @@ def _note_if_dark(seen: Image.Image, name: str) -> None:
 def almost_black(images: str, top: int) -> str:
     return (
         f"{images} use only values up to {top:,} of 65,535, and come out almost black. "
-        "Scale them to the full range, or save them with 8 bits."
+        f"The files do not say which value is white. If it is {top:,}, multiply their values by {65536 // (top + 1)}."
     )
 
 
@@ -123,6 +126,7 @@ def _identify(file: IO[bytes], name: str) -> ImageFile.ImageFile:
 
 def as_seen(image: Image.Image) -> Image.Image:
     """Upright 8-bit RGB, with transparent parts on white. The argument is left as it was."""
+    image.load()  # Pillow turns a TIFF as it loads it, and then drops the tag
     turn = None
     with contextlib.suppress(Exception):  # viewers show an image whose EXIF block is broken
         turn = _TURNS.get(image.getexif().get(_ORIENTATION, 1))

@@ -2,6 +2,8 @@
 
 import hashlib
 import io
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -9,10 +11,12 @@ from typing import Protocol
 from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.images import decode_image, open_binary, open_image
+from mirrorlab.corpus.io.images import ALMOST_BLACK, almost_black, decode_image, open_binary, open_image
 
 Box = tuple[float, float, float, float]
 """Left, top, width and height, in pixels."""
+
+_SAMPLE = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,3 +93,15 @@ class ImageSource(Protocol):
 
     def stamp(self) -> str:
         """Changes whenever the image does; stays when the data set is moved or copied."""
+
+
+def refuse_almost_black(sources: Sequence[ImageSource]) -> None:
+    """Where over a tenth of a sample fill only 14 of their 16 bits, or fewer. One among others may just be dark."""
+    sample = sources[:: len(sources) // _SAMPLE + 1]
+    tops = {}
+    for source in sample:
+        with suppress(InputError):  # whoever uses the images names the unreadable ones
+            if not source.name.lower().endswith((".jpg", ".jpeg")) and (top := source.open().info.get(ALMOST_BLACK)):
+                tops[source.name] = top
+    if len(tops) > max(1, len(sample) / 10) or len(tops) == len(sample) > 0:
+        raise InputError(almost_black(f"16-bit images, such as {next(iter(tops))},", max(tops.values())))

@@ -10,6 +10,7 @@ from mirrorlab.corpus.counts import check_count
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.corpus.io.sources import ImageFile, refuse_almost_black
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def plan_captions(request: CaptionRequest) -> CaptionPlan:
     if request.out:
         Outputs([request.out], inputs=inputs, overwrite=True)  # Results knows whether a file can be continued
         Results(request.out, ids, request.overwrite)
+    refuse_almost_black([ImageFile(file) for file in files])
     return CaptionPlan(request, files, ids, outputs)
 
 

@@ -31,6 +31,9 @@ def edit(
     if out.suffix.lower() != ".png":
         raise InputError(f"--out names a PNG file, so it must end in .png, unlike {out}.")
     outputs = Outputs([out], inputs=[picture, mask], overwrite=overwrite)
+    from mirrorlab.corpus.io.sources import ImageFile, refuse_almost_black
+
+    refuse_almost_black([ImageFile(picture)])
     from mirrorlab.cycles.figures import png
     from mirrorlab.model import load
 
