@@ -18,6 +18,7 @@ are written with `files.py` alone.
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from os import PathLike
@@ -120,6 +121,16 @@ class Outputs:
         else:
             path.unlink(missing_ok=True)
 
+    def remove_earlier(self, paths: Iterable[Path]) -> list[Path]:
+        """Of these files, remove what an earlier command wrote. Returns the others: the user's, and inputs."""
+        kept = []
+        for path in paths:
+            if self.is_own(path) and _identity(path) not in self._inputs:
+                path.unlink()
+            else:
+                kept.append(path)
+        return kept
+
     def _check_folder(self, folder: Path) -> None:
         nearest = next(one for one in (folder, *folder.absolute().parents) if os.path.lexists(one))
         if not nearest.is_dir():
@@ -164,6 +175,12 @@ class Outputs:
             path.parent.mkdir(parents=True, exist_ok=True)
             append_line(path.parent / MARKS, f"{mark}\n".encode())
         marks.add(mark)
+
+
+def other_files(folder: Path, pattern: re.Pattern[str], written: Iterable[Path]) -> list[Path]:
+    """The files of `folder` that are named like a command's outputs, and that it will not write this time."""
+    found = {path.name for path in folder.glob("*") if pattern.fullmatch(path.name) and path.is_file()}
+    return [folder / name for name in sorted(found.difference(path.name for path in written))]
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -14,6 +14,7 @@ from mirrorlab.corpus.io.files import key_of
 from mirrorlab.pipeline import CaptionerInput, Pipeline, Pixels
 from mirrorlab.report.page import attention_page
 from mirrorlab.shared_encoders.image import Backbone
+from mirrorlab.shared_encoders.pretrained import pretrained_in
 from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.progress import meter
 
@@ -74,11 +75,14 @@ class BulkCaptioner:
         settings = self.pipeline.settings
         options = [repr(self.decoding), self.seed, request.include, request.objects, request.min_score]
         guidance = self.decoding.guidance or getattr(self.captioner, "guidance", 1)
-        options += [guidance] * (guidance != 1)
+        if guidance != 1:
+            options.append(guidance)
         options += map(str, (request.features, request.hierarchy, request.word_forms))
         if request.given:
             options += sorted({repr(extras) for extras in self.extras.values()})
-        return key_of(digest(self.captioner.state_dict()), settings.trunk.name, settings.caption.pretrained, options)
+        key = key_of(digest(self.captioner.state_dict()), settings.trunk.name, settings.caption.pretrained, options)
+        networks = sorted(pretrained_in(self.captioner).values())
+        return f"{key} {key_of(networks)}" if networks else key
 
     def _load(self, file: Path) -> CaptionerInput:
         """It raises an InputError for a file that cannot be described."""

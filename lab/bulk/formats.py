@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.formats.region_files import key_of_image
+from mirrorlab.corpus.formats.locate import key_of_image
 from mirrorlab.corpus.io.files import append_line, write_bytes
 
 Row = dict[str, Any]

@@ -13,6 +13,7 @@ from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.caption.decoding.objects import ObjectFilter
 from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.formats.locate import key_of_image
 from mirrorlab.corpus.formats.object_files import (
     Detection,
     read_class_names,
@@ -20,7 +21,6 @@ from mirrorlab.corpus.formats.object_files import (
     read_hierarchy,
     read_word_forms,
 )
-from mirrorlab.corpus.formats.region_files import key_of_image
 from mirrorlab.corpus.io.images import open_image
 from mirrorlab.eval.images.networks.detectors import DETR
 from mirrorlab.pipeline import Pipeline

@@ -1,7 +1,8 @@
 """The file that `mirrorlab caption --out` fills as it goes, and continues after a stop.
 
-Hidden files beside it are its mark. NAME.source stands for the model and the options. NAME.pictures holds, for each
-row, the row as it was written and the hash of its image; the first release wrote none.
+Hidden files beside it are its mark. NAME.source stands for the model and the options, and after a space for the
+weights of a pretrained captioner, which earlier releases left out. NAME.pictures holds, for each row, the row as it was
+written and the hash of its image; the first release wrote none.
 """
 
 import hashlib
@@ -17,8 +18,8 @@ from filelock import FileLock, Timeout
 
 from mirrorlab.bulk.formats import FORMATS, Line, Row, is_utf8, left_alone
 from mirrorlab.corpus.errors import InputError, log, some, some_quoted, unknown
+from mirrorlab.corpus.formats.locate import key_of_image
 from mirrorlab.corpus.formats.object_files import read_image_list
-from mirrorlab.corpus.formats.region_files import key_of_image
 from mirrorlab.corpus.io.files import append_line, naming, write_text
 from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.eval.comparison.escaping import spreadsheet
@@ -168,9 +169,22 @@ class Results:
                 again += lines
             else:
                 doubtful.append(str(file))
+        if left:
+            self._refuse_other_encoding()
         self._start_without(again)
         self._tell(again, doubtful, held, left)
         return left
+
+    def _refuse_other_encoding(self) -> None:
+        """New rows are UTF-8. A file name need not be: `_read` has found that such a file exists."""
+        number = 1
+        for line in self.lines:
+            if not is_utf8(line.text.replace(_name(line.row), "") if line.row else line.text):
+                raise InputError(
+                    f"{self.path} is left alone: line {number} is not UTF-8, as the new rows would be. "
+                    'Save it as UTF-8 (in Excel, "CSV UTF-8"), and repeat the command.'
+                )
+            number += max(line.text.count("\n"), 1)
 
     def _start_without(self, outdated: Sequence[Line]) -> None:
         if self.cut:
@@ -198,8 +212,6 @@ class Results:
             )
         if not self.submission and (gone := [file for file in others if not os.path.lexists(file)]):
             log.warning("%s also has rows for images that are not there, such as %s. They stay.", self.path, gone[0])
-        if left and not all(is_utf8(line.text) for line in self.lines):
-            log.warning("%s holds text that is not UTF-8, and its new rows are. Save it as UTF-8.", self.path)
         if self.rows:
             log.info("%s holds %d captions already; %d images are left.", self.path, len(self.rows), len(left))
 
@@ -235,9 +247,10 @@ def open_results(path: Path, ids: Mapping[Path, int | str] | None, source: str, 
         raise InputError(f"Another command is writing to {path}. Wait for it, or name another --out.") from None
     try:
         results = Results(path, ids, overwrite)
-        if results.rows and results.marked and results.beside("source").read_bytes() != source.encode():
-            raise left_alone(path, "it holds the captions of another model, or other options")
-        if results.rows and not results.marked:
+        stored = results.beside("source").read_bytes().decode(errors="replace") if results.marked else None
+        if results.rows and stored != source:
+            if stored not in (None, source.partition(" ")[0]):
+                raise left_alone(path, "it holds the captions of another model, or other options")
             log.warning("Nothing says which model wrote the rows of %s. They stay as they are.", path)
         if overwrite:
             path.unlink(missing_ok=True)

@@ -13,14 +13,15 @@ import typer
 from mirrorlab.cli.options import Device, Given, Guidance, ModelFolder, Overwrite, Plugins, Seed, Step
 from mirrorlab.corpus import counts
 from mirrorlab.corpus.counts import check_count
-from mirrorlab.corpus.errors import InputError, log, some_quoted
-from mirrorlab.corpus.io.outputs import MARKS, Outputs
+from mirrorlab.corpus.errors import InputError, log, some, some_quoted
+from mirrorlab.corpus.io.outputs import MARKS, Outputs, other_files
 
 if TYPE_CHECKING:
     from mirrorlab.model import Round
     from mirrorlab.pipeline import Pipeline, Pixels
 
 NUMBERED = re.compile(r"\d{5,6}(-\d+)?\.png")
+ROUND = re.compile(r"round-\d+\.png")
 GRID_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".pdf": "PDF"}
 GRID_SIDE = 50
 
@@ -94,40 +95,68 @@ def generate(
     if grid and max(len(drawn), count) > GRID_SIDE:
         raise InputError(f"--grid takes at most {GRID_SIDE} captions, and as many images of each.")
     kept = []
-    for path, pixels in zip(_paths(out, len(drawn), count), images, strict=True):
+    for number, (path, pixels) in enumerate(zip(_paths(out, len(drawn), count), images, strict=True)):
+        if number == 0 and not _repeats_unmarked(out, drawn, count):  # only once the model has shown that it draws
+            _remove_earlier(outputs, out, len(drawn))
+            if not rereading:
+                outputs.write_all({listing: _listed(drawn)})
         outputs.write_all({path: png(pixels)})
         kept += [pixels] if grid else []
         print(path)
     if grid:
-        figures.write(grid, _figure(drawn, kept, GRID_FORMATS[grid.suffix.lower()]))
+        dropped = [pipeline.dropped_words(caption) for caption in drawn]
+        figures.write(grid, _figure(drawn, dropped, kept, GRID_FORMATS[grid.suffix.lower()]))
         print(grid)
     if not rereading:
         outputs.write_all({listing: _listed(drawn)})
-    if stale := sum(bool(NUMBERED.fullmatch(path.name)) for path in out.iterdir()) - len(drawn) * count:
-        log.warning("%s also holds %d images from before, which captions.txt no longer describes.", out, stale)
 
 
-def _figure(captions: Sequence[str], images: Sequence["Pixels"], file_format: str) -> bytes:
+def _remove_earlier(outputs: Outputs, out: Path, lines: int) -> None:
+    """Before captions.txt changes, so that not even a command that is stopped leaves them beside the new captions."""
+    others = outputs.remove_earlier(other_files(out, NUMBERED, ()))
+    for path in others:
+        if _line_of(path) < lines and outputs.overwrite:
+            outputs.remove(path)
+    if staying := [path.name for path in others if _line_of(path) >= lines]:
+        log.warning("%s also holds images of yours that captions.txt does not describe: %s.", out, some(staying))
+
+
+def _line_of(image: Path) -> int:
+    return int(image.stem.partition("-")[0])
+
+
+def _figure(
+    captions: Sequence[str], dropped: Sequence[Sequence[str]], images: Sequence["Pixels"], file_format: str
+) -> bytes:
     from mirrorlab.report.grids import labelled_grid, undrawable
 
     if lacking := undrawable(captions):
         log.warning("The font of --grid lacks %s, which it draws as boxes.", some_quoted(lacking))
     count = len(images) // len(captions)
     rows = [images[start : start + count] for start in range(0, len(images), count)]
-    labelled_grid(captions, rows).save(buffer := io.BytesIO(), file_format, quality=95)
+    remarks = [f"Dropped: {', '.join(words)}" if words else "" for words in dropped]
+    labelled_grid(captions, rows, remarks).save(buffer := io.BytesIO(), file_format, quality=95)
     return buffer.getvalue()
 
 
 def _prompts(texts: Sequence[str], files: Sequence[Path]) -> list[str]:
     from mirrorlab.corpus.io.text import read_text
 
-    prompts = list(texts)
+    prompts = [" ".join(text.split()) for text in texts]
     for file in files:
-        lines = [line for line in read_text(file).split("\n") if line.strip()]
-        if not lines:
+        before = len(prompts)
+        for line in re.finditer(r"\S.*", read_text(file)):
+            if (length := line.end() - line.start()) > counts.PROMPT_CHARACTERS:
+                raise InputError(
+                    f"Prompt {len(prompts) - before + 1:,} of {file} has {length:,} characters; "
+                    f"the limit is {counts.PROMPT_CHARACTERS:,}."
+                )
+            if len(prompts) == counts.IMAGES:
+                raise InputError(f"{file} holds captions for more images than the limit of {counts.IMAGES:,}.")
+            prompts.append(" ".join(line[0].split()))
+        if len(prompts) == before:
             raise InputError(f"{file} holds no caption.")
-        prompts += lines
-    return [" ".join(prompt.split()) for prompt in prompts]
+    return prompts
 
 
 def _paths(out: Path, lines: int, count: int) -> Iterator[Path]:
@@ -147,7 +176,9 @@ def _check(outputs: Outputs, out: Path, lines: Sequence[str], count: int, reread
         )
     if lines and not _repeats_unmarked(out, lines, count):
         listing = None if rereading else out / "captions.txt"
-        outputs.check(chain([listing], _paths(out, len(lines), count)))
+        others = other_files(out, NUMBERED, _paths(out, len(lines), count))
+        paired = [path for path in others if _line_of(path) < len(lines)]  # scores would give them the new captions
+        outputs.check(chain([listing], _paths(out, len(lines), count), paired))
 
 
 def _repeats_unmarked(out: Path, lines: Sequence[str], count: int) -> bool:
@@ -194,6 +225,7 @@ def cycle(
     drift = _draw_drift(pipeline, origin, trips, outputs, out)
     summary = {"format": 1, "start": start, "seed": seed, "rounds": record, "drift": drift}
     outputs.write_json(out / "cycle.json", summary)
+    outputs.remove_earlier(other_files(out, ROUND, paths))
 
 
 def _draw_drift(

@@ -206,3 +206,38 @@ def test_the_list_of_unreadable_files_comes_and_goes_unless_it_is_the_users(capt
     assert not listing.exists()
     listing.write_bytes(b"mine")
     assert (caption("c.csv").code, listing.read_bytes()) == (0, b"mine")
+
+
+def test_no_row_is_added_to_a_table_in_another_encoding(caption):
+    caption("c.csv")
+    edit("c.csv", b"very blue", "très bleu".encode("cp1252"))
+    saved = Path("c.csv").read_bytes()
+    paint(C, "green")
+    done = caption("c.csv")
+    assert (done.code, "line 3 is not UTF-8" in done.err, Path("c.csv").read_bytes()) == (2, True, saved)
+    Path("c.csv").write_bytes(saved.decode("cp1252").encode("utf-8"))
+    caption("c.csv")
+    assert said("c.csv") == [(A, "very red"), (B, "très bleu"), (C, "very green")]
+
+
+def test_other_weights_in_a_transformers_folder_are_another_model(cli, here):
+    import transformers
+
+    layer = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    text = {"vocab_size": 8, "pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3, "sep_token_id": 3}
+    config = transformers.BlipConfig(
+        vision_config=layer | {"image_size": 16, "patch_size": 8}, text_config=layer | text
+    )
+    transformers.BlipForConditionalGeneration(config).save_pretrained("blip")
+    transformers.ViTImageProcessor().save_pretrained("blip")
+    Path("blip/vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\nred\nblue", encoding="utf-8")
+    transformers.BertTokenizer.from_pretrained("blip").save_pretrained("blip")
+    command = "caption", "pictures", "--model", "blip", "--out", "c.csv", "--beam", 1
+    assert cli(*command).code == 0
+    source = Path(".c.csv.source")
+    source.write_bytes(source.read_bytes().split()[0])  # as earlier releases wrote it
+    assert cli(*command).code == 0
+    transformers.BlipForConditionalGeneration(config).save_pretrained("blip")
+    paint(C, "green")
+    assert "another model" in cli(*command).err
+    assert len(said("c.csv")) == 2

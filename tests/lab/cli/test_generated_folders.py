@@ -12,11 +12,11 @@ def generate(cli, run, here):
     return lambda *arguments: cli("generate", *arguments, "--model", run, "--out", "out")
 
 
-def test_own_images_are_replaced_and_those_left_over_are_counted(generate):
+def test_own_images_are_replaced_and_those_left_over_are_removed(generate):
     generate("a red circle", "a blue square")
     Path("out/20240131_party.png").write_bytes(b"mine")
     first, done = Path("out/00000.png").read_bytes(), generate("a green cross", "--seed", 1)
-    assert (done.code, "also holds 1 images" in done.err) == (0, True)
+    assert (done.code, Path("out/00001.png").exists()) == (0, False)
     assert Path("out/00000.png").read_bytes() != first
     assert Path("out/20240131_party.png").read_bytes() == b"mine"
 
