@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
@@ -93,13 +94,27 @@ def has_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
+def has_fp16(device: torch.device) -> bool:
+    """Whether it is a GPU with tensor cores.
+
+    Of capability 7.5, only the RTX cards and the T4 have them. On the others, such as the GTX 16 series, the MX450 and
+    the Quadro T1000, convolutions in fp16 can give NaN (pytorch/pytorch#58123).
+    """
+    if device.type != "cuda":
+        return False
+    capability = torch.cuda.get_device_capability(device)
+    if capability == (7, 5):
+        return bool(re.search(r"RTX|\bT4G?\b", torch.cuda.get_device_name(device)))
+    return capability >= (7, 0)
+
+
 def precision_on(device: torch.device, precision: str) -> str:
     """What a setting of "fp32", "bf16", "fp16" or "auto" comes to."""
     if precision != "auto":
         return precision
     if has_bf16(device):
         return "bf16"
-    return "fp16" if device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0) else "fp32"
+    return "fp16" if has_fp16(device) else "fp32"
 
 
 def in_precision(device: torch.device, precision: str) -> AbstractContextManager[object]:

@@ -38,7 +38,7 @@ def _row(check: "Comparison") -> str:
 
 def command(device: Device = None, as_json: Json = False) -> None:
     """Check that this machine trains rightly, without a download. Exits with 1 if it does not."""
-    from mirrorlab.doctor.gradients import comparisons
+    from mirrorlab.doctor.gradients import WINOGRAD, comparisons
     from mirrorlab.doctor.machine import examine
     from mirrorlab.training import devices
 
@@ -57,6 +57,8 @@ def command(device: Device = None, as_json: Json = False) -> None:
         print_json(asdict(machine) | {"checks": rows, "passed": passed})
     elif passed:
         print(f"\nTraining on {chosen} is right.")
+    elif all(check.passed or check.name == WINOGRAD for check in checks):
+        print(f"\nWinograd's convolution is wrong here. Training on {chosen} is right with --set winograd=false.")
     else:
         print(f"\nTraining on {chosen} would go wrong. Try another version of torch, or another --device.")
     if not passed:

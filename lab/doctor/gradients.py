@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
+from mirrorlab.doctor import kernel
 from mirrorlab.recipes.load import DEFAULT_RECIPE, load_recipe, merged, nested
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data, load_data, training_texts
@@ -24,11 +25,13 @@ from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage, stage_graph
 from mirrorlab.training.devices import has_bf16, in_precision, memory_format
 from mirrorlab.training.job import Job
+from mirrorlab.training.kernels import winograd
 from mirrorlab.training.randomness import seeded
 from mirrorlab.training.settings import LoopSettings
 from mirrorlab.training.trainer import Trainer
 
 CPU = torch.device("cpu")
+WINOGRAD = "Winograd"
 GANS = (DEFAULT_RECIPE, "mirrorgan-fast", "stackgan", "stackgan++", "attngan", "dmgan", "mirrorgan", "dfgan", "xmcgan")
 SMALL = {
     "scenes": 32,
@@ -61,6 +64,8 @@ class Comparison:
     def passed(self) -> bool:
         if self.loss_error is None or self.gradient_error is None:
             return False
+        if self.name == WINOGRAD:
+            return max(self.loss_error, self.gradient_error) <= kernel.TOLERANCES[self.precision]
         of_losses, of_gradients = TOLERANCES[self.precision]
         return self.loss_error <= of_losses and self.gradient_error <= of_gradients
 
@@ -81,11 +86,12 @@ class NoiseFromTheCpu(TorchFunctionMode):
 
 @contextmanager
 def _plain_kernels() -> Iterator[None]:
-    """Without oneDNN, so that a CPU too is compared with something other than itself."""
+    """Without oneDNN and Winograd's convolution, so that a CPU too is compared with something other than itself."""
     enabled = torch.backends.mkldnn.enabled
     torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     try:
-        yield
+        with winograd.switched(False):
+            yield
     finally:
         torch.backends.mkldnn.enabled = enabled
 
@@ -152,10 +158,25 @@ def _compare(name: str, precision: str, found: Step, expected: Step) -> Comparis
     return Comparison(name, precision, loss_error, errors[worst], worst)
 
 
+def _winograd(precision: str) -> Comparison:
+    """Its outputs stand in the place of a loss."""
+    errors = kernel.kernel_errors(precision)
+    of_outputs = max(error for name, error in errors.items() if "gradient" not in name)
+    of_gradients = max(error for name, error in errors.items() if "gradient" in name)
+    return Comparison(WINOGRAD, precision, of_outputs, of_gradients, max(errors, key=errors.__getitem__))
+
+
 def comparisons(device: torch.device) -> Iterator[Comparison]:
-    """In fp32, and for the GANs also in bf16, where a run would choose that."""
+    """In fp32, and for the GANs also in bf16, where a run would choose that.
+
+    If Winograd's convolution is wrong, the steps are taken without it, to show whether turning it off is enough.
+    """
     data = load_data(None, _settings(DEFAULT_RECIPE), quiet=True)
     lower = ["bf16"] if has_bf16(device) else []
+    has_kernel = device.type == "cpu" and winograd.library() is not None
+    of_kernel = [_winograd(precision) for precision in ("fp32", *lower)] if has_kernel else []
+    yield from of_kernel
+    sound = all(check.passed for check in of_kernel)
     attempts: dict[str, tuple[Attempt, list[str]]] = {
         "encoders": (partial(_stage_step, DEFAULT_RECIPE, "encoders", data), ["fp32"]),
         "captioner": (partial(_stage_step, DEFAULT_RECIPE, "caption", data), ["fp32"]),
@@ -167,7 +188,7 @@ def comparisons(device: torch.device) -> Iterator[Comparison]:
             expected = attempt(CPU, "fp32")
         for precision in precisions:
             try:
-                with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+                with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), winograd.switched(sound):
                     found = attempt(device, precision)
             except RuntimeError as error:
                 yield Comparison(name, precision, failure=str(error).strip().partition("\n")[0])

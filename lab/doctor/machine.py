@@ -10,22 +10,24 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 
 from mirrorlab.corpus.io.files import cache_dir
-from mirrorlab.eval.images.networks.backbones import CLIP, TENSORFLOW_INCEPTION, TORCHVISION_INCEPTION
+from mirrorlab.eval.images.networks.backbones import CLIP, TENSORFLOW_INCEPTION
 from mirrorlab.training import hardware
 from mirrorlab.training.devices import memory_format, precision_on, why_gpu_is_passed_over
 
 LIBRARIES = ("mirrorlab", "torchvision", "transformers", "timm", "numpy")
 ON_THE_HUB = {
     "timm/resnet18.a1_in1k": "the laptop backbone",
-    "timm/inception_v3.tv_in1k": "the paper backbone",
+    "timm/inception_v3.tv_in1k": "the paper backbone, and FID and IS on torchvision's network",
     "facebook/dinov2-small": "captioners' backbone, and a judge",
     "timm/resnet50.a1_in1k": "a judge",
     "sentence-transformers/all-MiniLM-L6-v2": "a judge, and the small BERT",
     "google-bert/bert-base-uncased": "the paper BERT",
     "facebook/detr-resnet-50": "regions for captioners",
+    "google/siglip-base-patch16-224": "R-precision and CMMD",
+    "timm/vgg16.tv_in1k": "LPIPS",
     CLIP: "CLIPScore",
 }
-BY_ADDRESS = {TENSORFLOW_INCEPTION: "FID, IS and KID", TORCHVISION_INCEPTION: "DM-GAN's and DF-GAN's FID"}
+BY_ADDRESS = {TENSORFLOW_INCEPTION: "FID, IS and KID"}
 
 
 @dataclass(frozen=True)

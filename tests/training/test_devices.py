@@ -9,8 +9,10 @@ import torch.nn.functional as F
 from torch.torch_version import TorchVersion
 
 from mirrorlab.corpus.errors import InputError
+from mirrorlab.shared_encoders.image import BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.pooling import adaptive_average, block_means
 from mirrorlab.training import devices, hardware
+from mirrorlab.training.kernels import winograd
 
 
 @pytest.fixture
@@ -112,15 +114,41 @@ def test_doctor_passes_a_cpu_and_notices_an_idle_gpu(cli, monkeypatch, caplog):
     found = json.loads(done.out)
     assert (done.code, found["passed"], found["versions"]["torch"]) == (0, True, torch.__version__)
     assert "Tesla T4" in found["unused_gpu"]
-    assert {check["name"] for check in found["checks"]} == {"encoders", "captioner", "attngan", "Inception-v3"}
+    names = {check["name"] for check in found["checks"]}
+    assert names - {"Winograd"} == {"encoders", "captioner", "attngan", "Inception-v3"}
+    assert ("Winograd" in names) == (winograd.library() is not None)
     assert min(found["free_memory"], *found["free_disk"].values()) > 0
 
 
 @pytest.mark.parametrize(
-    ("bf16", "capability", "expected"), [(True, (8, 0), "bf16"), (False, (7, 5), "fp16"), (False, (6, 1), "fp32")]
+    ("name", "capability", "expected"),
+    [
+        ("NVIDIA A100-SXM4-40GB", (8, 0), "bf16"),
+        ("Tesla T4", (7, 5), "fp16"),
+        ("NVIDIA GeForce RTX 2060", (7, 5), "fp16"),
+        ("Tesla V100-SXM2-16GB", (7, 0), "fp16"),
+        ("NVIDIA GeForce GTX 1660 Ti with Max-Q Design", (7, 5), "fp32"),
+        ("NVIDIA T400 4GB", (7, 5), "fp32"),
+        ("Quadro T2000", (7, 5), "fp32"),
+        ("NVIDIA GeForce MX450", (7, 5), "fp32"),
+        ("NVIDIA GeForce GTX 1080", (6, 1), "fp32"),
+    ],
 )
-def test_auto_takes_the_fastest_precision_of_a_gpu(bf16, capability, expected, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: bf16)
+def test_auto_takes_the_fastest_sound_precision_of_a_gpu(name, capability, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: capability >= (8, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: name)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     assert devices.precision_on(torch.device("cuda"), "auto") == expected
     assert devices.precision_on(torch.device("mps"), "auto") == "fp32"
+
+
+def test_a_backbones_own_auto_never_takes_fp16(monkeypatch):
+    monkeypatch.setattr("mirrorlab.shared_encoders.image.base.has_bf16", lambda device: False)
+    monkeypatch.setattr(devices, "has_bf16", lambda device: False)
+    monkeypatch.setattr(devices, "has_fp16", lambda device: True)
+    backbone, types = build_backbone(BackboneSettings(name="small", width=4, precision="auto"), 16), set()
+    for layer in backbone.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.register_forward_hook(lambda layer, inputs, output: types.add(output.dtype))
+    backbone(torch.zeros(2, 3, 16, 16))
+    assert types == {torch.float32}

@@ -9,9 +9,13 @@ The loops are in `winograd.c`, which gcc compiles when a process first needs it.
 
 import ctypes
 import math
+import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -36,10 +40,42 @@ INSTRUCTIONS = {"AVX2": "-mavx2", "AVX512": "-mavx512f"}
 COMPILER = ("gcc", "-O2", "-mfma", "-fno-signed-zeros", "-fopenmp", "-shared", "-fPIC")
 
 
+@dataclass
+class Switch:
+    on: bool
+    served: bool | None  # None until a convolution that would gain by the kernel has asked for it
+
+
+_switch = ContextVar[Switch | None]("winograd", default=None)
+
+
+@contextmanager
+def switched(on: bool) -> Iterator[Switch]:
+    """Allow or forbid the kernel for a block, and note whether it serves there."""
+    switch = Switch(on, None if on else False)
+    token = _switch.set(switch)
+    try:
+        yield switch
+    finally:
+        _switch.reset(token)
+
+
 def _matrix(points: int, side: int) -> NDArray[np.float64]:
     """[points, side], by Toom-Cook. G and A evaluate a polynomial at the points; B^T, the square one, interpolates."""
     evaluation = np.vstack([np.vander(NODES[points], side, increasing=True), np.eye(side)[-1]])
     return np.linalg.inv(evaluation).T.round(12) if side == points else evaluation
+
+
+def _compile(command: Sequence[str]) -> None:
+    """A request to stop must not end gcc, or the step that is then saved would be taken with other kernels.
+
+    In a session of its own, it is out of the terminal's reach. A scheduler signals every process, so it blocks those.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        subprocess.run(command, check=True, capture_output=True, start_new_session=True)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @cache
@@ -49,18 +85,25 @@ def library() -> ctypes.CDLL | None:
         return None
     entries = [f"[{n}][{side}] = {_matrix(n, side).tolist()}" for n in NODES for side in range(2, n + 1)]
     matrices = ", ".join(entry[:9] + entry[9:].replace("[", "{").replace("]", "}") for entry in entries)
-    with tempfile.TemporaryDirectory() as folder:
-        target = f"{folder}/winograd.so"
-        source = str(Path(__file__).with_suffix(".c"))
-        command = [*COMPILER, instructions, f"-DMATRICES={{{matrices}}}", source, "-o", target]
-        try:
-            subprocess.run(command, check=True, capture_output=True)
+    source = str(Path(__file__).with_suffix(".c"))
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # NFS keeps a library that is loaded
+            target = f"{folder}/winograd.so"
+            _compile([*COMPILER, instructions, f"-DMATRICES={{{matrices}}}", source, "-o", target])
             compiled = ctypes.CDLL(target)
-        except (OSError, subprocess.CalledProcessError):
-            log.info("Training on this CPU would be faster with gcc, which could not compile a kernel here.")
-            return None
+    except (OSError, subprocess.CalledProcessError) as error:
+        cause = error if isinstance(error, OSError) else f"exit status {error.returncode}"
+        log.info("Training on this CPU would be faster with gcc, which could not compile a kernel here (%s).", cause)
+        return None
     compiled.scratch_size.restype = ctypes.c_long
     return compiled
+
+
+def _asked_for() -> bool:
+    available = library() is not None
+    if switch := _switch.get():
+        switch.served = available
+    return available
 
 
 def computed_in(features: Tensor) -> torch.dtype:
@@ -88,7 +131,8 @@ class Winograd:
 
     def serves(self, features: Tensor) -> bool:
         """Only in training: using a model never waits for the compiler, and gives the same results without one."""
-        if not (features.is_cpu and torch.is_grad_enabled()):
+        switch = _switch.get()
+        if (switch and not switch.on) or not (features.is_cpu and torch.is_grad_enabled()):
             return False
         if computed_in(features) == torch.bfloat16:
             # Its products stay fp32, as the transforms would magnify bf16's rounding. So it gains only at its best.
@@ -106,7 +150,7 @@ class Winograd:
         return (
             plain >= max(LEAST_PRODUCTS, 2 * images * tiles * math.prod(self._transformed_shape))
             and images // torch.get_num_threads() * tiles >= LEAST_TILES
-            and library() is not None
+            and _asked_for()
         )
 
     @cached_property

@@ -1,4 +1,13 @@
+import ctypes
+import errno
+import os
+import signal
+import sys
+import tempfile
 from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -97,3 +106,43 @@ def test_it_is_for_training_alone_and_in_bf16_for_large_maps_alone(monkeypatch):
         monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda has_amx=has_amx: has_amx)
         with torch.autocast("cpu"):
             assert (RESNET.serves(maps), large.serves(maps)) == (False, not has_amx)
+
+
+def test_the_switch_forbids_it_and_notes_whether_it_served(compiled_winograd, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    maps = torch.ones(1)
+    with winograd.switched(True) as outer:
+        with winograd.switched(False) as inner:
+            assert not RESNET.serves(maps)
+        assert (inner.served, outer.served) == (False, None)
+        assert RESNET.serves(maps) and outer.served
+        monkeypatch.setattr(winograd, "library", lambda: None)
+        assert not RESNET.serves(maps) and outer.served is False
+
+
+STAND_IN = """
+import os, signal, sys
+assert os.getpgid(0) != os.getpgid(os.getppid())
+os.kill(os.getpid(), signal.SIGINT)
+os.kill(os.getpid(), signal.SIGTERM)
+open(sys.argv[-1], "wb").write(b"compiled")
+"""
+
+
+@pytest.fixture
+def signalled_compiler(compiled_winograd, monkeypatch):
+    """In place of gcc, a program that gets both requests to stop and then writes its output."""
+    monkeypatch.setattr(winograd, "COMPILER", (sys.executable, "-S", "-c", STAND_IN))
+    monkeypatch.setattr(ctypes, "CDLL", lambda path: SimpleNamespace(code=Path(path).read_bytes(), scratch_size=Mock()))
+
+
+def test_a_request_to_stop_does_not_end_the_compiler(signalled_compiler):
+    assert winograd.library.__wrapped__().code == b"compiled"
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, ())
+
+
+def test_a_folder_that_nfs_will_not_remove_does_no_harm(signalled_compiler, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.setattr(os, "rmdir", Mock(side_effect=OSError(errno.ENOTEMPTY, "Directory not empty")))
+    assert winograd.library.__wrapped__().code == b"compiled"
+    assert os.rmdir.called
