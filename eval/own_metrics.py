@@ -30,6 +30,12 @@ if TYPE_CHECKING:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 DIRECTIONS = {"higher": Direction.HIGHER, "lower": Direction.LOWER, "neither": Direction.NEITHER}
+VARIANT = re.compile(
+    r"_(\d+|clean|torchvision|finetuned|dinov2|resnet50|clip|siglip|vgg|detr|damsm|small_judge|(vgg_)?across)"
+)
+"""What a built-in metric adds to its name for a scale or a network."""
+IN_PARTS = ("meteor", "oracle", "scene_graph", "spice", "interpolation_jump")
+"""The built-in metrics whose parts or variants take any name that begins with theirs."""
 
 
 def register_metric(
@@ -46,8 +52,7 @@ def register_metric(
         raise unknown("kind of metric", of, ["images", "captions"])
     if better not in DIRECTIONS:
         raise unknown("direction", better, DIRECTIONS)
-    earlier = by_name().get(name)
-    if name in (*caption_sets(), OWN) or (earlier and isinstance(getattr(earlier, "function", ""), str)):
+    if _is_built_in(name):
         raise InputError(f"{name!r} is built in. Give your metric another name.")
 
     def add(function: Function) -> Function:
@@ -60,6 +65,16 @@ def register_metric(
         return function
 
     return add
+
+
+def _is_built_in(name: str) -> bool:
+    """Whether a built-in metric, set or score has this name. `fd_dinov2` does, and `is_blurry` does not."""
+    stems = [stem for stem, metric in by_name().items() if isinstance(getattr(metric, "function", ""), str)]
+    return (
+        name in (*caption_sets(), OWN, *stems)
+        or name.startswith(tuple(f"{stem}_" for stem in IN_PARTS))
+        or any(name.startswith(stem) and VARIANT.fullmatch(name.removeprefix(stem)) for stem in stems)
+    )
 
 
 def _number(name: str, value: Any) -> float:

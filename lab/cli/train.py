@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.options import Device, Overwrite, Plugins, listed
+from mirrorlab.corpus.errors import InputError
 from mirrorlab.recipes.load import parse_assignments
 
 STAGES = {
@@ -18,7 +19,19 @@ STAGES = {
     "t2i": "Train the generator, and whatever it needs that RUN lacks.",
 }
 
-SECTIONS = {"layout": "t2i.layout", "sketch": "t2i.sketch"}  # of the stages whose settings stand under another name
+
+def frozen_settings(stages: list[str]) -> list[str]:
+    """The assignments that --freeze stands for."""
+    from mirrorlab.train.budgets import SECTIONS
+
+    sections = {section.rpartition(".")[2]: section for section in SECTIONS}
+    for name in stages:
+        if name not in (*sections, *SECTIONS):
+            raise InputError(
+                f"--freeze takes stages, and {name!r} is none. Choose from: {', '.join(sections)}. "
+                "The generator and the discriminator belong to t2i."
+            )
+    return [f"{sections.get(name, name)}.frozen=true" for name in stages]
 
 
 @contextmanager
@@ -72,8 +85,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
         overwrite: Overwrite = False,
     ) -> None:
         """Train the shared encoders, a captioner and a generator, and write a report. Repeat it to continue."""
-        frozen = [f"{SECTIONS.get(name, name)}.frozen=true" for name in listed(freeze)]
-        changes = parse_assignments([*frozen, *(assignments or ())])
+        changes = parse_assignments([*frozen_settings(listed(freeze)), *(assignments or ())])
         from mirrorlab.runs.locate import find_run
         from mirrorlab.train.dry_run import dry_run_report
         from mirrorlab.train.request import Request

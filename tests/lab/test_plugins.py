@@ -1,10 +1,13 @@
 import json
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
 import mirrorlab
+from mirrorlab.corpus.io.scripts import load_plugin
+from mirrorlab.eval.metric import describe
 from mirrorlab.runs.folder import Run
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "own_parts"
@@ -150,3 +153,26 @@ def test_own_metrics_stand_beside_the_built_in_ones(trained, monkeypatch):
     assert said["first_word"].value == 0.5
     with pytest.raises(mirrorlab.InputError, match="built in"):
         mirrorlab.register_metric("fid")
+
+
+@pytest.mark.parametrize(
+    "name", ["fd_small_judge", "is_resnet50", "r_precision_damsm", "swd_16", "meteor_exact", "oracle_objects"]
+)
+def test_a_metric_cannot_take_the_name_of_a_built_in_score(name):
+    with pytest.raises(mirrorlab.InputError, match="is built in"):
+        mirrorlab.register_metric(name)
+
+
+@pytest.mark.parametrize("name", ["is_blurry", "length_ratio", "fid_mine"])
+def test_a_metric_may_begin_with_a_built_in_name(name, forget):
+    for better in ("higher", "lower"):  # as when a notebook's cell runs again
+        mirrorlab.register_metric(name, better=better)(lambda generated, real, captions: 0)
+    assert describe(name).direction.name == "LOWER"
+
+
+def test_a_plugin_imports_its_neighbour(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "beside_the_plugin.py").write_text("WEIGHT = 3", encoding="utf-8")
+    (tmp_path / "parts.py").write_text("import beside_the_plugin", encoding="utf-8")
+    load_plugin(tmp_path / "parts.py")
+    assert sys.modules.pop("beside_the_plugin").WEIGHT == 3

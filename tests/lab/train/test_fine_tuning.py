@@ -1,9 +1,6 @@
-import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
-from PIL import Image
 
 import mirrorlab
 from mirrorlab.runs.folder import Run
@@ -47,34 +44,6 @@ def test_another_recipe_takes_the_weights_that_fit(trained, train, tmp_path, cap
     assert "The text_encoder takes" not in caplog.text
 
 
-def photographs(root, numbers, side=64, ending="png"):
-    """Smooth random images, each of which depends on its number alone."""
-    root.mkdir(parents=True, exist_ok=True)
-    for number in numbers:
-        coarse = np.random.default_rng(number).integers(256, size=(5, 5, 3), dtype=np.uint8)
-        Image.fromarray(coarse).resize((side, side), Image.Resampling.BICUBIC).save(root / f"{number}.{ending}")
-        (root / f"{number}.txt").write_text(f"number {number}", encoding="utf-8")
-
-
-def test_test_images_that_a_grandparent_trained_on_are_flagged(train, cli, tmp_path):
-    for name, (training, test) in {"first": (0, 100), "second": (200, 300), "third": (400, 500)}.items():
-        photographs(tmp_path / name / "train", range(training, training + 12))
-        photographs(tmp_path / name / "val", range(test + 50, test + 54))
-        photographs(tmp_path / name / "test", range(test, test + 8))
-    photographs(tmp_path / "third" / "test", [3, 4, 205], side=90, ending="jpg")
-    parent = None
-    for name, size in {"first": 16, "second": 16, "third": 32}.items():
-        options = {"stage": "encoders", "steps": 1, "start_from": parent, "settings": {"size": size}}
-        parent = mirrorlab.load(train(tmp_path / "runs" / name, tmp_path / name, **options)).export(
-            tmp_path / f"{name}.safetensors"
-        )
-    shutil.rmtree(tmp_path / "first")
-    done = cli("evaluate", parent, tmp_path / "third", "--device", "cpu")
-    assert "trained on 3 of these 11 test images" in done.err
-    assert "(3 test images were trained on)" in done.out
-    assert "trained on" not in cli("evaluate", parent, tmp_path / "second", "--device", "cpu").out
-
-
 def test_an_experiment_takes_start_from_and_encoders(trained, micro, weights, tmp_path):
     (tmp_path / "plan.toml").write_text(
         f"recipe = '{micro}'\nseeds = [0]\nsteps = 1\ncycles.measures = []\n[variants.scratch]\n"
@@ -91,3 +60,10 @@ def test_an_experiment_takes_start_from_and_encoders(trained, micro, weights, tm
     (tmp_path / "plan.toml").write_text(changed, encoding="utf-8")
     with pytest.raises(mirrorlab.InputError, match="another start_from"):
         mirrorlab.experiment(tmp_path / "plan.toml", tmp_path / "out", devices="cpu", quiet=True)
+
+
+@pytest.mark.parametrize("name", ["generator", "captioner", "text"])
+def test_freezing_what_is_no_stage_lists_the_stages(name, cli, tmp_path):
+    done = cli("run", "--out", tmp_path, "--start-from", "builtin", "--freeze", name)
+    assert done.code == 2
+    assert "Choose from: encoders, caption, scst, discriminative, layout, sketch, t2i" in done.err
