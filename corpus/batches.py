@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -102,6 +103,11 @@ class Pairs:
     def __len__(self) -> int:
         return len(self.examples)
 
+    @cached_property
+    def has_classes(self) -> bool:
+        """A label that all examples share tells nothing about them, and would leave a batch without negatives."""
+        return len({example.label for example in self.examples}) > 1
+
     def spread(self, count: int) -> NDArray[np.int64]:
         """At most `count` rows from all over the split, which may be sorted by class."""
         return np.linspace(0, len(self) - 1, min(count, len(self))).round().astype(np.int64)
@@ -127,7 +133,8 @@ class Pairs:
         examples = [self.examples[row] for row in rows]
         worded = [[*filter(has_words, example.captions)] for example in examples]
         captions = [choices[rng.integers(len(choices))] for choices in worded]
-        labels = np.array([f"#{r}" if e.label is None else f"={e.label}" for r, e in zip(rows, examples, strict=True)])
+        classes = [example.label if self.has_classes else None for example in examples]
+        labels = np.array([f"#{r}" if name is None else f"={name}" for r, name in zip(rows, classes, strict=True)])
         said = np.array([text + one.extras.conversation for text, one in zip(captions, examples, strict=True)])
         alike = ((labels[:, None] == labels) | (said[:, None] == said)) & ~np.eye(len(rows), dtype=bool)
         return Batch(

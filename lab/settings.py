@@ -62,6 +62,8 @@ class UnpairedSettings(Settings):
     """A folder of further images. Unreadable ones and copies of the data's are left out, with a warning."""
     captions: str | None = None
     """A file of further captions, one a line. They add no words to the vocabulary."""
+    drop_copies: bool = False
+    """Resized or recompressed copies of held-out images are left out too, also of `caption.labelled`."""
     decoder: bool = True
     """A latent generator's decoder, which reads no captions, learns from the uncaptioned images too."""
     prior: Fraction = 0.0
@@ -128,6 +130,8 @@ class RunSettings(Settings):
     """As `--steps`."""
     scenes: Annotated[int, Field(ge=16), Limit(10**6)] = 10_000
     """Training scenes, when no data is given."""
+    winograd: bool = True
+    """Train with Winograd's convolution, where the CPU and gcc allow it. It is faster, and rounds differently."""
     tensorboard: bool = False
     """Also write the curves and sample sheets to `RUN/tensorboard`."""
     wandb: str | None = None

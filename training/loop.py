@@ -30,6 +30,7 @@ class Length:
     steps: int
     seconds: float = math.inf
     exact: bool = True
+    floor: int = 0  # patience does not end it before this step
 
 
 @dataclass
@@ -160,7 +161,7 @@ class Loop:
         figure = f"validation/{job.keep_highest}"
         row |= {f"validation/{name}": value for name, value in figures.items()}
         highest = max((earlier[figure] for earlier in history.rows if figure in earlier), default=None)
-        if highest is None or history.best is None or row[figure] >= highest - job.slack:
+        if highest is None or history.best is None or figure not in row or row[figure] >= highest - job.slack:
             history.best = dict(row)
             self.best = weights
             self.observer.improved(weights, row)
@@ -201,8 +202,11 @@ class Loop:
         self.validate()
 
 
-def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, observer: Observer) -> History:
-    """Train from the newest checkpoint to the end. If asked to stop, save and raise KeyboardInterrupt."""
+def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, observer: Observer) -> tuple[History, bool]:
+    """Train from the newest checkpoint to the end, and say whether the job's patience ran out.
+
+    If asked to stop, save and raise KeyboardInterrupt.
+    """
     with distributed.main_process_first():
         loop = Loop(trainer, checkpoints, observer)
     history = loop.history
@@ -210,7 +214,8 @@ def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, obser
     is_main = distributed.is_main_process()
     with stop_requests() as asked:
         while True:
-            over = is_main and (pace.over(history.step) or loop.stalled())
+            stalled = history.step >= length.floor and loop.stalled()
+            over = is_main and (pace.over(history.step) or stalled)
             saves = is_main and time.monotonic() >= loop.next_save
             over, stopped, saves = distributed.any_rank(over, asked.is_set(), saves)
             if over or stopped or saves:
@@ -228,4 +233,4 @@ def fit(trainer: Trainer, length: Length, checkpoints: Checkpoints | None, obser
         (stopped,) = distributed.any_rank(stopped or asked.is_set())  # also, nobody goes on before the result is stored
     if stopped:
         raise KeyboardInterrupt
-    return history
+    return history, stalled

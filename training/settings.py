@@ -78,6 +78,8 @@ class LoopSettings(Settings):
     """This stage's exact steps."""
     epochs: Annotated[float, Field(gt=0), Limit(10**9)] = 100
     """Its most epochs, if no steps are given."""
+    min_steps: Count = 0
+    """Neither `epochs` nor `patience` ends it sooner. If you set one of those and not this, it is 0."""
     share: PositiveFactor = 1.0
     """Its share of the run's minutes."""
     frozen: bool = False
@@ -86,5 +88,5 @@ class LoopSettings(Settings):
     """The EMA's decay, at most; 0 turns the EMA off."""
 
 
-FREE_FIELDS = frozenset({"steps", "epochs", "share", "precision", "replay"})
+FREE_FIELDS = frozenset({"steps", "epochs", "min_steps", "share", "precision", "replay"})
 """These say how long and how fast a stage trains, not what it is; they may change when a run is continued."""

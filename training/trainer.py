@@ -106,8 +106,7 @@ class Trainer:
         for losses, of_step in zip(steps, figures, strict=True):
             for (where, name), figure in of_step.items():
                 if not math.isfinite(figure):
-                    advice = " fp16 may have overflowed: try precision=fp32." * self.scaler.is_enabled()
-                    raise Diverged(f"The {where} loss {name!r} became {figure} at step {losses.step + 1}.{advice}")
+                    raise Diverged(f"The {where} loss {name!r} became {figure} at step {losses.step + 1}.")
         return [{"/".join(name): figure for name, figure in of_step.items()} for of_step in figures]
 
     def advance(self, step: int) -> Losses:

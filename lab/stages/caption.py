@@ -39,6 +39,8 @@ def check_sources(context: StageContext) -> None:
     context.for_captioner()
     if isinstance(backbone := context.components.built("trunk"), BottomUp):
         every = [example for split in context.data.corpus.splits.values() for example in split]
+        if not context.components.run.index.stages:  # a run that has begun keeps the pairing that it learned on
+            backbone.files.check_unambiguous([(one.id, one.image.name) for one in every])
         if lacking := [one.id for one in every if backbone.files.key((one.id, one.image.name)) is None]:
             raise InputError(
                 f"{backbone.files.path} has no features of {len(lacking):,} of the {len(every):,} images: "
@@ -104,6 +106,8 @@ def caption_validation(context: StageContext, components: Components) -> Callabl
 
 def _decisive_figure(context: StageContext) -> str | None:
     conditioning = context.captioner_conditioning
+    if not context.can_compare:
+        return None
     if context.data.is_scenes:
         return conditioning.oracle_figure
     return None if conditioning.finds_regions else "cider_d"  # one region's phrase says little about all of them

@@ -25,6 +25,7 @@ from mirrorlab.training.randomness import numpy_rng, rows_at
 from mirrorlab.training.settings import LoopSettings
 
 VALIDATION_IMAGES = 256
+LEAST_TO_COMPARE = 8  # validation images; on fewer, the best figure is chance
 CHUNK = 64
 
 
@@ -53,6 +54,11 @@ class StageContext:
         count = len(self.data.corpus.splits["train"])
         kept = max(round(self.settings.unpaired.kept * count), 2)
         return np.sort(numpy_rng(self.settings.seed, "paired").permutation(count)[:kept])
+
+    @property
+    def can_compare(self) -> bool:
+        """Whether there are enough validation images to choose weights by. If not, a stage keeps its latest."""
+        return len(self.data.corpus.splits["val"]) >= LEAST_TO_COMPARE
 
     def _hides(self, split: str) -> bool:
         return split == "train" and self.settings.unpaired.kept < 1 and not self.pooled

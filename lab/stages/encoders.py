@@ -1,11 +1,14 @@
 """The shared encoders learn to match images with captions (DAMSM)."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from mirrorlab.corpus.batches import Batch, Pairs
+from mirrorlab.corpus.errors import log
+from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.extras.types import NONE
 from mirrorlab.shared_encoders.damsm import TERMS, MatchingStep
 from mirrorlab.stages.context import VALIDATION_IMAGES, StageContext
@@ -28,8 +31,16 @@ def _training_pairs(context: StageContext) -> Pairs:
     return context.with_random_crops(pairs, crop) if crop > 1 else pairs
 
 
-def check_crops(context: StageContext) -> None:
-    _training_pairs(context)
+def has_negatives(examples: Sequence[Example]) -> bool:
+    """Whether the texts tell any two of the images apart."""
+    texts = (text for example in examples for text in (*example.captions, *example.extras.sentences()))
+    first = next(texts)
+    return any(text != first for text in texts)
+
+
+def check_pairs(context: StageContext) -> None:
+    if not has_negatives(_training_pairs(context).examples):
+        log.info("All training images have one and the same caption, so no network can learn what its words mean.")
 
 
 def encoders_job(context: StageContext) -> Job:
@@ -75,5 +86,5 @@ def encoders_job(context: StageContext) -> Job:
         steps_per_epoch(len(train), settings.batch),
         ema=list(components),
         validate=validate,
-        keep_highest="log_likelihood",
+        keep_highest="log_likelihood" if context.can_compare else None,
     )

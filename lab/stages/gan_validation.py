@@ -13,7 +13,7 @@ from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.eval.images.metrics.fid import frechet_value
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.stages.context import StageContext
+from mirrorlab.stages.context import LEAST_TO_COMPARE, StageContext
 from mirrorlab.t2i.generators.base import Generator, update_batch_norm
 from mirrorlab.t2i.step import Networks
 from mirrorlab.training.randomness import numpy_rng, seeded
@@ -56,13 +56,16 @@ def validate(context: StageContext, networks: Networks) -> dict[str, float]:
         of_generated.append(image.pooled)
         of_real.append(networks.backbone(batch.images).pooled)
         scores = networks.damsm.sentence_scores(image, text).masked_fill(batch.alike, -torch.inf)
-        hits += (scores.argmax(dim=1).cpu() == torch.arange(len(scores))).tolist()
+        has_rival = (~batch.alike).sum(dim=1).cpu() > 1
+        hits += (scores.argmax(dim=1).cpu() == torch.arange(len(scores)))[has_rival].tolist()
         images.append(to_pixels(generated))
         captions += map(detokenize, batch.text.words)
     fake, real = torch.cat(of_generated), torch.cat(of_real)
     gap = (fake - real).mean(dim=0).square().mean().item()
     figures = {"fd_backbone": frechet_value(fake, real)} if len(real) > 1 and fake.isfinite().all() else {}
-    figures |= {"closeness": -math.log(max(gap, 1e-12)), "damsm_accuracy": fmean(hits)}
+    figures["closeness"] = -math.log(max(gap, 1e-12))
+    if len(hits) >= LEAST_TO_COMPARE:
+        figures["damsm_accuracy"] = fmean(hits)
     if context.data.is_scenes:
         figures |= context.generator_conditioning.oracle_figures([*np.concatenate(images)], examples, captions)
     return figures

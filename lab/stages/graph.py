@@ -13,7 +13,7 @@ from mirrorlab.stages.caption import caption_job, check_sources, scst_job
 from mirrorlab.stages.code import code_job
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.discriminative import check_images, discriminative_job
-from mirrorlab.stages.encoders import check_crops, encoders_job
+from mirrorlab.stages.encoders import check_pairs, encoders_job
 from mirrorlab.stages.frozen import frozen_job
 from mirrorlab.stages.identity import identity_of
 from mirrorlab.stages.layout import layout_job
@@ -71,7 +71,7 @@ def _built_in_stages(settings: RunSettings) -> list[Stage]:
     identity = partial(identity_of, settings)
     shared = identity("seed", "size", "text", "trunk", "encoders", "unpaired.kept")
     makes = settings.encoders.components
-    encoders = Stage("encoders", (), makes, settings.encoders, shared, encoders_job, check_crops)
+    encoders = Stage("encoders", (), makes, settings.encoders, shared, encoders_job, check_pairs)
     caption = Stage(
         "caption", (encoders,), ("captioner",), settings.caption, identity("caption"), caption_job, check_sources
     )

@@ -42,5 +42,5 @@ def layout_job(context: StageContext) -> Job:
         steps_per_epoch(len(train), settings.batch),
         ema=["planner"],
         validate=validate,
-        keep_highest="labels_log_likelihood",
+        keep_highest="labels_log_likelihood" if context.can_compare else None,
     )

@@ -12,7 +12,8 @@ from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.io.text import read_text
-from mirrorlab.corpus.loading.cache import stamps_of
+from mirrorlab.corpus.loading.cache import Prepared, stamps_of
+from mirrorlab.corpus.loading.copies import FINE, copies_in
 from mirrorlab.corpus.vocabulary import has_words
 from mirrorlab.runs.data import Data, decode, decode_again, warn_of
 from mirrorlab.settings import ADVERSARIAL_STAGES, learns_from_uncaptioned
@@ -44,7 +45,22 @@ def own_images(
     examples = [Example(file.path.relative_to(folder).as_posix(), file, ()) for file in new]
     prepared = decode(Corpus("unpaired", {"train": examples}), context.settings.size, context.quiet)
     warn_of(prepared.corpus.problems)
-    return prepared.corpus.splits["train"], prepared.fingerprint
+    readable = prepared.corpus.splits["train"]
+    copies = _copies_of_held_out(context, prepared) if context.settings.unpaired.drop_copies else set()
+    kept = [example for example in readable if example.id not in copies]
+    if not kept:
+        raise InputError(f"{folder} holds no image but copies of validation and test images.")
+    if len(kept) < len(readable):
+        log.warning("%d images in %s are copies of held-out ones, and are left out.", len(readable) - len(kept), folder)
+    return kept, prepared.fingerprint
+
+
+def _copies_of_held_out(context: StageContext, further: Prepared) -> set[str]:
+    """Their ids. Of the images that are compared, only the held-out ones have captions."""
+    corpus = context.data.corpus
+    held_out = replace(corpus, splits={split: corpus.splits[split] for split in ("val", "test")})
+    groups = copies_in(decode_again(held_out, FINE, context.quiet), further)
+    return {one.id for group in groups if any(other.captions for other in group) for one in group if not one.captions}
 
 
 def _own_captions(context: StageContext, file: Path) -> list[str]:

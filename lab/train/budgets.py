@@ -12,6 +12,7 @@ def with_budget(values: Values, layer: Values, stored: RunSettings | None, file:
 
     A stage's steps come before the run's, and those before epochs and minutes. To repeat the budget that a `stored`
     run already has changes nothing; but where a recipe `file` is given anew, only its own steps are repeated.
+    Epochs and patience that the `layer` gives hold exactly, so they take away a floor of steps.
     """
     old = flattened(values)
     given = flattened(layer)
@@ -26,6 +27,10 @@ def with_budget(values: Values, layer: Values, stored: RunSettings | None, file:
     by_epochs = [name for name in per_stage if _is_new(name.replace(".steps", ".epochs"), given, before)]
     if by_epochs and not budget:
         changes |= {name: old[name] or old["steps"] for name in per_stage} | {"steps": None}
+    limited = {name.rpartition(".")[0] for name in given if name.endswith((".epochs", ".patience")) and given[name]}
+    if given.get("caption.patience"):
+        limited.add("scst")
+    changes |= {f"{section}.min_steps": 0 for section in limited & {*SECTIONS} if f"{section}.min_steps" not in given}
     return merged(values, nested(changes | dict.fromkeys(by_epochs)))
 
 

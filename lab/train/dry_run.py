@@ -5,15 +5,17 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
 
 from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.examples import Corpus
+from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.io.files import cache_dir
+from mirrorlab.corpus.io.sources import refuse_almost_black
 from mirrorlab.corpus.loading.cache import image_bytes
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs.components import Components
@@ -25,17 +27,21 @@ from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage, stages_for
 from mirrorlab.train import disk
 from mirrorlab.train.conflicts import refuse_conflicts
+from mirrorlab.train.lengths import most_steps
 from mirrorlab.train.memory import build_within_memory
+from mirrorlab.train.missing_gradients import learners, untaught_networks, untaught_weights
 from mirrorlab.train.preflight import check_batch, device_and_precision, explaining_memory
 from mirrorlab.train.request import Request
-from mirrorlab.train.resume import learn_words
+from mirrorlab.train.resume import fitted_to_data, learn_words
+from mirrorlab.training.kernels import winograd
 from mirrorlab.training.progress import clock_time
 from mirrorlab.training.randomness import steps_per_epoch
 from mirrorlab.training.trainer import Trainer, under
 
 UNTIMED = 2
 TIMED = 3
-JUDGES = "Inception-v3, DINOv2-small and MiniLM, about 280 MB in all"
+MOST_STEPS = 24
+JUDGES = "Inception-v3, DINOv2-small, MiniLM and, for photographs, SigLIP: up to about 1.1 GB"
 
 
 def dry_run_report(request: Request, out: Path, stage: str | None, device: torch.device) -> Iterator[str]:
@@ -45,17 +51,20 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
     if earlier:
         refuse_conflicts(earlier, settings)
     corpus = read_splits(data_of(earlier, request.data) if earlier else request.data, settings)
+    if earlier is None:
+        refuse_almost_black([example.image for example in corpus.splits["train"]])
+        settings = fitted_to_data(request, preset, settings, corpus)
     stages = stages_for(settings, None if stage is None else [stage])
     count = len(corpus.splits["train"])
     words = learn_words(Vocabulary(()), training_texts(corpus), settings.text).words
     yield f"{recipe}, {preset}, {settings.size} px, on {device}: {count:,} training images, {len(words):,} words"
     yield device_and_precision(device, stages)
     few = 2 * max(one.settings.batch for one in stages)
-    sample = replace(corpus, splits={name: examples[:few] for name, examples in corpus.splits.items()})
+    sample = replace(corpus, splits={name: _varied(examples, few) for name, examples in corpus.splits.items()})
     data = Data(decode(sample, settings.size, True, settings.framing), settings.framing)
     record = DataRecord(path=None, format=corpus.format, fingerprint="", pictures={})
     index = Index(recipe=recipe, preset=preset, settings=settings, data=record, vocabulary=list(words))
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, winograd.switched(settings.winograd):
         context = StageContext(Components(Run(Path(folder), index), device), data, True)
         build_within_memory(context.components, stages)
         total = 0.0
@@ -69,9 +78,7 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
                 continue
             steps = one.settings.steps or settings.steps
             if steps is None:
-                steps = math.ceil(
-                    one.settings.epochs * steps_per_epoch(count, one.settings.batch * one.settings.accumulate)
-                )
+                steps = most_steps(one.settings, steps_per_epoch(count, one.settings.batch * one.settings.accumulate))
                 if settings.minutes is not None:
                     share = one.share / sum(other.share for other in stages)
                     steps = min(steps, math.ceil(60 * settings.minutes * share / seconds))
@@ -88,6 +95,20 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
         yield f"Downloads, unless cached: {', '.join(_downloads(context, stages)) or 'none'}"
 
 
+def _varied(examples: Sequence[Example], count: int) -> Sequence[Example]:
+    """Taken from each class in turn, or else from each caption, since the data may be sorted. Stories stay whole."""
+    if any(example.extras.story for example in examples):
+        return examples[:count]
+    by_class = len({example.label for example in examples}) > 1
+    seen = Counter[object]()
+    turns = []
+    for row, example in enumerate(examples):
+        kind = example.label if by_class else tuple(example.captions)
+        turns.append((seen[kind], row))
+        seen[kind] += 1
+    return [examples[row] for _, row in sorted(turns)[:count]]
+
+
 def _try_stage(context: StageContext, stage: Stage) -> tuple[float, list[str]]:
     """Seconds a step, and the names of the trained weights that no gradient reached."""
     if stage.settings.frozen:
@@ -102,15 +123,15 @@ def _try_stage(context: StageContext, stage: Stage) -> tuple[float, list[str]]:
     for step in steps[UNTIMED:]:
         trainer.step(step)
     seconds = (time.perf_counter() - started) / TIMED if steps else 0.0
-    states = [entry for optimiser in trainer.optimisers.values() for entry in optimiser.state.items()]
-    reached = {id(weight) for weight, moments in states if moments["exp_avg_sq"].any()}
-    learned = {name: id(weight) in reached for name, weight in trainer.live.named_parameters() if weight.requires_grad}
+    names = learners(context, stage) if steps else []
+    for step in range(len(steps), MOST_STEPS):  # a batch may lack negatives, and fp16 leaves out its first updates
+        if any(untaught_networks(trainer, names)):
+            trainer.step(step)
+    for name in untaught_networks(trainer, names):
+        raise InputError(f"No loss of the {stage.name} stage gives the {name} a gradient.")
     for name in stage.makes:
-        own = [got for weight, got in learned.items() if weight.startswith(f"{name}.")]
-        if own and not any(own):
-            raise InputError(f"No loss of the {stage.name} stage gives the {name} a gradient.")
         context.components.run.save_weights(name, under(f"{name}.", trainer.live.state_dict()))
-    return seconds, [name for name, got in learned.items() if not got]
+    return seconds, list(untaught_weights(trainer, names))
 
 
 def _seconds_an_image(context: StageContext) -> float:

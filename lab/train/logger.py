@@ -13,6 +13,7 @@ from mirrorlab.runs import snapshots
 from mirrorlab.runs.folder import Run, StageRecord
 from mirrorlab.stages.graph import Stage
 from mirrorlab.train.trackers import Callback, Tracker, Validation
+from mirrorlab.training.kernels.winograd import Switch
 from mirrorlab.training.loop import History
 from mirrorlab.training.progress import Clock, Meter, clock_time
 from mirrorlab.training.trainer import under
@@ -28,6 +29,7 @@ class RunLogger:
         meter: Meter,
         trackers: Sequence[Tracker] = (),
         callback: Callback | None = None,
+        kernels: Switch | None = None,
     ) -> None:
         self.run = run
         self.stage = stage
@@ -36,6 +38,7 @@ class RunLogger:
         self.meter = meter
         self.trackers = trackers
         self.callback = callback
+        self.kernels = kernels
         self.stage_zero = clock.spent - record.seconds
         self.tracked = set[tuple[float, str]]()  # steps and names; a row may gain its validation figures late
 
@@ -78,6 +81,8 @@ class RunLogger:
 
     def saved(self, history: History) -> None:
         self.record.step = history.step
+        if self.kernels and self.kernels.served is not None:
+            self.record.winograd = self.kernels.served
         write_json(self.run.log_path(self.stage.name), history.rows)
         self._track(history, self.trackers)
         self._save_index()

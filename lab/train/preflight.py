@@ -1,12 +1,13 @@
 """What a run says and checks before its first step, so that nothing that must fail does so hours later."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import nn
 
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.runs.folder import Run, StageRecord
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.frozen import check_frozen
 from mirrorlab.stages.graph import Stage
@@ -15,6 +16,7 @@ from mirrorlab.train.memory import build_within_memory
 from mirrorlab.train.trackers import check_trackers
 from mirrorlab.training import distributed, hardware
 from mirrorlab.training.devices import precision_on, torch_is_at_least
+from mirrorlab.training.kernels import winograd
 
 
 def device_and_precision(device: torch.device, stages: Sequence[Stage]) -> str:
@@ -46,6 +48,23 @@ def check_stages(context: StageContext, stages: Sequence[Stage]) -> None:
     for stage in stages:
         if stage.check:
             stage.check(context)
+
+
+def with_its_kernels(folder: Run, record: StageRecord, device: torch.device) -> AbstractContextManager[winograd.Switch]:
+    """On a CPU, a stage goes on with the convolution that it began with, unless the user turns Winograd's off."""
+    wanted = folder.settings.winograd
+    if device.type != "cpu":
+        record.winograd = None
+    elif record.winograd and not wanted:
+        log.info("The %s stage goes on with torch's convolution in place of Winograd's.", record.name)
+    elif record.winograd and winograd.library() is None:
+        raise InputError(
+            f"The {record.name} stage of {folder.path} has trained with Winograd's convolution, which needs Linux, "
+            "AVX2 and gcc. To go on here with torch's, which rounds differently, add --set winograd=false."
+        )
+    elif record.winograd is False and wanted:
+        log.info("The %s stage began without Winograd's convolution, and so goes on without it.", record.name)
+    return winograd.switched(wanted and record.winograd is not False)
 
 
 def check_batch(context: StageContext, stage: Stage, images: int) -> None:

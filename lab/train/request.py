@@ -14,6 +14,7 @@ from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.recipes.load import (
     DEFAULT_RECIPE,
     DEFAULT_WITHOUT_CODES,
+    PRESETS,
     Recipe,
     Values,
     built_in,
@@ -87,7 +88,8 @@ class Request:
         report = parent.settings.report.model_copy(update={"write": True})
         own = {"data": ReadOptions(), "gan_seed": None, "wandb": None, "report": report}
         thawed = nested({f"{section}.frozen": False for section in SECTIONS})
-        parent.index.settings = parse_settings(merged(parent.settings.model_copy(update=own).model_dump(), thawed))
+        values = merged(parent.settings.model_copy(update=own).model_dump(), _later_defaults(parent))
+        parent.index.settings = parse_settings(merged(values, thawed))
         return parent
 
     def _preset(self, earlier: Run | None) -> str:
@@ -155,6 +157,23 @@ class Request:
         return recipe.name, merged(values, nested(_outlasting(source, flattened(own), earlier is not None)))
 
 
+def _later_defaults(parent: Run) -> Values:
+    """What a new run gets from its preset, and a `parent` from an earlier release could not hand on."""
+    index = parent.index
+    stored = flattened(parent.settings.model_dump(exclude_unset=True))
+    values: Values = {} if "unpaired.drop_copies" in stored else {"unpaired.drop_copies": True}
+    if index.preset in PRESETS:
+        name = (index.origin and index.origin.built_in) or index.recipe
+        fresh = flattened(
+            _settings_of(load_recipe(name if name in built_in() else DEFAULT_RECIPE), index.preset).model_dump()
+        )
+        for section in SECTIONS:
+            epochs, floor = f"{section}.epochs", f"{section}.min_steps"
+            if floor not in stored and stored.get(epochs, fresh[epochs]) == fresh[epochs]:
+                values[floor] = fresh[floor]
+    return nested(values)
+
+
 def _check_frozen(settings: RunSettings, fine_tuned: bool) -> None:
     """A frozen network must go on getting the features that it learned on."""
     for stage in (stage for stage in stage_graph(settings).values() if stage.settings.frozen):
@@ -180,7 +199,7 @@ def _settings_of(recipe: Recipe, preset: str, kept: Values | None = None) -> Run
 
 def _outlasting(source: Run, own: Values, continued: bool) -> Values:
     """The stored settings that no built-in recipe replaces. The user's files do, if they are new to the run."""
-    stored = flattened(source.settings.model_dump(include={"seed", "gan_seed", "data"}))
+    stored = flattened(source.settings.model_dump(include={"seed", "gan_seed", "data", "winograd"}))
     if not continued:
         return {name: value for name, value in stored.items() if name not in own}
     stored["text.max_words"] = source.settings.text.max_words

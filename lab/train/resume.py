@@ -1,11 +1,12 @@
 """Opening a run for training: continued, new, or new from another run's weights."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import cast
 
 from mirrorlab.corpus.errors import InputError, log, some_quoted
 from mirrorlab.corpus.examples import Corpus
+from mirrorlab.corpus.io.sources import refuse_almost_black
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
 from mirrorlab.recipes.load import merged
 from mirrorlab.runs import trained_on
@@ -36,7 +37,7 @@ def open_run(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
         return run, data
     run = Run(path, cast(Index, distributed.broadcast(None)))
     run.overwrite = request.overwrite
-    data = load_data(data_of(run, request.data), run.settings, quiet)
+    data = load_data(data_of(run, request.data), run.settings, quiet, run.index.data.fingerprint)
     if data.prepared.fingerprint != run.index.data.fingerprint:
         raise InputError("The data here differs from what the first process read. Give every machine the same copy.")
     return run, data
@@ -128,7 +129,7 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
     if run.only_imported:
         _protect_imported(run, settings)
     source = data_of(run, request.data)
-    data = load_data(source, settings, quiet)
+    data = load_data(source, settings, quiet, run.index.data.fingerprint)
     if run.only_imported:
         _adopt(run, data)
     if data.prepared.fingerprint != run.index.data.fingerprint:
@@ -153,6 +154,7 @@ def _borrow_encoders(path: Path, request: Request, source_run: Run, quiet: bool)
     recipe, preset, settings = request.resolve(None)
     _check_lender(settings, source_run)
     data = load_data(request.data, settings, quiet)
+    settings = fitted_to_data(request, preset, settings, data.corpus)
     warn_of_no_effect(request, settings, None)
     return run_on_encoders(path, recipe, preset, settings, request.data, data, source_run, request.origin(None)), data
 
@@ -160,14 +162,14 @@ def _borrow_encoders(path: Path, request: Request, source_run: Run, quiet: bool)
 def _check_lender(settings: RunSettings, source_run: Run) -> None:
     record = source_run.stage("encoders")
     if record is None or not record.done:
-        raise InputError(f"{source_run.path} has not finished training its encoders.")
+        raise InputError(f"{source_run.name} has not finished training its encoders.")
     if settings.model_dump(include=LENT) != source_run.settings.model_dump(include=LENT):
         raise InputError(
-            f"The settings {', '.join(sorted(LENT))} come with the encoders of {source_run.path}; leave them."
+            f"The settings {', '.join(sorted(LENT))} come with the encoders of {source_run.name}; leave them."
         )
     hidden = [(one.unpaired.kept, one.seed) for one in (settings, source_run.settings)]
     if settings.unpaired.kept < 1 and hidden[0] != hidden[1]:
-        log.warning("The encoders of %s may have learned from the pairs that unpaired.kept hides.", source_run.path)
+        log.warning("The encoders of %s may have learned from the pairs that unpaired.kept hides.", source_run.name)
 
 
 def run_on_encoders(
@@ -182,6 +184,7 @@ def run_on_encoders(
 ) -> Run:
     """As `new_run`, with the finished encoders stage of `source_run`."""
     _check_lender(settings, source_run)
+    refuse_almost_black([example.image for example in data.corpus.splits["train"]])
     index = Index(
         recipe=recipe,
         preset=preset,
@@ -219,13 +222,28 @@ def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
 
 def fitted_to_data(request: Request, preset: str, settings: RunSettings, corpus: Corpus) -> RunSettings:
     """Of a new run. Encoders that are borrowed, frozen or imported keep their caption length."""
+    named = flattened(merged(request.own_values(None), request.options))
+    settings = _for_single_captions(settings, corpus, named)
     if (
         request.encoders
         or settings.encoders.frozen
         or (request.start_from and Run.open(request.start_from).index.imported)
     ):
         return settings
-    return with_caption_length(settings, preset, corpus, flattened(merged(request.own_values(None), request.options)))
+    return with_caption_length(settings, preset, corpus, named)
+
+
+def _for_single_captions(settings: RunSettings, corpus: Corpus, named: Collection[str]) -> RunSettings:
+    """Without a discriminative stage that could only choose among an image's captions, unless the user asks for it."""
+    own = settings.discriminative
+    if not settings.discriminates or own.writes or own.frozen or settings.caption.frozen:
+        return settings
+    if any(name.startswith("discriminative.") for name in named):
+        return settings
+    if any(len({*example.captions}) > 1 for example in corpus.splits["train"]):
+        return settings
+    log.info("Each image has one caption, so the discriminative stage, which chooses among several, is left out.")
+    return settings.model_copy(update={"discriminative": own.model_copy(update={"enabled": False})})
 
 
 def _check_imported_backbone(settings: RunSettings, source: Run | None) -> None:
@@ -252,6 +270,7 @@ def new_run(
     ones need their whole vocabulary.
     """
     _check_imported_backbone(settings, source)
+    refuse_almost_black([example.image for example in data.corpus.splits["train"]])
     known = source.vocabulary if source else Vocabulary(SPECIALS)
     vocabulary = learn_words(known, training_texts(data.corpus), settings.text)
     labels = [*labels_in(Path(settings.caption.labelled)).values()] if settings.caption.labelled else []

@@ -1,6 +1,5 @@
 """The main job: read the data, train the stages that are wanted and not yet done, and report."""
 
-import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -9,22 +8,27 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.recipes.load import merged, nested
 from mirrorlab.report.files import PROGRESS
+from mirrorlab.report.notices import recorded_warnings
 from mirrorlab.report.progress import write_progress
 from mirrorlab.report.ratings import refresh_ratings
 from mirrorlab.report.write import Reporter
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.folder import INDEX, Run, StageRecord, remove_new_run, sole_writer, vacant
 from mirrorlab.runs.locate import find_run
+from mirrorlab.settings import parse_settings
 from mirrorlab.stages.context import StageContext
 from mirrorlab.stages.graph import Stage, stage_graph, stages_for
+from mirrorlab.train import lengths
 from mirrorlab.train.logger import RunLogger
-from mirrorlab.train.preflight import OutOfMemory, announce, check_stages, explaining_memory
+from mirrorlab.train.preflight import OutOfMemory, announce, check_stages, explaining_memory, with_its_kernels
 from mirrorlab.train.request import Request
 from mirrorlab.train.resume import open_run
 from mirrorlab.train.trackers import Callback, trackers_of
 from mirrorlab.training import distributed
-from mirrorlab.training.devices import own_device
+from mirrorlab.training.devices import own_device, precision_on
+from mirrorlab.training.kernels import winograd
 from mirrorlab.training.loop import Length, fit
 from mirrorlab.training.progress import Clock, clock_time, meter
 from mirrorlab.training.trainer import Diverged, Trainer
@@ -62,12 +66,27 @@ def run(
     request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, source_run, stage, overwrite)
     path = Path(out) if out else request.default_folder()
     chosen = own_device(device)
-    with _writing(path) if distributed.is_main_process() else nullcontext():
+    with _writing(path) if distributed.is_main_process() else nullcontext(), recorded_warnings():
         folder, loaded = open_run(path, request, quiet)
-        stages = stages_for(folder.settings, None if stage is None else [stage])
-        announce(chosen, stages)
-        work(StageContext(Components(folder, chosen), loaded, quiet), stages, started, callback=callback)
-    return path
+        while True:
+            stages = stages_for(folder.settings, None if stage is None else [stage])
+            announce(chosen, stages)
+            try:
+                work(StageContext(Components(folder, chosen), loaded, quiet), stages, started, callback=callback)
+                return path
+            except Overflowed as error:
+                log.warning("fp16 overflowed, so the run sets %s to fp32 and goes on.", error.setting)
+                values = merged(folder.settings.model_dump(), nested({error.setting: "fp32"}))
+                folder.index.settings = parse_settings(values)
+                started = time.monotonic()
+
+
+class Overflowed(Diverged):
+    """In the fp16 that `auto` chose by that `setting`."""
+
+    def __init__(self, message: str, setting: str) -> None:
+        super().__init__(message)
+        self.setting = setting
 
 
 @contextmanager
@@ -100,9 +119,10 @@ def work(
         folder.index.job = names
         folder.index.seconds = 0.0
     clock = Clock(started - folder.index.seconds, None if settings.minutes is None else 60 * settings.minutes)
+    lengths.reopen_untrained(folder, stages)
     pending = [stage for stage in stages if _needs_training(folder, stage, last=stage is stages[-1])]
     if not pending and (not report or (folder.index.reported and Reporter.written(folder))):
-        log.info("%s is finished. A larger --minutes or --steps trains it longer.", folder.path)
+        _say_finished(folder, stages[-1])
         folder.save()  # such settings as `sampling` may have changed
         if distributed.is_main_process():
             refresh_ratings(folder)
@@ -114,7 +134,7 @@ def work(
         folder.index.resumed_at.append({"stage": pending[0].name, "step": 0})  # stopped before its first checkpoint
     folder.index.reported = False
     folder.save()
-    with _progress_page(folder, announced=bool(pending) and not context.quiet):
+    with _progress_page(folder, announced=bool(pending) and not context.quiet), winograd.switched(settings.winograd):
         for number, stage in enumerate(pending):
             share = stage.share / sum(later.share for later in pending[number:])
             try:
@@ -132,6 +152,14 @@ def work(
         folder.save()
 
 
+def _say_finished(folder: Run, last: Stage) -> None:
+    if later := _built_on(folder, last):
+        advice = f"Its {last.name} stage stays as it is, because {later} was trained on it."
+    else:
+        advice = lengths.how_to_train_on(last, folder.stage(last.name) or StageRecord(name=last.name, key=""))
+    log.info("%s is finished. %s", folder.path, advice)
+
+
 @contextmanager
 def _progress_page(folder: Run, announced: bool) -> Iterator[None]:
     if not distributed.is_main_process():
@@ -147,38 +175,32 @@ def _progress_page(folder: Run, announced: bool) -> Iterator[None]:
             write_progress(folder, training=False)
 
 
-def _budget(folder: Run, stage: Stage) -> list[float | None]:
-    steps = stage.settings.steps or folder.settings.steps
-    return [steps] if steps else [None, folder.settings.minutes, stage.settings.epochs, stage.settings.share]
+def _built_on(folder: Run, stage: Stage) -> str | None:
+    """The first stage that has learned from this one's result."""
+    for later in stage_graph(folder.settings).values():
+        if folder.stage(later.name) and stage.name in [needed.name for needed in later.needs]:
+            return later.name
+    return None
 
 
 def _needs_training(folder: Run, stage: Stage, last: bool) -> bool:
-    """A finished stage trains on only if it is the job's last, has a new budget, and nothing was built on it."""
+    """With a new budget, the job's last stage trains on, as does one that the clock stopped below its floor.
+
+    Neither does once another stage was built on it.
+    """
     record = folder.stage(stage.name)
     if record is None or not record.done or not all(map(folder.holds, stage.makes)):
         return True
-    if not last or not stage.takes_steps or record.budget == _budget(folder, stage):
+    may_go_on = stage.takes_steps and (last or lengths.is_cut_short(folder, stage, record))
+    if not may_go_on or record.budget == lengths.budget_of(folder, stage):
         return False
-    for later in stage_graph(folder.settings).values():
-        if folder.stage(later.name) and stage.name in [needed.name for needed in later.needs]:
-            log.warning(
-                "The %s stage stays as it is, because %s was trained on it. To train it longer, start a new run "
-                "with --start-from.",
-                stage.name,
-                later.name,
-            )
-            return False
-    return True
-
-
-def _plan(record: StageRecord, steps: int | None, most: int, seconds: float | None, left: float) -> Length:
-    """`seconds` is this stage's share of the job's time that is `left`; a continued stage keeps its first plan."""
-    if steps or seconds is None:
-        record.steps = steps or most
-        return Length(record.steps)
-    if record.allowance is None:
-        record.allowance = record.seconds + seconds
-    return Length(record.steps or most, min(record.allowance - record.seconds, left), exact=record.steps is not None)
+    if later := _built_on(folder, stage):
+        log.warning(
+            "The %s stage stays as it is, because %s was trained on it. To train it longer, start a new run "
+            "with --start-from.",
+            *(stage.name, later),
+        )
+    return later is None
 
 
 def _train(
@@ -201,37 +223,48 @@ def _train(
             f"The checkpoints of {folder.path} were removed, so its {stage.name} stage cannot go on. "
             "Start a new run from its weights with --start-from."
         )
-    if record.done and not all(map(folder.holds, stage.makes)):
-        length = Length(record.step)  # only its weights went missing; the last checkpoint gives them back
-    else:
-        if record.budget != _budget(folder, stage):
-            record.budget = _budget(folder, stage)
-            record.steps = None
-            record.allowance = None
-        record.done = False
-        left = math.inf if clock.left is None else max(clock.left - reserve, 0.0)
-        if not left and not record.step and not (stage.settings.steps or settings.steps):
-            log.warning("Preparing took all the minutes, so %s is not trained. Repeat this with more.", stage.name)
-        most = math.ceil(stage.settings.epochs * trainer.steps_per_epoch)
-        length = _plan(record, stage.settings.steps or settings.steps, most, clock.budget and share * left, left)
-    folder.save()
-    with meter(stage.name, context.quiet) as progress, trackers_of(folder, stage.name) as trackers:
-        logger = RunLogger(folder, stage, record, clock, progress, trackers, callback)
-        try:
-            history = fit(trainer, length, folder.checkpoints(stage.name), logger)
-        except Diverged as error:
-            raise Diverged(
-                f"{error} {folder.path} keeps the last good state of its {stage.name} stage (step {record.step}). "
-                "Try a lower optimiser rate in a new run; --start-from reuses the weights."
-            ) from None
-        except KeyboardInterrupt:
-            log.info("Stopped %s; step %d is saved. The same command continues it.", stage.name, record.step)
-            raise
-        record.done = True
-        record.out_of_memory = False
-        if distributed.is_main_process():
-            logger.saved(history)
-    _announce(record)
+    restores = record.done and not all(map(folder.holds, stage.makes))
+    finished_at = record.step if record.done and not restores else None
+    with with_its_kernels(folder, record, trainer.device) as kernels:
+        if restores:
+            length = Length(record.step)  # only its weights went missing; the last checkpoint gives them back
+        else:
+            lengths.accept_budget(folder, stage, record)
+            record.done = False
+            left = None if clock.left is None else max(clock.left - reserve, 0.0)
+            if left == 0 and not record.step and not (stage.settings.steps or settings.steps):
+                log.warning("No minutes are left, so %s is not trained. Repeat this with more.", stage.name)
+            length = lengths.plan(folder, stage, record, trainer.steps_per_epoch, share, left)
+        folder.save()
+        with meter(stage.name, context.quiet) as progress, trackers_of(folder, stage.name) as trackers:
+            logger = RunLogger(folder, stage, record, clock, progress, trackers, callback, kernels)
+            try:
+                history, stalled = fit(trainer, length, folder.checkpoints(stage.name), logger)
+            except Diverged as error:
+                raise _explained(error, folder, stage, record, trainer) from None
+            except KeyboardInterrupt:
+                log.info("Stopped %s; step %d is saved. The same command continues it.", stage.name, record.step)
+                raise
+            record.done = True
+            record.out_of_memory = False
+            record.step = history.step
+            if not restores:
+                record.ended_by = lengths.ended_by(folder, stage, record, trainer.steps_per_epoch, stalled)
+            if distributed.is_main_process():
+                logger.saved(history)
+    _announce(stage, record)
+    if record.step == finished_at:
+        log.warning("The new budget adds no step to %s. %s", folder.path, lengths.how_to_train_on(stage, record))
+
+
+def _explained(error: Diverged, folder: Run, stage: Stage, record: StageRecord, trainer: Trainer) -> Diverged:
+    said = f"{error} {folder.path} keeps the last good state of its {stage.name} stage (step {record.step})."
+    if precision_on(trainer.device, stage.settings.precision) != "fp16":
+        return Diverged(f"{said} Try a lower optimiser rate in a new run; --start-from reuses the weights.")
+    setting = f"{stage.section}.precision"
+    said = f"{said} fp16 may have overflowed: go on with --set {setting}=fp32."
+    alone = distributed.world_size() == 1  # of several processes, only some may have met the error
+    return Overflowed(said, setting) if stage.settings.precision == "auto" and alone else Diverged(said)
 
 
 def _keep_as_made(context: StageContext, stage: Stage, record: StageRecord, trainer: Trainer, clock: Clock) -> None:
@@ -243,12 +276,18 @@ def _keep_as_made(context: StageContext, stage: Stage, record: StageRecord, trai
             row = {"step": 0.0} | {f"validation/{name}": value for name, value in figures.items()}
             RunLogger(folder, stage, record, clock, progress).improved(weights, row)
     record.done = True
-    record.budget = _budget(folder, stage)
+    record.budget = lengths.budget_of(folder, stage)
     folder.save()
-    _announce(record)
+    _announce(stage, record)
 
 
-def _announce(record: StageRecord) -> None:
+def _announce(stage: Stage, record: StageRecord) -> None:
     figures = ", ".join(f"{name.split('/')[1]} {value:.3f}" for name, value in record.result.items() if "/" in name)
     done = f"{record.step} steps in {clock_time(record.seconds)}" if record.step else "no steps"
-    log.info("%s: %s.%s", record.name, done, f" Validation: {figures}." if figures else "")
+    kept = int(record.result.get("step", record.step))
+    remarks = (
+        lengths.ending(stage, record),
+        f"The weights of step {kept} validated best, and are kept." if kept != record.step else "",
+        f"Validation: {figures}." if figures else "",
+    )
+    log.info("%s", " ".join([f"{record.name}: {done}.", *filter(None, remarks)]))

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Protocol
@@ -11,7 +12,7 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.corpus.io.files import write_text
 from mirrorlab.runs.folder import Run
 from mirrorlab.settings import RunSettings, flattened
@@ -66,29 +67,37 @@ class TensorBoard:
 
 
 class WeightsAndBiases:
-    """One of its runs for each stage, grouped under the folder's name."""
-
-    replays = False
+    """One of its runs for each stage, grouped under the folder's name. A run of the caller's own is left alone."""
 
     def __init__(self, run: Run, stage: str) -> None:
         import wandb
 
         id_file = run.log_path(stage).with_suffix(".wandb-id")
-        if not id_file.is_file():
-            write_text(id_file, uuid.uuid4().hex)
         name = run.path.resolve().name
-        try:
-            self.remote = wandb.init(
-                project=run.settings.wandb,
-                group=name,
-                name=f"{name}/{stage}",
-                id=id_file.read_text(encoding="utf-8"),
-                resume="allow",
-                dir=str(run.path),
-                config=flattened(run.settings.model_dump(mode="json")),
-            )
-        except wandb.Error as error:
-            raise InputError(f"Weights & Biases did not start: {error} Or go on with --set wandb=none.") from None
+        start = partial(
+            wandb.init,
+            project=run.settings.wandb,
+            group=name,
+            name=f"{name}/{stage}",
+            resume="allow",
+            reinit="create_new",
+            dir=str(run.path),
+            config=flattened(run.settings.model_dump(mode="json")),
+        )
+        self.replays = True
+        if id_file.is_file():
+            try:
+                self.remote = start(id=id_file.read_text(encoding="utf-8"))
+                self.replays = False
+            except wandb.Error as error:  # the id of a deleted run is never accepted again
+                log.warning("Weights & Biases did not continue %s/%s, so a new run is started: %s", name, stage, error)
+        if self.replays:
+            new_id = uuid.uuid4().hex
+            try:
+                self.remote = start(id=new_id)
+            except wandb.Error as error:
+                raise InputError(f"Weights & Biases did not start: {error} Or go on with --set wandb=none.") from None
+            write_text(id_file, new_id)
         self.remote.define_metric("*", step_metric="step")
 
     def figures(self, step: int, figures: Mapping[str, float]) -> None:

@@ -135,6 +135,8 @@ def _of_lengths(settings: RunSettings) -> Iterator[Finding]:
     for stage in stages:
         if stage.settings.steps or settings.steps:
             yield "a number of steps is set", _within(stage.section, "epochs share")
+            if not (settings.caption.patience and stage.name in ("caption", "scst")):
+                yield "a number of steps is set", _within(stage.section, "min_steps")
         elif settings.minutes is None:
             yield "there are no minutes to share", _within(stage.section, "share")
     if all(stage.settings.steps for stage in stages):

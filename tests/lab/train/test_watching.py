@@ -96,7 +96,6 @@ def test_evaluate_writes_a_test_that_another_system_can_take(trained, cli, tmp_p
     assert again["swd"]["value"] == pytest.approx(ours["swd"]["value"])
     prompts = (tmp_path / "generated" / "captions.txt").read_text(encoding="utf-8").splitlines()
     assert len(prompts) == len([*(tmp_path / "generated").glob("*.png")]) > 2
-    assert "would be scored with it" in cli("evaluate", trained, "--out", tmp_path, "--samples", 2, *options).err
 
 
 def test_a_grid_holds_each_image_beside_its_caption(trained, cli, tmp_path):
@@ -107,3 +106,21 @@ def test_a_grid_holds_each_image_beside_its_caption(trained, cli, tmp_path):
     assert grid[:134, :250].min() < 100 and grid[134:, :250].min() < 100
     assert cli("generate", "a red circle", "a 猫 square", *options, "--grid", tmp_path / "grid.pdf").code == 0
     assert "must end in" in cli("generate", "a red circle", *options, "--grid", tmp_path / "grid.gif").err
+
+
+def test_weights_and_biases_leaves_the_callers_run_alone_and_outlasts_a_deleted_one(train, tmp_path, monkeypatch):
+    refused, opened = set(), {}
+
+    def init(id, reinit=None, **_):
+        if id in refused:
+            raise ConnectionError("That run was deleted.")
+        return opened.setdefault(id, MagicMock()) if reinit == "create_new" else wandb.run
+
+    wandb = MagicMock(__spec__=ModuleSpec("wandb", None), init=init, Error=ConnectionError)
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    for steps in (8, 9, 10):
+        train(tmp_path, stage="encoders", steps=steps, settings={"wandb": "mine"})
+        refused.add(next(iter(opened)))
+    _, second = opened.values()
+    assert {call.args[0]["step"] for call in second.log.call_args_list} == {8, 9, 10}
+    assert not wandb.run.method_calls
