@@ -140,12 +140,13 @@ def _figure(
 
 
 def _prompts(texts: Sequence[str], files: Sequence[Path]) -> list[str]:
+    from mirrorlab.corpus.formats.markup import uncoloured
     from mirrorlab.corpus.io.text import read_text
 
     prompts = [" ".join(text.split()) for text in texts]
     for file in files:
         before = len(prompts)
-        for line in re.finditer(r"\S.*", read_text(file)):
+        for line in re.finditer(r"\S.*", uncoloured(read_text(file))):
             if (length := line.end() - line.start()) > counts.PROMPT_CHARACTERS:
                 raise InputError(
                     f"Prompt {len(prompts) - before + 1:,} of {file} has {length:,} characters; "

@@ -82,3 +82,9 @@ def test_a_file_of_prompts_is_refused_before_a_model_is_opened(cli, here, monkey
     monkeypatch.setattr(counts, "IMAGES", 3)
     Path("prompts.txt").write_text(text, encoding="utf-8")
     assert cause in cli("generate", "--from", "prompts.txt", "--model", "nowhere").err
+
+
+def test_terminal_colours_in_a_file_of_prompts_are_no_words(generate):
+    Path("prompts.txt").write_bytes(b"\x1b[32ma red circle\x1b[0m\n")
+    generate("--from", "prompts.txt")
+    assert Path("generated/captions.txt").read_bytes() == b"a red circle\n"
