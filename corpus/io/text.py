@@ -1,8 +1,6 @@
 """Text, JSON and TOML files, however they were saved."""
 
-import codecs
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,10 +17,8 @@ if TYPE_CHECKING:
 
 ObjectHook = Callable[[dict[str, Any]], Any]
 
-_CANDIDATES = chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_MAC
-# chardet tells these by their scripts. It confuses Latin ones with each other, and with UTF-8 that has a stray byte.
-_NOT_LATIN = re.compile("cp125[1356]|cp874|cp932|cp949|big5|euc|gb|iso2022|koi8|shift|tis")
-_LONG_ASCII = re.compile(rb"[\t\n\r -~]{200,}")
+# chardet is sure of these on any English text, also where it is UTF-8 with a stray byte.
+_LATIN = ("cp1250", "cp1252", "cp1254", "cp1257", "cp1258")
 
 
 class UnknownEncoding(InputError):
@@ -79,28 +75,18 @@ def decode_text(data: bytes, name: str, options: "ReadOptions | None" = None) ->
 
 
 def _encoding_of(data: bytes, named: str | None) -> str:
-    """The `named` encoding or chardet's answer. Where that is in doubt it is UTF-8, which then refuses the file."""
-    found = chardet.detect(_abridged(data), encoding_era=_CANDIDATES, max_bytes=limits.TEXT_BYTES)
-    if found["encoding"] is None:
-        return named or "utf-8"
-    guess = codecs.lookup(found["encoding"]).name
-    if guess == "utf-8" and named and len(data.decode(named, "replace")) < len(data):
+    """Where none is named and chardet is not sure, it is UTF-8, which then refuses the file."""
+    found = chardet.detect(
+        data if data[-1:].isascii() else data + b"\n\n",  # or it takes a last "é" for UTF-8 that was cut short
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=_LATIN,
+        no_match_encoding=None,
+        max_bytes=limits.TEXT_BYTES,
+    )
+    sure = (found["encoding"] or "").lower() if found["confidence"] > chardet.MINIMUM_THRESHOLD else ""
+    if sure == "utf-8" and named and len(data.decode(named, "replace")) < len(data):
         return named  # a few characters of GBK, unlike those of a one-byte encoding, can be valid UTF-8 by chance
-    if guess.startswith(("ascii", "utf")):
-        return guess
-    if named:
-        return named
-    if _NOT_LATIN.match(guess) and found["confidence"] > chardet.MINIMUM_THRESHOLD:
-        return guess
-    western = data.decode(guess, "replace") == data.decode("cp1252", "replace")
-    return "cp1252" if western and data.decode("utf-8", "ignore").isascii() else "utf-8"
-
-
-def _abridged(data: bytes) -> bytes:
-    """chardet weighs only the first 16 KB, so long ASCII loses its middle. UTF-16 needs an even number cut."""
-    if data.isascii():
-        return data
-    return _LONG_ASCII.sub(lambda found: found[0][: 4 + len(found[0]) % 2] + found[0][-4:], data)
+    return sure if sure.startswith(("ascii", "utf")) else named or sure or "utf-8"
 
 
 def _undecodable(name: str, error: UnicodeDecodeError, options: "ReadOptions | None") -> InputError:

@@ -118,7 +118,8 @@ def test_a_compressed_shard(tmp_path):
 def test_caption_files_and_lists_as_people_save_them(encoding, end, tmp_path):
     texts = {"A.TXT": ["a café at night", "a lamp"], "b.txt": ["a dog"], "train.txt": ["A.JPG"], "test.txt": ["b"]}
     files = {name: (end.join(lines) + end).encode(encoding) for name, lines in texts.items()}
-    corpus = read_corpus(lay_out(tmp_path, files | {"A.JPG": jpeg(), "b.jpg": jpeg(), "Thumbs.db": "x"}))
+    options = ReadOptions(encoding=None if encoding.startswith("utf") else encoding)
+    corpus = read_corpus(lay_out(tmp_path, files | {"A.JPG": jpeg(), "b.jpg": jpeg(), "Thumbs.db": "x"}), options)
     assert (captions(corpus), corpus.problems) == ({"train": ["a café at night", "a lamp"], "test": ["a dog"]}, ())
 
 

@@ -105,7 +105,7 @@ def test_exif_rotation_is_applied_once_and_truncation_is_named(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("一只红色的鸟", "gbk"), ("赤い鳥が飛んでいる", "cp932"), ("ein schöner großer Vogel", "cp1252")],
+    [("一只红色的鸟", "gbk"), ("赤い鳥が飛んでいる", "cp932")],
 )
 def test_short_files_in_older_encodings(tmp_path, text, encoding):
     (tmp_path / "a.txt").write_bytes(text.encode(encoding))

@@ -115,7 +115,8 @@ def test_every_format_gives_back_what_was_written(tmp_path_factory, kind, data):
 def test_tables_as_people_save_them(tmp_path, text, encoding):
     pictures(tmp_path, [1, 2])
     put(tmp_path / "captions.csv", text.encode(encoding))
-    assert by_shade(read_corpus(tmp_path)) == {1: ["a café, at night"], 2: ["a dog"]}
+    options = ReadOptions(encoding=None if encoding.startswith("utf") else encoding)
+    assert by_shade(read_corpus(tmp_path, options)) == {1: ["a café, at night"], 2: ["a dog"]}
 
 
 def test_stray_quotation_marks_swallow_no_rows(tmp_path):

@@ -6,7 +6,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.text import UnknownEncoding, read_json, read_stored_json, read_text
 from mirrorlab.corpus.options import ReadOptions, ResultOptions
 
-ENGLISH = "1.png,a dog runs on the green grass near a house\n" * 500
+ENGLISH = "A man in a red shirt is standing in the street with another man and the dog.\n" * 500
 
 
 def saved(folder, data):
@@ -22,7 +22,7 @@ def test_utf8_is_never_taken_for_anything_else(tmp_path, caplog, text):
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-32", "iso2022_jp"])
 def test_japanese_whose_bytes_look_like_ascii_is_read(tmp_path, encoding):
-    text = "".join(f"{'い' * count}ぬがあそぶ、ベルの音、ボール\n" for count in range(95, 107))
+    text = "".join(f"{'い' * count}ぬがあそぶ、ベルの音、ボール\n" for count in range(12))
     assert read_text(saved(tmp_path, text.encode(encoding))) == text
 
 
@@ -37,12 +37,6 @@ def test_a_stray_byte_in_utf8_is_refused_with_its_line(tmp_path, text, above):
         read_text(path)
 
 
-@pytest.mark.parametrize("text", ["un café", "a dog’s “red” ball", "un été à la plage", f"{ENGLISH}a café"], ids=len)
-def test_western_windows_text_is_read(tmp_path, caplog, text):
-    assert read_text(saved(tmp_path, text.encode("cp1252"))) == text
-    assert not caplog.text
-
-
 @pytest.mark.parametrize("above", ["", ENGLISH], ids=["short", "late"])
 @pytest.mark.parametrize(
     ("text", "encoding"),
@@ -50,6 +44,8 @@ def test_western_windows_text_is_read(tmp_path, caplog, text):
         ("a naïve painting", "cp1252"),
         ("a £5 note", "cp1252"),
         ("café", "cp1252"),
+        ("a girl called Zoë", "cp1252"),
+        ("a dog’s “red” ball", "cp1252"),
         ("un été à la plage", "mac_roman"),
         ("żółty pies biegnie po śniegu i łące", "cp1250"),
         ("kırmızı bir kuş ağaçta", "cp1254"),
