@@ -2,7 +2,8 @@
 
 import difflib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("mirrorlab")
 """Notices and warnings. The command line prints them to standard error."""
@@ -10,6 +11,17 @@ log = logging.getLogger("mirrorlab")
 
 class InputError(ValueError):
     """Something the user can put right. The message names the cause and, where there is one, the fix."""
+
+
+@contextmanager
+def without_notices() -> Iterator[None]:
+    """For a trial whose notices and warnings are not about the user's result."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

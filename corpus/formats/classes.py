@@ -39,7 +39,7 @@ def read_classes(tree: Tree, options: ReadOptions) -> Annotations | None:
     template = options.template or TEMPLATE
     found = Annotations("class-folders", tree.root, used={"template"})
     for name in images:
-        if names := classes.get(name.rpartition("/")[0]):
+        if names := classes.get(name.rpartition("/")[0], ()):
             found.entries.append(entry := Entry(name.rpartition(".")[0], name, label="/".join(names[-depth:])))
             found.add_captions(entry, [template.replace("{}", words[names])], options)
     found.taken = (

@@ -46,7 +46,8 @@ def complete_splits(corpus: Corpus, copies: Sequence[Sequence[Example]] = ()) ->
         if not all(splits.values()) or len(splits["train"]) < _FEWEST:
             raise InputError(
                 f"Too few different images: so many of the {len(train)} are copies of one another that none can be "
-                f"held out for {' and '.join(missing)}. `mirrorlab data check` lists the copies."
+                f"held out for {' and '.join(missing)}. `mirrorlab data check` lists the copies. Add other images, or "
+                "give the splits yourself, in a `split` column or in folders named train, val and test."
             )
     return replace(corpus, splits={name: splits[name] for name in SPLITS})
 

@@ -43,7 +43,10 @@ class Failures:
     def report(self, fatal: bool = False) -> None:
         """Warns of each cause. With `fatal`, the first is raised instead."""
         errors = [
-            type(error)(f"No {', '.join(dict.fromkeys(names))}. {error}") for error, names in self._causes.values()
+            (WeightsUnavailable if isinstance(error, WeightsUnavailable) else InputError)(
+                f"No {', '.join(dict.fromkeys(names))}. {error}"
+            )
+            for error, names in self._causes.values()
         ]
         self._causes = {}
         for error in errors[1:] if fatal else errors:

@@ -3,10 +3,8 @@
 The scoring is gone through with the real images in place of generated ones, and with trivial networks.
 """
 
-import logging
 import zlib
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError, without_notices
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.detectors import Detector
 from mirrorlab.eval.images.networks.loader import MetricNetwork, NetworkLoader
@@ -44,7 +42,7 @@ def rehearse(pipeline: Pipeline, data: Data, metrics: Names, coming: Collection[
         scorer = image_scorer(pipeline, data, protocol, True, selected.images, coming=coming)
         scorer.failures.report(fatal=True)
         scorer = _with_trivial_networks(scorer)
-    with _without_warnings():
+    with without_notices():
         evaluator = Evaluator(pipeline, data, protocol, scorer, samples, quiet=True)
         if scorer and (real := evaluator.reference.images):
             evaluator.score_images(scorer, real, repeated=lambda: (real.images[:2], [0, 0]))
@@ -83,13 +81,3 @@ def _trivial(scorer: ImageScorer, task: Task) -> MetricNetwork:
         texts=texts,
         cacheable=False,
     )
-
-
-@contextmanager
-def _without_warnings() -> Iterator[None]:
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)

@@ -32,7 +32,8 @@ class Task:
 def _work_of(stage: Stage, member: Member) -> str:
     """Data and steps are the same for all variants; helpers have seeds of their own."""
     needs = [_work_of(needed, member) for needed in stage.needs]
-    return key_of(stage.key(""), stage.settings.precision, needs, str(member.start_from), str(member.encoders))
+    kernels = stage.settings.precision, member.settings.winograd
+    return key_of(stage.key(""), kernels, needs, str(member.start_from), str(member.encoders))
 
 
 def _progress(member: Member) -> dict[str, int]:

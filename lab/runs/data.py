@@ -1,14 +1,14 @@
 """A run's data: read, split, decoded and ready for batches."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
 from mirrorlab.corpus.batches import Pairs
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.corpus.errors import InputError, log, without_notices
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing, RandomCrops
@@ -152,7 +152,34 @@ def warn_of(problems: Sequence[str]) -> None:
 
 
 def load_data(path: Path | None, settings: RunSettings, quiet: bool, fingerprint: str | None = None) -> Data:
-    """Splits that are carved keep the copies of an image together, unless they have a stored run's `fingerprint`."""
+    """Given a stored run's `fingerprint`, that run's data gets the captions and the splits that it had."""
+    try:
+        data = _load(path, settings, quiet, fingerprint)
+    except InputError:
+        if fingerprint and (stored := _as_stored(path, settings, fingerprint)):
+            return stored
+        raise
+    if fingerprint and data.prepared.fingerprint != fingerprint:
+        return _as_stored(path, settings, fingerprint) or data
+    return data
+
+
+def _as_stored(path: Path | None, settings: RunSettings, fingerprint: str) -> Data | None:
+    """Runs of earlier releases read their captions as they stand, and guessed where today's readers refuse."""
+    if path is None:
+        return None
+    options = settings.data
+    as_written = {"keep_markup": True, "one_caption": options.one_caption or False}
+    for encoding in dict.fromkeys((options.encoding, options.encoding or "cp1252")):
+        changed = settings.model_copy(update={"data": options.model_copy(update={**as_written, "encoding": encoding})})
+        with suppress(InputError), without_notices():
+            if (data := _load(path, changed, True, fingerprint)).prepared.fingerprint == fingerprint:
+                return data
+    return None
+
+
+def _load(path: Path | None, settings: RunSettings, quiet: bool, fingerprint: str | None) -> Data:
+    """Splits that are carved keep the copies of an image together, unless they already have the `fingerprint`."""
     declared = _read(path, settings)
     prepared = decode(_completed(declared, path, settings), settings.size, quiet, settings.framing)
     warn_of(prepared.corpus.problems)

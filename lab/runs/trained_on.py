@@ -74,7 +74,7 @@ def held_out_rows(run: Run, data: Data, split: str, quiet: bool, keep_seen: bool
     flags: Flags = {} if complete else {"overlap_unchecked": True}
     if not seen.any():
         return list(range(len(examples))), flags
-    names = some([examples[row].id for row in np.flatnonzero(seen)])
+    names = some([examples[row].id for row in np.flatnonzero(seen).tolist()])
     overlap = f"The run or its parents trained on {seen.sum():,} of these {len(seen):,} {split} images ({names})"
     if keep_seen:
         log.warning("%s, so its scores are too good. The protocol mirrorlab leaves those out.", overlap)
@@ -98,9 +98,9 @@ def seen_in_training(run: Run, data: Data, split: str, quiet: bool) -> tuple[np.
         return seen, True
     if not (complete := complete or (own_data and not parent)):
         log.warning(
-            "%s kept no record of its images, which an export has only with --with-hashes. Make sure that these %s "
-            "images are new to it.",
-            *(parent if own_data else "The run", split),
+            "There is no record of the images that %s trained on; an export has one only with --with-hashes. Make "
+            "sure that these %s images are new to it.",
+            *(parent if own_data else "the run", split),
         )
     if own_data:
         seen |= _copied_from_training(data, split)

@@ -20,7 +20,7 @@ LARGE = 1 << 20  # numbers in a kernel
 
 def prefers_products(features: Tensor) -> bool:
     """With AVX2 in fp32, oneDNN finds a kernel's gradient at a third to a half of the speed of a matrix product."""
-    plain = features.is_cpu and torch.backends.mkldnn.enabled and not torch.is_autocast_enabled("cpu")
+    plain = features.is_cpu and bool(torch.backends.mkldnn.enabled) and not torch.is_autocast_enabled("cpu")
     return plain and torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 

@@ -63,7 +63,7 @@ class FidStatistics:
         if not named or len(set(networks)) > 1:
             raise InputError(
                 f"{self.file or 'The file of statistics'} does not say which network made it, and fits no other. "
-                "Name its --protocol, or give `score images` its one network: --network inception for the TensorFlow "
+                "Name its --protocol, or its one network: --network inception for the TensorFlow "
                 "graph (pytorch-fid, TTUR, ADM), inception-clean for clean-fid, or inception-torchvision."
             )
 

@@ -1,5 +1,6 @@
 """Which real images `evaluate` takes, and its options. The stored run stands for any model."""
 
+import json
 import pickle
 import shutil
 from dataclasses import replace
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+import torchvision
 from PIL import Image
 
 import mirrorlab
@@ -174,3 +176,21 @@ def test_a_process_touches_only_its_own_gpu(monkeypatch):
     with pytest.raises(mirrorlab.InputError, match="stop here"):
         mirrorlab.evaluate(STORED, device="cuda")
     assert touched == ["cuda:1"]
+
+
+def test_lpips_compares_several_images_of_each_prompt(train, tmp_path):
+    torch.save(torchvision.models.alexnet().features.state_dict(prefix="features."), tmp_path / "alex.pth")
+    run = train(tmp_path / "run", steps=1, settings={"size": 32})
+    scores = mirrorlab.evaluate(run, metrics="lpips", samples=5, weights=tmp_path / "alex.pth", quiet=True)
+    stated = scores["lpips"].protocol
+    assert (stated["generated"], stated["pairs"], stated["between"]) == (20, 30, "pictures of one caption")
+    assert scores["lpips"].value > 0
+
+
+@pytest.mark.usefixtures("empty_hub")
+def test_a_network_is_chosen_by_name(trained, cli, tmp_path):
+    import timm
+
+    torch.save(timm.create_model("test_resnet", num_classes=7).state_dict(), tmp_path / "w.pth")
+    options = ("--metrics", "fid,kid", "--network", "timm/test_resnet", "--weights", tmp_path / "w.pth", "--json")
+    assert json.loads(cli("evaluate", trained, *options).out)["scores"].keys() == {"fd_test_resnet", "kid_test_resnet"}

@@ -1,6 +1,7 @@
 """Held-out images are held out: copies stay in one split, and images that were trained on are not scored."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -91,3 +92,36 @@ def test_our_protocol_leaves_out_test_images_that_were_trained_on(train, tmp_pat
     score = mirrorlab.evaluate(run, metrics="retrieval", device="cpu")["image_to_text_recall_1"]
     assert (score.protocol["pictures"], score.protocol["left_out_as_seen"]) == (8, 2)
     assert "seen_in_training" not in score.protocol
+
+
+def test_test_images_that_a_grandparent_trained_on_are_left_out(train, cli, tmp_path):
+    for name, (training, test) in {"first": (0, 100), "second": (200, 300), "third": (400, 500)}.items():
+        photographs(tmp_path / name / "train", range(training, training + 12))
+        photographs(tmp_path / name / "val", range(test + 50, test + 54))
+        photographs(tmp_path / name / "test", range(test, test + 8))
+    photographs(tmp_path / "third" / "test", [3, 4, 205], side=90, name="{}.jpg")
+    parent = None
+    for name, size in {"first": 16, "second": 16, "third": 32}.items():
+        options = {"stage": "encoders", "steps": 1, "start_from": parent, "settings": {"size": size}}
+        run = train(tmp_path / "runs" / name, tmp_path / name, **options)
+        parent = mirrorlab.load(run).export(tmp_path / f"{name}.safetensors", with_hashes=True)
+    shutil.rmtree(tmp_path / "first")
+    done = cli("evaluate", parent, tmp_path / "third", "--device", "cpu")
+    assert "trained on 3 of these 11 test images" in done.err
+    assert "3 test images were trained on, and are left out." in done.out
+    assert "trained on" not in cli("evaluate", parent, tmp_path / "second", "--device", "cpu").out
+
+
+@pytest.mark.parametrize(
+    ("caption", "then"),
+    [(b"salt &amp; pepper", {"data.keep_markup": True}), (b"a caf\xe9", {"data.encoding": "cp1252"})],
+)
+def test_a_stored_run_keeps_the_captions_that_it_read(caption, then, train, tmp_path):
+    data = photographs(tmp_path / "data", range(12))
+    (data / "0.txt").write_bytes(caption)
+    run = train(tmp_path / "run", data, stage="encoders", steps=1, settings=then)
+    index = json.loads((run / "run.json").read_text(encoding="utf-8"))
+    index["settings"]["data"] = index["origin"]["named"] = {}  # an earlier release needed no option
+    (run / "run.json").write_text(json.dumps(index), encoding="utf-8")
+    mirrorlab.run(out=run, stage="encoders", steps=2, device="cpu", quiet=True)
+    assert json.loads((run / "run.json").read_text(encoding="utf-8"))["stages"][0]["step"] == 2
