@@ -44,7 +44,10 @@ _WEIGHT = re.compile(r"\(([^():]+):\s*\d*\.?\d+\)")
 
 _REMAINS = {
     "unfinished reasoning": re.compile(rf"^\s*<(?:{_THOUGHT})>", re.IGNORECASE),
-    "tags": re.compile(r"<(\w{1,30})(?: [^<>]{0,200})?>[^<]*</\1>|<(?:loc|patch_index|extra_id)_?\d+>|\[/EN#\d"),
+    # A script marks up none of a caption's words, so it is text that someone quotes.
+    "tags": re.compile(
+        r"<(?!script\b)(\w{1,30})(?: [^<>]{0,200})?>[^<]*</\1>|<(?:loc|patch_index|extra_id)_?\d+>|\[/EN#\d"
+    ),
     "a piece of JSON or of a list": re.compile(
         r"""^[\s*]*(?:```|\[?\s*\{\s*(["'])[^"']*\1\s*[:,]|(?:array|list|tensor)\(\[|c\("|b(["']).*\2\s*$"""
         r"""|\[\s*(["'])(?:(?!\3).)*\3\s*(?:,|\3|\]?\s*$)|\[?["'].*["']\s*\]\s*$)""",

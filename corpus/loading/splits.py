@@ -14,6 +14,10 @@ _FEWEST = 2
 _MOST = 1000
 
 
+class TooManyCopies(InputError):
+    """No split can be carved that keeps the copies of each image together."""
+
+
 def complete_splits(corpus: Corpus, copies: Sequence[Sequence[Example]] = ()) -> Corpus:
     """Carve each missing split from the training images: 5% of them, at least 2 and at most 1,000.
 
@@ -44,10 +48,9 @@ def complete_splits(corpus: Corpus, copies: Sequence[Sequence[Example]] = ()) ->
             free = [group for group in free if group[0] not in taken]
         splits["train"] = tuple(example for row, example in enumerate(train) if row not in taken)
         if not all(splits.values()) or len(splits["train"]) < _FEWEST:
-            raise InputError(
+            raise TooManyCopies(
                 f"Too few different images: so many of the {len(train)} are copies of one another that none can be "
-                f"held out for {' and '.join(missing)}. `mirrorlab data check` lists the copies. Add other images, or "
-                "give the splits yourself, in a `split` column or in folders named train, val and test."
+                f"held out for {' and '.join(missing)}."
             )
     return replace(corpus, splits={name: splits[name] for name in SPLITS})
 

@@ -34,6 +34,7 @@ from mirrorlab.eval.images.protocols import load_protocol
 from mirrorlab.eval.images.scorer import ImageScorer, Task
 from mirrorlab.eval.images.selection import (
     DAMSM,
+    SIGLIP,
     Request,
     Serving,
     WeightsArgument,
@@ -211,11 +212,14 @@ def _parsed(name: str) -> Request:
 
 
 def _input_sizes(asked: UserOptions, located: LocatedInputs) -> Callable[[str], int | None]:
-    """--size, or else the protocol's. Files of statistics keep the standard sizes, so that they fit any images."""
+    """--size, or else the protocol's. Files of statistics keep the standard sizes, so that they fit any images.
+
+    SigLIP has one size, which it keeps where it was not named.
+    """
     protocol = located.protocol
     with_statistics = asked.save_statistics is not None or isinstance(located.real, FidStatistics)
     if asked.size is not None or protocol is None or with_statistics or not isinstance(located.generated, ImageSet):
-        return lambda network: asked.size
+        return lambda network: None if network == SIGLIP and SIGLIP not in asked.networks else asked.size
     side = min(located.generated.usual_size())
     return lambda network: protocol.input_size(network, side)
 

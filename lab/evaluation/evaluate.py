@@ -105,7 +105,7 @@ def evaluate(
     failures = scorer.failures if scorer else Failures()
     for name in selected.of_run if selected else ():
         if not any(score.startswith(name) for score in results.scores):
-            failures.add(name, InputError(impossible.get(name, "This kind of run does not give it.")))
+            failures.add(name, InputError(f"This kind of run does not give it. {impossible.get(name, '')}".rstrip()))
     if selected and selected.captions and not any(isinstance(find(name), CaptionMetric) for name in results.scores):
         failures.add(", ".join(selected.captions), InputError("This kind of run does not give it."))
     failures.report(fatal=not results.scores)

@@ -17,7 +17,7 @@ from mirrorlab.corpus.loading.attach import attach_extras, with_whole_stories
 from mirrorlab.corpus.loading.cache import Prepared, Progress, prepare, prepare_crops
 from mirrorlab.corpus.loading.copies import copies_in
 from mirrorlab.corpus.loading.read import existing, read_corpus
-from mirrorlab.corpus.loading.splits import complete_splits
+from mirrorlab.corpus.loading.splits import TooManyCopies, complete_splits
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
@@ -194,8 +194,11 @@ def _load(path: Path | None, settings: RunSettings, quiet: bool, fingerprint: st
         pooled = {id(example) for split in ("train", *carved) for example in splits[split]}
         kept = {split: splits[split] for split in SPLITS if split not in carved}
         kept["train"] = [example for example in declared.splits[first] if id(example) in pooled]
-        together = _carved(replace(prepared.corpus, splits=kept), path, settings, copies)
-        prepared = decode(together, settings.size, quiet, settings.framing)
+        try:
+            together = _carved(replace(prepared.corpus, splits=kept), path, settings, copies)
+            prepared = decode(together, settings.size, quiet, settings.framing)
+        except TooManyCopies as error:
+            log.warning("%s Training can go on, but no copy of a training image is ever scored.", error)
     return Data(prepared, settings.framing, carved, None if first == "train" else first)
 
 

@@ -235,10 +235,9 @@ def _by_line(lines: Sequence[str], path: Path, pair_by: str | None, names: Seque
     numbers = {index: found for index, name in enumerate(names) if (found := _NUMBERED.fullmatch(bare_name(name)))}
     rows = {index: by_text[text] for index, name in enumerate(names) if (text := fold(bare_name(name))) in by_text}
     rows |= {index: int(number[1]) for index, number in numbers.items()}
-    as_generated = all(len(number[1]) == 5 for number in numbers.values()) and 0 in rows.values()
     for index, row in rows.items():
         if row >= len(lines) or not lines[row]:
-            raise (MixedImages if as_generated and row >= len(lines) else InputError)(
+            raise InputError(
                 f"{names[index]} belongs to line {row + 1} of {path}, which is "
                 f"{'missing' if row >= len(lines) else 'empty'}. With one caption a line, the first line's image is "
                 "00000.png; remove any images of other captions, or move that file away if it is not theirs."

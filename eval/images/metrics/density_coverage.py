@@ -21,7 +21,7 @@ def density_coverage(generated: Any, real: Any, *, neighbours: int = 5, protocol
     Coverage is the share of balls that hold any generated image.
     """
     limits.check_range("neighbours", neighbours, 1, limits.NEIGHBOURS)
-    ours = as_rows(generated, "generated images", "Density and coverage")
+    ours = as_rows(generated, "generated images", "Density and coverage", least=2)
     theirs = as_rows(real, "real images", "Density and coverage", least=neighbours + 1)
     check_widths(ours.shape[1], theirs.shape[1])
     radii = squared_radii(theirs, neighbours)

@@ -16,7 +16,9 @@ FD = "fd_test_resnet"
 
 def test_matching_sets_raise_no_alarm(score, draw, save):
     outcome = score(save("g", draw(12)), save("r", draw(12, seed=1)))
-    assert list(outcome.scores) == [f"{name}_test_resnet" for name in ("fd", "is", "kid", "precision", "recall")]
+    assert list(outcome.scores) == [
+        f"{name}_test_resnet" for name in ("fd", "is", "kid", "precision", "recall", "density", "coverage")
+    ]
     assert outcome.scores["is_test_resnet"]["real"] >= 1
     assert not any(word in outcome.err for word in ("size", "JPEG", "near-copies", "identical"))
 
@@ -44,7 +46,7 @@ def test_one_pass_serves_every_metric_and_real_features_are_kept(score, draw, sa
     seen, run = [], features._run
     monkeypatch.setattr(features, "_run", lambda net, batch, pool: seen.extend(batch) or run(net, batch, pool))
     folders = save("g", draw(12, seed=31)), save("r", draw(15, seed=32))
-    assert len(score(*folders).scores) == 5
+    assert len(score(*folders).scores) == 7
     assert len(seen) == 27
     score(*folders)
     assert len(seen) == 27 + 12

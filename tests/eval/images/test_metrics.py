@@ -14,7 +14,7 @@ from torch_fidelity import metric_isc, metric_kid, metric_prc
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval import images
 from mirrorlab.eval.images import arrays
-from mirrorlab.eval.images.metrics.lpips import _choose_pairs
+from mirrorlab.eval.images.metrics.lpips import _choose_groups
 from mirrorlab.eval.images.metrics.swd import laplacian_pyramid
 
 
@@ -136,9 +136,10 @@ def test_the_pyramid_equals_opencv():
 
 @given(st.lists(st.integers(0, 3), min_size=5, max_size=20))
 def test_lpips_pairs_are_all_pairs_within_groups(groups):
-    first, second = _choose_pairs(arrays.numbered(groups), 1000, seed=0)
+    chosen = _choose_groups(arrays.numbered(groups), 1000, seed=0)
     expected = [(a, b) for a, b in itertools.combinations(range(len(groups)), 2) if groups[a] == groups[b]]
-    assert sorted(zip(first.tolist(), second.tolist(), strict=True)) == expected
+    assert sorted(pair for rows in chosen for pair in itertools.combinations(rows.tolist(), 2)) == expected
+    assert 2 <= sum(map(len, _choose_groups(arrays.numbered(groups), 4, seed=0))) <= 4
 
 
 @pytest.mark.parametrize("measure", ["frechet_distance", "kernel_distance", "precision_recall", "vs_similarity"])

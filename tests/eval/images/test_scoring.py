@@ -60,7 +60,8 @@ def test_numbers_repeat_from_cold_and_warm_caches(score, draw, save):
     assert score(*arguments).scores == score(*arguments).scores
 
 
-def test_missing_weights_are_named_and_nothing_stands_in(cli, draw, save):
+@pytest.mark.usefixtures("empty_hub")
+def test_missing_weights_are_named(cli, draw, save):
     folders = save("g", draw(12)), save("r", draw(12, seed=1))
     alone, among_others = cli("score", "images", *folders), cli("score", "images", *folders, "--metrics", "fid,swd")
     assert (alone.code, alone.out, among_others.code) == (2, "", 0)

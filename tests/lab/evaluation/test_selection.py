@@ -220,6 +220,7 @@ def test_chosen_metrics_equal_those_of_a_whole_evaluation(trained, caplog):
     assert "--training" not in caplog.text
 
 
+@pytest.mark.usefixtures("empty_hub")
 @pytest.mark.parametrize(
     ("metrics", "cause"),
     [
@@ -239,6 +240,7 @@ def test_an_unknown_or_impossible_metric_exits_2_with_its_cause(cli, run, metric
     assert cause in outcome.err
 
 
+@pytest.mark.usefixtures("empty_hub")
 def test_missing_weights_stop_no_other_metric(cli, run):
     outcome = cli("evaluate", run, "--metrics", "lpips,length", "--samples", 4)
     assert (outcome.code, outcome.out.split()[0]) == (0, "length")

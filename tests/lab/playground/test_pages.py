@@ -140,7 +140,7 @@ def test_a_captioning_run_opens_on_what_it_can_do(page, serve, trained, train, t
 
 def test_hostile_captions_stay_text_from_the_rating_page_to_the_reports(page, serve, train, folder, cli, tmp_path):
     data = folder(count=40, caption=lambda example: f"{HOSTILE} {example.label}")
-    run = train(tmp_path / NAME, data, settings={"report.write": True})
+    run = train(tmp_path / NAME, data, settings={"report.write": True, "data.keep_markup": True})
     rival = shutil.copytree(STORED / "format-1", tmp_path / f"{NAME} too")
     begin(page, serve(run, rival, questions=2), HOSTILE, "matches the text")
     expect(page.locator("#text")).to_contain_text(HOSTILE)
@@ -340,7 +340,10 @@ def test_the_report_opens_with_its_answers(page, latent):
     page.goto((latent / "report.html").as_uri())
     expect(page.locator("h2").first).to_have_text("Summary")
     expect(page.locator(".card h3")).to_contain_text(["FD (small judge) ↓ in place of FID", "CIDEr-D ↑"])
-    expect(page.locator(".card").first).to_contain_text(re.compile(r"real \d.*Not comparable", re.DOTALL))
+    expect(page.locator(".verdict")).to_contain_text("The generator follows its captions poorly")
+    expect(page.locator(".card").first).to_contain_text(re.compile(r"Images that fit.*real \d", re.DOTALL))
+    distance = page.locator(".card", has_text="in place of FID")
+    expect(distance).to_contain_text(re.compile(r"training images \d.*no floor.*Not comparable", re.DOTALL))
     for link in page.locator("nav a").all():
         expect(page.locator(f"h2{link.get_attribute('href')}")).to_have_count(1)
     expect(page.locator("#legend")).to_contain_text("least attention")

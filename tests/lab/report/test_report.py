@@ -120,14 +120,14 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
     scores = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240)
     stated = scores["fid_torchvision"].protocol
     assert (stated["name"], stated["generated"], stated["real"]) == ("dmgan-cub", 240, 160)
-    assert len(stated["departures"]) == 4
+    assert len(stated["departures"]) == 5 and "real images enlarged to 256 px" in stated["departures"]
     assert set(seen) == {(256, 256), (16, 16)}
     assert scores["r_precision_damsm"].protocol["judge_in_training"]
     assert not any(name.startswith("is") for name in scores)
 
     FidStatistics.of(np.random.default_rng(0).normal(size=(50, 12))).save(tmp_path / "real.npz")
     against_file = mirrorlab.evaluate(scored, protocol="dmgan-cub", samples=240, statistics=tmp_path / "real.npz")
-    assert len(against_file["fid_torchvision"].protocol["departures"]) == 3
+    assert len(against_file["fid_torchvision"].protocol["departures"]) == 4
     assert against_file["fid_torchvision"].value != scores["fid_torchvision"].value
 
 

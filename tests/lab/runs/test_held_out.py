@@ -49,11 +49,13 @@ def test_copies_of_the_datas_own_test_images_are_not_taken_for_validation(tmp_pa
     assert sorted(numbers(load_data(tmp_path / "data", SETTINGS, True))["val"]) == ["number 10", "number 11"]
 
 
-def test_copies_of_too_few_images_are_refused(tmp_path):
+def test_copies_of_too_few_images_train_and_are_never_scored(train, tmp_path, caplog):
     for copy in range(5):
         photographs(tmp_path / "data", range(2), name=f"{{}}-{copy}.png")
-    with pytest.raises(mirrorlab.InputError, match="Too few different images"):
-        load_data(tmp_path / "data", SETTINGS, True)
+    run = train(tmp_path / "run", tmp_path / "data", stage="encoders", steps=1)
+    assert "Too few different images" in caplog.text
+    with pytest.raises(mirrorlab.InputError, match="trained on 2 of these 2 test images"):
+        mirrorlab.evaluate(run, device="cpu")
 
 
 def test_data_check_finds_copies_within_a_folder_and_spares_images_that_are_only_alike(cli, tmp_path):
