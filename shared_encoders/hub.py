@@ -111,7 +111,7 @@ class Source:
 
         name = str(self.name)
         if not any(isinstance(try_to_load_from_cache(name, file), str) for file in ("config.json", WEIGHTS)):
-            reason = cause_of(error) if self.download else "MIRRORLAB_NO_DOWNLOAD is set."
+            reason = cause_of(_first(error)) if self.download else "MIRRORLAB_NO_DOWNLOAD is set."
             return (
                 f"The model {name} is not on this machine, and was not downloaded: {reason} `hf download {name}` "
                 "puts it in the Hugging Face cache ($HF_HOME)."
@@ -123,7 +123,12 @@ class Source:
         return self.load(partial(kind.from_pretrained, trust_remote_code=False, **options))
 
 
-def cause_of(error: Exception) -> str:
+def _first(error: BaseException) -> BaseException:
+    """transformers blames the connection also where the Hub has answered with a refusal."""
+    return _first(error.__cause__) if error.__cause__ else error
+
+
+def cause_of(error: BaseException) -> str:
     """The first whole sentences of a library's message."""
     sentences = re.split(r"(?<=[.!?])\s+", " ".join(str(error).split()) or type(error).__name__)
     cause = sentences[0][:LONGEST_CAUSE]

@@ -55,7 +55,7 @@ def _comparable(key: str, name: str, protocol: Mapping[str, Any]) -> str:
         network = "a DAMSM of their own" if key == "r_precision" else "Inception-v3"
         return f"Not comparable with published figures, which use {network}."
     count = f"{protocol['generated']:,} images" if protocol.get("generated") else "few images"
-    network = "the standard network" if name == key else "torchvision's Inception-v3, as in DM-GAN and DF-GAN"
+    network = "the standard network" if name == key else "torchvision's Inception-v3"
     return (
         f"On {network}, but not comparable with published figures: they take about 30,000 images, and this takes "
         f"{count}. “mirrorlab evaluate --protocol” follows theirs."
@@ -113,10 +113,11 @@ def _on_faithfulness(scores: Saved) -> str | None:
 
 
 def _on_likeness(scores: Saved) -> str | None:
-    if "oracle_objects" in scores or not (name := _leading("fid", scores)) or not scores[name].get("real"):
+    """By CMMD. From few images, FID is mostly bias, and puts noise near photographs."""
+    if not (name := _leading("cmmd", scores)) or "real" not in scores[name]:
         return None
-    ratio = scores[name]["value"] / scores[name]["real"]
-    return f"By {heading(name)[0]}, its images lie {ratio:.1f} times as far from the test images as training images do."
+    ours, theirs = scores[name]["value"], scores[name]["real"]
+    return f"Its images lie at a CMMD of {ours:.2f} from the test images, and training images at {theirs:.2f}."
 
 
 def _on_captions(scores: Saved) -> str | None:
