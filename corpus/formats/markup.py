@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 # Nearly every caption has none of these, and is looked at no further.
-_SUSPECT = re.compile(r"""[<\[\]{&`(]|seq|SEQ|eos|EOS|Steps:|prompt:|ASSISTANT:| --|b['"]""")
+_SUSPECT = re.compile(r"""[<\[\]{&`(_]|seq|SEQ|eos|EOS|Steps:|prompt:|ASSISTANT:| --|b['"]""")
 
 _THOUGHT = r"think|thinking|thought|reasoning"
 _REASONING = re.compile(rf"<({_THOUGHT})>(?:(?!<\1>).)*?</\1>", re.IGNORECASE | re.DOTALL)
@@ -19,15 +19,17 @@ _ANSWER_BEGINS = re.compile(
 _WORDS = r"start|end|[bse]os|eoc|pad|cls|sep|startseq|endseq"
 _NAMES = f"{_WORDS}|{_WORDS.upper()}"  # "[Start]" is a button
 _MARKERS = re.compile(
-    rf"(<(?:{_NAMES}|/?[sS]|image|(?:start|end)_of_\w+)>|<\|(?!unk)\w+\|>|\[(?:{_NAMES})\]|\b(?i:startseq|endseq)\b)"
+    rf"(<(?:{_NAMES}|/?[sS]|image|(?:start|end)_of_\w+|(?:\w+_)?CAPTION)>|<\|(?!unk)\w+\|>|\[(?:{_NAMES})\]"
+    rf"|\b(?:(?i:startseq|endseq)|_+(?:{_NAMES})_+)\b)"
 )
-_END = re.compile(r"\W?(?:end|eos|eoc|endseq)\W?", re.IGNORECASE)
+_END = re.compile(r"[\W_]*(?:end|eos|eoc|endseq)[\W_]*", re.IGNORECASE)
 _PRINTED_ON_THINGS = re.compile(r"\W(?:start|end|sos|pad|s|image)\W", re.IGNORECASE)  # "the <end> key"
 _BARE_MARKERS = re.compile(r"\s*[sb]os (.*) eos\s*", re.IGNORECASE)
 
 _FENCE = re.compile(r"(\s*)```(?:\w*(?=\n))?((?:[^`]++|`(?!``))*+)```\s*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _ENTITY = re.compile(r"\[/EN#\d+(?:/\w+)* ([^\[\]]*)\]")
+_LINK = re.compile(r"!?\[([^\[\]]*)\]\(https?://[^()\s]*\)")
 
 _INLINE = r"a|b|i|u|em|strong|span|font|small|sub|sup|code"
 _BLOCK = r"p|br|hr|div|img|ul|ol|li|h[1-6]|blockquote|figure|figcaption|html|body"
@@ -138,6 +140,7 @@ _CLEANERS: dict[str, Callable[[str], str]] = {
     "decoder markers": _without_markers,
     "code fences": unfenced,
     "entity tags": lambda text: _ENTITY.sub(r"\1", text),
+    "Markdown links": lambda text: _LINK.sub(r"\1", text),
     "HTML": _without_html,
     "sampler settings": _without_settings,
 }

@@ -92,7 +92,9 @@ def _for_training(tree: Tree, index: ImageIndex, options: ReadOptions, given: Pa
                 raise InputError(f"{error}\n{_BY_FOLDERS}") from None
             raise
         if not classes:
-            raise InputError(f"{error}\n{_captioning_advice(given)}") from None
+            in_folders = len({name.rpartition("/")[0] for name in index.names} - {""}) > 1
+            advice = [_BY_FOLDERS, _captioning_advice(given)] if in_folders else [_captioning_advice(given)]
+            raise InputError("\n".join([str(error), *advice])) from None
         classes.passed_over += error.others
         return [classes]
     meant = options.files or any(_may_describe(found, index) for found in files)

@@ -16,6 +16,10 @@ MARKED = [
     "</s><s>a dog on a lawn</s><pad>",
     "[CLS] a dog on a lawn [SEP] [PAD]",
     "startseq a dog on a lawn endseq",
+    "_START_ a dog on a lawn _END_",
+    "__start__ a dog on a lawn __end__ lawn",
+    "<MORE_DETAILED_CAPTION>a dog on a lawn",
+    "a [dog](https://example.org/dog) on a lawn",
     "sos a dog on a lawn eos",
     "a dog on a lawn <eos> lawn lawn",
     "<start> a dog on a lawn <end> . a <end>",
@@ -43,6 +47,7 @@ MARKED = [
 ORDINARY = [
     "a <unk> on a [UNK] lawn <unk>",
     "a sign says x < 3 and y > 2, I <3 dogs",
+    "a file called my_start_page, and its _end",
     "a<b and c>d on a board",
     "the letter <b> next to the <end> key of a keyboard",
     "[Start] is printed on a button",
