@@ -21,7 +21,8 @@ SHARE = 0.12  # of the job's minutes, the most that scoring should take
 FEWEST = 250
 FEWEST_COSTLY = 30  # with fewer images, Inception and SigLIP are left out
 MOST_COSTLY_ON_CPU = 250
-LEAST_COSTLY_SECONDS = 30  # on a CPU, a shorter share is not worth loading them for
+LOADING_SECONDS = 12.0  # of Inception and SigLIP, with timing them
+LEAST_COSTLY_SECONDS = 60  # on a CPU, a shorter share is not worth loading them for
 FIXED_SECONDS = 6.0  # charts, intervals and the page
 PROBE = 16
 COSTLY_PROBE = 4
@@ -64,11 +65,11 @@ def sizes_for(
         return min(count, REPEATED_PROMPTS) + 2 * min(count, SEARCHED_IMAGES)
 
     left = SHARE * budget - FIXED_SECONDS
-    while samples // 2 >= FEWEST and samples * (PASSES * scoring + own) > (left / 2 if costly else left):
+    while samples // 2 >= FEWEST and samples * (PASSES * scoring + own) > (left / 3 if costly else left):
         samples //= 2
     left -= samples * (PASSES * scoring + own) + further(samples) * scoring
     few = min(few, samples)
-    while few and few * (PASSES * heavy + own) > left:
+    while few and LOADING_SECONDS + few * (PASSES * heavy + own) > left:
         few = few // 2 if few // 2 >= FEWEST_COSTLY else 0
     after = samples * (scoring + own) + further(samples) * scoring + few * (1.25 * heavy + own)
     return Sizes(samples, few, FIXED_SECONDS + after)

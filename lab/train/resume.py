@@ -167,9 +167,20 @@ def _check_lender(settings: RunSettings, source_run: Run) -> None:
         raise InputError(
             f"The settings {', '.join(sorted(LENT))} come with the encoders of {source_run.name}; leave them."
         )
-    hidden = [(one.unpaired.kept, one.seed) for one in (settings, source_run.settings)]
-    if settings.unpaired.kept < 1 and hidden[0] != hidden[1]:
-        log.warning("The encoders of %s may have learned from the pairs that unpaired.kept hides.", source_run.name)
+
+
+def _refuse_learned_pairs(settings: RunSettings, data: Data, parent: Run) -> None:
+    """Pairs that `unpaired.kept` hides are not hidden from a parent that learned from them.
+
+    With one seed, a smaller share keeps some of the pairs that a larger one keeps.
+    """
+    own, theirs = settings.unpaired.kept, parent.settings.unpaired.kept
+    same_data = parent.index.data.fingerprint == data.prepared.fingerprint
+    if same_data and own < 1 and (theirs > own or parent.settings.seed != settings.seed):
+        raise InputError(
+            f"{parent.name} has learned from pairs that unpaired.kept hides. Start from a run with the same "
+            "unpaired.kept and seed, or from one that was trained on other data."
+        )
 
 
 def run_on_encoders(
@@ -184,6 +195,7 @@ def run_on_encoders(
 ) -> Run:
     """As `new_run`, with the finished encoders stage of `source_run`."""
     _check_lender(settings, source_run)
+    _refuse_learned_pairs(settings, data, source_run)
     refuse_almost_black([example.image for example in data.corpus.splits["train"]])
     index = Index(
         recipe=recipe,
@@ -271,6 +283,8 @@ def new_run(
     """
     _check_imported_backbone(settings, source)
     refuse_almost_black([example.image for example in data.corpus.splits["train"]])
+    if source:
+        _refuse_learned_pairs(settings, data, source)
     known = source.vocabulary if source else Vocabulary(SPECIALS)
     vocabulary = learn_words(known, training_texts(data.corpus), settings.text)
     labels = [*labels_in(Path(settings.caption.labelled)).values()] if settings.caption.labelled else []

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
@@ -11,6 +12,7 @@ from mirrorlab.corpus.errors import InputError
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.weights import describe_model, judge_source
 from mirrorlab.eval.images.pixels import centre_square, normalised
+from mirrorlab.shared_encoders.hub import Source
 
 CLIP_LIKE = {"clip": "openai/clip-vit-base-patch32", "siglip": "google/siglip-base-patch16-224"}
 CLIP_PIXELS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
@@ -31,20 +33,19 @@ def load_clip(name: str | Path, size: int | None, device: torch.device) -> Featu
     tokenizer = source.tokenizer(config.text_config.vocab_size)
     longest = min(config.text_config.max_position_embeddings, tokenizer.model_max_length)
     padding = "max_length" if kind in FIXED_LENGTH else "longest"
-    native = config.vision_config.image_size
+    native = getattr(config.vision_config, "image_size", None)
+    if native is None:
+        raise source.refusal("reads images at varying sizes. Take a model of one size.")
     side = size or native
-    if side != native and kind != "clip":
+    processor = _own_processor(source, kind)
+    if side != native and processor is not None:
         raise InputError(f"{name} judges rightly only at {native} px; leave out --size.")
-    processor = None if kind == "clip" else source.image_processor()
-    protocol = {
-        **describe_model(name, model),
-        "resize": "its own" if processor else "bicubic, centre crop",
-        "size": side,
-    }
+    resize = "bicubic, centre crop" if processor is None else "its own"
+    protocol = {**describe_model(name, model), "resize": resize, "size": side}
     model.to(device)
 
     def prepare(image: Image.Image) -> Tensor:
-        if processor is None:  # OpenAI's own crop, which CLIPScore's figures depend on
+        if processor is None:
             return normalised(centre_square(image, side, Image.Resampling.BICUBIC), *CLIP_PIXELS)
         return processor(images=image, return_tensors="pt")["pixel_values"][0]
 
@@ -57,6 +58,18 @@ def load_clip(name: str | Path, size: int | None, device: torch.device) -> Featu
         return _vectors(model.get_text_features(**tokens.to(device)))
 
     return FeatureExtractor(kind.replace("-", "_"), protocol, prepare, forward, device, texts=texts)
+
+
+def _own_processor(source: Source, kind: str) -> Any:
+    """None for a CLIP that prepares images as OpenAI's does: CLIPScore's figures depend on that code's own crop."""
+    if kind != "clip":
+        return source.image_processor()
+    try:
+        processor = source.image_processor()
+    except InputError:  # a CLIP that was saved without one
+        return None
+    as_openai = processor.do_center_crop and np.allclose((processor.image_mean, processor.image_std), CLIP_PIXELS)
+    return None if as_openai else processor
 
 
 def _vectors(output: Any) -> Tensor:

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -141,6 +142,16 @@ def test_siglip_has_its_own_preprocessing_padding_and_name(siglip_folder, draw):
         assert scores["vs_similarity_siglip"].value == pytest.approx(expected, abs=1e-5)
     with pytest.raises(InputError, match="only at 32 px"):
         images.load_network("siglip", weights=siglip_folder, size=64)
+
+
+def test_a_clip_with_other_pixel_statistics_gets_its_own(clip_folder, draw, tmp_path):
+    from transformers import CLIPImageProcessor
+
+    processor = CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32, image_mean=[0.5] * 3, image_std=[0.5] * 3)
+    processor.save_pretrained(shutil.copytree(clip_folder, tmp_path / "clip"))
+    (picture,) = draw(1)
+    expected = processor(picture, return_tensors="pt")["pixel_values"][0]
+    assert torch.equal(images.load_network("clip", weights=tmp_path / "clip").prepare(picture), expected)
 
 
 def test_clip_scores_equal_the_definition_on_transformers_own_preprocessing(clip_folder, draw):

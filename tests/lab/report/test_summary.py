@@ -87,7 +87,7 @@ def test_r_precision_is_given_for_thirty_test_images(train, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("minutes", "expected"), [(None, (1000, 250)), (30, (1000, 125)), (10, (500, 31)), (3, (250, 0))]
+    ("minutes", "expected"), [(None, (1000, 250)), (30, (1000, 125)), (10, (250, 31)), (3, (250, 0))]
 )
 def test_scoring_keeps_to_its_share_of_the_minutes(minutes, expected, monkeypatch):
     context = Space(

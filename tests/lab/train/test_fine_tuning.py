@@ -67,3 +67,11 @@ def test_freezing_what_is_no_stage_lists_the_stages(name, cli, tmp_path):
     done = cli("run", "--out", tmp_path, "--start-from", "builtin", "--freeze", name)
     assert done.code == 2
     assert "Choose from: encoders, caption, scst, discriminative, layout, sketch, t2i" in done.err
+
+
+@pytest.mark.parametrize("how", ["start_from", "encoders"])
+def test_a_parent_that_learned_the_hidden_pairs_is_refused(how, trained, train, tmp_path):
+    with pytest.raises(mirrorlab.InputError, match=r"learned from pairs that unpaired\.kept hides"):
+        train(tmp_path / "run", **{how: trained}, settings={"unpaired.kept": 0.5})
+    half = train(tmp_path / "half", stage="encoders", steps=1, settings={"unpaired.kept": 0.5})
+    train(tmp_path / "run", **{how: half}, stage="caption", steps=1, settings={"unpaired.kept": 0.5})
