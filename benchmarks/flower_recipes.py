@@ -87,7 +87,7 @@ def main() -> None:
         if not saved.exists():
             options = {"recipe": recipe, "minutes": arguments.minutes, "encoders": encoders, "settings": unscored}
             mirrorlab.run(arguments.data, run, stage="t2i", **options)
-            write_json(saved, scores_to_json(mirrorlab.evaluate(run, samples=SAMPLES)))
+            write_json(saved, scores_to_json(mirrorlab.evaluate(run, metrics=SCORES, samples=SAMPLES)))
         scores = json.loads(saved.read_bytes())["scores"]
         steps = " + ".join(f"{one.step:,}" for one in Run.open(run).index.stages if one.name in ("sketch", "t2i"))
         print(f"| `{recipe}` | {steps} | {' | '.join(format(scores[name]['value'], ',.1f') for name in SCORES)} |")

@@ -115,6 +115,7 @@ def assert_equal_and_ranked(cli, folder, first, second):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("empty_hub")
 @pytest.mark.parametrize("data", [130], indirect=True)  # enough for 99 negatives
 def test_both_commands_agree_on_the_protocols_own_metrics(evaluated, scored, cli, monkeypatch, tmp_path):
     """A seeded DINOv2, with letter counts in place of the sentence encoder."""
@@ -132,7 +133,7 @@ def test_both_commands_agree_on_the_protocols_own_metrics(evaluated, scored, cli
     for of_run in ("variety", "training_distance", "copies", *(f"self_retrieval_{k}" for k in (1, 5, 10))):
         del first[f"{of_run}_dinov2"]
     assert list(first) == [
-        f"{name}_dinov2" for name in ("fd", "kid", "precision", "recall", "r_precision", "vs_similarity")
+        f"{name}_dinov2" for name in ("fd", "kid", "density", "coverage", "r_precision", "vs_similarity")
     ]
     assert all("real" in score for score in first.values())
     (tmp_path / "evaluated.json").write_text(json.dumps({"scores": first}), encoding="utf-8")
@@ -157,7 +158,11 @@ def test_evaluate_gives_the_other_metrics_as_score_images_does(
     ]
     first = evaluated(*options)
     assert list(first) == ["soa_c", "soa_i", "lpips", "clip_score", "swd", "swd_32", "swd_16"]
-    assert_equal_and_ranked(cli, tmp_path, first, scored(*options))
+    second = scored(*options)
+    del first["lpips"], second["lpips_across"]  # only a run can generate more images of each prompt
+    (tmp_path / "evaluated.json").write_text(json.dumps({"scores": first}), encoding="utf-8")
+    (tmp_path / "scored.json").write_text(json.dumps({"scores": second}), encoding="utf-8")
+    assert_equal_and_ranked(cli, tmp_path, first, second)
 
 
 @pytest.fixture
