@@ -89,12 +89,12 @@ def batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
         yield batch
 
 
-def with_progress(items: Iterable[T], label: str) -> Iterator[T]:
+def with_progress(items: Iterable[T], label: str, unit: str = "images") -> Iterator[T]:
     """Pass the items on, with a notice now and then if they take long."""
     last = time.monotonic()
     for count, item in enumerate(items):
         if time.monotonic() - last > NOTICE_SECONDS:
-            log.info("%s: %s images so far", label, f"{count:,}")
+            log.info("%s: %s %s so far", label, f"{count:,}", unit, extra={"progress": True})
             last = time.monotonic()
         yield item
 
@@ -166,7 +166,8 @@ def embed_texts(
     keys = {text: hashlib.sha256(text.encode("utf-8", "replace")).digest()[:16] for text in captions}
     with Store(cache_as) as store, full_precision(device):
         records = store.find(keys.values())
-        for batch in batches(sorted((text for text in keys if keys[text] not in records), key=len), TEXT_BATCH):
+        new = sorted((text for text in keys if keys[text] not in records), key=len)
+        for batch in batches(with_progress(new, "Embedding", "captions"), TEXT_BATCH):
             rows = encode(batch).float().cpu().numpy()
             fresh = {keys[text]: row.tobytes() for text, row in zip(batch, rows, strict=True)}
             store.keep(fresh)

@@ -9,7 +9,7 @@ from mirrorlab.eval.score import Score, real_label, scores_to_json
 
 
 class Notices(logging.Handler):
-    """Says each thing once."""
+    """Says each thing once. Progress may repeat, since several sets of images pass through one network."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -17,7 +17,7 @@ class Notices(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = ("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
-        if message not in self.said:
+        if message not in self.said or getattr(record, "progress", False):
             self.said.add(message)
             print(message, file=sys.stderr)
 
