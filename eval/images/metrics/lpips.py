@@ -9,6 +9,7 @@ import numpy as np
 from mirrorlab.corpus.errors import InputError, log
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, mean_interval, numbered
+from mirrorlab.eval.images.features import with_progress
 from mirrorlab.eval.images.inputs.pairing import sample_group
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
 from mirrorlab.eval.images.networks.lpips import Lpips
@@ -41,7 +42,8 @@ def lpips_diversity(
         raise InputError(f"LPIPS needs images of at least {SMALLEST} px, not {min(size)}.")
     if max(size) > limits.LPIPS_SIZE:
         raise InputError(f"LPIPS takes images of at most {limits.LPIPS_SIZE:,} px, not {max(size):,}.")
-    means = np.array([network.mean_distance([images[row] for row in rows], size) for rows in chosen])
+    each = with_progress(chosen, "LPIPS", "captions")
+    means = np.array([network.mean_distance([images[row] for row in rows], size) for rows in each])
     stated = {
         **network.protocol,
         "size": list(size),

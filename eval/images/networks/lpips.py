@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from mirrorlab.corpus.errors import unknown
-from mirrorlab.eval.images.features import batches, full_precision
+from mirrorlab.eval.images.features import batches, full_precision, with_progress
 from mirrorlab.eval.images.networks.backbones import resolve_device
 from mirrorlab.eval.images.networks.weights import describe_file, load_state, read_state, weights_file
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb, to_tensor
@@ -44,7 +44,8 @@ class Lpips:
         squares: dict[int, torch.Tensor] = {}
         origins: dict[int, torch.Tensor] = {}  # the first image's features; near them, the sums lose no precision
         with full_precision(self.device):
-            for batch in batches(images, min(BATCH, max(1, BATCH_PIXELS // (size[0] * size[1])))):
+            at_once = min(BATCH, max(1, BATCH_PIXELS // (size[0] * size[1])))
+            for batch in batches(with_progress(images, "LPIPS"), at_once):
                 pixels = [to_tensor(as_rgb(image).resize(size, Image.Resampling.BICUBIC)) for image in batch]
                 maps = self.model.net(self.model.scaling_layer((torch.stack(pixels) / 127.5 - 1).to(self.device)))
                 for level, features in enumerate(map(lpips.normalize_tensor, maps)):  # [B, C, H, W]

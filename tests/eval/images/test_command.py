@@ -165,6 +165,6 @@ def test_captions_that_do_not_fit_stop_the_command_only_if_they_were_asked_for(s
 
 
 def test_progress_is_shown_for_each_set(score, draw, save, monkeypatch):
-    monkeypatch.setattr(features, "NOTICE_SECONDS", -1)
+    monkeypatch.setattr("mirrorlab.eval.images.features.NOTICE_SECONDS", -1)
     outcome = score(save("g", draw(3, seed=81)), save("r", draw(3, seed=82)), "--metrics", "fid")
     assert outcome.err.count("test_resnet: 2 images so far") == 2
