@@ -164,7 +164,7 @@ def wide_folder(tmp_path_factory):
     """A data set of images twice as wide as high, in which red rises from left to right."""
     root = tmp_path_factory.mktemp("wide")
     for number in range(24):
-        pixels = np.full((64, 128, 3), number, np.uint8)
+        pixels = np.full((64, 128, 3), (0, 50 * (number % 5), 50 * (number // 5)), np.uint8)  # no two are copies
         pixels[..., 0] = np.linspace(0, 255, 128)
         Image.fromarray(pixels).save(root / f"{number}.png")
         (root / f"{number}.txt").write_text(f"a ramp of number {number}", encoding="utf-8")

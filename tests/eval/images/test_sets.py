@@ -64,12 +64,18 @@ def test_the_held_out_folder_is_the_reference(located, draw, save, folders, take
     assert list(located(draw(2, size=8), real).real.names) == [names[number] for number in taken]
 
 
-@pytest.mark.parametrize("names", [["00000.png", "00000-1.png"], ["00000.png", "00001.png", "00002.png"]])
-def test_images_that_their_list_cannot_have_made_are_refused(located, draw, save, names):
-    folder = save("generated", draw(len(names), size=8), names)
+def test_images_of_two_generate_commands_are_refused(located, draw, save):
+    folder = save("generated", draw(2, size=8), ["00000.png", "00000-1.png"])
     (folder / "captions.txt").write_text("a white flower\na yellow flower\n", encoding="utf-8")
-    with pytest.raises(InputError, match=r"(?i)remove (the earlier|any) images"):
+    with pytest.raises(InputError, match="Remove the earlier images"):
         located(folder)
+
+
+def test_a_list_with_fewer_lines_than_images_is_paired_with_none(located, draw, save, caplog):
+    folder = save("generated", draw(3, size=8))
+    (folder / "captions.txt").write_text("a white flower\na yellow flower\n", encoding="utf-8")
+    assert located(folder).captions is None
+    assert "00002.png belongs to line 3" in caplog.text
 
 
 @pytest.mark.parametrize(
