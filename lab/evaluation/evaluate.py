@@ -5,7 +5,6 @@ from os import PathLike
 from pathlib import Path
 
 from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.sources import OnDisk
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images import FidStatistics, limits
 from mirrorlab.eval.images.networks.backbones import is_clip_like
@@ -96,8 +95,7 @@ def evaluate(
     evaluator = Evaluator(pipeline, loaded, named, scorer, samples, quiet, reference, networks, weights)
     for option, reason in _unused(evaluator, samples, networks, weights, reference, second, selected).items():
         log.warning("%s has no effect: %s.", option, reason)
-    read = [one.image.path for split in loaded.corpus.splits.values() for one in split if isinstance(one.image, OnDisk)]
-    scored_files = None if out is None else ScoredFiles(evaluator, Path(out), overwrite, read)
+    scored_files = None if out is None else ScoredFiles(evaluator, Path(out), overwrite)
     caption_metrics = selected.captions if selected else [*CAPTION_METRICS, *own_caption_metrics()]
     results = evaluator.evaluate("captioner" in parts, caption_metrics, second, selected.run_keys if selected else None)
     if scored_files and is_main_process():

@@ -1,7 +1,6 @@
 """The prompts and images of a scoring as files, so that another system can take the same test."""
 
 import io
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,7 @@ from PIL import Image
 
 from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.corpus.io.sources import OnDisk
 from mirrorlab.eval.images.pixels import as_rgb
 from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator
 
@@ -16,7 +16,7 @@ from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator
 class ScoredFiles:
     """Made before the scoring, it refuses a folder in which a file of the user's would be lost."""
 
-    def __init__(self, evaluator: Evaluator, folder: Path, overwrite: bool, inputs: Sequence[Path]) -> None:
+    def __init__(self, evaluator: Evaluator, folder: Path, overwrite: bool) -> None:
         real = evaluator.reference.images
         if real is None:
             raise InputError("--out writes generated images, and this scoring generates none.")
@@ -25,6 +25,8 @@ class ScoredFiles:
         self.generated = [folder / "generated" / f"{row:05d}.png" for row in range(len(evaluator.prompts))]
         self.real = {folder / "real" / f"{row:05d}.png": image for row, image in enumerate(real.images)}
         paths = {self.listing, *self.generated, *self.real}
+        images = (example.image for split in evaluator.data.corpus.splits.values() for example in split)
+        inputs = [image.path for image in images if isinstance(image, OnDisk)]
         self.outputs = Outputs(sorted(paths), inputs=inputs, overwrite=overwrite)
         self.earlier = sorted(
             {path for part in ("generated", "real") for path in (folder / part).glob("*.png")} - paths
