@@ -11,11 +11,11 @@ from typing import Any
 from given_recipes import takes_more
 
 import mirrorlab
-from mirrorlab.corpus.io.text import read_json
+from mirrorlab.common.text import read_json
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
-from mirrorlab.recipes.load import built_in, load_recipe, parse_assignments
-from mirrorlab.settings import needs_encoders, parse_settings
+from mirrorlab.runs.recipes import built_in, load_recipe, parse_assignments
+from mirrorlab.runs.settings import needs_encoders, parse_settings
 from mirrorlab.training.devices import keep_freed_memory
 
 ENCODER_STEPS = 640

@@ -22,7 +22,7 @@ from PIL import Image
 from read_data import peak_megabytes
 
 import mirrorlab
-from mirrorlab.stages.context import StageContext
+from mirrorlab.runs.context import StageContext
 from mirrorlab.training.devices import keep_freed_memory
 from mirrorlab.training.trainer import Trainer
 

@@ -9,10 +9,10 @@ import json
 import time
 from pathlib import Path
 
-from mirrorlab.pipeline import BATCH, Pipeline, open_pipeline
+from mirrorlab.inference.pipeline import BATCH, Pipeline, open_pipeline
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import data_of, load_data
 from mirrorlab.shared_encoders.image import ImageFeatures
-from mirrorlab.stages.context import StageContext
 from mirrorlab.training.devices import keep_freed_memory
 
 BEAM = 5

@@ -21,11 +21,11 @@ STEPS = 16  # every lazy loss is due equally often in so many
 
 def serve(data: Path | None, preset: str) -> None:
     """For each line that it reads, it takes a turn, and prints its images a second and its first step's losses."""
-    from mirrorlab.doctor.gradients import untrained_job
-    from mirrorlab.recipes.load import DEFAULT_RECIPE, load_recipe, merged
     from mirrorlab.runs.data import load_data
-    from mirrorlab.settings import parse_settings
-    from mirrorlab.stages.graph import stage_graph
+    from mirrorlab.runs.recipes import DEFAULT_RECIPE, load_recipe, merged
+    from mirrorlab.runs.settings import parse_settings
+    from mirrorlab.train.doctor.gradients import untrained_job
+    from mirrorlab.train.stages.graph import stage_graph
     from mirrorlab.training.devices import choose_device, keep_freed_memory
     from mirrorlab.training.trainer import Trainer
 

@@ -17,7 +17,7 @@ from mirrorlab.corpus.scenes.faithfulness import things_of
 from mirrorlab.corpus.scenes.generate import describe, scenes
 from mirrorlab.corpus.scenes.oracle import see
 from mirrorlab.corpus.scenes.shapes import COLOURS, SHAPES, Thing
-from mirrorlab.report.grids import labelled_grid
+from mirrorlab.evaluation.report.grids import labelled_grid
 
 CHANGES = {"colour": [*COLOURS], "shape": [*SHAPES]}
 PROMPTS = [

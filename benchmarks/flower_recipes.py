@@ -12,7 +12,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 import mirrorlab
-from mirrorlab.corpus.io.files import write_json
+from mirrorlab.common.files import write_json
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.score import scores_to_json

@@ -10,7 +10,7 @@ from flower_recipes import PROMPTS
 from PIL import Image, ImageDraw
 
 import mirrorlab
-from mirrorlab.report.grids import INK, font_of, wrapped
+from mirrorlab.evaluation.report.grids import INK, font_of, wrapped
 
 SEEDS = 4
 TILE = 128

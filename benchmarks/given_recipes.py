@@ -11,10 +11,10 @@ from pathlib import Path
 import mirrorlab
 from mirrorlab.eval.images.protocols import load_protocol
 from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
-from mirrorlab.pipeline import open_pipeline
-from mirrorlab.recipes.load import built_in, load_recipe
+from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.data import Data, load_data
-from mirrorlab.settings import parse_settings
+from mirrorlab.runs.recipes import built_in, load_recipe
+from mirrorlab.runs.settings import parse_settings
 from mirrorlab.training.devices import keep_freed_memory
 from mirrorlab.training.progress import clock_time
 

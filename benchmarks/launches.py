@@ -87,11 +87,11 @@ def work_of(case: str) -> Iterator[Callable[[], int]]:
     import timm
     from replay import seeded_model
 
-    from mirrorlab.doctor.gradients import untrained_job
-    from mirrorlab.recipes.load import load_recipe, merged
     from mirrorlab.runs.data import load_data
-    from mirrorlab.settings import parse_settings
-    from mirrorlab.stages.graph import stage_graph
+    from mirrorlab.runs.recipes import load_recipe, merged
+    from mirrorlab.runs.settings import parse_settings
+    from mirrorlab.train.doctor.gradients import untrained_job
+    from mirrorlab.train.stages.graph import stage_graph
     from mirrorlab.training import loop
     from mirrorlab.training.trainer import Trainer
 

@@ -15,20 +15,20 @@ from statistics import fmean
 import numpy as np
 
 import mirrorlab
-from mirrorlab.bulk.objects import SURE, detector
 from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.caption.decoding.objects import ObjectFilter
+from mirrorlab.common.files import write_json
+from mirrorlab.common.text import read_json
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.formats.object_files import Detection
-from mirrorlab.corpus.io.files import write_json
-from mirrorlab.corpus.io.text import read_json
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.eval.images.networks.detectors import DETR
-from mirrorlab.pipeline import open_pipeline
+from mirrorlab.inference.bulk.objects import SURE, detector
+from mirrorlab.inference.pipeline import open_pipeline
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
-from mirrorlab.stages.context import StageContext
 from mirrorlab.training.devices import choose_device, keep_freed_memory
 
 HELD_OUT = {

@@ -15,11 +15,11 @@ from unittest.mock import patch
 import timm
 import torch
 
-from mirrorlab.doctor.gradients import untrained_job
-from mirrorlab.recipes.load import load_recipe, merged
 from mirrorlab.runs.data import load_data
-from mirrorlab.settings import parse_settings
-from mirrorlab.stages.graph import stage_graph
+from mirrorlab.runs.recipes import load_recipe, merged
+from mirrorlab.runs.settings import parse_settings
+from mirrorlab.train.doctor.gradients import untrained_job
+from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.training.trainer import Trainer
 
 CASES = ["mirrorgan-latent:tiny", "mirrorgan-latent:laptop", "mirrorgan-fast:laptop", "attngan:laptop"]

@@ -14,8 +14,8 @@ from given_recipes import takes_more
 import mirrorlab
 from mirrorlab.corpus.scenes.faithfulness import judge_images, things_of
 from mirrorlab.corpus.scenes.generate import scenes
-from mirrorlab.pipeline import open_pipeline
-from mirrorlab.recipes.load import built_in, load_recipe
+from mirrorlab.inference.pipeline import open_pipeline
+from mirrorlab.runs.recipes import built_in, load_recipe
 from mirrorlab.training.devices import keep_freed_memory
 
 ENCODER_STEPS = 640

@@ -13,14 +13,13 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Batch, Text
-from mirrorlab.recipes.load import load_recipe, merged, nested
-from mirrorlab.settings import parse_settings
+from mirrorlab.runs.recipes import load_recipe, merged, nested
+from mirrorlab.runs.settings import parse_settings
 from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image import build_backbone
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.discriminators.stacked import StackedDiscriminator
-from mirrorlab.t2i.generators.stacked import StackedGenerator
 from mirrorlab.t2i.layers import initialise_orthogonally
+from mirrorlab.t2i.models.stacked import StackedDiscriminator, StackedGenerator
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.step import GanStep, Networks
 from mirrorlab.t2i.train import phases, train_step

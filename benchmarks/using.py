@@ -26,9 +26,9 @@ PROMPT = "this flower has long yellow petals"
 def features(folder: Path) -> float:
     """Seconds from image files to the cached features of the captioning recipes, without loading the backbone."""
     from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
-    from mirrorlab.recipes.load import load_recipe
     from mirrorlab.runs.data import load_data
-    from mirrorlab.settings import parse_settings
+    from mirrorlab.runs.recipes import load_recipe
+    from mirrorlab.runs.settings import parse_settings
     from mirrorlab.shared_encoders.image import build_backbone
     from mirrorlab.shared_encoders.image.cache import cached_features
     from mirrorlab.training.devices import choose_device, keep_freed_memory

@@ -16,8 +16,8 @@ from unittest import mock
 
 import mirrorlab
 from mirrorlab.runs.folder import Run
-from mirrorlab.stages import gan_validation
 from mirrorlab.train import logger
+from mirrorlab.train.stages import gan_validation
 from mirrorlab.training.devices import keep_freed_memory
 
 WATCHING = {

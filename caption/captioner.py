@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.corpus.vocabulary import END, PAD, START, Vocabulary, detokenize

@@ -4,7 +4,7 @@ from mirrorlab.caption.captioner import Captioner
 from mirrorlab.caption.losses import terms_of
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.settings import CaptionSettings, SelfCriticalSettings
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image import BackboneSettings
 from mirrorlab.shared_encoders.image.detector import NO_GRADIENT
 from mirrorlab.training.options import options_for

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.decoding.beam import FIRST_WORD
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary
 from mirrorlab.shared_encoders.pretrained import ExternalModule
 from mirrorlab.shared_encoders.text.word_vectors import word_vectors

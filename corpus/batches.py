@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mirrorlab.common.files import prefetch_rows, read_rows
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.framing import RandomCrops
-from mirrorlab.corpus.io.files import prefetch_rows, read_rows
 from mirrorlab.corpus.vocabulary import PAD, UNKNOWN, Vocabulary, has_words
 
 _SIDES = """left right leftmost rightmost 左 右 왼쪽 오른쪽 links rechts gauche droite

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from mirrorlab.corpus.io.files import read_rows
+from mirrorlab.common.files import read_rows
 from mirrorlab.corpus.io.images import as_seen, square
 
 Framing = Literal["centre", "whole"]

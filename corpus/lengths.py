@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from mirrorlab.corpus.limits import CHOSEN_WORDS
+from mirrorlab.common.limits import CHOSEN_WORDS
 from mirrorlab.corpus.vocabulary import tokenize
 
 WHOLE_SHARE = 0.95  # a few very long captions should not slow every step

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import regex
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIALS = ("<pad>", "<start>", "<end>", "<unk>")

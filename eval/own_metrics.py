@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.eval.metric import (
     CAPTIONS,
     IMAGES,

@@ -1,9 +1,8 @@
 # lazy_loader reads this file at run time, and takes only relative imports.
 # ruff: noqa: TID251, TID252
-from .bulk.files import caption_files
 from .caption.autoregressive import RecurrentCaptioner
 from .caption.decoding.state import State
-from .corpus.errors import InputError
+from .common.errors import InputError
 from .eval.captions import (
     compare_captions,
     document_frequencies,
@@ -26,11 +25,18 @@ from .eval.images import (
 from .eval.own_metrics import register_metric
 from .eval.score import Score
 from .evaluation.evaluate import evaluate
-from .experiments.run import experiment
-from .model import Model, Round, load
-from .plugins import register_captioner, register_discriminator, register_generator, register_loss, register_refiner
-from .t2i.discriminators.base import Discriminator, Head
-from .t2i.generators.base import Generated, Generator
+from .inference.bulk.files import caption_files
+from .inference.model import Model, Round, load
+from .runs.plugins import (
+    register_captioner,
+    register_discriminator,
+    register_generator,
+    register_loss,
+    register_refiner,
+)
+from .t2i.base.discriminator import Discriminator, Head
+from .t2i.base.generator import Generated, Generator
+from .train.experiments.run import experiment
 from .train.run import run
 from .train.trackers import Validation
 

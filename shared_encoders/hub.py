@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 T = TypeVar("T")
 LONGEST_CAUSE = 400

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.t2i.attention import refiner_of
-from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
-from mirrorlab.t2i.generators.base import generator_class
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
+from mirrorlab.t2i.base.generator import generator_class
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES, Loss
 from mirrorlab.t2i.settings import DiscriminatorSettings, GanSettings, GeneratorSettings
 from mirrorlab.training.job import weighted

@@ -9,19 +9,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Batch, Text
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextEncoder, TextFeatures
 from mirrorlab.t2i import augment
-from mirrorlab.t2i.discriminators.base import Discriminator, ExtraLogits, Features, Head, View
-from mirrorlab.t2i.generators.base import Generated, Generator
+from mirrorlab.t2i.base.discriminator import Discriminator, ExtraLogits, Features, Head, View
+from mirrorlab.t2i.base.generator import Generated, Generator
 from mirrorlab.t2i.settings import GanSettings
 
 
 class Stream(Protocol):
-    """The re-description losses; see `losses/stream.py`."""
+    """The re-description losses; see `models/mirrorgan.py`."""
 
     def __call__(self, image: ImageFeatures, caption: Text) -> Tensor: ...
 

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
-from mirrorlab.t2i.generators.base import generator_class
-from mirrorlab.t2i.latent_step import ReconstructionStep
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
+from mirrorlab.t2i.base.generator import generator_class
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES
+from mirrorlab.t2i.models.latent.step import ReconstructionStep
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.job import Phase, Updates, weighted

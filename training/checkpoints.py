@@ -11,8 +11,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.files import write_bytes
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import write_bytes
 
 KEPT = 2
 

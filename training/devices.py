@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 
 import torch
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.training import distributed, hardware
 
 _M_TRIM_THRESHOLD = -1

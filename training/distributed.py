@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 TIMEOUT = timedelta(hours=12)  # the others wait while the main process decodes a large data set
 _single = ContextVar("single_process", default=False)

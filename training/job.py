@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.training.registry import OWN_PARTS
 from mirrorlab.training.settings import OptimiserSettings
 

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from torch import Tensor
 
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import Checkpoints
 from mirrorlab.training.trainer import Losses, Trainer, under

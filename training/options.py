@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 
 Result = TypeVar("Result")
 PartOptions = dict[str, dict[str, JsonValue]]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 
 Part = TypeVar("Part", bound=type)
 Unread = tuple[str, tuple[str, ...]]

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 
 Result = TypeVar("Result")
 PLAIN_STEPS = 2  # they make the optimiser's state, and choose kernels

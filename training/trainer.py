@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import in_precision, precision_on
 from mirrorlab.training.job import Job, Phase, Updates

@@ -14,8 +14,8 @@ from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.localisation import Localisation, box_losses, moved
 from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed

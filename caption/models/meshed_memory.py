@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from mirrorlab.caption.models.transformer import DecoderLayer, EncoderLayer, Transformer
 from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 
 class MemoryEncoderLayer(EncoderLayer):

@@ -21,7 +21,7 @@ from mirrorlab.caption.packing import Packing
 from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import is_plural, plural
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.vocabulary import PAD, Vocabulary
 from mirrorlab.shared_encoders.image import ImageFeatures
 

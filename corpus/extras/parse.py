@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.corpus.extras.types import Corners, Extras, Region
 from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.vocabulary import has_words

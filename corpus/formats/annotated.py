@@ -7,12 +7,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import read_json, read_text
 from mirrorlab.corpus.extras.parse import parse_extras
 from mirrorlab.corpus.extras.types import NEEDS, Corners, Extras, Region, relation_of
 from mirrorlab.corpus.formats.attngan import cub_boxes, cub_files
 from mirrorlab.corpus.formats.entries import as_text
-from mirrorlab.corpus.io.text import read_json, read_text
 from mirrorlab.corpus.vocabulary import has_words
 
 Size = tuple[float, float]

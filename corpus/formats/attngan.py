@@ -4,13 +4,13 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import read_text
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry, as_text
 from mirrorlab.corpus.formats.locate import Names, Tree
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.pickles import read_pickle
 from mirrorlab.corpus.io.sources import Box
-from mirrorlab.corpus.io.text import read_text
 from mirrorlab.corpus.options import ReadOptions
 
 

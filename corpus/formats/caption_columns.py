@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mirrorlab.corpus.errors import some_quoted
+from mirrorlab.common.errors import some_quoted
 from mirrorlab.corpus.formats import names as usual
 from mirrorlab.corpus.formats.cells import Row, first_text, is_sentence, mostly
 from mirrorlab.corpus.formats.chats import without_placeholder

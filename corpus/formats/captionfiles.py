@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError, some_quoted
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError, some_quoted
+from mirrorlab.common.text import UnknownEncoding, decode_text, parse_json, read_bytes
 from mirrorlab.corpus.formats.caption_columns import choose_captions
 from mirrorlab.corpus.formats.entries import Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, stem_of
@@ -14,7 +15,6 @@ from mirrorlab.corpus.formats.names import names_prediction, names_text
 from mirrorlab.corpus.formats.paragraphs import add_parts
 from mirrorlab.corpus.formats.rows import add_cell, value_of
 from mirrorlab.corpus.io.images import is_image_name
-from mirrorlab.corpus.io.text import UnknownEncoding, decode_text, parse_json, read_bytes
 from mirrorlab.corpus.options import ReadOptions
 
 CAPTION_SUFFIXES = (".txt", ".caption", ".text", ".json")

@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from mirrorlab.corpus import limits
+from mirrorlab.common import limits
 from mirrorlab.corpus.formats.chats import answers_in, since_image, turns_in
 from mirrorlab.corpus.formats.locate import without_caption_number
 from mirrorlab.corpus.formats.markup import unfenced

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from mirrorlab.corpus.errors import InputError, some_quoted
+from mirrorlab.common.errors import InputError, some_quoted
 from mirrorlab.corpus.formats.entries import PLAIN_TABLE, Annotations, Entry
 from mirrorlab.corpus.formats.locate import IMAGE_FOLDER, Tree
 from mirrorlab.corpus.formats.splitfolders import SplitFolders

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError, some
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError, some
+from mirrorlab.common.text import UnknownEncoding, decode_text, read_bytes
 from mirrorlab.corpus.formats import attngan, celeba, splitlists
 from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, find_caption_files, read_caption_files
 from mirrorlab.corpus.formats.entries import PLAIN_TABLE, Ambiguous, Annotations, NotCaptions, Uncaptioned
@@ -21,7 +22,6 @@ from mirrorlab.corpus.formats.workbooks import read_workbook
 from mirrorlab.corpus.io.archives import TAR_SUFFIXES
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.images import is_image_name
-from mirrorlab.corpus.io.text import UnknownEncoding, decode_text, read_bytes
 from mirrorlab.corpus.options import ReadOptions
 
 _BINARY_READERS: dict[tuple[str, ...], Callable[[Path, ReadOptions], Annotations]] = {

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import regex
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.formats.markup import markup_left, without_markup
 from mirrorlab.corpus.io.folders import split_named
 from mirrorlab.corpus.io.sources import Box, ImageSource

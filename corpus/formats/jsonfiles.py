@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import parse_json
 from mirrorlab.corpus.formats import labelstudio, published
 from mirrorlab.corpus.formats.cells import names_image
 from mirrorlab.corpus.formats.chats import images_in, turns_in
@@ -15,7 +16,6 @@ from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
 from mirrorlab.corpus.formats.names import CHAT_NAMES
 from mirrorlab.corpus.formats.rows import COLUMN_OPTIONS, add_rows
 from mirrorlab.corpus.io.folders import split_named
-from mirrorlab.corpus.io.text import parse_json
 from mirrorlab.corpus.options import ReadOptions
 
 _UNUSED = ("segmentation", "sentids", "flickr_url", "date_captured", "tokenized_caption")

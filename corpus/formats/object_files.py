@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError, log, some_quoted
+from mirrorlab.common.errors import InputError, log, some_quoted
+from mirrorlab.common.text import read_json, read_text
 from mirrorlab.corpus.formats.delimited import split_rows
 from mirrorlab.corpus.formats.entries import as_text
 from mirrorlab.corpus.formats.locate import key_of_image
-from mirrorlab.corpus.io.text import read_json, read_text
 from mirrorlab.corpus.vocabulary import tokenize
 
 CONVINCING = 20  # so many boxes that all read as corners are corners

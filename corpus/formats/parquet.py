@@ -7,15 +7,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import atomic, write_json
 from mirrorlab.corpus.formats.cells import Row
 from mirrorlab.corpus.formats.columns import SAMPLE_ROWS, find_columns
 from mirrorlab.corpus.formats.entries import Annotations, as_text
 from mirrorlab.corpus.formats.names import fold
 from mirrorlab.corpus.formats.rows import add_rows
 from mirrorlab.corpus.io.archives import Budget, unpacked_place
-from mirrorlab.corpus.io.files import atomic, write_json
 from mirrorlab.corpus.io.sources import ImageSlice
 from mirrorlab.corpus.options import ReadOptions
 

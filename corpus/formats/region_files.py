@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import cache_dir, key_of, write_json
+from mirrorlab.common.text import read_stored_json
 from mirrorlab.corpus.formats.locate import Names, key_of_image, stem_of
-from mirrorlab.corpus.io.files import cache_dir, key_of, write_json
 from mirrorlab.corpus.io.folders import list_files
 from mirrorlab.corpus.io.images import is_image_name
-from mirrorlab.corpus.io.text import read_stored_json
 
 Array = NDArray[np.float32]
 _TSV = re.compile(r".*\.tsv(\.\d+)?", re.IGNORECASE)  # the official files come in parts, such as train.tsv.0

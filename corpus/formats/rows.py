@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from mirrorlab.corpus.errors import some_quoted
+from mirrorlab.common.errors import some_quoted
 from mirrorlab.corpus.formats.caption_columns import ambiguous
 from mirrorlab.corpus.formats.cells import Row, captions_in, names_image, written_out
 from mirrorlab.corpus.formats.chats import answers_in, since_image, turns_in

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError, some
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError, some
 from mirrorlab.corpus.formats.captionfiles import CAPTION_SUFFIXES, add_caption_file, describe_caption_files
 from mirrorlab.corpus.formats.entries import Annotations, Entry, NotCaptions
 from mirrorlab.corpus.formats.names import CAPTION_NAMES, IMAGE_NAMES, first_named, fold

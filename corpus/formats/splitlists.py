@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import decode_text, read_bytes
 from mirrorlab.corpus.examples import SPLITS
 from mirrorlab.corpus.formats.celeba import cells_of, number_in
 from mirrorlab.corpus.formats.entries import UNLISTED, Annotations, Entry
@@ -13,7 +14,6 @@ from mirrorlab.corpus.formats.locate import Names, Tree
 from mirrorlab.corpus.formats.markup import unfenced
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.images import is_image_name
-from mirrorlab.corpus.io.text import decode_text, read_bytes
 from mirrorlab.corpus.options import ReadOptions
 
 IMAGE_LISTS = r"(?:flickr\w*\.)?(?:train|val|valid|validation|dev|test)(?:_?images|_?list|_?ids)?\.(?:txt|lst)"

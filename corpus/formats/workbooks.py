@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError, some_quoted, unknown
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError, some_quoted, unknown
+from mirrorlab.common.text import read_bytes
 from mirrorlab.corpus.formats.entries import Annotations, NotCaptions
 from mirrorlab.corpus.formats.tables import read_grid
 from mirrorlab.corpus.io.archives import Budget, open_zip
 from mirrorlab.corpus.io.folders import split_named
-from mirrorlab.corpus.io.text import read_bytes
 from mirrorlab.corpus.options import ReadOptions
 
 _STREAM_FROM = 2**25  # unpacked bytes; openpyxl's streaming mode saves memory but does not see merged cells

@@ -17,9 +17,9 @@ from typing import IO, TYPE_CHECKING, Any
 import chardet
 from filelock import FileLock
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.files import PARTIAL, atomic, cache_dir, key_of, naming
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import PARTIAL, atomic, cache_dir, key_of, naming
 from mirrorlab.corpus.io.folders import is_litter
 
 if TYPE_CHECKING:

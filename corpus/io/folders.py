@@ -5,7 +5,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 
 _LITTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "$recycle.bin", "@eadir", "system volume information"}
 _SPLITS = {

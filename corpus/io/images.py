@@ -9,8 +9,8 @@ from typing import IO
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, JpegImagePlugin
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.io.folders import list_files
 
 IMAGE_SUFFIXES = (

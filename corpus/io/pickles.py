@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.text import read_bytes
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import read_bytes
 
 ARRAY_BYTES = 2**33  # of a pickle of sentence vectors
 

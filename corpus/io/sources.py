@@ -10,7 +10,7 @@ from typing import Protocol
 
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.io.images import ALMOST_BLACK, almost_black, decode_image, open_binary, open_image
 
 Box = tuple[float, float, float, float]

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mirrorlab.corpus.collector import collector_paused
-from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.common.collector import collector_paused
+from mirrorlab.common.errors import InputError, log, some
 from mirrorlab.corpus.formats.detect import assign_splits, read_alone, read_folder
 from mirrorlab.corpus.formats.entries import Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, bare_name

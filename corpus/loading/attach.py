@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras, Need
 from mirrorlab.corpus.formats.annotated import FORMATS, Noted, Notes

@@ -18,11 +18,11 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import PARTIAL, atomic, cache_dir, key_of, naming, write_json
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.extras.types import NONE
 from mirrorlab.corpus.framing import LONGEST_RATIO, Framing, RandomCrops, framed, scaled
-from mirrorlab.corpus.io.files import PARTIAL, atomic, cache_dir, key_of, naming, write_json
 from mirrorlab.corpus.io.sources import ImageSource, OnDisk
 from mirrorlab.corpus.loading.splits import complete_splits
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example, Problem
 from mirrorlab.corpus.formats.entries import UNLISTED
 from mirrorlab.corpus.io.images import square

@@ -12,8 +12,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
+from mirrorlab.common.files import read_rows
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.io.files import read_rows
 from mirrorlab.corpus.loading.cache import Prepared, prepare
 
 COARSE = 4

@@ -14,12 +14,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import naming, replace
+from mirrorlab.common.outputs import Outputs
 from mirrorlab.corpus.io.archives import unpack
-from mirrorlab.corpus.io.files import naming, replace
 from mirrorlab.corpus.io.folders import is_litter, list_files
-from mirrorlab.corpus.io.outputs import Outputs
 from mirrorlab.corpus.loading.catalogue import Archive, DataSet
 
 Progress = Callable[[str, int, int | None], None]

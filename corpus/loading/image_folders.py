@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.formats.entries import Annotations
 from mirrorlab.corpus.formats.locate import IMAGE_FOLDER, ImageIndex, Tree
 from mirrorlab.corpus.io.archives import TAR_SUFFIXES, name_encoding, open_zip, unpacked

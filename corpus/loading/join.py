@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.common.errors import InputError, log, some
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example, Problem
 from mirrorlab.corpus.formats.entries import PLAIN_TABLE, UNLISTED, Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Match, bare_name, key_of_image

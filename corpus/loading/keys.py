@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from mirrorlab.corpus.errors import InputError, some_quoted, unknown
+from mirrorlab.common.errors import InputError, some_quoted, unknown
 from mirrorlab.corpus.formats.detect import read_file
 from mirrorlab.corpus.formats.locate import Names, bare_name, before_upload, key_of_image
 from mirrorlab.corpus.io.folders import split_of_path

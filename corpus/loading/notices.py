@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from mirrorlab.corpus.errors import InputError, log, some, some_quoted
+from mirrorlab.common.errors import InputError, log, some, some_quoted
 from mirrorlab.corpus.formats.entries import PLAIN_TABLE, Annotations, repeated_caption
 from mirrorlab.corpus.options import ReadOptions, ResultOptions
 

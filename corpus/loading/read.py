@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from mirrorlab.corpus.collector import collector_paused
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.collector import collector_paused
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.formats.classes import read_classes
 from mirrorlab.corpus.formats.detect import MAY_DESCRIBE, assign_splits, read_alone, read_folder

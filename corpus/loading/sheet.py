@@ -5,9 +5,8 @@ import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from jinja2 import Environment, StrictUndefined
-
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.pages import render_page
 from mirrorlab.corpus.examples import Corpus, Example, Problem
 from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.corpus.loading.check import groups_of
@@ -32,8 +31,8 @@ def contact_sheet(title: str, corpus: Corpus, shown: Sequence[Example]) -> str:
     groups = groups_of(corpus)
     split_of = {id(example): split for split, examples in groups.items() for example in examples}
     with_images = [number for number, problem in enumerate(corpus.problems) if isinstance(problem, Problem)]
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    page = environment.from_string(Path(__file__).with_name("sheet.html").read_text(encoding="utf-8")).render(
+    page = render_page(
+        Path(__file__).with_name("sheet.html"),
         title=title,
         corpus=corpus,
         splits={split: (len(own), sum(len(one.captions) for one in own)) for split, own in groups.items()},

@@ -12,8 +12,8 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 import mirrorlab
-from mirrorlab.recipes.load import DEFAULT_RECIPE, load_recipe
-from mirrorlab.settings import RunSettings, flattened, limits, parse_settings
+from mirrorlab.runs.recipes import DEFAULT_RECIPE, load_recipe
+from mirrorlab.runs.settings import RunSettings, flattened, limits, parse_settings
 from mirrorlab.training.settings import LoopSettings, OptimiserSettings
 
 HERE = Path(__file__).parent

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.formats.object_files import read_image_list
 
 DOMAINS = ("in-domain", "near-domain", "out-domain")

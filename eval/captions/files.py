@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log, some_quoted
+from mirrorlab.common.errors import InputError, log, some_quoted
 from mirrorlab.corpus.formats.detect import read_file
 from mirrorlab.corpus.formats.entries import Annotations
 from mirrorlab.corpus.loading.annotations import Annotated, read_annotated

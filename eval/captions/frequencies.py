@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.files import key_of
-from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import key_of
+from mirrorlab.common.outputs import Outputs
 from mirrorlab.eval.captions.ngrams import ORDERS, NGrams
 
 _FORMAT = "mirrorlab-document-frequencies"

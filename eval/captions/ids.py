@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log, some_quoted
+from mirrorlab.common.errors import InputError, log, some_quoted
 from mirrorlab.corpus.formats.locate import Names
 from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.loading.annotations import Annotated

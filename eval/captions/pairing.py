@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
-from mirrorlab.corpus.collector import collector_paused
-from mirrorlab.corpus.errors import InputError, some_quoted
+from mirrorlab.common.collector import collector_paused
+from mirrorlab.common.errors import InputError, some_quoted
+from mirrorlab.common.files import key_of
 from mirrorlab.corpus.formats.markup import without_markup
-from mirrorlab.corpus.io.files import key_of
 from mirrorlab.eval.captions.english import is_english
 from mirrorlab.eval.captions.ngrams import NGrams, Tokens
 from mirrorlab.eval.captions.tokenizers.choose import choose_tokenizer, tokenizer_named

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import fields
 from functools import partial
 
-from mirrorlab.corpus.errors import InputError, log, unknown
+from mirrorlab.common.errors import InputError, log, unknown
 from mirrorlab.eval.captions.pairing import PairedCaptions
 from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
-from mirrorlab.corpus.errors import InputError, log, some_quoted
+from mirrorlab.common.errors import InputError, log, some_quoted
 from mirrorlab.eval.captions.frequencies import DocumentFrequencies, frequencies_of
 from mirrorlab.eval.captions.pairing import PairedCaptions, by_text_id, pair_up
 from mirrorlab.eval.captions.resources import Resources

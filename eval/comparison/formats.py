@@ -8,8 +8,8 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.outputs import Outputs
 from mirrorlab.eval.comparison import escaping, protocols
 from mirrorlab.eval.comparison.latex import as_latex
 from mirrorlab.eval.comparison.table import LEGEND, Column, Comparison, Row, scores_of

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.comparison import escaping
 from mirrorlab.eval.comparison.table import LEGEND, Column, Comparison, Row, Table
 

@@ -4,7 +4,7 @@ import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
 
-from mirrorlab.corpus.errors import unknown
+from mirrorlab.common.errors import unknown
 
 
 @dataclass(frozen=True)

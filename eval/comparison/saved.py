@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.text import read_json
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.text import read_json
 from mirrorlab.eval.score import Score
 
 _REPORT = "report.json"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.comparison import protocols
 from mirrorlab.eval.comparison.choice import MOST_COLUMNS, main_scores, named_scores, read_digits
 from mirrorlab.eval.comparison.published import Quoted, published

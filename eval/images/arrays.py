@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 Stated = Mapping[str, Any] | None
 """Protocol entries from the caller; they are merged over the metric's own."""

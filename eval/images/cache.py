@@ -4,8 +4,8 @@ import sqlite3
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-from mirrorlab.corpus.errors import log
-from mirrorlab.corpus.io.files import cache_dir, key_of
+from mirrorlab.common.errors import log
+from mirrorlab.common.files import cache_dir, key_of
 
 FORMAT = 1
 

@@ -15,8 +15,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.files import key_of
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import key_of
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb, content_key, each_image
 from mirrorlab.training.distributed import distributed_map

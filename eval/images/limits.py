@@ -2,7 +2,7 @@
 
 from numbers import Integral
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 IMAGES = 2_000_000  # in one set; ImageNet has 1.3 million
 INPUT_SIZE = 1024

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from mirrorlab.corpus.errors import InputError, log, unknown
+from mirrorlab.common.errors import InputError, log, unknown
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions
 from mirrorlab.eval.images.inputs.read import LocatedInputs

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.io.images import as_seen, open_image
 from mirrorlab.corpus.io.sources import ImageSource
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.corpus.examples import Example
 
 SMALL_IMAGES = 64

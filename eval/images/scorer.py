@@ -6,17 +6,17 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.scoring_inputs import Reference, ScoringInputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.networks.fitted_judge import LEAST_IMAGES, FittedJudge, fit_judge
 from mirrorlab.eval.images.networks.loader import MetricNetwork, NetworkLoader
 from mirrorlab.eval.images.networks.matching import Matcher
-from mirrorlab.eval.images.networks.weights import WeightsUnavailable
 from mirrorlab.eval.images.selection import Request
 from mirrorlab.eval.metric import ImageMetric, Input, Role
 from mirrorlab.eval.score import Scores
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
 
 FITTING_CAPTIONS = 3
 SENTENCE_ENCODER = "minilm"

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError, log, unknown
+from mirrorlab.common.errors import InputError, log, unknown
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.boxes import Layouts, read_boxes
 from mirrorlab.eval.images.inputs.pairing import Captions
@@ -21,7 +21,6 @@ from mirrorlab.eval.images.networks.backbones import (
     resolve_device,
 )
 from mirrorlab.eval.images.networks.loader import NetworkLoader
-from mirrorlab.eval.images.networks.weights import WeightsUnavailable
 from mirrorlab.eval.images.options import (
     GIVEN_JUDGE,
     DataOptions,
@@ -50,6 +49,7 @@ from mirrorlab.eval.images.selection import (
 )
 from mirrorlab.eval.metric import Input, Names, Role, image_metrics, listed
 from mirrorlab.eval.score import Score
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
 
 ADVICE = {
     "clip": "Other judges are --network siglip and --fit-on DATA.",

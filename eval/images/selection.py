@@ -6,7 +6,7 @@ from functools import cache
 from os import PathLike
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.eval.images.networks.backbones import (
     FINETUNED,
     NETWORKS,

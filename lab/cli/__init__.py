@@ -31,7 +31,7 @@ from mirrorlab.cli import (
 )
 from mirrorlab.cli.output import Notices
 from mirrorlab.cli.repeats import repeated_options
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 
 app = typer.Typer(
     no_args_is_help=True,

@@ -8,7 +8,7 @@ import typer
 from mirrorlab.cli.options import Device, Given, Json, ModelFolder, Plugins
 from mirrorlab.cli.output import print_json
 from mirrorlab.cli.use import pipeline_of
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 if TYPE_CHECKING:
     from mirrorlab.caption.captioner import Caption
@@ -55,7 +55,7 @@ def caption(
     device: Device = None,
 ) -> None:
     """Describe images. One that cannot be read is named and skipped."""
-    from mirrorlab.bulk.request import CaptionRequest, plan_captions
+    from mirrorlab.inference.bulk.request import CaptionRequest, plan_captions
 
     if out and as_json:
         raise InputError("Give --out or --json, not both.")
@@ -80,7 +80,7 @@ def caption(
         word_forms=word_forms,
     )
     plan = plan_captions(request)
-    from mirrorlab.bulk.captioning import BulkCaptioner  # after the checks, since it imports torch
+    from mirrorlab.inference.bulk.captioning import BulkCaptioner  # after the checks, since it imports torch
     from mirrorlab.training.devices import keeping_freed_memory
 
     captioner = BulkCaptioner(pipeline_of(model, device), plan)

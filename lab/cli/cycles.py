@@ -9,10 +9,10 @@ from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import MODEL, Device, Guidance, Json, ModelFolder, Overwrite, Plugins, Seed, listed
 from mirrorlab.cli.output import print_json, print_scores
 from mirrorlab.cli.use import pipeline_of
-from mirrorlab.corpus import counts
-from mirrorlab.corpus.counts import check_count
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.common import counts
+from mirrorlab.common.counts import check_count
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.outputs import Outputs
 from mirrorlab.eval.score import scores_to_json
 
 
@@ -37,8 +37,8 @@ def interpolate(
     outputs = Outputs([out], overwrite=overwrite)
     import numpy as np
 
-    from mirrorlab.cycles.figures import png, strip
-    from mirrorlab.model import Model
+    from mirrorlab.evaluation.cycles.figures import png, strip
+    from mirrorlab.inference.model import Model
 
     images = Model(pipeline_of(model, device)).interpolate(text, other, frames=frames, seed=seed, guidance=guidance)
     outputs.write(out, png(strip([np.asarray(image) for image in images])))
@@ -69,7 +69,7 @@ def probe(
     device: Device = None,
 ) -> None:
     """Measure a run's cheating gap, drift and word swaps on held-out data, under an independent captioner."""
-    from mirrorlab.cycles.options import CycleOptions
+    from mirrorlab.evaluation.cycles.options import CycleOptions
 
     check_count("--samples", samples, 2, counts.SAMPLES)
     chosen: dict[str, object] = {"samples": samples}
@@ -94,8 +94,8 @@ def probe(
         raise InputError("--chart must name a .png file, and needs drift among the --measures.")
     reading = read_options(settings)
     outputs = Outputs([chart], inputs=[data], overwrite=overwrite, option="--chart")
-    from mirrorlab.cycles.figures import drift_chart
-    from mirrorlab.cycles.measures import probe
+    from mirrorlab.evaluation.cycles.figures import drift_chart
+    from mirrorlab.evaluation.cycles.measures import probe
 
     found = probe(run, judge, data, options, device, reading)
     if as_json:

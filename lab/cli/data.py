@@ -8,10 +8,10 @@ import typer
 from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_json
-from mirrorlab.corpus.errors import InputError, log, unknown
-from mirrorlab.corpus.io.files import cache_dir, key_of, write_text
-from mirrorlab.corpus.io.outputs import Outputs
-from mirrorlab.corpus.limits import SHEET_IMAGES
+from mirrorlab.common.errors import InputError, log, unknown
+from mirrorlab.common.files import cache_dir, key_of, write_text
+from mirrorlab.common.limits import SHEET_IMAGES
+from mirrorlab.common.outputs import Outputs
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.examples import Corpus

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mirrorlab.corpus.errors import InputError, log, unknown
+from mirrorlab.common.errors import InputError, log, unknown
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.options import ReadOptions

@@ -10,8 +10,8 @@ from mirrorlab.cli.options import Device, Json
 from mirrorlab.cli.output import print_json
 
 if TYPE_CHECKING:
-    from mirrorlab.doctor.gradients import Comparison
-    from mirrorlab.doctor.machine import Machine
+    from mirrorlab.train.doctor.gradients import Comparison
+    from mirrorlab.train.doctor.machine import Machine
 
 
 def _facts(machine: "Machine") -> Iterator[str]:
@@ -38,8 +38,8 @@ def _row(check: "Comparison") -> str:
 
 def command(device: Device = None, as_json: Json = False) -> None:
     """Check that this machine trains rightly, without a download. Exits with 1 if it does not."""
-    from mirrorlab.doctor.gradients import WINOGRAD, comparisons
-    from mirrorlab.doctor.machine import examine
+    from mirrorlab.train.doctor.gradients import WINOGRAD, comparisons
+    from mirrorlab.train.doctor.machine import examine
     from mirrorlab.training import devices
 
     chosen = devices.choose_device(device)

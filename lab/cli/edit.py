@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.options import Device, ModelFolder, Overwrite, Plugins, Seed
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.outputs import Outputs
 
 
 def edit(
@@ -34,8 +34,8 @@ def edit(
     from mirrorlab.corpus.io.sources import ImageFile, refuse_almost_black
 
     refuse_almost_black([ImageFile(picture)])
-    from mirrorlab.cycles.figures import png
-    from mirrorlab.model import load
+    from mirrorlab.evaluation.cycles.figures import png
+    from mirrorlab.inference.model import load
 
     outputs.write(out, png(load(model, device=device).edit(picture, text, seed=seed, strength=strength, mask=mask)))
     print(out)

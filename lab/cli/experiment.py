@@ -8,7 +8,7 @@ import typer
 from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Overwrite, Plugins
 from mirrorlab.cli.train import sigterm_as_interrupt
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 
 
 def command(
@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Train variants of a recipe over several seeds, and compare them in one report. Repeat it to continue."""
     reading = read_options(settings).model_dump(exclude_unset=True)
-    from mirrorlab.experiments.run import dry_run_report, experiment, folder_for
+    from mirrorlab.train.experiments.run import dry_run_report, experiment, folder_for
     from mirrorlab.training.devices import keeping_freed_memory
 
     if dry_run:

@@ -27,7 +27,7 @@ def command(
     plugins: Plugins = None,
 ) -> None:
     """Write a model to share, without its training state, captions, image hashes or paths."""
-    from mirrorlab.model import load
+    from mirrorlab.inference.model import load
 
     model = load(run, device="cpu", step=step)
     print(model.export(file, with_captions=with_captions, with_hashes=with_hashes, overwrite=overwrite))

@@ -24,6 +24,6 @@ def command(
     ] = None,
 ) -> None:
     """Make a run of official checkpoints: DAMSM, StackGAN++, AttnGAN, DM-GAN, MirrorGAN or DF-GAN."""
-    from mirrorlab.importing.run import import_checkpoints
+    from mirrorlab.runs.importing.run import import_checkpoints
 
     print(import_checkpoints(files, out, vectors=vectors, tiled_mask=tiled_mask, align_corners=align_corners))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 PROTOCOLS = "mirrorlab, oxford-102, dmgan-cub, dmgan-coco, dfgan-cub or dfgan-coco."
 NETWORKS = (

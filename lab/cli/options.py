@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mirrorlab.corpus.io.scripts import load_plugin
+from mirrorlab.common.scripts import load_plugin
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1 or mps. By default the best one present.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

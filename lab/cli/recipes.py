@@ -7,9 +7,9 @@ import typer
 
 from mirrorlab.cli.options import Json, Plugins
 from mirrorlab.cli.output import print_json
-from mirrorlab.corpus.errors import log
-from mirrorlab.recipes.families import FAMILIES, START_WITH
-from mirrorlab.recipes.load import DEFAULT_RECIPE, Values, built_in, load_recipe, nested
+from mirrorlab.common.errors import log
+from mirrorlab.runs.families import FAMILIES, START_WITH
+from mirrorlab.runs.recipes import DEFAULT_RECIPE, Values, built_in, load_recipe, nested
 
 
 def recipes(
@@ -49,7 +49,7 @@ def _list_recipes(as_json: bool) -> None:
 
 
 def _resolved(name: str, preset: str) -> Values:
-    from mirrorlab.settings import flattened
+    from mirrorlab.runs.settings import flattened
     from mirrorlab.train.request import Request
     from mirrorlab.train.unread import unread
 

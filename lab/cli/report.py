@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.options import Overwrite, listed
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 
 
 def command(
@@ -36,7 +36,7 @@ def command(
     from mirrorlab.eval.comparison import compare, write_comparison
     from mirrorlab.eval.comparison.choice import renamed
     from mirrorlab.eval.comparison.formats import as_markdown
-    from mirrorlab.ratings.systems import load_systems
+    from mirrorlab.evaluation.ratings.systems import load_systems
 
     comparison = compare(
         renamed(load_systems(sources), names or ()), listed(published), listed(scores), listed(digits), label

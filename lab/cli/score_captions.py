@@ -10,8 +10,8 @@ import typer
 from mirrorlab.cli.data_options import read_options
 from mirrorlab.cli.options import Overwrite, Plugins
 from mirrorlab.cli.output import print_json, print_scores
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.outputs import Outputs
 from mirrorlab.eval.metric import SIMILARITY, by_name, caption_metrics, caption_sets
 from mirrorlab.eval.score import Score, scores_to_json
 

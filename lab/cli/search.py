@@ -8,9 +8,9 @@ import typer
 from mirrorlab.cli.options import Device, Json, ModelFolder, Plugins
 from mirrorlab.cli.output import print_json
 from mirrorlab.cli.use import image_named, pipeline_of
-from mirrorlab.corpus import counts
-from mirrorlab.corpus.counts import check_count
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common import counts
+from mirrorlab.common.counts import check_count
+from mirrorlab.common.errors import InputError
 
 
 def command(
@@ -28,7 +28,7 @@ def command(
     check_count("--top", top, 1, counts.IMAGES)
     if not (files := find_images(folder)):
         raise InputError(f"There are no images in {folder}.")
-    from mirrorlab.bulk.search import ranked
+    from mirrorlab.inference.bulk.search import ranked
 
     found = ranked(pipeline_of(model, device), image_named(query) or query, files)[:top]
     if as_json:

@@ -8,11 +8,11 @@ import typer
 
 from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import MODEL, Device, Plugins
-from mirrorlab.corpus import counts
-from mirrorlab.corpus.counts import check_count
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.outputs import Outputs
-from mirrorlab.ratings import ANSWERS
+from mirrorlab.common import counts
+from mirrorlab.common.counts import check_count
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.outputs import Outputs
+from mirrorlab.evaluation.ratings import ANSWERS
 
 RATING = "Rating studies"
 
@@ -51,12 +51,12 @@ def command(
         raise InputError('The playground needs Flask, the extra `web`: pip install ".[web]" in mirrorlab\'s folder.')
     if ratings is not None and ratings.suffix != ".jsonl":
         raise InputError(f"--ratings takes a file whose name ends in .jsonl, not {ratings}.")
-    from mirrorlab.ratings.answers import read_answers
+    from mirrorlab.evaluation.ratings.answers import read_answers
 
     if ratings:
         Outputs([ratings], overwrite=True, option="--ratings")  # it is only appended to, and only if it holds answers
         read_answers(ratings)
-    from mirrorlab.pipeline import open_pipeline
+    from mirrorlab.inference.pipeline import open_pipeline
     from mirrorlab.playground.app import create_app
     from mirrorlab.playground.network import Hosts, address_of, listen, server_on
     from mirrorlab.playground.studies import Studies

@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from mirrorlab.cli.options import Device, Overwrite, Plugins, listed
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.recipes.load import parse_assignments
+from mirrorlab.common.errors import InputError
+from mirrorlab.runs.recipes import parse_assignments
 
 STAGES = {
     "encoders": "Train the shared text and image encoders.",

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mirrorlab.cli.options import Device, Given, Guidance, ModelFolder, Overwrite, Plugins, Seed, Step
-from mirrorlab.corpus import counts
-from mirrorlab.corpus.counts import check_count
-from mirrorlab.corpus.errors import InputError, log, some, some_quoted
-from mirrorlab.corpus.io.outputs import MARKS, Outputs, other_files
+from mirrorlab.common import counts
+from mirrorlab.common.counts import check_count
+from mirrorlab.common.errors import InputError, log, some, some_quoted
+from mirrorlab.common.outputs import MARKS, Outputs, other_files
 
 if TYPE_CHECKING:
-    from mirrorlab.model import Round
-    from mirrorlab.pipeline import Pipeline, Pixels
+    from mirrorlab.inference.model import Round
+    from mirrorlab.inference.pipeline import Pipeline, Pixels
 
 NUMBERED = re.compile(r"\d{5,6}(-\d+)?\.png")
 ROUND = re.compile(r"round-\d+\.png")
@@ -27,7 +27,7 @@ GRID_SIDE = 50
 
 
 def pipeline_of(model: Path | None, device: str | None, step: str | None = None) -> "Pipeline":
-    from mirrorlab.pipeline import open_pipeline
+    from mirrorlab.inference.pipeline import open_pipeline
 
     pipeline = open_pipeline(model, device, step)
     if model is None:
@@ -86,8 +86,8 @@ def generate(
     if grid and grid.suffix.lower() not in GRID_FORMATS:
         raise InputError(f"--grid must end in one of {', '.join(GRID_FORMATS)}, unlike {grid}.")
     pipeline = pipeline_of(model, device, step).with_guidance(guidance).with_sampling(best_of, captioner_guidance)
-    from mirrorlab.cycles.figures import png
-    from mirrorlab.model import drawn_from
+    from mirrorlab.evaluation.cycles.figures import png
+    from mirrorlab.inference.model import drawn_from
 
     drawn, images = drawn_from(pipeline, lines, given, seed, count)
     if drawn != lines:
@@ -128,7 +128,7 @@ def _line_of(image: Path) -> int:
 def _figure(
     captions: Sequence[str], dropped: Sequence[Sequence[str]], images: Sequence["Pixels"], file_format: str
 ) -> bytes:
-    from mirrorlab.report.grids import labelled_grid, undrawable
+    from mirrorlab.evaluation.report.grids import labelled_grid, undrawable
 
     if lacking := undrawable(captions):
         log.warning("The font of --grid lacks %s, which it draws as boxes.", some_quoted(lacking))
@@ -140,8 +140,8 @@ def _figure(
 
 
 def _prompts(texts: Sequence[str], files: Sequence[Path]) -> list[str]:
+    from mirrorlab.common.text import read_text
     from mirrorlab.corpus.formats.markup import uncoloured
-    from mirrorlab.corpus.io.text import read_text
 
     prompts = [" ".join(text.split()) for text in texts]
     for file in files:
@@ -211,8 +211,8 @@ def cycle(
     others = [out / name for name in ("strip.png", "drift.png", "cycle.json")]
     outputs = Outputs([*paths, *others], inputs=[origin], overwrite=overwrite)
     pipeline = pipeline_of(model, device).with_guidance(guidance)
-    from mirrorlab.cycles.figures import png
-    from mirrorlab.model import round_trips
+    from mirrorlab.evaluation.cycles.figures import png
+    from mirrorlab.inference.model import round_trips
 
     trips = list["Round"]()
     record = []
@@ -233,9 +233,9 @@ def _draw_drift(
     pipeline: "Pipeline", origin: Path | None, trips: Sequence["Round"], outputs: Outputs, out: Path
 ) -> dict[str, list[float]]:
     """Writes the strip and the curves, and returns those. The run's own networks judge them."""
-    from mirrorlab.cycles.captioner import RunCaptioner
-    from mirrorlab.cycles.drift import kept
-    from mirrorlab.cycles.figures import drift_chart, png, strip
+    from mirrorlab.evaluation.cycles.captioner import RunCaptioner
+    from mirrorlab.evaluation.cycles.drift import kept
+    from mirrorlab.evaluation.cycles.figures import drift_chart, png, strip
 
     drawn = [pipeline.pixels(trip.picture) for trip in trips]
     said = [trip.caption for trip in trips]

@@ -1,1 +1,1 @@
-"""Scoring a run on held-out data under a named protocol."""
+"""Judging a run: scores on held-out data, the cycle's measures, ratings and the report."""

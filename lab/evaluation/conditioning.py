@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.conditioning.captioner import CaptionerExtras
-from mirrorlab.conditioning.generator import ExtraInput, GeneratorExtras
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.scenes.following import MEASURES
 from mirrorlab.eval.captions import score_each
 from mirrorlab.eval.captions.metrics.dense import METEORS, OVERLAPS, dense_map
 from mirrorlab.eval.images.arrays import share_interval
 from mirrorlab.eval.score import Score
-from mirrorlab.pipeline import Pipeline, Pixels
+from mirrorlab.inference.pipeline import Pipeline, Pixels
+from mirrorlab.runs.conditioning.captioner import CaptionerExtras
+from mirrorlab.runs.conditioning.generator import ExtraInput, GeneratorExtras
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 

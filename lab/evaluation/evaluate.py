@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images import FidStatistics, limits
 from mirrorlab.eval.images.networks.backbones import is_clip_like
@@ -19,7 +19,7 @@ from mirrorlab.evaluation.held_out import held_out_split
 from mirrorlab.evaluation.networks import image_scorer
 from mirrorlab.evaluation.outputs import ScoredFiles
 from mirrorlab.evaluation.selection import SelectedMetrics, select_metrics
-from mirrorlab.pipeline import Pipeline, open_pipeline
+from mirrorlab.inference.pipeline import Pipeline, open_pipeline
 from mirrorlab.runs.data import Data, data_of, load_with
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.devices import own_device

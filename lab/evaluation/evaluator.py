@@ -13,9 +13,8 @@ import torch
 from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.conditioning.generator import ExtraInput
+from mirrorlab.common.files import key_of, naming
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.io.files import key_of, naming
 from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.vocabulary import has_words
 from mirrorlab.eval.captions import perplexity, score_captions
@@ -43,11 +42,12 @@ from mirrorlab.evaluation.held_out import TrainingView, held_out_split
 from mirrorlab.evaluation.networks import image_scorer, network_for_distances, under_protocol
 from mirrorlab.evaluation.selection import select_metrics
 from mirrorlab.evaluation.self_retrieval import self_retrieval
-from mirrorlab.pipeline import BATCH, Pipeline, Pixels
+from mirrorlab.inference.pipeline import BATCH, Pipeline, Pixels
+from mirrorlab.runs.conditioning.generator import ExtraInput
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.trained_on import held_out_rows
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
-from mirrorlab.stages.context import StageContext
 from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.progress import meter

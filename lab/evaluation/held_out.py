@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.runs.data import Data
-from mirrorlab.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings
 
 
 def held_out_split(protocol: Protocol, data: Data) -> str:

@@ -7,14 +7,13 @@ from functools import cache
 from PIL import Image
 from torch import Tensor
 
+from mirrorlab.common.errors import log
+from mirrorlab.common.files import key_of
 from mirrorlab.corpus.batches import to_tensor
-from mirrorlab.corpus.errors import log
-from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.backbones import TORCHVISION
 from mirrorlab.eval.images.networks.loader import NetworkLoader
-from mirrorlab.eval.images.networks.weights import WeightsUnavailable
 from mirrorlab.eval.images.protocols import Protocol
 from mirrorlab.eval.images.scorer import ImageScorer
 from mirrorlab.eval.images.selection import (
@@ -34,8 +33,9 @@ from mirrorlab.eval.images.selection import (
 from mirrorlab.eval.metric import OWN_DAMSM, Role, image_metrics
 from mirrorlab.evaluation.small_judge import NAME as SMALL_JUDGE
 from mirrorlab.evaluation.small_judge import small_judge
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.data import Data
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
 from mirrorlab.training.checkpoints import digest
 
 SPARE_CLASSIFIER = "resnet50"

@@ -7,7 +7,7 @@ from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.scenes.faithfulness import MEASURES, Verdicts, judge_captions, judge_images, things_of
 from mirrorlab.eval.images.arrays import share_interval
 from mirrorlab.eval.score import Score
-from mirrorlab.pipeline import Pipeline, Pixels
+from mirrorlab.inference.pipeline import Pipeline, Pixels
 
 
 def _scores(ours: Verdicts, real: Verdicts) -> dict[str, Score]:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.outputs import Outputs
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.outputs import Outputs
 from mirrorlab.corpus.io.sources import OnDisk
 from mirrorlab.eval.images.pixels import as_rgb
 from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError, without_notices
+from mirrorlab.common.errors import InputError, without_notices
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.detectors import Detector
 from mirrorlab.eval.images.networks.loader import MetricNetwork, NetworkLoader
@@ -23,7 +23,7 @@ from mirrorlab.eval.metric import Names, own_caption_metrics
 from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
 from mirrorlab.evaluation.networks import image_scorer
 from mirrorlab.evaluation.selection import select_metrics
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.data import Data
 
 SIDE = 4

@@ -10,7 +10,7 @@ from mirrorlab.corpus.vocabulary import has_words, tokenize
 from mirrorlab.eval.images.arrays import blocks, mean_interval, numbered
 from mirrorlab.eval.images.features import batches
 from mirrorlab.eval.score import Score, Scores
-from mirrorlab.pipeline import BATCH, Pipeline, Pixels
+from mirrorlab.inference.pipeline import BATCH, Pipeline, Pixels
 
 RANKS = (1, 5, 10)
 

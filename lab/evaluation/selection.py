@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.eval.images.selection import DAMSM, Request, parse_request, why_impossible
 from mirrorlab.eval.metric import (
     FROM_EVALUATE,
@@ -18,7 +18,7 @@ from mirrorlab.eval.metric import (
     run_metrics,
 )
 from mirrorlab.evaluation.small_judge import NAME as SMALL_JUDGE
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.data import Data
 
 RUN_INPUTS = Input.STATISTICS | Input.REAL | Input.CAPTIONS

@@ -12,9 +12,9 @@ from PIL import Image
 from scipy.cluster.vq import kmeans2
 from torch import Tensor, nn
 
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import cache_dir, key_of
 from mirrorlab.corpus.batches import Pairs, Text, to_tensor
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.files import cache_dir, key_of
 from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.eval.images import FeatureExtractor

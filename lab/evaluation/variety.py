@@ -12,7 +12,7 @@ from mirrorlab.eval.images.features import FeatureExtractor, extract
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.images.metrics.precision_recall import squared_distances
 from mirrorlab.eval.score import Score, Scores
-from mirrorlab.pipeline import Pixels
+from mirrorlab.inference.pipeline import Pixels
 from mirrorlab.shared_encoders.pooling import adaptive_average
 
 REPEATED_PROMPTS = 128

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from mirrorlab.caption.words import FUNCTION_WORDS
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.vocabulary import SPECIALS
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.data import data_of, example_captions, read_splits
 from mirrorlab.runs.folder import Run
 

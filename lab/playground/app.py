@@ -7,7 +7,7 @@ from flask import Flask, Response, abort, redirect, request, send_from_directory
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.playground import routes
 from mirrorlab.playground.forms import UPLOAD_MEGABYTES
 from mirrorlab.playground.network import Hosts

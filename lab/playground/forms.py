@@ -7,7 +7,7 @@ from typing import Any
 from flask import request
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.extras.types import Extras
 from mirrorlab.corpus.io.images import decode_image
 from mirrorlab.eval.comparison.escaping import one_line

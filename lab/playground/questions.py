@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mirrorlab.common.files import key_of
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.io.files import key_of
-from mirrorlab.ratings.answers import Source, Study
+from mirrorlab.evaluation.ratings.answers import Source, Study
 from mirrorlab.training.randomness import numpy_rng
 
 

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from mirrorlab.caption.decoding.constraints import Constraints
-from mirrorlab.conditioning.generator import ExtraInput
-from mirrorlab.conditioning.given import Given
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import to_pixels
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.extras.types import Extras
 from mirrorlab.corpus.vocabulary import detokenize, tokenize
-from mirrorlab.cycles.editing import KeptLayout, edit_image
-from mirrorlab.pipeline import CaptionerInput, Pipeline, Pixels
-from mirrorlab.report.figures import inline, png, word_maps
-from mirrorlab.report.page import word_strip
+from mirrorlab.inference.editing import KeptLayout, edit_image
+from mirrorlab.inference.figures import inline, png, word_maps, word_strip
+from mirrorlab.inference.pipeline import CaptionerInput, Pipeline, Pixels
+from mirrorlab.runs.conditioning.generator import ExtraInput
+from mirrorlab.runs.conditioning.given import Given
 
 Json = dict[str, Any]
 MOST_IMAGES = 64

@@ -7,14 +7,14 @@ from threading import Lock
 
 from flask import Blueprint, render_template, request
 
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.cycles.editing import STRENGTH
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.evaluation.ratings.answers import Kind
+from mirrorlab.inference.editing import STRENGTH
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.playground import forms, results
 from mirrorlab.playground.results import Json
 from mirrorlab.playground.studies import Studies
 from mirrorlab.playground.subject import Subject
-from mirrorlab.ratings.answers import Kind
 
 TURN = Lock()
 """Requests compute one at a time: they share the networks, torch's random state and the log."""

@@ -11,16 +11,13 @@ from typing import Any
 
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import key_of
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.scenes.generate import FORMAT as SCENES
-from mirrorlab.pipeline import Pixels
-from mirrorlab.playground.questions import Question, questions_for
-from mirrorlab.playground.subject import Subject
-from mirrorlab.ratings.answers import (
+from mirrorlab.evaluation.ratings.answers import (
     CHOICES,
     Answer,
     Kind,
@@ -31,8 +28,11 @@ from mirrorlab.ratings.answers import (
     read_answers,
     remove_answer,
 )
-from mirrorlab.report.figures import inline
-from mirrorlab.report.ratings import add_ratings, shows_ratings
+from mirrorlab.evaluation.report.ratings import add_ratings, shows_ratings
+from mirrorlab.inference.figures import inline
+from mirrorlab.inference.pipeline import Pixels
+from mirrorlab.playground.questions import Question, questions_for
+from mirrorlab.playground.subject import Subject
 from mirrorlab.runs.data import data_of, load_with
 from mirrorlab.runs.folder import Run, sole_writer
 from mirrorlab.runs.trained_on import held_out_rows

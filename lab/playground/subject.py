@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.eval.comparison.escaping import one_line
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.evaluation.ratings.answers import generator_of
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.playground.about import About, about
-from mirrorlab.ratings.answers import generator_of
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.locate import SHIPPED
 from mirrorlab.shared_encoders.hub import WeightsUnavailable

@@ -1,1 +1,1 @@
-"""A run on disk, and the job that fills it."""
+"""Defining a run: its settings, recipe, data and networks, and the folder that stores it."""

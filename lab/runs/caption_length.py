@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.lengths import Truncation, choose_max_words, truncation
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.vocabulary import tokenize
-from mirrorlab.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings
 
 KEY = "text.max_words"
 

@@ -13,23 +13,23 @@ from mirrorlab.caption.captioner import Captioner, CaptionerSpec
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.object_names import object_names
-from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.common.errors import InputError, log, some
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs import snapshots
 from mirrorlab.runs.exported import LOCAL
 from mirrorlab.runs.folder import Run
+from mirrorlab.runs.settings import ADVERSARIAL_STAGES, RunSettings, losses_with_options, needs_encoders
 from mirrorlab.runs.snapshots import Snapshot
-from mirrorlab.settings import ADVERSARIAL_STAGES, RunSettings, losses_with_options, needs_encoders
 from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.hub import WeightsUnavailable
 from mirrorlab.shared_encoders.image import Backbone, build_backbone
 from mirrorlab.shared_encoders.pretrained import VALUES, Pretrained, pretrained_parts
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextEncoder
 from mirrorlab.shared_encoders.text.decoder import TextDecoder
-from mirrorlab.t2i.conditional.planner import Planner
-from mirrorlab.t2i.discriminators.base import DISCRIMINATORS, Discriminator
-from mirrorlab.t2i.generators.base import Generator, generator_class
-from mirrorlab.t2i.latent.code import CodeEncoder
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS, Discriminator
+from mirrorlab.t2i.base.generator import Generator, generator_class
+from mirrorlab.t2i.models.latent.code import CodeEncoder
+from mirrorlab.t2i.models.objgan.planner import Planner
 from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.devices import memory_format
 from mirrorlab.training.options import options_for, with_options

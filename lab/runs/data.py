@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
+from mirrorlab.common.errors import InputError, log, without_notices
 from mirrorlab.corpus.batches import Pairs
-from mirrorlab.corpus.errors import InputError, log, without_notices
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing, RandomCrops
@@ -23,7 +23,7 @@ from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
 from mirrorlab.corpus.vocabulary import Vocabulary, has_words
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings
 from mirrorlab.training.progress import meter
 
 SHOWN_PROBLEMS = 8

@@ -9,9 +9,9 @@ from typing import Any
 
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.files import cache_dir, key_of, write_json, write_text
-from mirrorlab.corpus.io.text import read_stored_json
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import cache_dir, key_of, write_json, write_text
+from mirrorlab.common.text import read_stored_json
 from mirrorlab.runs.folder import INDEX
 from mirrorlab.training.checkpoints import load_notes, load_tensors, save_tensors, tensor_bytes
 from mirrorlab.training.trainer import under

@@ -10,17 +10,18 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import PARTIAL, atomic, key_of, write_json
+from mirrorlab.common.text import read_stored_json
 from mirrorlab.corpus.imported_vocabulary import ImportedVocabulary
-from mirrorlab.corpus.io.files import PARTIAL, atomic, key_of, write_json
-from mirrorlab.corpus.io.text import read_stored_json
 from mirrorlab.corpus.vocabulary import Vocabulary
-from mirrorlab.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings
 from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import Checkpoints, load_tensors, save_tensors
 
 FORMAT = 1
 INDEX = "run.json"
+NUMBERS = "report.json"
 LOCK = ".lock"
 VECTORS = "sentence-vectors.safetensors"
 TRAINED_ON = "trained-on.safetensors"

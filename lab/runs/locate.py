@@ -4,12 +4,12 @@ import re
 from os import PathLike
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.files import cache_dir, key_of, write_json
-from mirrorlab.recipes.load import load_recipe, merged
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import cache_dir, key_of, write_json
 from mirrorlab.runs.exported import unpacked
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
-from mirrorlab.settings import parse_settings
+from mirrorlab.runs.recipes import load_recipe, merged
+from mirrorlab.runs.settings import parse_settings
 
 BUILT_IN = "builtin"
 SHIPPED = Path(__file__).parents[1] / "shipped"

@@ -5,13 +5,13 @@ from pathlib import Path
 from torch import Tensor
 
 from mirrorlab.caption.checks import why_not_redescriber
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.runs.components import CAPTIONER_NAMES, Components
 from mirrorlab.runs.folder import INDEX, REDESCRIBER, VECTORS, Run, copy_file
 from mirrorlab.runs.locate import find_run
-from mirrorlab.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 PARTS = ("text_encoder", "trunk", *CAPTIONER_NAMES)

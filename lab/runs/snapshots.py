@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.checkpoints import load_notes
 

@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mirrorlab.common.errors import InputError, log, some
+from mirrorlab.common.files import read_rows
 from mirrorlab.corpus.batches import to_tensor
-from mirrorlab.corpus.errors import InputError, log, some
 from mirrorlab.corpus.framing import Framing
-from mirrorlab.corpus.io.files import read_rows
 from mirrorlab.corpus.loading.copies import copies_in
 from mirrorlab.eval.images.arrays import blocks
 from mirrorlab.runs.data import Data

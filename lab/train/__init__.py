@@ -1,1 +1,1 @@
-"""Driving a run: from a request to trained stages and a report."""
+"""Training a run: its stages, their lengths and their resumption; experiments; and checks of the machine."""

@@ -1,7 +1,7 @@
 """How long a run trains, where several layers of settings say so."""
 
-from mirrorlab.recipes.load import Values, merged, nested
-from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.runs.recipes import Values, merged, nested
+from mirrorlab.runs.settings import RunSettings, flattened
 
 SECTIONS = ("encoders", "caption", "scst", "discriminative", "t2i.layout", "t2i.sketch", "t2i")
 """Where the stages' settings stand."""

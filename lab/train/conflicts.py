@@ -1,10 +1,10 @@
 """Which settings of an existing run may change."""
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.runs.folder import Run, StageRecord
-from mirrorlab.settings import PRE_STAGES, RunSettings
-from mirrorlab.stages.graph import Stage, stage_graph
+from mirrorlab.runs.settings import PRE_STAGES, RunSettings
 from mirrorlab.train.request import differences
+from mirrorlab.train.stages.graph import Stage, stage_graph
 
 
 def _has_learned(run: Run, record: StageRecord) -> bool:

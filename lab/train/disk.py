@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.loading.cache import UNCROPPED, image_bytes, is_cached, require_room
 from mirrorlab.runs.components import Components
-from mirrorlab.settings import ADVERSARIAL_STAGES, RunSettings
+from mirrorlab.runs.context import VALIDATION_IMAGES, StageContext
+from mirrorlab.runs.settings import ADVERSARIAL_STAGES, RunSettings
 from mirrorlab.shared_encoders.image.cache import feature_bytes
-from mirrorlab.stages.context import VALIDATION_IMAGES, StageContext
-from mirrorlab.stages.graph import Stage
+from mirrorlab.train.stages.graph import Stage
 from mirrorlab.training.checkpoints import KEPT
 
 Copy = tuple[Sequence[Example], int, str]

@@ -12,19 +12,18 @@ from pathlib import Path
 
 import torch
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import cache_dir
 from mirrorlab.corpus.examples import Corpus, Example
-from mirrorlab.corpus.io.files import cache_dir
 from mirrorlab.corpus.io.sources import refuse_almost_black
 from mirrorlab.corpus.loading.cache import image_bytes
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data, data_of, decode, read_splits, training_texts
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
 from mirrorlab.shared_encoders.image.cache import live_features
 from mirrorlab.shared_encoders.pretrained import Pretrained
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.graph import Stage, stages_for
 from mirrorlab.train import disk
 from mirrorlab.train.conflicts import refuse_conflicts
 from mirrorlab.train.lengths import most_steps
@@ -33,6 +32,7 @@ from mirrorlab.train.missing_gradients import learners, untaught_networks, untau
 from mirrorlab.train.preflight import check_batch, device_and_precision, explaining_memory
 from mirrorlab.train.request import Request
 from mirrorlab.train.resume import fitted_to_data, learn_words
+from mirrorlab.train.stages.graph import Stage, stages_for
 from mirrorlab.training.kernels import winograd
 from mirrorlab.training.progress import clock_time
 from mirrorlab.training.randomness import steps_per_epoch

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from mirrorlab.runs.folder import Run, StageRecord
-from mirrorlab.stages.graph import Stage
+from mirrorlab.train.stages.graph import Stage
 from mirrorlab.training.loop import Length
 from mirrorlab.training.settings import LoopSettings
 

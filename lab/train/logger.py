@@ -5,13 +5,13 @@ from typing import Any
 
 from torch import Tensor
 
-from mirrorlab.corpus.errors import log
-from mirrorlab.corpus.io.files import write_bytes, write_json
-from mirrorlab.report.grids import sample_sheet
-from mirrorlab.report.progress import sheet_path, sheets, write_progress
+from mirrorlab.common.errors import log
+from mirrorlab.common.files import write_bytes, write_json
+from mirrorlab.evaluation.report.grids import sample_sheet
+from mirrorlab.evaluation.report.progress import sheet_path, sheets, write_progress
 from mirrorlab.runs import snapshots
 from mirrorlab.runs.folder import Run, StageRecord
-from mirrorlab.stages.graph import Stage
+from mirrorlab.train.stages.graph import Stage
 from mirrorlab.train.trackers import Callback, Tracker, Validation
 from mirrorlab.training.kernels.winograd import Switch
 from mirrorlab.training.loop import History

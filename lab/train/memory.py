@@ -10,11 +10,11 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.runs.components import Components
-from mirrorlab.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings
 from mirrorlab.shared_encoders.image import SMALL
-from mirrorlab.stages.graph import Stage
+from mirrorlab.train.stages.graph import Stage
 from mirrorlab.training.hardware import is_out_of_memory
 
 COPIES = 4  # of a weight in training: itself, its gradient and Adam's two moments

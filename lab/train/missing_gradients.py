@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from torch import nn
 
 from mirrorlab.caption.captioner import Captioner
+from mirrorlab.runs.context import StageContext
 from mirrorlab.shared_encoders.pretrained import Tuned
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.encoders import has_negatives
-from mirrorlab.stages.graph import Stage
-from mirrorlab.t2i.discriminators.base import Discriminator
+from mirrorlab.t2i.base.discriminator import Discriminator
+from mirrorlab.train.stages.encoders import has_negatives
+from mirrorlab.train.stages.graph import Stage
 from mirrorlab.training.registry import is_built_in
 from mirrorlab.training.trainer import Trainer
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import RunSettings, flattened
-from mirrorlab.stages.graph import stages_for
+from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.train.request import LENT, Request
+from mirrorlab.train.stages.graph import stages_for
 from mirrorlab.train.unread import unread
 from mirrorlab.training.settings import FREE_FIELDS
 

@@ -6,13 +6,13 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 from torch import nn
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.folder import Run, StageRecord
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.frozen import check_frozen
-from mirrorlab.stages.graph import Stage
 from mirrorlab.train.disk import check_room
 from mirrorlab.train.memory import build_within_memory
+from mirrorlab.train.stages.frozen import check_frozen
+from mirrorlab.train.stages.graph import Stage
 from mirrorlab.train.trackers import check_trackers
 from mirrorlab.training import distributed, hardware
 from mirrorlab.training.devices import precision_on, torch_is_at_least

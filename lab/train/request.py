@@ -8,10 +8,11 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from mirrorlab.checks import check_combination
-from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.common.errors import InputError, log, some
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.recipes.load import (
+from mirrorlab.runs.checks import check_combination
+from mirrorlab.runs.folder import Origin, Run
+from mirrorlab.runs.recipes import (
     DEFAULT_RECIPE,
     DEFAULT_WITHOUT_CODES,
     PRESETS,
@@ -22,10 +23,9 @@ from mirrorlab.recipes.load import (
     merged,
     nested,
 )
-from mirrorlab.runs.folder import Origin, Run
-from mirrorlab.settings import PRE_STAGES, RunSettings, check_limits, flattened, parse_settings
-from mirrorlab.stages.graph import Stage, stage_graph
+from mirrorlab.runs.settings import PRE_STAGES, RunSettings, check_limits, flattened, parse_settings
 from mirrorlab.train.budgets import SECTIONS, with_budget
+from mirrorlab.train.stages.graph import Stage, stage_graph
 
 LENT = {"size", "text", "trunk", "encoders"}
 """The settings that come with another run's encoders."""

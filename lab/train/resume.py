@@ -4,26 +4,26 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import cast
 
-from mirrorlab.corpus.errors import InputError, log, some_quoted
+from mirrorlab.common.errors import InputError, log, some_quoted
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.corpus.io.sources import refuse_almost_black
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
-from mirrorlab.recipes.load import merged
 from mirrorlab.runs import trained_on
 from mirrorlab.runs.caption_length import say_what_is_cut, with_caption_length, words_past_the_cut
 from mirrorlab.runs.components import BUILDERS, INITIAL
 from mirrorlab.runs.data import Data, data_of, example_captions, labels_in, load_data, training_texts
 from mirrorlab.runs.folder import INDEX, VECTORS, DataRecord, Index, Origin, Run
 from mirrorlab.runs.locate import name_of
+from mirrorlab.runs.recipes import merged
 from mirrorlab.runs.redescriber import keep_copy, source_run_of
-from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import IMPORTED
 from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.shared_encoders.text.vectors import SentenceVectors, read_vectors
-from mirrorlab.stages.graph import stage_graph
 from mirrorlab.train.conflicts import accept_changes, refuse_conflicts
 from mirrorlab.train.notices import warn_of_no_effect
 from mirrorlab.train.request import LENT, Request
+from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.training import distributed
 
 

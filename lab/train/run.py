@@ -7,24 +7,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.recipes.load import merged, nested
-from mirrorlab.report.files import PROGRESS
-from mirrorlab.report.notices import recorded_warnings
-from mirrorlab.report.progress import write_progress
-from mirrorlab.report.ratings import refresh_ratings
-from mirrorlab.report.write import Reporter
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.evaluation.report.files import PROGRESS
+from mirrorlab.evaluation.report.notices import recorded_warnings
+from mirrorlab.evaluation.report.progress import write_progress
+from mirrorlab.evaluation.report.ratings import refresh_ratings
+from mirrorlab.evaluation.report.write import Reporter
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.folder import INDEX, Run, StageRecord, remove_new_run, sole_writer, vacant
 from mirrorlab.runs.locate import find_run
-from mirrorlab.settings import parse_settings
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.graph import Stage, stage_graph, stages_for
+from mirrorlab.runs.recipes import merged, nested
+from mirrorlab.runs.settings import parse_settings
 from mirrorlab.train import lengths
 from mirrorlab.train.logger import RunLogger
 from mirrorlab.train.preflight import OutOfMemory, announce, check_stages, explaining_memory, with_its_kernels
 from mirrorlab.train.request import Request
 from mirrorlab.train.resume import open_run
+from mirrorlab.train.stages.graph import Stage, stage_graph, stages_for
 from mirrorlab.train.trackers import Callback, trackers_of
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import own_device, precision_on

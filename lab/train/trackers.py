@@ -12,10 +12,10 @@ from typing import Protocol
 import numpy as np
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.files import write_text
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import write_text
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.training import distributed
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping, Set
 
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.settings import RunSettings, flattened, loss_tables, why_not_discriminative
+from mirrorlab.runs.settings import RunSettings, flattened, loss_tables, why_not_discriminative
 from mirrorlab.shared_encoders.image import BACKBONES
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
-from mirrorlab.stages.graph import stage_graph, stages_for
-from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
-from mirrorlab.t2i.generators.base import GENERATORS, class_with_all_options
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
+from mirrorlab.t2i.base.generator import GENERATORS, class_with_all_options
 from mirrorlab.train.budgets import SECTIONS
+from mirrorlab.train.stages.graph import stage_graph, stages_for
 
 Finding = tuple[str, Iterable[str]]
 """A reason, and the settings or whole tables that it holds for."""

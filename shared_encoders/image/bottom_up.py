@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.formats.region_files import RegionFiles
 from mirrorlab.shared_encoders.image.base import (
     Backbone,

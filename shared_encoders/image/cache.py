@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from mirrorlab.common.errors import log
+from mirrorlab.common.files import atomic, cache_dir, prefetch_rows, read_rows
 from mirrorlab.corpus.batches import Batch, Pairs, to_device, to_tensor
-from mirrorlab.corpus.errors import log
-from mirrorlab.corpus.io.files import atomic, cache_dir, prefetch_rows, read_rows
 from mirrorlab.shared_encoders.image.base import (
     Backbone,
 )

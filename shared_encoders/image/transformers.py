@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.hub import Source, building
 from mirrorlab.shared_encoders.image.base import (
     BackboneSettings,

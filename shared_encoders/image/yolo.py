@@ -24,7 +24,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image.base import (
     BackboneSettings,
     register_backbone,

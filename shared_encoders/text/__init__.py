@@ -1,6 +1,6 @@
 """Text encoders: one vector for each word of a caption, and one for the whole."""
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.text.bert import Bert
 from mirrorlab.shared_encoders.text.bilstm import BiLSTM

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 from torch import Tensor, nn
 
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.training.settings import (
     Count,
     Fraction,

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.io.images import open_binary
 
 _LAYOUT = "a word and its numbers, separated by spaces, in UTF-8 text; unpack an archive first"

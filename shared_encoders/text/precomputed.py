@@ -5,8 +5,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.vocabulary import Vocabulary, detokenize
 from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
 from mirrorlab.shared_encoders.text.vectors import read_vectors

@@ -13,9 +13,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.text import read_text
 from mirrorlab.corpus.io.pickles import read_pickle, read_pickled_arrays
-from mirrorlab.corpus.io.text import read_text
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.training.checkpoints import load_tensors, save_tensors
 

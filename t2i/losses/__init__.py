@@ -1,1 +1,1 @@
-"""The losses of both networks."""
+"""The losses that several papers share. A paper's own are in its file."""

@@ -1,16 +1,14 @@
 """The losses in which generator and discriminator oppose each other. Each is a sum over the discriminator's heads."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.discriminators.base import Features, Head
+from mirrorlab.common.errors import InputError
+from mirrorlab.t2i.base.discriminator import Features, Head
 from mirrorlab.t2i.losses.base import d_loss, g_loss
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
@@ -80,7 +78,7 @@ def differs_from_next(step: GanStep) -> Tensor:
     return ~alike.diagonal(offset=distributed.local_slice(alike.shape[1]).start + 1)
 
 
-def _matching_aware(step: GanStep, loss: str, logits_of: Callable[[Head, Features, PickRows], Tensor]) -> Tensor:
+def matching_aware(step: GanStep, loss: str, logits_of: Callable[[Head, Features, PickRows], Tensor]) -> Tensor:
     """GAN-CLS: real images with their captions, against generated ones and against real ones with the next caption.
 
     `logits_of` gets a head, its features, and a function that picks the rows of text to go with them.
@@ -101,7 +99,7 @@ def d_conditional(step: GanStep) -> Tensor:
     def logits_of(head: Head, features: Features, pick: PickRows) -> Tensor:
         return head.conditional(features, pick(step.sentence_embedding))
 
-    return _matching_aware(step, "conditional", logits_of)
+    return matching_aware(step, "conditional", logits_of)
 
 
 @g_loss("conditional", trained_by="conditional")
@@ -113,32 +111,3 @@ def g_conditional(step: GanStep) -> Tensor:
 def check_reads_sentence(settings: GanSettings, size: int) -> None:
     if settings.discriminator.reads == "condition":
         raise InputError("A discriminator that reads words needs t2i.discriminator.reads=sentence.")
-
-
-@d_loss("words", check_reads_sentence, reads_words=True)
-def d_word_level(step: GanStep) -> Tensor:
-    """ControlGAN's word-level loss."""
-    text = step.networks.generator.normalised(step.text)
-
-    def logits_of(head: Head, features: Features, pick: PickRows) -> Tensor:
-        return head.by_word(features, TextFeatures(pick(text.sentence), pick(text.words), pick(text.mask)))
-
-    return _matching_aware(step, "words", logits_of)
-
-
-@g_loss("words", check_reads_sentence, reads_words=True, trained_by="words")
-def g_word_level(step: GanStep) -> Tensor:
-    text = step.networks.generator.normalised(step.text)
-    return g_criterion(step, *(head.by_word(fake, text) for head, fake in step.g_features("words")))
-
-
-@g_loss("interpolation", trained_by="conditional", from_text=True)
-def g_interpolation(step: GanStep) -> Tensor:
-    """GAN-INT: images generated from halfway between two captions should pass too. They get the words of both."""
-    text = step.text
-    part = distributed.local_slice(step.batch.alike.shape[1])
-    sentence, words, mask = (distributed.gathered(rows).roll(1, 0)[part] for rows in vars(text).values())
-    between = TextFeatures(
-        (text.sentence + sentence) / 2, torch.cat([text.words, words], dim=1), torch.cat([text.mask, mask], dim=1)
-    )
-    return g_conditional(replace(step, text=between))

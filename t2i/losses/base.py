@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.t2i.generators.base import generator_class
+from mirrorlab.t2i.base.generator import cannot_have, generator_class
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 
@@ -62,10 +61,6 @@ def register_own_loss(name: str) -> None:
             raise cannot_have(settings, name)
 
     G_LOSSES[name] = Loss(lambda step: step.generated.losses[name], check)
-
-
-def cannot_have(settings: GanSettings, loss: str) -> InputError:
-    return InputError(f"The {settings.generator.kind!r} generator cannot have the {loss} loss. Set its weights to 0.")
 
 
 def total(losses: Iterable[Tensor]) -> Tensor:

@@ -39,3 +39,9 @@ def semantic(step: GanStep) -> Tensor:
 def thumbnail(step: GanStep) -> Tensor:
     fake = adaptive_average(step.generated.images[-1].float(), THUMBNAIL_SIDE)
     return F.l1_loss(fake, adaptive_average(step.batch.images, THUMBNAIL_SIDE))
+
+
+@g_loss("pixels")
+def pixels(step: GanStep) -> Tensor:
+    """The L1 distance to the real image, as in sg2im."""
+    return F.l1_loss(step.generated.images[-1].float(), step.batch.images)

@@ -11,7 +11,7 @@ import torch
 
 import mirrorlab
 from mirrorlab.corpus.formats.region_files import RegionFiles
-from mirrorlab.pipeline import open_pipeline
+from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.folder import Run
 from mirrorlab.shared_encoders.image import BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.image.yolo import import_ultralytics

@@ -8,7 +8,7 @@ import torch
 import mirrorlab
 from mirrorlab.caption.decoding.objects import BLACKLIST, ObjectFilter
 from mirrorlab.corpus.formats.object_files import Detection, read_detections, read_hierarchy, read_word_forms
-from mirrorlab.pipeline import open_pipeline
+from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.shared_encoders.text.glove import Glove
 
 BOX, NEARLY, ELSEWHERE = (0, 0, 100, 100), (0, 0, 100, 90), (0, 0, 100, 80)

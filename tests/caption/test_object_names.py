@@ -1,5 +1,5 @@
 from mirrorlab.caption.object_names import _table, object_names
-from mirrorlab.corpus.io.files import key_of
+from mirrorlab.common.files import key_of
 
 
 def test_a_kind_has_its_own_name_first_and_then_the_listed_ones():

@@ -10,7 +10,7 @@ from mirrorlab.caption.checks import check_captioner
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import CaptionSettings, SelfCriticalSettings
-from mirrorlab.pipeline import open_pipeline
+from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.folder import Run
 from mirrorlab.shared_encoders.image import BackboneSettings
 
@@ -20,7 +20,7 @@ from torch import nn
 from mirrorlab.caption.autoregressive import RecurrentCaptioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 
 
 @register_captioner("gru")

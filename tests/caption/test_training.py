@@ -11,14 +11,14 @@ import mirrorlab
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.caption.scst import rollouts, self_critical
 from mirrorlab.caption.settings import SelfCriticalSettings
-from mirrorlab.checks import check_combination
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.eval.captions.reward import CiderReward
-from mirrorlab.pipeline import open_pipeline
-from mirrorlab.recipes.load import PRESETS, built_in, load_recipe
+from mirrorlab.inference.pipeline import open_pipeline
+from mirrorlab.runs.checks import check_combination
 from mirrorlab.runs.data import read_splits
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import parse_settings
+from mirrorlab.runs.recipes import PRESETS, built_in, load_recipe
+from mirrorlab.runs.settings import parse_settings
 
 IMAGES = [example.image.open() for example in scenes(32, 16).splits["test"]]
 

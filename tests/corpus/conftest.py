@@ -40,7 +40,8 @@ def data(tmp_path, png):
 @pytest.fixture
 def pairs():
     """Reads a data set, and gives its captions by the shade of the image that they were joined with."""
-    from mirrorlab.corpus.loading.read import ReadOptions, read_corpus
+    from mirrorlab.corpus.loading.read import read_corpus
+    from mirrorlab.corpus.options import ReadOptions
 
     def read(path, **options):
         splits = read_corpus(path, ReadOptions(**options)).splits

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.loading.annotations import read_captions
 from mirrorlab.corpus.loading.attach import attach_extras
 from mirrorlab.corpus.loading.read import read_corpus

@@ -1,8 +1,9 @@
 import pytest
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.loading.read import ReadOptions, read_corpus
+from mirrorlab.common.errors import InputError
+from mirrorlab.corpus.loading.read import read_corpus
+from mirrorlab.corpus.options import ReadOptions
 
 
 def folder_of(root, *names):

@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from mirrorlab.corpus import limits
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common import limits
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import read_json
 from mirrorlab.corpus.io.archives import unpack
 from mirrorlab.corpus.io.images import open_image
 from mirrorlab.corpus.io.pickles import read_pickle
-from mirrorlab.corpus.io.text import read_json
 from mirrorlab.corpus.loading import download
 from mirrorlab.corpus.loading.catalogue import CATALOGUE
 

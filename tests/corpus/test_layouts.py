@@ -12,7 +12,8 @@ from PIL import Image
 
 from mirrorlab.corpus.loading.catalogue import CATALOGUE
 from mirrorlab.corpus.loading.download import get
-from mirrorlab.corpus.loading.read import ReadOptions, read_corpus
+from mirrorlab.corpus.loading.read import read_corpus
+from mirrorlab.corpus.options import ReadOptions
 
 
 def jpeg(size=(8, 8)):

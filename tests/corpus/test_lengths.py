@@ -1,5 +1,5 @@
+from mirrorlab.common.limits import CHOSEN_WORDS
 from mirrorlab.corpus.lengths import choose_max_words, truncation
-from mirrorlab.corpus.limits import CHOSEN_WORDS
 
 
 def words(count, last="end"):

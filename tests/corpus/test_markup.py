@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.loading.annotations import read_captions
 
 DOG = "a dog on a lawn"

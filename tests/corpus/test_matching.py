@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.formats.locate import Names, stem_of
 from mirrorlab.corpus.formats.region_files import RegionFiles
 from mirrorlab.corpus.loading.read import read_corpus

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.formats.object_files import read_class_names, read_word_forms
 
 

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import read_text
 from mirrorlab.corpus.io.images import as_seen, open_image
-from mirrorlab.corpus.io.text import read_text
 from mirrorlab.corpus.loading.cache import prepare
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.loading.splits import complete_splits

@@ -13,8 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.loading.read import ReadOptions, read_corpus
+from mirrorlab.common.errors import InputError
+from mirrorlab.corpus.loading.read import read_corpus
+from mirrorlab.corpus.options import ReadOptions
 
 
 def png(shade):

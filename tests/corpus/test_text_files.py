@@ -2,8 +2,8 @@ from contextlib import suppress
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.text import UnknownEncoding, read_json, read_stored_json, read_text
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import UnknownEncoding, read_json, read_stored_json, read_text
 from mirrorlab.corpus.options import ReadOptions, ResultOptions
 
 ENGLISH = "A man in a red shirt is standing in the street with another man and the dog.\n" * 500

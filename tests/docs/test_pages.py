@@ -10,9 +10,9 @@ import typer.main
 
 from mirrorlab.cli import app
 from mirrorlab.corpus.options import ReadOptions
-from mirrorlab.plugins import LOSSES
-from mirrorlab.recipes.load import built_in, load_recipe
-from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.runs.plugins import LOSSES
+from mirrorlab.runs.recipes import built_in, load_recipe
+from mirrorlab.runs.settings import RunSettings, flattened
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "lab/shipped/README.md", *sorted(ROOT.glob("docs/**/*.md"))]

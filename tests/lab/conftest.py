@@ -10,14 +10,18 @@ import pytest
 from PIL import Image
 
 import mirrorlab
+from mirrorlab.caption.registry import CAPTIONERS
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.eval.metric import METRICS
-from mirrorlab.pipeline import open_pipeline
+from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.playground.app import create_app
 from mirrorlab.playground.network import Hosts, address_of, listen, server_on
 from mirrorlab.playground.studies import Studies
 from mirrorlab.playground.subject import subjects_of
-from mirrorlab.plugins import CAPTIONERS, DISCRIMINATORS, GENERATORS, LOSSES, REFINERS
+from mirrorlab.runs.plugins import LOSSES
+from mirrorlab.t2i.attention import REFINERS
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
+from mirrorlab.t2i.base.generator import GENERATORS
 
 MICRO = Path(__file__).with_name("micro.toml")
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from mirrorlab.doctor import gradients
 from mirrorlab.t2i.ops.convolutions import convolve
+from mirrorlab.train.doctor import gradients
 from mirrorlab.training.kernels.winograd import Winograd
 
 

@@ -11,12 +11,12 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from mirrorlab.corpus.io.files import key_of
-from mirrorlab.doctor.gradients import untrained_job
-from mirrorlab.recipes.load import built_in, load_recipe, merged, nested
+from mirrorlab.common.files import key_of
 from mirrorlab.runs.data import load_data
-from mirrorlab.settings import parse_settings
-from mirrorlab.stages.graph import stage_graph
+from mirrorlab.runs.recipes import built_in, load_recipe, merged, nested
+from mirrorlab.runs.settings import parse_settings
+from mirrorlab.train.doctor.gradients import untrained_job
+from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.training.trainer import Trainer
 
 GOLDEN = Path(__file__).with_name("golden")

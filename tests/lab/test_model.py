@@ -10,7 +10,7 @@ from PIL import Image
 import mirrorlab
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.loading.splits import complete_splits
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import mirrorlab
-from mirrorlab.corpus.io.scripts import load_plugin
+from mirrorlab.common.scripts import load_plugin
 from mirrorlab.eval.metric import describe
 from mirrorlab.runs.folder import Run
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import mirrorlab
-from mirrorlab.recipes.load import merged, nested
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import RunSettings, check_limits, parse_settings
+from mirrorlab.runs.recipes import merged, nested
+from mirrorlab.runs.settings import RunSettings, check_limits, parse_settings
 from mirrorlab.train.request import Request
 
 FORMAT_1 = Path(__file__).with_name("stored") / "format-1"

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import mirrorlab
-from mirrorlab.recipes.load import load_recipe, parse_assignments
+from mirrorlab.runs.recipes import load_recipe, parse_assignments
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import torch
 from scipy.stats import kstest, truncnorm
 
 import mirrorlab
-from mirrorlab.torch_model import truncated
+from mirrorlab.inference.torch_model import truncated
 
 TEXTS = ["a red circle", "two blue squares"]
 

@@ -7,7 +7,7 @@ import pytest
 import transformers
 from safetensors.torch import load_file, save_file
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.hub import Source, WeightsUnavailable
 from mirrorlab.shared_encoders.image import BackboneSettings

@@ -72,7 +72,7 @@ def trained_on_backbone(out, tune):
 
 
 def features_of(run):
-    from mirrorlab.pipeline import open_pipeline
+    from mirrorlab.inference.pipeline import open_pipeline
 
     return open_pipeline(run, "cpu").components.trained("trunk")(torch.ones(1, 3, 32, 32)).regions
 

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 
 import mirrorlab
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text, to_tensor
-from mirrorlab.corpus.errors import InputError
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.scenes.shapes import COLOURS, SHAPES, Scene, Thing
 from mirrorlab.corpus.vocabulary import Vocabulary

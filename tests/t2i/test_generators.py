@@ -2,16 +2,15 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from mirrorlab.recipes.load import load_recipe
-from mirrorlab.settings import parse_settings
+from mirrorlab.runs.recipes import load_recipe
+from mirrorlab.runs.settings import parse_settings
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.attention import REFINERS
-from mirrorlab.t2i.discriminators.stacked import StackedHead
-from mirrorlab.t2i.generators.base import GENERATORS, generator_class
-from mirrorlab.t2i.generators.modulated import ModulatedGenerator
-from mirrorlab.t2i.generators.stacked import StackedGenerator
+from mirrorlab.t2i.base.generator import GENERATORS, generator_class
 from mirrorlab.t2i.layers import attend, glu
+from mirrorlab.t2i.models.modulated import ModulatedGenerator
+from mirrorlab.t2i.models.stacked import StackedGenerator, StackedHead
 from mirrorlab.t2i.settings import GeneratorSettings
 
 

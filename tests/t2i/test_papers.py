@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from mirrorlab.doctor.gradients import untrained_job
-from mirrorlab.recipes.load import load_recipe, merged, nested
 from mirrorlab.runs.data import load_data
-from mirrorlab.settings import parse_settings
-from mirrorlab.stages.graph import stage_graph
-from mirrorlab.t2i.conditional.base import Prompt
-from mirrorlab.t2i.papers import aligndraw, segan, text_segan
+from mirrorlab.runs.recipes import load_recipe, merged, nested
+from mirrorlab.runs.settings import parse_settings
+from mirrorlab.t2i.base.extra_input import Prompt
+from mirrorlab.t2i.models import aligndraw, segan, text_segan
+from mirrorlab.train.doctor.gradients import untrained_job
+from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.training.randomness import seeded
 from mirrorlab.training.trainer import Trainer
 

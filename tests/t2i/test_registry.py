@@ -7,17 +7,17 @@ import pytest
 
 import mirrorlab
 from mirrorlab import t2i
-from mirrorlab.t2i import generators
-from mirrorlab.t2i.discriminators.base import DISCRIMINATORS
-from mirrorlab.t2i.generators.base import GENERATORS, Generator, register_generator
+from mirrorlab.t2i import models
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
+from mirrorlab.t2i.base.generator import GENERATORS, Generator, register_generator
 
 PARTS = """
 import torch
 from torch import nn
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.t2i.discriminators.base import Discriminator, Head, register_discriminator
-from mirrorlab.t2i.generators.base import Generated, Generator, register_generator
+from mirrorlab.common.errors import InputError
+from mirrorlab.t2i.base.discriminator import Discriminator, Head, register_discriminator
+from mirrorlab.t2i.base.generator import Generated, Generator, register_generator
 
 
 @register_generator("linear")
@@ -76,11 +76,11 @@ def train(tmp_path, monkeypatch):
     (tmp_path / "linear.py").write_text(PARTS, encoding="utf-8")
     recipe = tmp_path / "linear.toml"
     recipe.write_text(RECIPE, encoding="utf-8")
-    monkeypatch.setattr(generators, "__path__", [*generators.__path__, str(tmp_path)])
+    monkeypatch.setattr(models, "__path__", [*models.__path__, str(tmp_path)])
     t2i.import_parts()
     options = {"recipe": recipe, "stage": "t2i", "steps": 2, "device": "cpu", "quiet": True}
     yield lambda settings: mirrorlab.run(out=tmp_path / "run", settings=settings, **options)
-    del GENERATORS["linear"], DISCRIMINATORS["linear"], sys.modules[f"{generators.__name__}.linear"]
+    del GENERATORS["linear"], DISCRIMINATORS["linear"], sys.modules[f"{models.__name__}.linear"]
 
 
 def test_the_parts_of_a_new_file_train_and_generate(train, caplog):

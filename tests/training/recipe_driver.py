@@ -30,7 +30,7 @@ def seeded_blip(folder):
 
 def step_of(recipe, out):
     import mirrorlab
-    from mirrorlab.recipes.load import load_recipe
+    from mirrorlab.runs.recipes import load_recipe
 
     settings = SMALL | {"caption.beam": 2, "text.max_words": 6}
     if load_recipe(recipe).task == "t2i":
@@ -44,8 +44,8 @@ def main(folder, *names):
     if "--strict" in names:
         sys.path.append(str(Path(__file__).parents[1]))
         importlib.import_module("strict_device").install()
-    from mirrorlab.recipes.load import built_in
-    from mirrorlab.stages import gan_validation
+    from mirrorlab.runs.recipes import built_in
+    from mirrorlab.train.stages import gan_validation
     from mirrorlab.training import devices
 
     assert gan_validation.STATISTICS_BATCHES > 1

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch.torch_version import TorchVersion
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image import BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.pooling import adaptive_average, block_means
 from mirrorlab.training import devices, hardware
@@ -106,7 +106,7 @@ def test_block_means_are_the_padded_pool():
 
 def test_doctor_passes_a_cpu_and_notices_an_idle_gpu(cli, monkeypatch, caplog):
     caplog.set_level(logging.INFO)
-    monkeypatch.setattr("mirrorlab.doctor.gradients.GANS", ["attngan"])
+    monkeypatch.setattr("mirrorlab.train.doctor.gradients.GANS", ["attngan"])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(hardware, "nvidia_gpus", lambda: ["Tesla T4, 535.1"])
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

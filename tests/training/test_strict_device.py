@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mirrorlab.recipes.load import built_in
+from mirrorlab.runs.recipes import built_in
 
 STRICT = Path(__file__).parents[1] / "strict_device.py"
 DRIVER = Path(__file__).with_name("recipe_driver.py")

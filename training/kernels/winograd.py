@@ -25,7 +25,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 
 PANEL = 16  # as in winograd.c
 GATHER = 0

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 from mirrorlab.eval.captions.frequencies import DocumentFrequencies
 from mirrorlab.eval.captions.ngrams import ORDERS, NGrams
 from mirrorlab.eval.captions.pairing import PairedCaptions

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.captions.pairing import PairedCaptions
 from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics, mean_of

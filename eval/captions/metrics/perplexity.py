@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.captions.statistics import SentenceStatistics, bootstrap, interval_of
 from mirrorlab.eval.score import Score
 

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.captions.metrics.meteor.language import load_wordnet
 from mirrorlab.eval.captions.metrics.propositions import NUMBERS, Proposition, propositions
 from mirrorlab.eval.captions.metrics.wordnet import WordNet, installed_dictionary

@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.captions.pairing import PairedCaptions
 from mirrorlab.eval.captions.resources import Resources
 from mirrorlab.eval.captions.statistics import SentenceStatistics, mean_of

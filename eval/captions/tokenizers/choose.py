@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cache
 
-from mirrorlab.corpus.errors import InputError, unknown
-from mirrorlab.corpus.io.files import cache_dir
+from mirrorlab.common.errors import InputError, unknown
+from mirrorlab.common.files import cache_dir
 from mirrorlab.corpus.vocabulary import is_symbol, is_unspaced
 from mirrorlab.corpus.vocabulary import tokenize as training_tokens
 from mirrorlab.eval.captions.english import is_english, sample_of

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from mirrorlab.corpus.errors import some
+from mirrorlab.common.errors import some
 from mirrorlab.eval.images.arrays import blocks
 from mirrorlab.eval.images.inputs.sets import ImageSet
 

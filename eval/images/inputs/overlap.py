@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from mirrorlab.corpus.errors import log, some
+from mirrorlab.common.errors import log, some
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.eval.images.inputs.sets import ImageSet

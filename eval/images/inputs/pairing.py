@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError, log, some, unknown
+from mirrorlab.common.errors import InputError, log, some, unknown
+from mirrorlab.common.text import parse_json, read_text
 from mirrorlab.corpus.formats.entries import Annotations, Entry, as_text
 from mirrorlab.corpus.formats.locate import Names, bare_name, key_of_image
 from mirrorlab.corpus.formats.markup import unfenced
 from mirrorlab.corpus.formats.names import fold, names_text
 from mirrorlab.corpus.io.folders import split_of_path
 from mirrorlab.corpus.io.images import IMAGE_SUFFIXES, is_image_name
-from mirrorlab.corpus.io.text import parse_json, read_text
 from mirrorlab.corpus.loading.annotations import Annotated, read_annotated
 from mirrorlab.corpus.loading.keys import WAYS, check_column, is_number, keys_of, surest
 from mirrorlab.corpus.options import ReadOptions

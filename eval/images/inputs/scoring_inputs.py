@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import key_of
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.io.files import key_of
 from mirrorlab.corpus.io.folders import split_named
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.boxes import Layouts

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from mirrorlab.corpus.errors import InputError, log, some
+from mirrorlab.common.errors import InputError, log, some
+from mirrorlab.common.files import naming
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.archives import TAR_SUFFIXES, unpacked
-from mirrorlab.corpus.io.files import naming
 from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.io.sources import ImageFile, ImageSource, refuse_almost_black
 from mirrorlab.eval.images import limits

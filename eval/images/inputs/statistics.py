@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.outputs import Named, Outputs
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.outputs import Named, Outputs
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, as_rows, blocks
 from mirrorlab.eval.images.features import FeatureExtractor

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.arrays import mean_interval, paired_units, unit
 from mirrorlab.eval.images.features import FeatureExtractor, caption_vectors, extract
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs

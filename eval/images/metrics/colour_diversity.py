@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs, spread
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.errors import log
 from mirrorlab.eval.images.arrays import Z_95, Stated, as_rows, blocks, check_widths
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs

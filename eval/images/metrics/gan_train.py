@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.arrays import Stated, as_rows, check_widths, numbered, share_interval
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import entr, softmax
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, as_rows, mean_interval
 from mirrorlab.eval.images.features import FeatureExtractor

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import Stated, mean_interval, numbered
 from mirrorlab.eval.images.features import with_progress

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.vocabulary import has_words
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.arrays import (

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.eval.images.features import FeatureExtractor, extract
 from mirrorlab.eval.images.inputs.boxes import Box, Layouts
 from mirrorlab.eval.images.inputs.pairing import NameIndex

@@ -10,7 +10,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.arrays import Stated, mean_interval
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import full_precision, with_progress

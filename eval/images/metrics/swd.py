@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image, ImageOps
 from scipy.ndimage import convolve1d
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.arrays import Stated
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
 from mirrorlab.eval.images.inputs.sets import ImageSet

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.features import FeatureExtractor, in_two_passes
 from mirrorlab.eval.images.networks import inception

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.weights import describe_model, judge_source
 from mirrorlab.eval.images.pixels import centre_square, normalised

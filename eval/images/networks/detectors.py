@@ -8,16 +8,11 @@ from typing import Any
 import torch
 from PIL import Image
 
-from mirrorlab.corpus.errors import unknown
+from mirrorlab.common.errors import unknown
 from mirrorlab.eval.images.networks.backbones import IMAGENET, resolve_device
-from mirrorlab.eval.images.networks.weights import (
-    WeightsUnavailable,
-    describe_file,
-    describe_model,
-    judge_source,
-    weights_file,
-)
+from mirrorlab.eval.images.networks.weights import describe_file, describe_model, judge_source, weights_file
 from mirrorlab.eval.images.pixels import normalised, to_tensor
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
 from mirrorlab.shared_encoders.image.detr import load_detr
 from mirrorlab.shared_encoders.image.yolo import load_yolo
 from mirrorlab.training.devices import laid_out

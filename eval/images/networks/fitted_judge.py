@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from scipy import linalg
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.arrays import as_rows, check_widths
 from mirrorlab.eval.images.features import embed_texts
 from mirrorlab.eval.images.networks.backbones import resolve_device

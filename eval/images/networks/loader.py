@@ -12,7 +12,7 @@ from mirrorlab.eval.images.networks.backbones import FINETUNED, load_network
 from mirrorlab.eval.images.networks.detectors import DETECTORS, Detector, load_detector
 from mirrorlab.eval.images.networks.fitted_judge import SentenceEncoder, load_sentence_encoder
 from mirrorlab.eval.images.networks.lpips import BACKBONES, Lpips, load_lpips
-from mirrorlab.eval.images.networks.weights import WeightsUnavailable
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
 
 MetricNetwork = FeatureExtractor | Lpips | Detector
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from mirrorlab.corpus.errors import unknown
+from mirrorlab.common.errors import unknown
 from mirrorlab.eval.images.features import batches, full_precision, with_progress
 from mirrorlab.eval.images.networks.backbones import resolve_device
 from mirrorlab.eval.images.networks.weights import describe_file, load_state, read_state, weights_file

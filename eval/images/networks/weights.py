@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load as load_safetensors
 
-from mirrorlab.corpus.errors import InputError, log
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.loading.download import downloads_allowed
 from mirrorlab.shared_encoders.hub import Source, WeightsUnavailable, is_hub_name
 

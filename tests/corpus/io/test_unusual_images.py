@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.io import images
 from mirrorlab.corpus.io.images import as_seen, open_image
 from mirrorlab.corpus.io.sources import ImageFile, refuse_almost_black

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.io.archives import unpacked
 from mirrorlab.corpus.options import ReadOptions
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.loading.annotations import read_annotated
 from mirrorlab.eval.captions import score_captions
 from mirrorlab.eval.captions.ids import images_of

@@ -4,7 +4,7 @@ import logging
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.captions import score_captions, score_each
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval import images
 from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions
 from mirrorlab.eval.images.inputs.read import locate

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import linalg
 from torch_fidelity import metric_isc, metric_kid, metric_prc
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval import images
 from mirrorlab.eval.images import arrays
 from mirrorlab.eval.images.metrics.lpips import _choose_groups

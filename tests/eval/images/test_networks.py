@@ -14,7 +14,7 @@ from PIL import Image
 from torch_fidelity.interpolate_compat_tensorflow import interpolate_bilinear_2d_like_tensorflow1x
 
 import mirrorlab
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval import images
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.inception import clean_input, tensorflow_input

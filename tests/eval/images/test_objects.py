@@ -4,7 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval import images as pictures
 from mirrorlab.eval.images.inputs.boxes import read_boxes
 from mirrorlab.eval.images.metrics.soa import object_of_folder, objects_named

@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval import images
 from mirrorlab.eval.images import limits
 

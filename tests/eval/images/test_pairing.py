@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions, pair_captions
 
 COCO = {

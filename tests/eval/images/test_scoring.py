@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.eval import images
 
 FD = "fd_test_resnet"

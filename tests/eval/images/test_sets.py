@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from mirrorlab.corpus.errors import InputError
+from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.eval.images import FidStatistics, load_protocol
 from mirrorlab.eval.images.inputs.boxes import Layouts

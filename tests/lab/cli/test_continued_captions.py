@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.inference.pipeline import Pipeline
 
 ENDINGS = [".csv", ".jsonl", ".json"]
 A, B, C = (str(Path("pictures", f"{name}.png")) for name in "abc")

@@ -10,8 +10,8 @@ import typer
 import mirrorlab
 from mirrorlab.cli import app
 from mirrorlab.cli.repeats import repeated_options
-from mirrorlab.corpus import counts
-from mirrorlab.pipeline import Pipeline
+from mirrorlab.common import counts
+from mirrorlab.inference.pipeline import Pipeline
 
 
 @pytest.mark.parametrize("value", [1_000_000_000, -1])

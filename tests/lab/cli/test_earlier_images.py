@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from mirrorlab.cli import use
-from mirrorlab.corpus import counts
-from mirrorlab.pipeline import open_pipeline
+from mirrorlab.common import counts
+from mirrorlab.inference.pipeline import open_pipeline
 
 
 @pytest.fixture

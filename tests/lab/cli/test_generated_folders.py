@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from mirrorlab.corpus.io.outputs import MARKS
+from mirrorlab.common.outputs import MARKS
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from mirrorlab.recipes.load import built_in
+from mirrorlab.runs.recipes import built_in
 
 
 def printed(cli, *arguments):

@@ -18,7 +18,7 @@ from mirrorlab.eval.images.networks import loader
 from mirrorlab.evaluation import networks
 from mirrorlab.evaluation.evaluator import Evaluator
 from mirrorlab.evaluation.selection import select_metrics
-from mirrorlab.pipeline import open_pipeline
+from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"

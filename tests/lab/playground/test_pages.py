@@ -10,8 +10,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 import mirrorlab
-from mirrorlab.ratings.answers import read_answers
-from mirrorlab.report.figures import inline, png
+from mirrorlab.evaluation.ratings.answers import read_answers
+from mirrorlab.inference.figures import inline, png
 from mirrorlab.runs.locate import SHIPPED
 
 STORED = Path(__file__).parents[1] / "stored"

@@ -4,16 +4,16 @@ import pytest
 import torch
 
 import mirrorlab
-from mirrorlab.recipes.load import load_recipe
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import parse_settings
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.graph import stage_graph
-from mirrorlab.t2i.generators.base import generator_class
+from mirrorlab.runs.recipes import load_recipe
+from mirrorlab.runs.settings import parse_settings
+from mirrorlab.t2i.base.generator import generator_class
 from mirrorlab.t2i.losses.base import G_LOSSES, Loss
-from mirrorlab.t2i.losses.regularisers import gradient_penalty
+from mirrorlab.t2i.models.dfgan import gradient_penalty
+from mirrorlab.train.stages.graph import stage_graph
 
 SMALL = {"scenes": 32, "report.write": False, "encoders.batch": 4, "caption.batch": 4, "t2i.batch": 4}
 

@@ -7,13 +7,13 @@ import torch
 
 import mirrorlab
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.shared_encoders.damsm import cosines
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.graph import stage_graph
-from mirrorlab.t2i.invertible.mmd_cycle import squared_mmd
 from mirrorlab.t2i.losses.base import G_LOSSES
+from mirrorlab.t2i.models.mmd_cycle import squared_mmd
+from mirrorlab.train.stages.graph import stage_graph
 
 SMALL = {"scenes": 32, "report.write": False, "encoders.batch": 4, "t2i.batch": 4}
 

@@ -8,7 +8,7 @@ from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.runs.caption_length import with_caption_length
 from mirrorlab.runs.data import read_splits
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings
 from mirrorlab.train.request import Request
 from mirrorlab.train.resume import open_or_create
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 import mirrorlab
 from mirrorlab.runs import data as run_data
 from mirrorlab.runs.data import load_data
-from mirrorlab.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings
 
 SETTINGS = RunSettings(size=16)
 

@@ -12,13 +12,13 @@ import torch
 
 import mirrorlab
 from mirrorlab.corpus.batches import to_tensor
-from mirrorlab.recipes.load import load_recipe, merged, nested
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import parse_settings
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.graph import stage_graph
+from mirrorlab.runs.recipes import load_recipe, merged, nested
+from mirrorlab.runs.settings import parse_settings
+from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.training import distributed
 from mirrorlab.training.trainer import Trainer
 
@@ -71,7 +71,7 @@ def measure(trained, latent, out):
         found |= gradients(latent, "t2i", label="cycles", changes=CYCLES)
         for recipe in [None, *OTHERS]:
             found |= gradients(trained, "t2i", recipe)
-    with patch("mirrorlab.pipeline.BATCH", 4):  # several batches, so that each process gets some
+    with patch("mirrorlab.inference.pipeline.BATCH", 4):  # several batches, so that each process gets some
         scores = {name: score.value for name, score in mirrorlab.evaluate(trained, device="cpu", quiet=True).items()}
     if distributed.is_main_process():
         torch.save(found, out / "gradients.pt")

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from mirrorlab.recipes.load import FOLDER, built_in, load_recipe
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import flattened, parse_settings
-from mirrorlab.stages.graph import stage_graph
+from mirrorlab.runs.recipes import FOLDER, built_in, load_recipe
+from mirrorlab.runs.settings import flattened, parse_settings
 from mirrorlab.train.request import Request
+from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.training import loop
 from mirrorlab.training.trainer import Trainer
 

@@ -9,9 +9,9 @@ from PIL import Image
 
 import mirrorlab
 from mirrorlab.corpus.loading.read import read_corpus
-from mirrorlab.pipeline import open_pipeline
+from mirrorlab.inference.pipeline import open_pipeline
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
-from mirrorlab.stages.context import StageContext
 from mirrorlab.training.trainer import Trainer
 
 

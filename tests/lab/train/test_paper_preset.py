@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from mirrorlab.corpus.batches import to_pixels
-from mirrorlab.recipes.load import PRESETS, built_in, load_recipe
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import parse_settings
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.graph import stage_graph
-from mirrorlab.t2i.discriminators.dfgan import OneWayHead
+from mirrorlab.runs.recipes import PRESETS, built_in, load_recipe
+from mirrorlab.runs.settings import parse_settings
+from mirrorlab.t2i.models.dfgan import OneWayHead
+from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.training.job import Job, Phase
 from mirrorlab.training.loop import History, Loop
 from mirrorlab.training.settings import OptimiserSettings

@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 import mirrorlab
-from mirrorlab.recipes.load import FOLDER, PRESETS, built_in, load_recipe
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import RunSettings, flattened, parse_settings
-from mirrorlab.stages.graph import stage_graph
+from mirrorlab.runs.recipes import FOLDER, PRESETS, built_in, load_recipe
+from mirrorlab.runs.settings import RunSettings, flattened, parse_settings
 from mirrorlab.train.budgets import SECTIONS
 from mirrorlab.train.conflicts import refuse_conflicts
 from mirrorlab.train.request import Request
+from mirrorlab.train.stages.graph import stage_graph
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
 SHIPPED = FOLDER.parent / "shipped"

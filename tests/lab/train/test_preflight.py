@@ -70,9 +70,9 @@ def test_a_network_too_large_for_the_memory_is_refused_before_any_stage(
 
 
 def test_the_documented_commands_for_several_gpus_have_batches_that_fit(request):
-    from mirrorlab.recipes.load import load_recipe, merged, nested, parse_assignments
-    from mirrorlab.settings import parse_settings
-    from mirrorlab.stages.graph import stage_graph
+    from mirrorlab.runs.recipes import load_recipe, merged, nested, parse_assignments
+    from mirrorlab.runs.settings import parse_settings
+    from mirrorlab.train.stages.graph import stage_graph
 
     page = (request.config.rootpath / "docs/guides/gpus.md").read_text(encoding="utf-8").replace("\\\n", " ")
     commands = re.findall(r"^torchrun .*", page, re.MULTILINE)

@@ -7,7 +7,7 @@ from unittest.mock import MagicMock
 import pytest
 
 import mirrorlab
-from mirrorlab.corpus.io.outputs import MARKS
+from mirrorlab.common.outputs import MARKS
 from mirrorlab.runs.folder import Run
 
 LONGER = "--steps", 21, "--device", "cpu"

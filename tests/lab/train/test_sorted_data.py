@@ -12,14 +12,14 @@ from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
-from mirrorlab.stages.context import StageContext
-from mirrorlab.stages.unpaired import own_images
 from mirrorlab.t2i.attention import REFINERS
 from mirrorlab.train.dry_run import _varied
 from mirrorlab.train.request import Request
 from mirrorlab.train.resume import fitted_to_data
+from mirrorlab.train.stages.unpaired import own_images
 
 CPU = torch.device("cpu")
 NOTHING = dict.fromkeys(("data", "recipe", "preset", "minutes", "steps", "seed", "start_from", "encoders"))

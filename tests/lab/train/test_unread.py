@@ -15,9 +15,9 @@ from torchvision.transforms.functional import to_tensor
 
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.corpus.scenes.generate import scenes
-from mirrorlab.recipes.load import built_in, parse_assignments
 from mirrorlab.runs.folder import Run
-from mirrorlab.settings import RunSettings, flattened
+from mirrorlab.runs.recipes import built_in, parse_assignments
+from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import BACKBONES, Backbone, BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.train.notices import warn_of_no_effect

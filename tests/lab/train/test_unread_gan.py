@@ -4,14 +4,14 @@ import pytest
 import torch
 
 from mirrorlab.corpus.extras.types import Extras, Region
-from mirrorlab.recipes.load import merged
 from mirrorlab.runs.components import BUILDERS
-from mirrorlab.settings import parse_settings
+from mirrorlab.runs.recipes import merged
+from mirrorlab.runs.settings import parse_settings
 from mirrorlab.shared_encoders.image import BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.conditional.base import PromptInputs
-from mirrorlab.t2i.discriminators.base import DISCRIMINATORS, View
-from mirrorlab.t2i.generators.base import GENERATORS
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS, View
+from mirrorlab.t2i.base.extra_input import PromptInputs
+from mirrorlab.t2i.base.generator import GENERATORS
 from mirrorlab.t2i.settings import DiscriminatorSettings, GeneratorSettings
 from mirrorlab.train.unread import unread
 from mirrorlab.training.randomness import seeded

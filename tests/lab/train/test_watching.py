@@ -11,7 +11,7 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mirrorlab
-from mirrorlab.report.grids import first_row, sample_sheet
+from mirrorlab.evaluation.report.grids import first_row, sample_sheet
 from mirrorlab.runs import snapshots
 from mirrorlab.runs.folder import Run
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mirrorlab.corpus.errors import InputError
-from mirrorlab.corpus.io.files import key_of
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import key_of
 from mirrorlab.eval.captions.metrics.meteor.paraphrases import Paraphrases, load_paraphrases
 from mirrorlab.eval.captions.metrics.wordnet import WordNet
 

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from mirrorlab.corpus.collector import collector_paused
-from mirrorlab.corpus.errors import log
+from mirrorlab.common.collector import collector_paused
+from mirrorlab.common.errors import log
 from mirrorlab.eval.captions.metrics.meteor.alignment import align
 from mirrorlab.eval.captions.metrics.meteor.arrays import spread
 from mirrorlab.eval.captions.metrics.meteor.language import Language, load_language

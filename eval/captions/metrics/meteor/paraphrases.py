@@ -12,8 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from mirrorlab.corpus.errors import InputError, log
-from mirrorlab.corpus.io.files import atomic, cache_dir, key_of
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import atomic, cache_dir, key_of
 
 _CACHE_VERSION = 1
 

@@ -1,0 +1,1 @@
+"""What every folder uses: errors, stated limits, and reading and writing files."""

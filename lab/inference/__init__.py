@@ -1,0 +1,1 @@
+"""Using a run: prompts, generation, captioning, editing and export."""

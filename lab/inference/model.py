@@ -1,0 +1,236 @@
+"""A trained run, ready to generate and caption."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, repeat
+from os import PathLike
+from pathlib import Path
+from typing import cast, overload
+
+from PIL import Image
+
+from mirrorlab.caption.decoding.constraints import Constraints
+from mirrorlab.common import counts
+from mirrorlab.common.counts import check_count
+from mirrorlab.common.errors import InputError
+from mirrorlab.corpus.extras.types import NONE, Spot
+from mirrorlab.inference.editing import KeptLayout, edit_image, hole_of
+from mirrorlab.inference.interpolation import interpolation
+from mirrorlab.inference.pipeline import CaptionerInput, ImageInput, Pipeline, Pixels, open_pipeline
+from mirrorlab.inference.torch_model import TorchModel, is_one_image
+from mirrorlab.runs.conditioning.generator import ExtraInput
+from mirrorlab.runs.conditioning.given import Given, for_each
+
+Words = str | Iterable[str]
+
+
+@dataclass(frozen=True)
+class Round:
+    """One trip of a cycle: `picture` was drawn from `text`, and `caption` was said of `picture`."""
+
+    text: str
+    picture: Image.Image
+    caption: str
+
+
+def drawn_from(
+    pipeline: Pipeline, texts: Sequence[str], given: Given | None, seed: int, copies: int
+) -> tuple[list[str], Iterator[Pixels]]:
+    """The captions that are drawn, which may come from what is `given`, and the `copies` of each in turn."""
+    pipeline.components.trained("generator")
+    extras = pipeline.generator_conditioning.read_given(given)
+    wanted = pipeline.generator_conditioning.from_user(texts, extras)
+    if extras and not wanted:
+        raise InputError("Give a text to draw beside the extra input.")
+    if len(wanted) * copies > counts.IMAGES:
+        raise InputError(f"At most {counts.IMAGES:,} images are drawn at once. Ask for them in parts.")
+    pipeline.warn_of_unread(extras)
+    prompts = pipeline.clean_prompts([text for text, _, _ in wanted], warn=True)
+    keys = [(seed, number, copy) for _, _, number in wanted for copy in range(copies)]
+    extra_inputs = [one for _, own, _ in wanted for one in repeat(ExtraInput(own), copies)]
+    repeated = [prompt for prompt in prompts for _ in range(copies)]
+    return [text for text, _, _ in wanted], pipeline.images(repeated, keys, extra_inputs=extra_inputs)
+
+
+class Model(TorchModel):
+    """What `mirrorlab.load` returns. Given one thing, a method returns one; given an iterable, a list.
+
+    Methods that return a tensor always give a batch, and keep the gradient. Images of floats lie between 0 and 1.
+    """
+
+    @overload
+    def generate(  # type: ignore[overload-overlap]
+        self,
+        text: str,
+        *,
+        given: Given | None = None,
+        seed: int = 0,
+        best_of: int | None = None,
+        guidance: float | None = None,
+        captioner_guidance: float | None = None,
+    ) -> Image.Image: ...
+    @overload
+    def generate(
+        self,
+        text: Iterable[str] = (),
+        *,
+        given: Given | None = None,
+        seed: int = 0,
+        best_of: int | None = None,
+        guidance: float | None = None,
+        captioner_guidance: float | None = None,
+    ) -> list[Image.Image]: ...
+    def generate(
+        self,
+        text: str | Iterable[str] = (),
+        *,
+        given: Given | None = None,
+        seed: int = 0,
+        best_of: int | None = None,
+        guidance: float | None = None,
+        captioner_guidance: float | None = None,
+    ) -> Image.Image | list[Image.Image]:
+        """PIL images. Each depends only on its text, what is `given` with it, its position in the list and the seed.
+
+        With `best_of`, it is the one of so many tries in which the captioner best finds the text again. More
+        `guidance` follows the text better, and varies less. `captioner_guidance` follows the captioner's gradient
+        while sampling. Each is by default the run's own.
+        """
+        texts = [text] if isinstance(text, str) else list(islice(text, counts.IMAGES + 1))
+        pipeline = self._pipeline.with_guidance(guidance).with_sampling(best_of, captioner_guidance)
+        _, drawn = drawn_from(pipeline, texts, given, int(seed), 1)
+        images = [Image.fromarray(pixels) for pixels in drawn]
+        return images[0] if isinstance(text, str) else images
+
+    def edit(
+        self,
+        picture: ImageInput,
+        text: str,
+        *,
+        seed: int = 0,
+        strength: float | None = None,
+        mask: ImageInput | None = None,
+    ) -> Image.Image:
+        """The image's central square, at the run's size, changed to fit the text; by the default recipe or an editor.
+
+        The default recipe's `strength` goes from 0, which only redraws the image, to 1, and is 0.7 unless given.
+        `tdanet` fills the white part of a `mask` of the image's size.
+        """
+        pipeline = self._pipeline
+        hole = None if mask is None else hole_of(pipeline, picture, mask)
+        return Image.fromarray(edit_image(pipeline, pipeline.pixels(picture), text, int(seed), strength, hole))
+
+    def interpolate(
+        self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0, guidance: float | None = None
+    ) -> list[Image.Image]:
+        """Images from `text` to `other` at fixed noise; without `other`, from this seed's noise to the next seed's."""
+        check_count("frames", frames, 2, counts.FRAMES)
+        prompts = self._pipeline.clean_prompts([text] if other is None else [text, other], warn=True)
+        keys = [(int(seed), 0, 0), (int(seed) + (other is None), 0, 0)]
+        path = interpolation(self._pipeline.with_guidance(guidance), [prompts[0], prompts[-1]], keys, frames)
+        return [Image.fromarray(pixels) for pixels in path]
+
+    @overload
+    def caption(  # type: ignore[overload-overlap]
+        self, picture: ImageInput, *, given: Given | None = None, beam: int | None = None, include: Words = ()
+    ) -> str: ...
+    @overload
+    def caption(
+        self,
+        picture: Iterable[ImageInput],
+        *,
+        given: Given | None = None,
+        beam: int | None = None,
+        include: Words = (),
+    ) -> list[str]: ...
+    def caption(
+        self,
+        picture: ImageInput | Iterable[ImageInput],
+        *,
+        given: Given | None = None,
+        beam: int | None = None,
+        include: Words = (),
+    ) -> str | list[str]:
+        """Captions of paths, PIL images, arrays or tensors of any size. `include` takes up to three phrases to say."""
+        if is_one_image(picture):
+            return self.caption([picture], given=given, beam=beam, include=include)[0]
+        pipeline = self._pipeline
+        wanted = Constraints.every([include] if isinstance(include, str) else list(include), {})
+        pipeline.check_wanted(wanted, decoding := pipeline.decoding(beam))
+        listed = pipeline.captioner_conditioning.read_given(given)
+        several = cast(Iterable[ImageInput], picture)
+        images = list(several) if listed else several
+        extras = for_each(listed, len(list(images)), "images") if listed else repeat(NONE)
+        shown = (
+            CaptionerInput(
+                pipeline.caption_pixels(one), (str(one),) if isinstance(one, str | PathLike) else (), wanted, own
+            )
+            for one, own in zip(images, extras, strict=False)
+        )
+        return [caption.text for caption in pipeline.describe(shown, decoding)]
+
+    def regions(self, picture: ImageInput) -> list[Spot]:
+        """Of a dense captioner: phrases with their boxes in the centre square, the most confident first."""
+        pipeline = self._pipeline
+        if not pipeline.captioner_conditioning.finds_regions:
+            raise InputError(
+                "This model finds no regions. `mirrorlab run DATA --recipe densecap` trains one that does."
+            )
+        return list(next(pipeline.describe([CaptionerInput(pipeline.pixels(picture))], pipeline.decoding())).spots)
+
+    def cycle(
+        self,
+        start: str | PathLike[str] | Image.Image,
+        *,
+        rounds: int = 1,
+        seed: int = 0,
+        guidance: float | None = None,
+        keep_layout: bool = False,
+    ) -> list[Round]:
+        """Draw, describe, and draw that again. A string is a text; a Path or a PIL image is described first.
+
+        With `keep_layout`, the default recipe changes the image before only as far as the words have changed.
+        """
+        check_count("rounds", rounds, 1, counts.ROUNDS)
+        return list(round_trips(self._pipeline.with_guidance(guidance), start, rounds, int(seed), keep_layout))
+
+    def export(
+        self,
+        file: str | PathLike[str],
+        *,
+        with_captions: bool = False,
+        with_hashes: bool = False,
+        overwrite: bool = False,
+    ) -> Path:
+        """As `mirrorlab export`, with the modules' weights as they are now. Returns the path.
+
+        The export holds training captions only `with_captions`, and the training images' hashes only `with_hashes`.
+        """
+        from mirrorlab.inference.export.write import export
+
+        export(self._pipeline, Path(file), with_captions=with_captions, with_hashes=with_hashes, overwrite=overwrite)
+        return Path(file)
+
+
+def round_trips(
+    pipeline: Pipeline, start: str | PathLike[str] | Image.Image, rounds: int, seed: int, keep_layout: bool
+) -> Iterator[Round]:
+    model = Model(pipeline)
+    kept = (
+        KeptLayout(pipeline, seed, None if isinstance(start, str) else pipeline.pixels(start)) if keep_layout else None
+    )
+    text = start if isinstance(start, str) else model.caption(start)
+    for _ in range(rounds):
+        image = Image.fromarray(kept(text)) if kept else model.generate(text, seed=seed)
+        trip = Round(text, image, model.caption(image))
+        yield trip
+        text = trip.caption
+
+
+def load(run: str | PathLike[str] | None = None, *, device: str | None = None, step: int | str | None = None) -> Model:
+    """Open a run's folder, an exported model, a Hugging Face Hub name, or "builtin". Networks are read when needed.
+
+    The default is the built-in model, which knows only flowers. `step` takes a snapshot of the generator: a step's
+    number, or "best" for the lowest Fréchet distance in validation.
+    """
+    return Model(open_pipeline(run, device, step))

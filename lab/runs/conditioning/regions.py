@@ -1,0 +1,54 @@
+"""Boxes in an image: with relations among them (GCN-LSTM), or each with a phrase (DenseCap)."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from mirrorlab.caption.captioner import Caption
+from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.scenes import following
+from mirrorlab.corpus.vocabulary import tokenize
+from mirrorlab.eval.captions.metrics.dense import dense_map
+from mirrorlab.runs.conditioning.captioner import CaptionerExtras
+from mirrorlab.shared_encoders.image import ImageFeatures
+
+
+class Relations(CaptionerExtras):
+    need = "relations"
+    percent_of = "captions that name every object, and state a relation that holds"
+
+    def follows(self, said: Sequence[Caption], examples: Sequence[Example], rows: Sequence[int]) -> float:
+        return fmean(map(following.relations_hold, (one.text for one in said), examples))
+
+    def shuffled(self, image: ImageFeatures) -> tuple[ImageFeatures, str]:
+        if image.boxes is None or image.mask is None:
+            return super().shuffled(image)
+        order = torch.rand(image.mask.shape, generator=torch.Generator().manual_seed(0)).to(image.mask.device)
+        order = (order + ~image.mask).argsort(dim=1)
+        return replace(image, boxes=image.boxes.take_along_dim(order[..., None], dim=1)), "with the boxes shuffled"
+
+
+class Regions(CaptionerExtras):
+    need = "regions"
+    finds_regions = True
+    percent_of = "the best possible mAP, over overlaps of 0.3 to 0.7, where a phrase must be right word for word"
+
+    def training_captions(
+        self, image: ImageFeatures, examples: Sequence[Example], part: slice, rng: np.random.Generator
+    ) -> tuple[ImageFeatures, list[str]]:
+        """Phrases take their place, and the features get the phrases' boxes."""
+        each = self.settings.caption.captions
+        listed = [example.extras.regions for example in examples]
+        chosen = [[regions[number] for number in np.resize(rng.permutation(len(regions)), each)] for regions in listed]
+        boxes = torch.tensor([[one.box for one in regions] for regions in chosen[part]], device=image.regions.device)
+        return replace(image, boxes=boxes), [region.label for regions in chosen for region in regions]
+
+    def follows(self, said: Sequence[Caption], examples: Sequence[Example], rows: Sequence[int]) -> float:
+        return dense_map([one.spots for one in said], [one.extras.regions for one in examples], _word_for_word, [0.5])
+
+
+def _word_for_word(phrases: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
+    return [tokenize(phrase) in map(tokenize, true) for phrase, true in zip(phrases, references, strict=True)]

@@ -1,0 +1,310 @@
+"""All settings of a run. `checks.py` refuses impossible combinations."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from typing import Annotated, Any, Literal, get_args, get_type_hints
+
+from pydantic import BaseModel, Field, ValidationError
+
+from mirrorlab.caption.captioner import Decoding
+from mirrorlab.caption.checks import reads_text_encoder, why_not_redescriber
+from mirrorlab.caption.models import CAPTIONERS
+from mirrorlab.caption.settings import CaptionSettings, DiscriminativeSettings, GentleOptimiser, SelfCriticalSettings
+from mirrorlab.common import counts
+from mirrorlab.common.errors import InputError, unknown
+from mirrorlab.corpus.framing import Framing
+from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.runs.plugins import own_losses
+from mirrorlab.shared_encoders import damsm
+from mirrorlab.shared_encoders.image import BackboneSettings
+from mirrorlab.shared_encoders.text import TextSettings
+from mirrorlab.t2i.base.generator import generator_class
+from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.training.options import with_options
+from mirrorlab.training.settings import (
+    Batch,
+    Count,
+    Factor,
+    Fraction,
+    Limit,
+    PositiveCount,
+    PositiveFactor,
+    Settings,
+)
+
+PRE_STAGES = ("layout", "sketch")
+"""The stages that a generator may ask for before its own. Their settings are tables in `t2i`."""
+ADVERSARIAL_STAGES = ("sketch", "t2i")
+"""The stages that train a generator against a discriminator."""
+_GAN_STAGES = {*PRE_STAGES, "t2i", "prior", "statistics"}
+GAN_PARTS = frozenset(
+    {*_GAN_STAGES, "planner", "sketcher", "sketch_discriminator", "generator", "discriminator", "joint_captioner"}
+)
+"""The stages, networks and batches that follow `gan_seed`."""
+
+MOST_CAPTIONER_GUIDANCE = 10
+Seed = Annotated[int, Limit(2**64)]
+
+
+class ReportSettings(Settings):
+    write: bool = True
+    """Whether the run is scored and reported."""
+    samples: Annotated[int, Field(ge=8), Limit(10**9)] = 1000
+    """The most test images to score; a short budget lowers it."""
+    judges: Literal["pretrained", "small"] = "pretrained"
+    """`small` fits a judge that needs no download."""
+
+
+class UnpairedSettings(Settings):
+    kept: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of training images that keep their captions, chosen by `seed`."""
+    pictures: str | None = None
+    """A folder of further images. Unreadable ones and copies of the data's are left out, with a warning."""
+    captions: str | None = None
+    """A file of further captions, one a line. They add no words to the vocabulary."""
+    drop_copies: bool = False
+    """Resized or recompressed copies of held-out images are left out too, also of `caption.labelled`."""
+    decoder: bool = True
+    """A latent generator's decoder, which reads no captions, learns from the uncaptioned images too."""
+    prior: Fraction = 0.0
+    """The share of its prior's batch that is uncaptioned images, each under a training caption that DAMSM finds."""
+
+    @property
+    def has_images(self) -> bool:
+        return self.kept < 1 or self.pictures is not None
+
+
+class SamplingSettings(Settings):
+    """How the captioner helps when images are generated. Training does not read these."""
+
+    best_of: Annotated[int, Field(ge=1, le=counts.BEST_OF)] = 1
+    """As `--best-of`; reports and the playground use it too."""
+    captioner_guidance: Annotated[float, Field(ge=0, le=MOST_CAPTIONER_GUIDANCE)] = 0.0
+    """As `--captioner-guidance`: how far a latent generator's code moves toward what the captioner finds apt."""
+
+
+class JointOptimiser(GentleOptimiser):
+    rate: PositiveFactor = 5e-4
+
+
+class MutualSettings(Settings):
+    """What generator and captioner learn from each other in the GAN's stage."""
+
+    pictures: Fraction = 0.0
+    """The share of a GAN batch that is uncaptioned images, which the captioner labels at every step."""
+    temperature: Factor = 0.7
+    """At which those captions are sampled; 0 takes the likeliest words."""
+    captioner: Literal["frozen", "joint"] = "frozen"
+    """`joint` trains it on beside the GAN. That captioner is then the one served."""
+    generated: Factor = 1.0
+    """A joint captioner's weight on the step's generated images; real pairs have 1."""
+    captions: Factor = 0.0
+    """Its weight on unpaired captions, each with an image generated for it."""
+    after: Count = 0
+    """Steps before those two count. An untrained generator's images teach a captioner to guess."""
+    batch: Batch = 16
+    """Of a joint captioner."""
+    optimiser: JointOptimiser = JointOptimiser()
+
+    @property
+    def joint(self) -> bool:
+        return self.captioner == "joint"
+
+    @property
+    def active(self) -> bool:
+        return self.joint or self.pictures > 0
+
+
+class RunSettings(Settings):
+    task: Literal["t2i", "caption"] = "t2i"
+    """A `caption` run has no generator."""
+    seed: Seed = 0
+    """As `--seed`."""
+    gan_seed: Seed | None = None
+    """Takes the place of `seed` for the GAN's weights, batches and noise."""
+    size: Annotated[int, Field(ge=16, le=1024)] = 256
+    """The side of the images; for a GAN, a power of two."""
+    minutes: Annotated[float, Field(gt=0), Limit(10**6)] | None = None
+    """As `--minutes`."""
+    steps: PositiveCount | None = None
+    """As `--steps`."""
+    scenes: Annotated[int, Field(ge=16), Limit(10**6)] = 10_000
+    """Training scenes, when no data is given."""
+    winograd: bool = True
+    """Train with Winograd's convolution, where the CPU and gcc allow it. It is faster, and rounds differently."""
+    tensorboard: bool = False
+    """Also write the curves and sample sheets to `RUN/tensorboard`."""
+    wandb: str | None = None
+    """Also send them to this project of Weights & Biases."""
+    snapshots: Count = 4
+    """How many of the generator's validated states are kept: the best one, and the latest."""
+    data: ReadOptions = ReadOptions()
+    text: TextSettings = TextSettings()
+    trunk: BackboneSettings = BackboneSettings()
+    encoders: damsm.EncoderSettings = damsm.EncoderSettings()
+    caption: CaptionSettings = CaptionSettings()
+    scst: SelfCriticalSettings = SelfCriticalSettings()
+    discriminative: DiscriminativeSettings = DiscriminativeSettings()
+    t2i: GanSettings = GanSettings()
+    sampling: SamplingSettings = SamplingSettings()
+    redescriber: str | None = None
+    """A run whose captioner re-describes in place of this run's."""
+    unpaired: UnpairedSettings = UnpairedSettings()
+    mutual: MutualSettings = MutualSettings()
+    report: ReportSettings = ReportSettings()
+
+    def seed_for(self, part: str) -> int:
+        return self.gan_seed if self.gan_seed is not None and part in GAN_PARTS else self.seed
+
+    @property
+    def needs(self) -> str | None:
+        """What the generator, or else the captioner, takes beside a caption or an image; of `corpus.extras.NEEDS`."""
+        if self.task == "caption":
+            return CAPTIONERS[self.caption.model].needs
+        return generator_class(self.t2i.generator).needs
+
+    @property
+    def caption_framing(self) -> Framing:
+        """A dense captioner's boxes are shares of the central square, so it always sees that."""
+        return "centre" if CAPTIONERS[self.caption.model].always_centre else self.caption.framing
+
+    @property
+    def framing(self) -> Framing:
+        """Of the images that the run's data is decoded to. Only a captioner ever sees them squashed."""
+        return self.caption_framing if self.task == "caption" and not needs_encoders(self) else "centre"
+
+    @property
+    def draws_codes(self) -> bool:
+        return self.task == "t2i" and generator_class(self.t2i.generator).draws_codes
+
+    @property
+    def decodes_unpaired(self) -> bool:
+        """Whether there are uncaptioned images, and a latent generator's decoder learns from them."""
+        return self.draws_codes and self.unpaired.decoder and self.unpaired.has_images
+
+    @property
+    def labels_for_prior(self) -> bool:
+        """Whether its prior does, under retrieved captions."""
+        return self.draws_codes and self.unpaired.prior > 0 and self.unpaired.has_images
+
+    @property
+    def discriminates(self) -> bool:
+        """Whether it has a discriminative stage."""
+        return self.discriminative.enabled and not why_not_discriminative(self)
+
+    @property
+    def gan_reads_captioner(self) -> bool:
+        return self.mutual.active or (self.redescribes and self.redescriber is None)
+
+    @property
+    def gan_follows_discriminative(self) -> bool:
+        return self.discriminates and (self.discriminative.redescribes or self.mutual.joint)
+
+    @property
+    def redescribes(self) -> bool:
+        return self.task == "t2i" and any(map(self.t2i.uses, ("redescription", "redescription_contrast")))
+
+
+def flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, Mapping) else {prefix + name: value}
+    return flat
+
+
+def _names(model: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        yield prefix + name
+        if isinstance(field.default, BaseModel):
+            yield from _names(type(field.default), f"{prefix}{name}.")
+
+
+def parse_settings(values: Mapping[str, Any]) -> RunSettings:
+    try:
+        return RunSettings.model_validate(values)
+    except ValidationError as errors:
+        error = errors.errors()[0]
+        name = ".".join(map(str, error["loc"]))
+        if error["type"] == "extra_forbidden":
+            if isinstance(error["input"], Mapping):
+                name = next(iter(flattened(error["input"], f"{name}.")), name)
+            raise unknown("setting", name, _names(RunSettings)) from None
+        if error["type"] == "less_than_equal":
+            most = error["ctx"]["le"]
+            raise InputError(f"The setting {name} cannot be {error['input']!r}: its limit is {most:,}.") from None
+        raise InputError(f"The setting {name} cannot be {error['input']!r}: {error['msg'].lower()}.") from None
+
+
+@cache
+def limits(model: type[BaseModel] = RunSettings, prefix: str = "") -> dict[str, float]:
+    """Each `Limit`, by the dotted name of its setting or table."""
+    found: dict[str, float] = {}
+    for name, annotation in get_type_hints(model, include_extras=True).items():
+        if name in model.model_fields and isinstance(default := model.model_fields[name].default, BaseModel):
+            found |= limits(type(default), f"{prefix}{name}.")
+        elif limit := _limit_in(annotation):
+            found[prefix + name] = limit.most
+    return found
+
+
+def _limit_in(annotation: Any) -> Limit | None:
+    if isinstance(annotation, Limit):
+        return annotation
+    return next(filter(None, map(_limit_in, get_args(annotation))), None)
+
+
+def check_limits(settings: RunSettings, stored: RunSettings | None = None) -> None:
+    """Of the values that differ from the `stored` ones."""
+    known = limits()
+    before = flattened(stored.model_dump()) if stored else {}
+    for name, value in flattened(settings.model_dump()).items():
+        most = known.get(name) or known.get(name.rpartition(".")[0])
+        if most is None or value is None or value == before.get(name):
+            continue
+        if max(map(abs, value if isinstance(value, tuple) else (value,))) > most:
+            raise InputError(f"The setting {name} cannot be {value!r}: its limit is {most:,}.")
+
+
+def loss_tables(stage: str, settings: RunSettings) -> dict[str, tuple[str, Any]]:
+    """For each network that the stage trains by named losses: where its settings stand, and those settings."""
+    if stage in ADVERSARIAL_STAGES:
+        return {name: (f"t2i.{name}", getattr(settings.t2i, name)) for name in ("generator", "discriminator")}
+    network = {"encoders": "encoders", "caption": "captioner"}.get(stage)
+    return {network: (stage, getattr(settings, stage))} if network else {}
+
+
+def losses_with_options(stage: str, settings: RunSettings) -> dict[tuple[str, str], partial[Any]]:
+    """The user's losses in that stage, by network and name."""
+    return {
+        (network, name): with_options(loss, name, table.options, where)
+        for network, (where, table) in loss_tables(stage, settings).items()
+        for name, loss in own_losses(network, table.losses)
+    }
+
+
+def decoding_of(settings: RunSettings) -> Decoding:
+    return Decoding(settings.caption.beam, settings.text.max_words, settings.caption.length_penalty)
+
+
+def needs_encoders(settings: RunSettings) -> bool:
+    """Whether the captioner builds on the encoders stage, or stands alone with its backbone."""
+    return reads_text_encoder(settings.caption) or not (settings.trunk.fixed or settings.trunk.tune)
+
+
+def why_not_discriminative(settings: RunSettings) -> str | None:
+    model = CAPTIONERS[settings.caption.model]
+    if not model.autoregressive or model.needs or model.needs_whole_grid or model.own_losses:
+        return f"the {settings.caption.model!r} captioner does not learn from an image and its words alone"
+    if settings.task == "caption" and not needs_encoders(settings):
+        return "this run has no shared encoders; caption.embedding=shared gives it those"
+    return None
+
+
+def refuse_as_redescriber(settings: RunSettings) -> None:
+    if reason := why_not_redescriber(settings.caption, settings.trunk):
+        raise InputError(f"The {settings.caption.model!r} captioner cannot re-describe for a generator: {reason}.")
+
+
+def learns_from_uncaptioned(settings: RunSettings) -> bool:
+    by_captioner = settings.discriminates and settings.discriminative.unpaired
+    return bool(settings.mutual.pictures or settings.decodes_unpaired or settings.labels_for_prior or by_captioner)

@@ -1,0 +1,130 @@
+"""Experiments: variants of a recipe, trained over several seeds at equal steps, and compared in one report."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from mirrorlab.common import counts
+from mirrorlab.common.counts import check_count
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.files import write_json
+from mirrorlab.common.outputs import MARKS, Outputs
+from mirrorlab.common.scripts import load_plugin
+from mirrorlab.common.text import read_stored_json
+from mirrorlab.runs.folder import locked, vacant
+from mirrorlab.train.experiments.checks import check_plan
+from mirrorlab.train.experiments.page import render
+from mirrorlab.train.experiments.plan import Plan, make_plan
+from mirrorlab.train.experiments.runner import TaskRunner
+from mirrorlab.train.experiments.scoring import stored_scores
+from mirrorlab.train.experiments.standing import settled
+from mirrorlab.train.experiments.summary import summarise
+from mirrorlab.train.experiments.tasks import SCORING, make_tasks
+from mirrorlab.train.experiments.workers import Schedule, in_processes, in_this_process
+from mirrorlab.training.devices import choose_device
+
+Place = str | PathLike[str]
+Reading = Mapping[str, Any] | None
+MARK = "experiment.json"
+FORMAT = 1
+
+
+def folder_for(file: Place, out: Place | None) -> Path:
+    return Path(out) if out else Path("runs") / Path(file).stem
+
+
+def _check_folder(out: Path) -> None:
+    if vacant(out):
+        return
+    mark = read_stored_json(out / MARK) if (out / MARK).is_file() else None
+    if not isinstance(mark, dict) or not isinstance(version := mark.get("mirrorlab_experiment"), int):
+        raise InputError(f"{out} exists and is not an experiment, so it is left alone. Name another folder with --out.")
+    if version > FORMAT:
+        raise InputError(f"{out} has experiment format {version}; this mirrorlab reads up to {FORMAT}. Upgrade it.")
+
+
+def _reports(file: Place, out: Path, overwrite: bool) -> Outputs:
+    """The first release marked no report, and its experiments go on as they did."""
+    unmarked = False
+    with suppress(InputError):
+        stored = None if (out / MARKS).exists() else read_stored_json(out / "report.json")
+        unmarked = isinstance(stored, dict) and stored.get("kind") == "experiment"
+    return Outputs([out / "report.json", out / "report.html"], inputs=[file], overwrite=overwrite or unmarked)
+
+
+def _plan(file: Place, out: Place | None, data: Place | None, judge: Place | None, reading: Reading) -> Plan:
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        raise InputError("An experiment starts its own processes. Run it without a launcher, and repeat --device.")
+    source, reader = (None if place is None else Path(place) for place in (data, judge))
+    plan = make_plan(Path(file), folder_for(file, out), source, reader, reading)
+    if plan.data and not plan.data.exists():
+        raise InputError(f"The data {plan.data} does not exist. Name its place with --data.")
+    _check_folder(plan.out)
+    return plan
+
+
+def _schedule(plan: Plan) -> Schedule:
+    tasks, finished = make_tasks(plan)
+    return Schedule(tasks, finished | {(one.path, SCORING) for one in plan.members if stored_scores(plan, one)})
+
+
+def dry_run_report(
+    file: Place, out: Place | None, data: Place | None, judge: Place | None, reading: Reading, overwrite: bool
+) -> Iterator[str]:
+    """Check everything, and list the tasks that are left. Nothing is written to `out`."""
+    plan = _plan(file, out, data, judge, reading)
+    _reports(file, plan.out, overwrite)
+    data_read = TaskRunner(plan, None, False).data
+    plan = settled(plan, data_read.corpus)
+    check_plan(plan, data_read, False)
+    for task in _schedule(plan).waiting:
+        stages = [stage for stage in task.member.stages if stage.name == task.what and stage.takes_steps]
+        steps = [f": {stage.settings.steps:,} steps" for stage in stages if stage.settings.steps]
+        yield task.label + "".join(steps)
+
+
+def experiment(
+    file: Place,
+    out: Place | None = None,
+    *,
+    data: Place | None = None,
+    judge: Place | None = None,
+    devices: str | Sequence[str] = (),
+    plugins: Sequence[Place] = (),
+    quiet: bool = False,
+    data_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Run, or continue, the experiment in a TOML `file`. Returns what it writes to `report.json` in `out`.
+
+    `data`, `data_options` and `judge` (a run) take the place of the file's own. Each of `devices` gets a process, if
+    there are several; those load the `plugins` too. A run that fails raises nothing, and is listed under "failures".
+    A report that was edited is replaced only with `overwrite`.
+    """
+    names = [devices] if isinstance(devices, str) else devices
+    check_count("The number of devices", len(names), 0, counts.WORKERS)
+    own_parts = [Path(path) for path in plugins]
+    for path in own_parts:
+        load_plugin(path)
+    plan = _plan(file, out, data, judge, data_options)
+    reports = _reports(file, plan.out, overwrite)
+    chosen = [str(choose_device(name)) for name in names]
+    runner = TaskRunner(plan, chosen[0] if chosen else None, quiet)
+    with locked(plan.out, MARK):
+        plan = runner.plan = settled(plan, runner.data.corpus)
+        check_plan(plan, runner.data, quiet)
+        write_json(plan.out / MARK, {"mirrorlab_experiment": FORMAT})
+        schedule = _schedule(plan)
+        if len(chosen) > 1:
+            in_processes(plan, schedule, chosen, own_parts)
+        else:
+            in_this_process(runner, schedule)
+        scored = {member.path: stored for member in plan.members if (stored := stored_scores(plan, member))}
+        report = summarise(plan, runner.data, scored, schedule.failed)
+        reports.write_json(plan.out / "report.json", report)
+        reports.write(plan.out / "report.html", render(plan, report, scored))
+    log.info("Wrote %s.", plan.out / "report.html")
+    return report

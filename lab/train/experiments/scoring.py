@@ -1,0 +1,96 @@
+"""One run's part of an experiment's report: its scores, drift curves and sample images, stored once."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mirrorlab.common.errors import InputError
+from mirrorlab.common.files import key_of, write_json
+from mirrorlab.common.text import read_stored_json
+from mirrorlab.eval.images.inputs.scoring_inputs import spread
+from mirrorlab.eval.score import scores_to_json
+from mirrorlab.evaluation.cycles.measures import measure
+from mirrorlab.evaluation.evaluate import evaluate
+from mirrorlab.evaluation.report.write import Reporter
+from mirrorlab.inference.figures import inline, png
+from mirrorlab.inference.pipeline import Pipeline, open_pipeline
+from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
+from mirrorlab.runs.folder import INDEX, Run
+from mirrorlab.runs.settings import flattened
+from mirrorlab.train.experiments.checks import begun
+from mirrorlab.train.experiments.plan import Member, Plan
+from mirrorlab.train.run import work
+
+SHOWN = 8
+
+
+def _path(plan: Plan, member: Member) -> Path:
+    return plan.out / "scores" / f"{member.path.name}.json"
+
+
+def _key(plan: Plan, member: Member, run: Run) -> str:
+    """Changes with all that the scores depend on."""
+    runs = [run, *([Run.open(plan.judge)] if plan.judge and (plan.judge / INDEX).is_file() else [])]
+    trained = [[(record.key, record.step, record.result) for record in one.index.stages] for one in runs]
+    used: dict[str, Any] = {"sampling": True, "discriminative": {"guidance"}}
+    later = filter(
+        None, (plan.definition.metrics, flattened(member.settings.model_dump(include=used, exclude_defaults=True)))
+    )
+    return key_of(trained, member.settings.report.model_dump(), plan.definition.cycles.model_dump(), *later)
+
+
+def stored_scores(plan: Plan, member: Member) -> dict[str, Any] | None:
+    """None unless they are of the run and the judge as these are now."""
+    with suppress(InputError):
+        stored = read_stored_json(_path(plan, member))
+        run = begun(member)
+        if run and isinstance(stored, dict) and stored.get("key") == _key(plan, member, run):
+            return stored
+    return None
+
+
+def _ordinary_scores(plan: Plan, member: Member, context: StageContext) -> dict[str, Any]:
+    """The `metrics` that are named; or else those of the run's own report, whether or not it writes one."""
+    if context.settings.report.write:
+        work(context, member.stages, time.monotonic())
+    if metrics := plan.definition.metrics:
+        device = str(context.components.device)
+        samples = min(context.settings.report.samples, len(context.pairs("test")))
+        scores = evaluate(member.path, metrics=metrics, samples=samples, device=device, quiet=context.quiet)
+        return scores_to_json(scores)["scores"]
+    if context.settings.report.write:
+        return read_stored_json(member.path / "report.json")["scores"]
+    return scores_to_json(Reporter(context, (), None).evaluate().scores)["scores"]
+
+
+def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:
+    """Test examples at even spacing, with noise that is the same for every run."""
+    test = (context if context.settings.task == "t2i" else context.for_captioner()).pairs("test")
+    rows = spread(range(len(test)), SHOWN)
+    texts = [test.examples[row].captions[0] for row in rows]
+    real = [test.pixels[row] for row in rows]
+    shown = real
+    if context.settings.task == "t2i":
+        shown = list(pipeline.images(pipeline.clean_prompts(texts, warn=False), [("sample", row) for row in rows]))
+    return [
+        {"text": text, "real": inline(png(original)), "picture": inline(png(pixels)), "caption": caption}
+        for text, original, pixels, caption in zip(texts, real, shown, pipeline.captions(shown), strict=True)
+    ]
+
+
+def score_run(plan: Plan, member: Member, context: StageContext) -> None:
+    run = context.components.run
+    device = context.components.device
+    scores = _ordinary_scores(plan, member, context)
+    drift = {}
+    context = replace(context, components=Components(run, device))
+    pipeline = Pipeline(context.components)
+    if plan.judge:
+        found = measure(pipeline, open_pipeline(plan.judge, str(device)), context.data, plan.definition.cycles)
+        scores = scores | scores_to_json(found.scores)["scores"]
+        drift = found.drift
+    entry = {"key": _key(plan, member, run), "scores": scores, "drift": drift, "samples": _samples(pipeline, context)}
+    write_json(_path(plan, member), entry)

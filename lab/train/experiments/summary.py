@@ -1,0 +1,146 @@
+"""An experiment's `report.json`: means over seeds, and differences from the baseline, seed by seed."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mirrorlab.common.text import read_stored_json
+from mirrorlab.eval.images.arrays import mean_interval
+from mirrorlab.runs.data import Data
+from mirrorlab.runs.folder import INDEX, Run
+from mirrorlab.runs.settings import flattened
+from mirrorlab.train.experiments.plan import Member, Plan
+from mirrorlab.train.experiments.tasks import SCORING, Name
+
+FORMAT = 1
+Entry = dict[str, Any]
+Scored = Mapping[Path, Entry]
+"""What `score_run` stored, by the run's folder."""
+
+
+def estimate(by_seed: Mapping[int, float]) -> Entry:
+    """The mean; and from two seeds on, Student's 95% interval."""
+    values = np.array(list(by_seed.values()))
+    interval = mean_interval(values)
+    entry = {"value": float(values.mean()), "seeds": {str(seed): value for seed, value in by_seed.items()}}
+    return entry | ({"interval": list(interval)} if interval else {})
+
+
+def _protocol(protocols: Sequence[Entry]) -> Entry:
+    """An entry that differs between seeds is listed for each."""
+    merged = {}
+    for key in dict.fromkeys(key for protocol in protocols for key in protocol):
+        values = [protocol.get(key) for protocol in protocols]
+        merged[key] = values[0] if all(value == values[0] for value in values) else values
+    return merged | {"judge_in_training": any(protocol.get("judge_in_training") for protocol in protocols)}
+
+
+def _by_name(runs: Mapping[int, Entry]) -> dict[str, dict[int, Entry]]:
+    names: dict[str, dict[int, Entry]] = {}
+    for seed, run in runs.items():
+        for name, score in run["scores"].items():
+            names.setdefault(name, {})[seed] = score
+    return names
+
+
+def compare(runs: Mapping[int, Entry], baseline: Mapping[int, Entry] | None) -> dict[str, Entry]:
+    """A variant's scores. Differences are taken over the seeds that both it and the baseline finished."""
+    theirs = _by_name(baseline or {})
+    scores = {}
+    for name, own in _by_name(runs).items():
+        entry = estimate({seed: score["value"] for seed, score in own.items()})
+        if real := [score["real"] for score in own.values() if "real" in score]:
+            entry["real"] = float(np.mean(real))
+        base = theirs.get(name, {})
+        if paired := {seed: score["value"] - base[seed]["value"] for seed, score in own.items() if seed in base}:
+            entry["difference"] = estimate(paired)
+        scores[name] = entry | {"protocol": _protocol([score["protocol"] for score in own.values()])}
+    return scores
+
+
+def _averaged(points: Mapping[str, Mapping[float, Mapping[int, float]]], along: str) -> dict[str, list[Entry]]:
+    return {
+        name: [{along: at, **estimate(seeds)} for at, seeds in sorted(curve.items())] for name, curve in points.items()
+    }
+
+
+def _validation_curves(members: Sequence[Member]) -> dict[str, list[Entry]]:
+    points: dict[str, dict[float, dict[int, float]]] = {}
+    for member in members:
+        run = Run.open(member.path)
+        for stage in (record.name for record in reversed(run.index.stages) if run.log_path(record.name).is_file()):
+            for row in read_stored_json(run.log_path(stage)):
+                for name in (name for name in row if name.startswith("validation/")):
+                    curve = points.setdefault(name.replace("validation", stage, 1), {})
+                    curve.setdefault(row["step"], {})[member.seed or 0] = row[name]
+    return _averaged(points, "step")
+
+
+def _drift_curves(runs: Mapping[int, Entry]) -> dict[str, list[Entry]]:
+    points: dict[str, dict[float, dict[int, float]]] = {}
+    for seed, run in runs.items():
+        for name, values in run["drift"].items():
+            for number, value in enumerate(values, 1):
+                points.setdefault(name, {}).setdefault(number, {})[seed] = value
+    return _averaged(points, "round")
+
+
+def _changes(member: Member, baseline: Member) -> Entry:
+    own, base = (flattened(one.settings.model_dump(mode="json")) for one in (member, baseline))
+    return {name: own.get(name, 0) for name in own | base if own.get(name, 0) != base.get(name, 0)}
+
+
+def _shared_stages(members: Sequence[Member]) -> list[str]:
+    """Those that are one and the same for every seed of a variant."""
+    keys = [{stage.name: stage.key("") for stage in member.stages} for member in members]
+    return [name for name, key in keys[0].items() if len(keys) > 1 and all(other[name] == key for other in keys)]
+
+
+def _helper(path: Path | None) -> Entry | None:
+    if path is None or not (path / INDEX).is_file():
+        return None
+    index = Run.open(path).index
+    settings = index.settings
+    steps = {record.name: record.step for record in index.stages}
+    return {"captioner": settings.caption.model, "trunk": settings.trunk.name, "seed": settings.seed, "steps": steps}
+
+
+def summarise(plan: Plan, data: Data, scored: Scored, failed: Mapping[Name, str]) -> Entry:
+    definition = plan.definition
+    baseline = plan.definition.baseline_name
+    members = {name: [one for one in plan.members if one.name == name] for name in definition.variants}
+    finished = {name: [one for one in own if one.path in scored] for name, own in members.items()}
+    runs = {name: {one.seed or 0: scored[one.path] for one in own} for name, own in finished.items()}
+    variants = [
+        {
+            "name": name,
+            "recipe": own[0].recipe,
+            "preset": own[0].preset,
+            "steps": {stage.name: stage.settings.steps for stage in own[0].stages},
+            "changes": _changes(own[0], members[baseline][0]),
+            "same_for_all_seeds": _shared_stages(own),
+            "runs": {str(one.seed): one.path.relative_to(plan.out).as_posix() for one in finished[name]},
+            "scores": compare(runs[name], None if name == baseline else runs[baseline]),
+            "curves": _validation_curves(finished[name]),
+            "drift": _drift_curves(runs[name]),
+        }
+        for name, own in members.items()
+    ]
+    return {
+        "format": FORMAT,
+        "kind": "experiment",
+        "name": plan.name,
+        **definition.model_dump(mode="json", include={"question", "seeds", "seeds_vary"}),
+        "baseline": baseline,
+        "data": {"format": data.corpus.format, "fingerprint": data.prepared.fingerprint},
+        "judge": _helper(plan.judge),
+        "redescriber": _helper(plan.redescriber),
+        "variants": variants,
+        "failures": [
+            {"variant": one.name, "seed": one.seed, "reason": failed.get((one.path, SCORING), "Its scores are lost.")}
+            for one in plan.members
+            if one.path not in scored
+        ],
+    }

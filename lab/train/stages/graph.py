@@ -1,0 +1,149 @@
+"""The stage graph: what each stage needs and makes, and which settings decide its result."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from mirrorlab.common.errors import InputError, unknown
+from mirrorlab.common.files import key_of
+from mirrorlab.runs.components import DISCRIMINATIVE_CAPTIONER, SCST_CAPTIONER, learned_losses_of
+from mirrorlab.runs.context import StageContext
+from mirrorlab.runs.settings import PRE_STAGES, RunSettings, needs_encoders, refuse_as_redescriber
+from mirrorlab.t2i.base.generator import generator_class
+from mirrorlab.train.stages.caption import caption_job, check_sources, scst_job
+from mirrorlab.train.stages.code import code_job
+from mirrorlab.train.stages.discriminative import check_images, discriminative_job
+from mirrorlab.train.stages.encoders import check_pairs, encoders_job
+from mirrorlab.train.stages.frozen import frozen_job
+from mirrorlab.train.stages.identity import identity_of
+from mirrorlab.train.stages.layout import layout_job
+from mirrorlab.train.stages.own_losses import with_own_losses
+from mirrorlab.train.stages.t2i import check_data, gan_job, gan_stages
+from mirrorlab.training.job import Job
+from mirrorlab.training.settings import LoopSettings
+
+NO_STEPS = LoopSettings(batch=2, share=1e-9)
+"""The settings of a stage that is fitted in closed form."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    needs: tuple["Stage", ...]
+    makes: tuple[str, ...]
+    settings: LoopSettings
+    identity: dict[str, Any]  # the settings that decide what it learns, by dotted name
+    job: Callable[[StageContext], Job]
+    # Runs before any stage trains: checks the data, and decodes what it needs.
+    check: Callable[[StageContext], None] | None = None
+
+    @property
+    def section(self) -> str:
+        """Where its `settings` stand among the run's."""
+        return f"t2i.{self.name}" if self.name in PRE_STAGES else self.name
+
+    @property
+    def takes_steps(self) -> bool:
+        return self.settings is not NO_STEPS and not self.settings.frozen
+
+    @property
+    def share(self) -> float:
+        """Of the run's minutes."""
+        return self.settings.share if self.takes_steps else NO_STEPS.share
+
+    def key(self, data: str) -> str:
+        """Stages with equal keys learn the same weights in the same number of steps."""
+        return key_of(self.name, self.identity, data, [stage.key(data) for stage in self.needs])
+
+
+def stage_graph(settings: RunSettings) -> dict[str, Stage]:
+    """In an order that puts each stage after those it needs."""
+    graph: dict[str, Stage] = {}
+    for stage in _built_in_stages(settings):
+        makes = (*stage.makes, *learned_losses_of(stage.name, settings))
+        job = partial(frozen_job, makes) if stage.settings.frozen else partial(with_own_losses, stage.name, stage.job)
+        graph[stage.name] = replace(stage, needs=tuple(graph[one.name] for one in stage.needs), makes=makes, job=job)
+    return graph
+
+
+def _built_in_stages(settings: RunSettings) -> list[Stage]:
+    identity = partial(identity_of, settings)
+    shared = identity("seed", "size", "text", "trunk", "encoders", "unpaired.kept")
+    makes = settings.encoders.components
+    encoders = Stage("encoders", (), makes, settings.encoders, shared, encoders_job, check_pairs)
+    caption = Stage(
+        "caption", (encoders,), ("captioner",), settings.caption, identity("caption"), caption_job, check_sources
+    )
+    if not needs_encoders(settings):
+        own = identity("seed", "size", "text", "trunk", "caption", "unpaired.kept")
+        caption = replace(caption, needs=(), makes=("trunk", "captioner"), identity=own)
+    captioning = [caption]
+    if settings.scst.enabled:
+        captioning.append(Stage("scst", (caption,), (SCST_CAPTIONER,), settings.scst, identity("scst"), scst_job))
+    stages = [encoders, *captioning] if settings.task == "t2i" else [*caption.needs, *captioning]
+    after_gan = settings.discriminative.through != "damsm"
+    needs = tuple(stages)
+    if settings.discriminates and not after_gan:
+        stages.append(_discriminative(settings, needs))
+    if settings.task == "t2i":
+        stages += _generating(settings, tuple(stages) if settings.gan_follows_discriminative else needs)
+    if settings.discriminates and after_gan:
+        stages.append(_discriminative(settings, tuple(stages)))
+    return stages
+
+
+def _discriminative(settings: RunSettings, needs: tuple[Stage, ...]) -> Stage:
+    """Whoever freezes the captioner means the one that is served."""
+    own = settings.discriminative
+    identity = identity_of(settings, "discriminative", *["unpaired.pictures"] * own.unpaired)
+    for later in ("redescribes", "guidance"):
+        identity.pop(f"discriminative.{later}", None)
+    loop = own.model_copy(update={"frozen": own.frozen or settings.caption.frozen})
+    return Stage("discriminative", needs, (DISCRIMINATIVE_CAPTIONER,), loop, identity, discriminative_job, check_images)
+
+
+def _generating(settings: RunSettings, earlier: tuple[Stage, ...]) -> list[Stage]:
+    """`earlier` are the encoders' stage, and then the captioner's."""
+    identity = partial(identity_of, settings)
+    encoders = earlier[0]
+    needs = earlier if settings.gan_reads_captioner else (encoders,)
+    own = identity(
+        *("t2i", "gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions", "unpaired.decoder"),
+        *["unpaired.prior"] * settings.labels_for_prior,
+        *["discriminative.redescribes"] * (settings.discriminates and settings.gan_reads_captioner),
+        *["discriminative.guidance"] * (settings.discriminative.redescribes and settings.mutual.pictures > 0),
+    )
+    stages = []
+    generator = generator_class(settings.t2i.generator)
+    if generator.plans_layouts:
+        stages.append(Stage("layout", (encoders,), ("planner",), settings.t2i.layout, own, layout_job))
+        needs = (*needs, stages[-1])
+    if generator.draws_codes:
+        of_code = identity("t2i.generator.code", "unpaired.decoder")
+        stages.append(Stage("code", (encoders,), ("code_encoder",), NO_STEPS, of_code, code_job))
+        needs = (*needs, stages[-1])
+    for gan in gan_stages(settings):
+        stages.append(Stage(gan.name, needs, gan.makes, gan.loop, own, partial(gan_job, gan), check_data))
+        needs = (*needs, stages[-1])
+    return stages
+
+
+def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Stage]:
+    """The named stages and all that they need; without names, every stage."""
+    graph = stage_graph(settings)
+    wanted = set(graph if targets is None else targets)
+    if "t2i" in wanted - graph.keys():
+        refuse_as_redescriber(settings)
+        raise InputError(
+            "A captioning recipe has no generator. To train one with this captioner as its re-describer, use "
+            f"--recipe mirrorgan-latent --set caption.model={settings.caption.model}."
+        )
+    if "caption" in wanted:
+        wanted |= graph.keys() & {"scst", *["discriminative"] * (settings.discriminative.through == "damsm")}
+    for name in wanted - graph.keys():
+        raise unknown("stage", name, graph)
+    for stage in reversed(graph.values()):
+        if stage.name in wanted:
+            wanted |= {needed.name for needed in stage.needs}
+    return [stage for stage in graph.values() if stage.name in wanted]

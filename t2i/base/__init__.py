@@ -1,0 +1,1 @@
+"""What the papers' generators and discriminators build on."""

@@ -1,0 +1,227 @@
+"""What every generator offers and declares. A new one is a file in this folder, with `@register_generator`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mirrorlab.common.errors import InputError, log
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.base.discriminator import ExtraDiscriminator
+from mirrorlab.t2i.layers import unit
+from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.training.distributed import drawn
+from mirrorlab.training.registry import Registry, Unread
+
+SMALLEST_SIDE = 8  # of the image of a generator's first stage
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The conditioning vector c, with the distribution that it was sampled from. All [B, K]."""
+
+    sample: Tensor
+    mean: Tensor
+    log_variance: Tensor | None = None  # None without augmentation
+
+
+@dataclass(frozen=True)
+class Generated:
+    """What a generator returns. Only `images` is needed: a list of [B, 3, H, W] between -1 and 1."""
+
+    images: Sequence[Tensor]  # those that the discriminator sees, each [B, 3, H, W] in [-1, 1], small to large
+    attention: Sequence[Tensor] = ()  # [B, T, H, W] for each stage that attends to words
+    condition: Condition | None = None
+    losses: Mapping[str, Tensor] = field(default_factory=dict)  # one for each of the generator's `own_losses`
+    sketches: Sequence[Tensor] = ()  # the images of its frozen `sketch_generator`
+    code: Tensor | None = None  # [B, K], from which a latent or an invertible generator drew them
+
+    @property
+    def pictures(self) -> Sequence[Tensor]:
+        """The name by which released plugins know `images`."""
+        return self.images
+
+
+class ConditioningAugmentation(nn.Module):
+    """StackGAN, section 3.2: the condition is sampled from a Gaussian around the sentence embedding.
+
+    Together with the text encoder before it, this is MirrorGAN's STEM, the semantic text embedding module.
+    """
+
+    def __init__(self, text: int, condition: int, gated: bool) -> None:
+        super().__init__()
+        self.linear = nn.Linear(text, (4 if gated else 2) * condition)
+        self.gated = gated
+
+    def forward(self, sentence: Tensor, noise: Tensor) -> Condition:
+        moments = self.linear(sentence)
+        if self.gated:
+            moments = F.glu(moments, dim=-1)
+        mean, log_variance = moments.chunk(2, dim=-1)
+        return Condition(mean + noise * (log_variance / 2).exp(), mean, log_variance)
+
+
+class Compression(nn.Module):
+    """Reed et al. 2016: the condition is the sentence through one layer."""
+
+    def __init__(self, text: int, condition: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(text, condition)
+
+    def forward(self, sentence: Tensor, noise: Tensor) -> Condition:
+        condition = F.leaky_relu(self.linear(sentence), 0.2)
+        return Condition(condition, condition)
+
+
+CONDITIONING = frozenset({"condition", "augmented", "condition_noise"})
+"""The options of a generator that calls `conditioning`."""
+
+
+def conditioning(settings: GeneratorSettings, text: int, gated: bool = False) -> nn.Module:
+    if settings.augmented:
+        return ConditioningAugmentation(text, settings.condition, gated)
+    return Compression(text, settings.condition)
+
+
+class Generator(nn.Module):
+    """A subclass writes `generate` and a constructor, and declares whatever differs from the defaults below.
+
+    The constructor gets the settings, the image size, the width of the text features, and the components in `takes`.
+    All randomness arrives in `noise` [B, noise_width]: the latent vector z, then each condition's own noise.
+    """
+
+    reads: ClassVar[frozenset[str]] = frozenset({"noise", "categorical", "unit_text", "widths"})  # of its settings
+    conditions: ClassVar[int] = 1  # how many conditioning vectors it makes of the text
+    own_losses: ClassVar[tuple[str, ...]] = ()  # the names in `Generated.losses`
+    needs_words: ClassVar[bool] = True  # if it reads words, it cannot do with the sentence alone
+    takes: ClassVar[tuple[str, ...]] = ()  # components of the run, which are trained and frozen before it trains
+
+    # The stages that train before it:
+    sketch_generator: ClassVar[type["Generator"] | None] = None  # "sketch" trains this, as the component "sketcher"
+    plans_layouts: ClassVar[bool] = False  # "layout" trains a box generator, for prompts that give no boxes
+    draws_codes: ClassVar[bool] = False  # "code" fits the code that its `prior` draws and its `decoder` reads
+
+    # Its input beside the caption, and the discriminator that compares an image with that input:
+    needs: ClassVar[str | None] = None  # a key of `corpus.extras.types.NEEDS`
+    extra_discriminator: ClassVar[type[ExtraDiscriminator] | None] = None
+
+    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.noise_parts = [settings.noise, *[settings.condition] * self.conditions]
+        self.noise_width = sum(self.noise_parts)
+        self.truncated_width = settings.noise  # truncation acts on so many numbers at the start of the noise
+
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        """From z [B, noise], and noise [B, condition] for each of its `conditions`."""
+        raise NotImplementedError
+
+    def forward(self, text: TextFeatures, noise: Tensor) -> Generated:
+        latent, *others = noise.split(self.noise_parts, dim=1)
+        if self.settings.categorical:
+            latent = torch.zeros_like(latent).scatter_(1, latent.argmax(dim=1, keepdim=True), latent.shape[1] ** 0.5)
+        noises = [self.settings.condition_noise * part for part in others]
+        return self.generate(self.normalised(text), latent, noises)
+
+    def with_guidance(self, guidance: float) -> Self:
+        """The same weights, with another strength of classifier-free guidance."""
+        log.warning("Guidance has no effect: the %r generator has no prior to guide.", self.settings.kind)
+        return self
+
+    def normalised(self, text: TextFeatures) -> TextFeatures:
+        if not self.settings.unit_text:
+            return text
+        return replace(text, sentence=unit(text.sentence), words=unit(text.words))
+
+    def noise_for(self, count: int, device: torch.device) -> Tensor:
+        return drawn(lambda rows: torch.randn(rows, self.noise_width, device=device), count)
+
+    def sample(self, text: TextFeatures) -> Generated:
+        return self(text, self.noise_for(len(text.sentence), text.sentence.device))
+
+    @classmethod
+    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+        """Of the images that it returns."""
+        return [size]
+
+    @classmethod
+    def reads_words(cls, settings: GeneratorSettings) -> bool:
+        return False
+
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        """Raises an `InputError` for settings that it cannot work with."""
+        kind = settings.generator.kind
+        if cls.sketch_generator:
+            cls.sketch_generator.check(settings, size)
+        if not cls.conditions and settings.discriminator.reads == "condition":
+            raise InputError(f"The {kind!r} generator makes no condition. Set t2i.discriminator.reads=sentence.")
+        if settings.generator.word_cues and "word_cues" not in cls.reads:
+            raise InputError(f"The {kind!r} generator takes no word cues. Set t2i.generator.word_cues=false.")
+
+    @classmethod
+    def unread(cls, settings: GeneratorSettings) -> Iterator[Unread]:
+        """The options among its `reads` that these settings switch off."""
+        if not settings.augmented:
+            yield "that needs t2i.generator.augmented=true", ("condition_noise",)
+
+
+Choice = Callable[[GeneratorSettings], bool]
+GENERATORS: Registry[type[Generator]] = Registry("t2i.generator.kind", Generator)
+_VARIANTS: dict[str, tuple[Choice, type[Generator]]] = {}
+register_generator = GENERATORS.register
+
+
+def register_variant(kind: str, when: Choice) -> Callable[[type[Generator]], type[Generator]]:
+    """Decorates a class with further options, which takes the place of that kind's own `when` settings use them."""
+
+    def add(variant: type[Generator]) -> type[Generator]:
+        _VARIANTS[kind] = when, variant
+        return variant
+
+    return add
+
+
+def generator_class(settings: GeneratorSettings) -> type[Generator]:
+    if settings.kind in _VARIANTS:
+        when, variant = _VARIANTS[settings.kind]
+        if when(settings):
+            return variant
+    return GENERATORS[settings.kind]
+
+
+def class_with_all_options(kind: str) -> type[Generator]:
+    return _VARIANTS[kind][1] if kind in _VARIANTS else GENERATORS[kind]
+
+
+def stage_sides(settings: GeneratorSettings, size: int) -> list[int]:
+    """One stage for each of the `widths`, each with twice the side of the one before."""
+    return [size >> halvings for halvings in reversed(range(len(settings.widths)))]
+
+
+def check_stage_sides(settings: GeneratorSettings, size: int) -> None:
+    if stage_sides(settings, size)[0] < SMALLEST_SIDE:
+        raise InputError(
+            f"A generator that ends at {size} px would start below {SMALLEST_SIDE} px. "
+            "Give t2i.generator.widths fewer entries, or raise size."
+        )
+
+
+@torch.no_grad()
+def update_batch_norm(generator: Generator, texts: Iterable[TextFeatures]) -> None:
+    """An EMA of the weights has batch statistics of its own. Measure them on these texts."""
+    norms = [layer for layer in generator.modules() if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d)]
+    for norm in norms:
+        norm.reset_running_stats()
+        norm.momentum = None
+    generator.train()
+    for text in texts if norms else ():
+        generator.sample(text)
+    generator.eval()
+
+
+def cannot_have(settings: GanSettings, loss: str) -> InputError:
+    return InputError(f"The {settings.generator.kind!r} generator cannot have the {loss} loss. Set its weights to 0.")

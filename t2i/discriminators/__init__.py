@@ -1,1 +1,0 @@
-"""The discriminators, each in a file named after its paper."""

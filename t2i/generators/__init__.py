@@ -1,1 +1,0 @@
-"""The generators that read one caption."""

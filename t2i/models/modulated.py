@@ -1,0 +1,213 @@
+"""The generator of `stacked.py`, with upsampling blocks that are modulated: by a style, by words, or by both.
+
+The style is the latent vector and the sentence embedding; mirrorgan-fast uses it. Words are SD-GAN's way (Yin et
+al. 2019). The switches that make a generator cheaper are here too. Layers have the names that they have in
+`stacked.py`, since both are the kind "stacked".
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.attention import Refiner, refine, refiner_of
+from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Extra
+from mirrorlab.t2i.base.generator import Generated, conditioning, register_variant, stage_sides
+from mirrorlab.t2i.base.multistage import ONE_STAGE, MultiStageGenerator, first_stage_widths, later_stages
+from mirrorlab.t2i.layers import (
+    ResidualBlock,
+    attend,
+    conv3x3,
+    glu,
+    initialise_orthogonally,
+    scale_and_shift,
+    seed_map,
+    unit,
+)
+from mirrorlab.t2i.ops.convolutions import UpConvolution
+from mirrorlab.t2i.ops.normalisation import BatchNorm
+from mirrorlab.t2i.ops.pointwise import LeakyReLU, affine
+from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.training.registry import Unread
+
+Norm = Callable[[int], nn.Module]
+GAIN = 2.4  # torch's initial weights shrink the features by about this in each layer
+UNMODULATED = "that needs t2i.generator.modulated=true"
+
+
+class Bias(nn.Module):
+    """In place of batch normalisation, under which a latent generator's decoder learns far more slowly."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.bias = nn.Parameter(torch.zeros(channels, 1, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return torch.add(self.bias.to(features.dtype), features, alpha=GAIN)
+
+
+class WordCues(nn.Module):
+    """SD-GAN's semantic-conditioned batch normalisation: the words that a pixel attends to scale and shift it."""
+
+    def __init__(self, channels: int, text: int) -> None:
+        super().__init__()
+        self.to_words = nn.Linear(text, channels)
+        self.to_moves = nn.Linear(channels, 2 * channels)
+
+    def forward(self, hidden: Tensor, text: TextFeatures) -> Tensor:
+        words = self.to_words(text.words)
+        # A 1x1 convolution of the attended words is the attended convolution of the words, of which there are fewer.
+        modulation, _ = attend(hidden, words / words.shape[-1] ** 0.5, self.to_moves(words), text.mask)
+        scale, shift = modulation.chunk(2, dim=1)
+        return scale_and_shift(hidden, scale, shift)
+
+
+class ModulatedUpBlock(nn.Module):
+    """Doubles the side. Given the width of a `style` or of `words`, those modulate the normalised features."""
+
+    def __init__(
+        self, inputs: int, outputs: int, gated: bool, style: int | None, words: int | None, norm: Norm = BatchNorm
+    ) -> None:
+        super().__init__()
+        channels = 2 * outputs if gated else outputs
+        self.conv = UpConvolution(inputs, channels)
+        self.norm = norm(channels)
+        self.modulation = nn.Linear(style, 2 * channels) if style else None
+        self.cues = WordCues(channels, words) if words else None
+        self.activation = glu if gated else LeakyReLU()
+
+    def forward(self, hidden: Tensor, style: Tensor, text: TextFeatures) -> Tensor:
+        hidden = self.conv(hidden)
+        if self.modulation is None:
+            hidden = self.norm(hidden)
+        else:
+            scale, shift = self.modulation(style)[..., None, None].chunk(2, dim=1)  # [B, C, 1, 1]
+            if isinstance(self.norm, Bias):  # two affine maps are one
+                hidden = affine(hidden, GAIN * (1 + scale.float()), self.norm.bias * (1 + scale.float()) + shift)
+            else:
+                hidden = affine(self.norm(hidden), 1 + scale, shift)
+        if self.cues is not None:
+            hidden = self.cues(hidden, text)
+        return self.activation(hidden)
+
+
+MakeUpBlock = Callable[[int, int], ModulatedUpBlock]
+"""Of its input and output channels."""
+
+
+def up_blocks(settings: GeneratorSettings, text: int, norm: Norm = BatchNorm) -> MakeUpBlock:
+    style = settings.noise + text if settings.modulated else None
+    words = text if settings.word_cues else None
+    return partial(ModulatedUpBlock, gated=settings.gated, style=style, words=words, norm=norm)
+
+
+class ModulatedFirstStage(nn.Module):
+    """The 4x4 map is made of the condition and the style; without `seed_text`, of the style's latent vector only."""
+
+    def __init__(self, settings: GeneratorSettings, side: int, style: int, up_block: MakeUpBlock) -> None:
+        super().__init__()
+        widths = first_stage_widths(settings, side)
+        self.seed_width = style if settings.seed_text else settings.noise
+        self.linear = nn.Linear(settings.condition + self.seed_width, 2 * widths[0] * 4 * 4, bias=False)
+        self.norm = nn.BatchNorm1d(2 * widths[0] * 4 * 4)
+        self.blocks = nn.ModuleList(up_block(*pair) for pair in pairwise(widths))
+
+    def forward(self, text: TextFeatures, condition: Tensor, style: Tensor) -> Tensor:
+        hidden = self.linear(torch.cat([condition, style[:, : self.seed_width]], dim=1))
+        hidden = seed_map(F.glu(self.norm(hidden), dim=1))
+        for block in self.blocks:
+            hidden = block(hidden, style, text)
+        return hidden
+
+
+class ModulatedNextStage(nn.Module):
+    def __init__(self, refiner: Refiner, residual_blocks: int, outputs: int, up_block: MakeUpBlock) -> None:
+        super().__init__()
+        self.refiner = refiner
+        self.residual = nn.Sequential(*(ResidualBlock(refiner.width) for _ in range(residual_blocks)))
+        self.up = up_block(refiner.width, outputs)
+
+    def forward(
+        self, hidden: Tensor, text: TextFeatures, condition: Tensor, style: Tensor
+    ) -> tuple[Tensor, Tensor | None]:
+        hidden, attention = refine(self.refiner, hidden, text, condition)
+        return self.up(self.residual(hidden), style, text), attention
+
+
+def _departs_from_the_papers(settings: GeneratorSettings) -> bool:
+    as_published = settings.gated and settings.side_pictures and settings.orthogonal
+    return settings.modulated or settings.word_cues or not as_published
+
+
+@register_variant("stacked", when=_departs_from_the_papers)
+class ModulatedGenerator(MultiStageGenerator):
+    reads = (
+        MultiStageGenerator.reads
+        | {"modulated", "style_text", "seed_text", "word_cues"}
+        | {"gated", "side_pictures", "orthogonal"}
+    )
+    first: nn.Module
+
+    def __init__(self, settings: GeneratorSettings, size: int, text: int, norm: Norm = BatchNorm) -> None:
+        super().__init__(settings, size, text)
+        refiner = refiner_of(settings)
+        up_block = up_blocks(settings, text, norm)
+        style = settings.noise + text if settings.modulated else settings.noise
+        self.conditioning = conditioning(settings, text, gated=True)
+        self.first = ModulatedFirstStage(settings, stage_sides(settings, size)[0], style, up_block)
+        self.later = nn.ModuleList(
+            ModulatedNextStage(refiner(slot), settings.residual_blocks, outputs, up_block)
+            for slot, outputs in later_stages(settings, size, text)
+        )
+        with_images = settings.widths if settings.side_pictures else settings.widths[-1:]
+        self.to_rgb = nn.ModuleList(conv3x3(width, 3) for width in with_images)
+        if settings.orthogonal:
+            initialise_orthogonally(self)
+
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        condition = self.conditioning(text.sentence, noises[0])
+        style = self.style(text, latent)
+        hidden = [self.first(text, condition.sample, style)]
+        attention = []
+        for stage in self.later:
+            refined, word_maps = stage(hidden[-1], text, condition.sample, style)
+            hidden.append(refined)
+            if word_maps is not None:
+                attention.append(word_maps)
+        return Generated(self.images(hidden), attention, condition)
+
+    def style(self, text: TextFeatures, latent: Tensor) -> Tensor:
+        if not self.settings.modulated:
+            return latent
+        return torch.cat([latent, self.settings.style_text * unit(text.sentence)], dim=1)
+
+    def images(self, hidden: Sequence[Tensor]) -> list[Tensor]:
+        """From the hidden images of all stages."""
+        with_images = hidden[-len(self.to_rgb) :]
+        return [to_rgb(features).tanh() for to_rgb, features in zip(self.to_rgb, with_images, strict=True)]
+
+    @classmethod
+    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+        return super().sizes(settings, size) if settings.side_pictures else [size]
+
+    @classmethod
+    def reads_words(cls, settings: GeneratorSettings) -> bool:
+        return super().reads_words(settings) or settings.word_cues
+
+    @classmethod
+    def unread(cls, settings: GeneratorSettings) -> Iterator[Unread]:
+        yield from super().unread(settings)
+        if len(settings.widths) == 1:
+            yield ONE_STAGE, ("side_pictures",)
+        if not settings.modulated:
+            yield UNMODULATED, ("style_text", "seed_text")
+
+
+class ConditionalStackedGenerator(ConditionalGenerator[Extra], ModulatedGenerator):
+    """One that builds on AttnGAN's stages."""
+
+    reads = ModulatedGenerator.reads - {"word_cues"}

@@ -1,0 +1,61 @@
+"""PPAN's generator (Gao et al. 2019): one stream of upsampling blocks, and a feature pyramid that gives the images."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.base.generator import (
+    CONDITIONING,
+    Generated,
+    Generator,
+    check_stage_sides,
+    conditioning,
+    register_generator,
+    stage_sides,
+)
+from mirrorlab.t2i.base.multistage import first_stage_widths
+from mirrorlab.t2i.layers import conv3x3, initialise_orthogonally
+from mirrorlab.t2i.models.stacked import FirstStage, UpBlock
+from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+
+
+@register_generator("pyramid")
+class PyramidGenerator(Generator):
+    """Lateral connections add each coarse map, which knows what is shown, to the finer ones, which know where."""
+
+    reads = Generator.reads | CONDITIONING | {"max_width"}
+
+    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+        super().__init__(settings, size, text)
+        *coarse, first = first_stage_widths(settings, stage_sides(settings, size)[0])
+        widths = [coarse[-1], *settings.widths]  # of the pyramid's levels; the coarsest gives no image
+        self.conditioning = conditioning(settings, text, gated=True)
+        self.first = FirstStage(settings.condition + settings.noise, coarse)
+        self.blocks = nn.ModuleList(UpBlock(*pair) for pair in pairwise(widths))
+        self.lateral = nn.ModuleList(nn.Conv2d(width, first, 1) for width in widths)
+        self.to_rgb = nn.ModuleList(conv3x3(first, 3) for _ in settings.widths)
+        initialise_orthogonally(self)
+
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        condition = self.conditioning(text.sentence, noises[0])
+        hidden = self.first(condition.sample, latent)
+        level = self.lateral[0](hidden)
+        images = []
+        for block, lateral, to_rgb in zip(self.blocks, self.lateral[1:], self.to_rgb, strict=True):
+            hidden = block(hidden)
+            level = lateral(hidden) + F.interpolate(level, scale_factor=2)
+            images.append(torch.tanh(to_rgb(F.leaky_relu(level, 0.2))))
+        return Generated(images, condition=condition)
+
+    @classmethod
+    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+        return stage_sides(settings, size)
+
+    @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        super().check(settings, size)
+        check_stage_sides(settings.generator, size)

@@ -1,1 +1,0 @@
-"""One file for each paper that brings its own layers together with its own losses."""
