@@ -9,7 +9,8 @@ import json
 import time
 from pathlib import Path
 
-from mirrorlab.inference.pipeline import BATCH, Pipeline, open_pipeline
+from mirrorlab.inference.generation import BATCH
+from mirrorlab.inference.pipeline import Pipeline, open_pipeline
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import data_of, load_data
 from mirrorlab.shared_encoders.image import ImageFeatures
@@ -21,9 +22,9 @@ ROUNDS = 2
 
 def timed(pipeline: Pipeline, image: ImageFeatures, size: int) -> tuple[float, list[str]]:
     started = time.perf_counter()
-    decoding = pipeline.decoding(BEAM)
+    decoding = pipeline.captioning.decoding(BEAM)
     batches = (image[start : start + size] for start in range(0, len(image.regions), size))
-    said = [caption.text for batch in batches for caption in pipeline.caption(batch, decoding)]
+    said = [caption.text for batch in batches for caption in pipeline.captioning.caption(batch, decoding)]
     return time.perf_counter() - started, said
 
 

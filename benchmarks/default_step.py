@@ -14,7 +14,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from earlier_commit import versions
+from earlier_commit import own_copy, versions
 
 STEPS = 16  # every lazy loss is due equally often in so many
 
@@ -58,11 +58,14 @@ def main() -> None:
     if arguments.serve:
         serve(arguments.data, arguments.preset)
         return
-    command = [sys.executable, __file__, *sys.argv[1:], "--serve"]
+    options = [*sys.argv[1:], "--serve"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "encoding": "utf-8"}
     with versions(arguments.against) as found, ExitStack() as stack:
         workers = [
-            stack.enter_context(subprocess.Popen(command, env=os.environ | one, **pipes)) for one in found.values()
+            stack.enter_context(
+                subprocess.Popen([sys.executable, own_copy(__file__, one), *options], env=os.environ | one, **pipes)
+            )
+            for one in found.values()
         ]
         first_losses = [take_turn(worker)[1] for worker in workers]
         rounds = [[take_turn(worker)[0] for worker in workers] for _ in range(arguments.rounds)]

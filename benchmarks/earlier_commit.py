@@ -19,7 +19,7 @@ Environment = dict[str, str]
 
 @contextmanager
 def versions(commit: str | None) -> Iterator[dict[str, Environment]]:
-    """By name, the environments in which `import mirrorlab` finds the commit's code, and the installed code."""
+    """By name, the environments of the commit's code and of the installed code. Each runs its own benchmarks."""
     if commit is None:
         yield {"now": {}}
         return
@@ -30,11 +30,15 @@ def versions(commit: str | None) -> Iterator[dict[str, Environment]]:
         project = tomllib.loads((tree / "pyproject.toml").read_text(encoding="utf-8"))
         for package, source in sorted(project["tool"]["setuptools"]["package-dir"].items()):
             (tree / source).rename(Path(folder, *package.split(".")))
-        yield {commit: {"PYTHONPATH": folder}, "now": {}}
+        yield {commit: {"PYTHONPATH": folder, "BENCHMARKS": str(tree / "benchmarks")}, "now": {}}
+
+
+def own_copy(script: str, environment: Environment) -> Path:
+    return Path(environment.get("BENCHMARKS", ROOT / "benchmarks"), Path(script).name)
 
 
 def result_of(script: str, environment: Environment, *arguments: object) -> Any:
     """The JSON on the last line that the script prints."""
-    command = [sys.executable, script, *map(str, arguments)]
+    command = [sys.executable, own_copy(script, environment), *map(str, arguments)]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | environment).stdout
     return json.loads(printed.splitlines()[-1])

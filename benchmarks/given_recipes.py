@@ -10,7 +10,9 @@ from pathlib import Path
 
 import mirrorlab
 from mirrorlab.eval.images.protocols import load_protocol
-from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
+from mirrorlab.evaluation.evaluator import score_samples
+from mirrorlab.evaluation.metrics import oracle
+from mirrorlab.evaluation.samples import OUR_PROTOCOL, Samples
 from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.runs.recipes import built_in, load_recipe
@@ -30,8 +32,8 @@ def row(run: Path, split: str) -> str:
     if split == "val":  # as the only held-out split, it is the one that is scored
         kept = {name: examples for name, examples in prepared.corpus.splits.items() if name != "test"}
         prepared = replace(prepared, corpus=replace(prepared.corpus, splits=kept))
-    evaluator = Evaluator(pipeline, Data(prepared), load_protocol(OUR_PROTOCOL), None, None, quiet=True)
-    scores = evaluator.oracle_on_images() if evaluator.extra_inputs else evaluator.evaluate(True, ["bleu"]).scores
+    samples = Samples(pipeline, Data(prepared), load_protocol(OUR_PROTOCOL), None, None, quiet=True)
+    scores = oracle.of_images(samples) if samples.extra_inputs else score_samples(samples, True, ["bleu"])
     found = {name.removeprefix("oracle_"): f"{score.value:.1f}" for name, score in scores.items() if "oracle" in name}
     cells = [f"`{index.recipe}`", clock_time(index.seconds), f"{index.stages[-1].step:,}"]
     cells += [found.pop("given"), found.pop("given_shuffled"), ", ".join(map(" ".join, found.items()))]

@@ -90,7 +90,7 @@ def main() -> None:
     run = mirrorlab.run(listing, arguments.out / "run", recipe="updown", minutes=arguments.minutes, settings=settings)
     pipeline = open_pipeline(run, None)
     test = splits["test"]
-    assert not named(pipeline.vocabulary.words), "a held-out word was learned"
+    assert not named(pipeline.prompts.vocabulary.words), "a held-out word was learned"
     context = StageContext(pipeline.components, load_data(listing, pipeline.settings, True), False)
     found = detect(test, arguments.out / "detections.json")
     features = context.features(pipeline.components.trained("trunk"), "test")
@@ -109,7 +109,9 @@ def main() -> None:
         said = [
             caption.text
             for rows in np.array_split(np.arange(len(test)), 8)
-            for caption in pipeline.caption(features.at(rows), pipeline.decoding(), [wanted[row] for row in rows])
+            for caption in pipeline.captioning.caption(
+                features.at(rows), pipeline.captioning.decoding(), [wanted[row] for row in rows]
+            )
         ]
         write_json(arguments.out / f"{title}.json", {one.id: text for one, text in zip(test, said, strict=True)})
         each = mirrorlab.score_each(dict(enumerate(said)), dict(enumerate(one.captions for one in test)), ["cider_d"])

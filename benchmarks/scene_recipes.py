@@ -26,7 +26,7 @@ def row(run: Path, captions: list[str]) -> str:
     pipeline = open_pipeline(run, None)
     shares = []
     for prompts in (captions, random.Random(0).sample(captions, len(captions))):
-        pictures = pipeline.images(prompts, range(len(prompts)), exact=False)
+        pictures = pipeline.generation.images(prompts, range(len(prompts)), exact=False)
         shares.append(100 * fmean(judge_images(pictures, captions)["one_object"]))
     index = pipeline.components.run.index
     steps = " + ".join(f"{stage.step:,}" for stage in index.stages if stage.name in ("sketch", "t2i"))

@@ -1,5 +1,7 @@
 """Attributes, which are words predicted from the image, and the base of the captioners that read them."""
 
+from typing import Any, ClassVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,13 +10,18 @@ from mirrorlab.caption.attention import (
     padding_mask,
     projection,
 )
-from mirrorlab.caption.autoregressive import LossInputs, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import LossInputs, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.beam import FIRST_WORD
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.vocabulary import UNKNOWN
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.settings import Width
+
+
+class WithAttributes(RecurrentOptions):
+    attributes: Width = 1000
+    """How many of the commonest content words are predicted as attributes."""
 
 
 class AttributeDetector(nn.Module):
@@ -22,7 +29,7 @@ class AttributeDetector(nn.Module):
 
     ids: Tensor
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def __init__(self, settings: WithAttributes, spec: CaptionerSpec) -> None:
         super().__init__()
         words = enumerate(spec.vocabulary.words)  # commonest first
         ids = [number for number, word in words if number >= FIRST_WORD and word not in FUNCTION_WORDS]
@@ -46,9 +53,9 @@ class AttributeCaptioner(RecurrentCaptioner):
     """The detector's output is the last of the state's image tensors."""
 
     own_losses = ("attributes",)
-    reads = RecurrentCaptioner.reads | {"attributes"}
+    Options: ClassVar[type[WithAttributes]] = WithAttributes
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: Any, spec: CaptionerSpec) -> None:
         self.detector = AttributeDetector(settings, spec)
         self.to_picture = nn.Linear(spec.probe.pooled.shape[-1], settings.width)
         self.cell = nn.LSTMCell(settings.width, settings.hidden)

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -25,11 +25,12 @@ from mirrorlab.caption.decoding.sampling import NEVER, sample
 from mirrorlab.caption.decoding.state import Decoded, Decoder, State
 from mirrorlab.caption.embeddings import EMBEDDINGS, WordLayers
 from mirrorlab.caption.packing import Packing
-from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import PAD
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.settings import Fraction, Width
 
 HYPOTHESES = 512  # about the most that one constrained search holds
 Hidden = tuple[Tensor, ...]
@@ -50,15 +51,35 @@ class LossInputs(NamedTuple):
         return (values * (self.targets != PAD)).sum() / (self.targets != PAD).sum()
 
 
+class WordOptions(CaptionOptions):
+    width: Width = 512
+    """The size of regions, words and the output layer."""
+    embedding: Literal["shared", "own", "tied", "vectors"] = "shared"
+    """Words come from the text encoder, an own table, one tied to the output layer, or frozen vectors."""
+    vectors: str = "google-bert/bert-base-uncased"
+    """For `embedding=vectors`: a GloVe file, or a BERT-like model."""
+    dropout: Fraction = 0.5
+    """Dropout inside the model."""
+    word_dropout: Fraction = 0.0
+    """The share of previous words hidden in training, so that the image must be read."""
+    smoothing: Fraction = 0.0
+    """Label smoothing."""
+
+
+class RecurrentOptions(WordOptions):
+    hidden: Width = 512
+    """The size of an LSTM, or of a transformer's feed-forward layer."""
+
+
 class AutoregressiveCaptioner(Captioner, WordLayers):
     """A subclass gives `build_layers`, `start` and `run`. The first of its state's image tensors is [P, R, width]."""
 
-    reads = Captioner.reads | {"width", "embedding", "vectors", "dropout", "word_dropout", "smoothing"}
     common_losses = COMMON_LOSSES
     autoregressive = True
     guidance = 1.0  # classifier-free, in decoding; 1 is none
+    Options: ClassVar[type[WordOptions]] = WordOptions
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec, **options: Any) -> None:
+    def __init__(self, settings: WordOptions, spec: CaptionerSpec, **options: Any) -> None:
         super().__init__(settings, spec)
         self.word_embedding = EMBEDDINGS[settings.embedding](spec.vocabulary, settings.width, settings.vectors)
         self.word_embedding.build_input(self, spec.embedding)
@@ -73,10 +94,10 @@ class AutoregressiveCaptioner(Captioner, WordLayers):
         return cls.build_layers
 
     @staticmethod
-    def reads_text_encoder(settings: CaptionSettings) -> bool:
+    def reads_text_encoder(settings: WordOptions) -> bool:
         return EMBEDDINGS[settings.embedding].reads_text_encoder or settings.losses.get("sentence", 0) > 0
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: Any, spec: CaptionerSpec) -> None:
         """Make all that lies between the words going in and the output layer."""
         raise NotImplementedError
 
@@ -200,7 +221,7 @@ def _caption(decoded: Decoded, words: Sequence[str]) -> Caption:
 class RecurrentCaptioner(AutoregressiveCaptioner):
     """A subclass gives `build_layers`, `start`, and one step of its recurrence, `advance`."""
 
-    reads = AutoregressiveCaptioner.reads | {"hidden"}
+    Options: ClassVar[type[RecurrentOptions]] = RecurrentOptions
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         """From the previous `word` [N, width]: the outputs, the next state, and attention [N, R]."""

@@ -1,7 +1,7 @@
 """What every captioner offers: to training, to users, and to a generator as its re-describer."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.decoding.constraints import Constraints
-from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.examples import Example
@@ -87,7 +87,7 @@ class Captioner(nn.Module):
     """Wherever P images meet N captions, each image has N / P of them, side by side."""
 
     # What it reads.
-    reads: frozenset[str] = frozenset()  # which of the options that not all captioners have
+    Options: ClassVar[type[CaptionOptions]] = CaptionOptions  # the keys of `caption` that it has
     needs: ClassVar[str | None] = None  # beside the image, of `corpus.extras.NEEDS`
     needs_detector: ClassVar[bool] = False
     needs_boxes: ClassVar[bool] = False
@@ -109,7 +109,7 @@ class Captioner(nn.Module):
     no_likelihood: ClassVar[str | None] = None  # why it cannot say how likely a given caption is
     no_redescription: ClassVar[str | None] = None  # why, though it can, it cannot serve as a generator's re-describer
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def __init__(self, settings: Any, spec: CaptionerSpec) -> None:
         super().__init__()
         self.settings = settings
         self.vocabulary = spec.vocabulary
@@ -120,29 +120,16 @@ class Captioner(nn.Module):
         return cls
 
     @classmethod
-    def check(cls, caption: CaptionSettings) -> None:
+    def check(cls, caption: Any) -> None:
         """Refuses the settings that it cannot be built from."""
 
-    @classmethod
-    def unread(cls, caption: CaptionSettings) -> Iterator[tuple[str, list[str]]]:
-        """The options common to all captioners that have no effect on this one, in groups, each after its reason."""
-        if lacking := [f"losses.{name}" for name in COMMON_LOSSES if name not in cls.common_losses]:
-            yield "has no such loss", lacking
-        if not cls.decodes:
-            yield "does not search for its captions", ["beam", "length_penalty"]
-        if not cls.learns(caption):
-            training = "accumulate steps epochs average optimiser losses captions smoothing region_dropout patience"
-            yield "takes no steps", training.split()
-        if cls.always_centre:
-            yield "always sees the central square", ["framing"]
-
     @staticmethod
-    def reads_text_encoder(settings: CaptionSettings) -> bool:
+    def reads_text_encoder(settings: Any) -> bool:
         """Whether it is built on the shared text encoder."""
         return False
 
     @staticmethod
-    def learns(settings: CaptionSettings) -> bool:
+    def learns(settings: Any) -> bool:
         """Whether it has weights to train."""
         return True
 

@@ -2,8 +2,8 @@
 
 from mirrorlab.caption.captioner import Captioner
 from mirrorlab.caption.losses import terms_of
-from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.caption.settings import CaptionSettings, SelfCriticalSettings
+from mirrorlab.caption.models import CAPTIONERS, CaptionSettings
+from mirrorlab.caption.settings import SelfCriticalSettings
 from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image import BackboneSettings
 from mirrorlab.shared_encoders.image.detector import NO_GRADIENT

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.caption.captioner import COMMON_LOSSES, Captioner, CaptionerOutput
-from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.corpus.batches import Text
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
@@ -49,7 +49,7 @@ TERMS: dict[str, Term] = {"words": lambda step: mean_loss(step.output), "coverag
 BACKBONE_TERMS: dict[str, tuple[float, Term]] = {"words": (1.0, lambda step: mean_loss(step.through_backbone()))}
 
 
-def terms_of(model: type[Captioner], settings: CaptionSettings) -> dict[str, tuple[float, Term]]:
+def terms_of(model: type[Captioner], settings: CaptionOptions) -> dict[str, tuple[float, Term]]:
     """The weight and the function of each loss that this captioner has."""
     weights = dict.fromkeys(model.own_losses, 1.0) | settings.losses
     weights |= {name: 0.0 for name in COMMON_LOSSES if name not in model.common_losses}

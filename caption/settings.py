@@ -9,7 +9,6 @@ from mirrorlab.training.options import PartOptions
 from mirrorlab.training.settings import (
     Batch,
     Count,
-    Depth,
     Factor,
     Few,
     Fraction,
@@ -17,68 +16,27 @@ from mirrorlab.training.settings import (
     LoopSettings,
     OptimiserSettings,
     PositiveCount,
-    PositiveDepth,
     PositiveFactor,
     Weights,
-    Width,
 )
 
 MOST_CAPTION_GUIDANCE = 10
 
 
-class CaptionSettings(LoopSettings):
+class CaptionOptions(LoopSettings):
+    """Those of every captioner. A paper's own are in its file."""
+
     model: str = "sat"
     """The captioner, by its recipe's name."""
-    width: Width = 512
-    """The size of regions, words and the output layer."""
-    hidden: Width = 512
-    """The size of an LSTM, or of a transformer's feed-forward layer."""
-    layers: PositiveDepth = 3
-    """Of a transformer's or a convolutional decoder."""
-    encoder_layers: Depth = 3
-    """Of self-attention among the regions."""
-    heads: Few = 8
-    """Of attention."""
-    slots: Width = 40
-    """Of `m2`'s memory."""
-    attributes: Width = 1000
-    """How many of the commonest content words `lstm-a`, `semantic-attention` and `eta` predict."""
-    injection: Annotated[int, Field(ge=1, le=5)] = 5
-    """LSTM-A's variant."""
-    neighbours: Annotated[int, Field(gt=0), Limit(10_000)] = 30
-    """Images among whose captions `retrieval` chooses."""
-    styles: Few = 4
-    """The most styles that the data may have."""
-    regions: Annotated[int, Field(gt=0), Limit(10_000)] = 32
-    """How many a dense captioner proposes for an image."""
-    context: bool = False
-    """A dense captioner also reads the whole image."""
-    pretrained: str = "Salesforce/blip-image-captioning-base"
-    """The hub name or folder of `pretrained`'s model."""
     tune: bool = False
-    """Whether that model is fine-tuned."""
-
-    embedding: Literal["shared", "own", "tied", "vectors"] = "shared"
-    """Words come from the text encoder, an own table, one tied to the output layer, or frozen vectors."""
-    vectors: str = "google-bert/bert-base-uncased"
-    """Those vectors: a GloVe file, or a BERT-like model."""
+    """Whether the model of the `pretrained` captioner is fine-tuned."""
 
     framing: Framing = "centre"
     """It sees the central square, or the whole image squashed to a square."""
     captions: Few = 1
     """Of each image in a batch. They share the work on the image."""
-    dropout: Fraction = 0.5
-    """Inside the model."""
-    input_dropout: Fraction = 0.0
-    """Of `aoa`: on its word embeddings, its regions and the context that it feeds back."""
-    gate_dropout: Fraction = 0.0
-    """Of `aoa`: on what its refiner's gates read."""
-    word_dropout: Fraction = 0.0
-    """The share of previous words hidden in training, so that the image must be read."""
     region_dropout: Fraction = 0.0
     """The share of regions left out in training."""
-    smoothing: Fraction = 0.0
-    """Label smoothing."""
     sampling_rise: Fraction = 0.0
     """Scheduled sampling: the rise, each epoch, in the share of previous words that the model supplies."""
     sampling_most: Fraction = 0.25
@@ -150,7 +108,7 @@ class DiscriminativeSettings(LoopSettings):
     guidance: Annotated[float, Field(ge=1, le=MOST_CAPTION_GUIDANCE)] = 1.0
     """Classifier-free guidance when this captioner writes; 1 is none. It may change after training."""
     samples: Annotated[int, Field(ge=2), Limit(1024)] = 4
-    """Of the other two: the captions that it writes for each image."""
+    """Captions sampled per image for the `policy` and `straight_through` losses."""
     cider: Factor = 4.0
     """Of `policy`: the weight of CIDEr-D in the reward."""
     unpaired: bool = False

@@ -32,6 +32,33 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}. {hint}")
 
 
+_USUAL_WORDS = {
+    "lr|learning_rate": "rate",
+    "ema|ema_decay": "average",
+    "backbone|image_encoder": "trunk",
+    "n_critic|d_steps": "every",
+    "optimizer": "optimiser",
+    "batch_size": "batch",
+    "image_column": "picture_column",
+    "images": "pictures",
+    "warmup|warmup_steps": "warm_up",
+    "grad_clip": "clip",
+    "nz|z_dim": "noise",
+}
+"""What other programs call our settings."""
+
+
+def unknown_setting(name: str, known: Iterable[str]) -> InputError:
+    """As `unknown`. A guess in the field's usual words finds the key that has most of its words, in our spelling."""
+    ours = {usual: word for several, word in _USUAL_WORDS.items() for usual in several.split("|")}
+    words = [ours.get(word, word) for word in name.lower().split(".")]
+    keys = sorted(known, key=lambda key: (-len({*key.split(".")} & {*words}), not key.startswith("t2i"), len(key)))
+    meant = [key for key in keys if key.rpartition(".")[2] == words[-1]]
+    if meant and words != name.split("."):
+        return InputError(f"Unknown setting {name!r}. Did you mean {meant[0]!r}?")
+    return unknown("setting", name, keys)
+
+
 def some(names: Iterable[str], most: int = 3) -> str:
     """The first few names, for a message."""
     listed = list(names)

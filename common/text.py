@@ -51,7 +51,9 @@ class Encoded(Protocol):
     """Options that may name a file's encoding, as the setting `prefix`.encoding."""
 
     prefix: ClassVar[str]
-    encoding: str | None
+
+    @property
+    def encoding(self) -> str | None: ...
 
 
 class Decoded(NamedTuple):

@@ -83,11 +83,6 @@ class Batch:
     alike: Tensor
     mirrored: Tensor | None = None  # [B]; which images a GAN's augmentation has flipped
 
-    @property
-    def pictures(self) -> Tensor:
-        """The name by which released plugins know `images`."""
-        return self.images
-
 
 @dataclass(frozen=True)
 class Pairs:

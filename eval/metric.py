@@ -1,6 +1,7 @@
 """The table of metrics: every score that mirrorlab gives, with its heading, direction, unit and group.
 
-To add a metric, write its file in `images/metrics/` or `captions/metrics/` and give it a line in `METRICS`.
+To add a metric, write its file in `images/metrics/`, `captions/metrics/` or `lab/evaluation/metrics/`, and give it a
+line in `METRICS`.
 The commands, their help and the reports read it from here. Importing this loads no torch.
 """
 
@@ -130,6 +131,20 @@ class CaptionMetric(Metric):
         return resolve_name(f"mirrorlab.eval.captions.metrics.{named}") if isinstance(named, str) else named
 
 
+@dataclass(frozen=True)
+class RunMetric(Metric):
+    """`function` is "FILE:NAME" in `lab/evaluation/metrics/`. It takes a run's `Samples`, and gives scores.
+
+    `unless` names a function in the same way, which says why a pipeline and its data cannot give them.
+    """
+
+    function: str
+    parts: tuple[str, ...]  # of the run, which it scores
+    _: KW_ONLY
+    unless: str = ""
+    in_published_protocols: bool = True  # otherwise those give it only when it is named
+
+
 ORACLE = Group("Faithfulness, by the oracle (%)", Subject.IMAGES)
 CAPTION_ORACLE = Group(ORACLE.title, Subject.CAPTIONS)
 IMAGES = Group("Images", Subject.IMAGES)
@@ -229,22 +244,31 @@ METRICS: list[Metric] = [
                   prepare="spice:prepare", resources=("spice_jar",), english_only=True),
 
     # Scores that need a run
-    Metric("perplexity", "Perplexity", LOWER, "", CAPTIONS),
-    Metric("dense_map", "Dense captioning mAP", HIGHER, "", CAPTIONS),
-    Metric("retrieval", "Retrieval", HIGHER, "%", RETRIEVAL),
+    RunMetric("perplexity", "Perplexity", LOWER, "", CAPTIONS,
+              "captions:perplexity", ("captioner",), unless="captions:no_perplexity"),
+    RunMetric("dense_map", "Dense captioning mAP", HIGHER, "", CAPTIONS,
+              "captions:regions", ("captioner",), unless="captions:no_regions"),
+    RunMetric("retrieval", "Retrieval", HIGHER, "%", RETRIEVAL,
+              "retrieval:compute", ("damsm",), in_published_protocols=False),
     *(Metric(f"{query}_to_{found}_recall_{k}", f"{query.capitalize()} to {found}, R@{k}", HIGHER, "%", RETRIEVAL,
              part_of="retrieval") for query, found in (("image", "text"), ("text", "image")) for k in (1, 5, 10)),
-    Metric("self_retrieval", "Self-retrieval", HIGHER, "%", CAPTIONS),
+    RunMetric("self_retrieval", "Self-retrieval", HIGHER, "%", CAPTIONS,
+              "self_retrieval:compute", ("captioner",), unless="self_retrieval:why_not", in_published_protocols=False),
     *(Metric(f"self_retrieval_{k}", f"Self-retrieval, R@{k}", HIGHER, "%", CAPTIONS, part_of="self_retrieval")
       for k in (1, 5, 10)),
-    Metric("variety", "Variety", HIGHER, "share of real", IMAGES),
-    Metric("copies", "Copies of training images", LOWER, "%", IMAGES),
+    RunMetric("variety", "Variety", HIGHER, "share of real", IMAGES,
+              "variety:variety", ("generator",), unless="variety:why_not", in_published_protocols=False),
+    RunMetric("copies", "Copies of training images", LOWER, "%", IMAGES,
+              "variety:copies", ("generator",), unless="variety:why_not", in_published_protocols=False),
     Metric("training_distance", "Distance to the nearest training image", NEITHER, "", IMAGES, part_of="copies"),
-    Metric("oracle", "Images that fit their caption", HIGHER, "%", ORACLE),
-    Metric("oracle_caption", "Captions that fit their scene", HIGHER, "%", CAPTION_ORACLE, part_of="oracle"),
+    RunMetric("oracle", "Images that fit their caption", HIGHER, "%", ORACLE,
+              "oracle:of_images", ("generator",), unless="oracle:why_not"),
+    RunMetric("oracle_caption", "Captions that fit their scene", HIGHER, "%", CAPTION_ORACLE,
+              "oracle:of_captions", ("captioner",), unless="oracle:why_not", part_of="oracle"),
     Metric("oracle_given", "Outputs that follow the extra input", HIGHER, "%", ORACLE, part_of="oracle"),
     Metric("oracle_given_shuffled", "The same with shuffled inputs", NEITHER, "%", ORACLE, part_of="oracle"),
-    Metric("cycle", "Re-description", HIGHER, "", CYCLE),
+    RunMetric("cycle", "Re-description", HIGHER, "", CYCLE,
+              "cycle:compute", ("generator", "redescriber"), unless="cycle:why_not"),
     Metric("cycle_bleu_4", "Re-description BLEU-4", HIGHER, "0 to 1", CYCLE, part_of="cycle"),
     Metric("cycle_cider_d", "Re-description CIDEr-D", HIGHER, "", CYCLE, part_of="cycle"),
     Metric("redescription", "Re-description loss", LOWER, "nats per token", CHEATING),
@@ -299,10 +323,8 @@ def caption_metrics() -> list[CaptionMetric]:
     return [metric for metric in METRICS if isinstance(metric, CaptionMetric)]
 
 
-def run_metrics() -> list[Metric]:
-    """Those that `evaluate` takes from a run itself, and that no folder of images or file of captions can give."""
-    plain = [metric for metric in METRICS if type(metric) is Metric and not metric.part_of]
-    return [metric for metric in plain if metric.group.source == FROM_EVALUATE]
+def run_metrics() -> list[RunMetric]:
+    return [metric for metric in METRICS if isinstance(metric, RunMetric)]
 
 
 def caption_sets() -> dict[str, list[CaptionMetric]]:

@@ -1,7 +1,7 @@
 """A number together with how it was measured."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -33,3 +33,7 @@ def scores_to_json(scores: Mapping[str, Score]) -> dict[str, Any]:
 def real_label(protocol: Mapping[str, Any]) -> str:
     """What a score's `real` value is of. Training images do not follow the test captions, so theirs is no floor."""
     return "training images" if "real_value" in protocol else "real"
+
+
+def stating(scores: Mapping[str, Score], entries: Mapping[str, Any]) -> dict[str, Score]:
+    return {name: replace(score, protocol={**score.protocol, **entries}) for name, score in scores.items()}

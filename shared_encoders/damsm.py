@@ -40,7 +40,8 @@ class EncoderSettings(LoopSettings):
     @property
     def components(self) -> tuple[str, ...]:
         """The names of those that the stage trains."""
-        return "text_encoder", "trunk", "damsm", *["text_decoder"] * bool(self.losses.get("autoencoder"))
+        always = "text_encoder", "trunk", "damsm"
+        return (*always, "text_decoder") if self.losses.get("autoencoder") else always
 
     @property
     def augments(self) -> bool:

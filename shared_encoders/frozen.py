@@ -57,21 +57,8 @@ def _in_blocks(kernel: Tensor) -> Tensor:
     return rearrange(F.pad(kernel, (1, 0, 1, 0)), "o c (h y) (w x) -> o (y x c) h w", y=2, x=2)
 
 
-class _Stem(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, images: Tensor, kernel: Tensor, bias: Tensor | None) -> Tensor:
-        ctx.save_for_backward(kernel)
-        return F.conv2d(images, kernel, bias, stride=2, padding=3)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        turned = _turned(_in_blocks(ctx.saved_tensors[0]))
-        blocks = F.conv2d(gradient, turned.to(gradient.dtype), padding=2)[..., 1:, 1:]
-        return rearrange(blocks, "b (y x c) h w -> b (h y) (w x) c", y=2, x=2).movedim(-1, 1), None, None
-
-
 class Stem(FrozenConvolution):
-    """A ResNet's first layer. A CPU is slow to write three channels, so its gradient goes to blocks of pixels."""
+    """A ResNet's first layer. For Winograd's method, it reads blocks of 2x2 pixels."""
 
     def forward(self, images: Tensor) -> Tensor:
         count, _, height, width = images.shape
@@ -82,7 +69,7 @@ class Stem(FrozenConvolution):
         if winograd.serves(images):
             blocks = rearrange(images, "b c (h y) (w x) -> b h w (y x c)", y=2, x=2)
             return _Convolution.apply(F.pad(blocks, (0, PANEL - 12)).movedim(-1, 1), self, winograd)
-        return _Stem.apply(images, self.weight, self.bias) if images.requires_grad else nn.Conv2d.forward(self, images)
+        return nn.Conv2d.forward(self, images)
 
     def kernel(self) -> Tensor:
         return F.pad(_in_blocks(self.weight), (0, 0, 0, 0, 0, PANEL - 12))

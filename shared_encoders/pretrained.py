@@ -40,7 +40,7 @@ class Pretrained(ExternalModule):
         weights = {key: value for key, value in network.state_dict().items() if not (unused and key.startswith(unused))}
         self.name = name
         self.sha256 = values_digest(weights)
-        self.sha256_with_names = digest(weights)  # what runs of version 0.1 hold
+        self.as_loaded = weights  # before any folding; a run lets go of these once it has checked them
 
 
 def values_digest(weights: Mapping[str, Tensor]) -> str:

@@ -4,15 +4,12 @@ A refiner maps hidden features [B, C, H, W], the text and the condition [B, K] t
 and to each word's attention [B, T, H, W], or None if it reads no words.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from torch import Tensor, nn
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.settings import GeneratorSettings
-from mirrorlab.training.options import with_options
 from mirrorlab.training.registry import Registry
 
 
@@ -40,10 +37,6 @@ class Refiner(nn.Module):
 
 
 REFINERS: Registry[type[Refiner]] = Registry("t2i.generator.refiner", nn.Module)
-
-
-def refiner_of(settings: GeneratorSettings) -> Callable[[Slot], Refiner]:
-    return with_options(REFINERS[settings.refiner], settings.refiner, settings.options, "t2i.generator")
 
 
 def refine(refiner: Refiner, hidden: Tensor, text: TextFeatures, condition: Tensor) -> tuple[Tensor, Tensor | None]:

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 
 from mirrorlab.common.errors import InputError, unknown
-from mirrorlab.t2i.attention import refiner_of
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
 from mirrorlab.t2i.base.generator import generator_class
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES, Loss
-from mirrorlab.t2i.settings import DiscriminatorSettings, GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import DiscriminatorOptions, GanSettings, GeneratorOptions
 from mirrorlab.training.job import weighted
 from mirrorlab.training.options import with_options
 from mirrorlab.training.registry import OWN_PARTS
@@ -18,7 +17,6 @@ Losses = Mapping[str, Loss]
 def check_gan(settings: GanSettings, size: int) -> None:
     generator = generator_class(settings.generator)
     discriminator = DISCRIMINATORS[settings.discriminator.kind]
-    refiner_of(settings.generator)
     with_options(generator, settings.generator.kind, settings.generator.options, "t2i.generator")
     with_options(discriminator, settings.discriminator.kind, settings.discriminator.options, "t2i.discriminator")
     g_losses = _in_use("t2i.generator", settings.generator, G_LOSSES)
@@ -42,7 +40,7 @@ def word_reader(settings: GanSettings) -> str | None:
     return next((f"the {name} loss" for name, loss in losses if loss.reads_words and settings.uses(name)), None)
 
 
-def _in_use(where: str, settings: GeneratorSettings | DiscriminatorSettings, known: Losses) -> Losses:
+def _in_use(where: str, settings: GeneratorOptions | DiscriminatorOptions, known: Losses) -> Losses:
     for table, names in {"losses": settings.losses.keys(), "lazy": settings.lazy.keys()}.items():
         for name in sorted(names - known.keys()):
             raise InputError(f"{unknown(f'loss term in {where}.{table}:', name, known)} {OWN_PARTS}")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -41,6 +41,8 @@ class Networks:
 @dataclass(frozen=True)
 class GanStep:
     """Its fields are all that a step takes from outside."""
+
+    further_updates: ClassVar[tuple[str, ...]] = ()  # the phases that follow the generator's
 
     networks: Networks
     settings: GanSettings

@@ -1,11 +1,8 @@
 """One step of GAN training, for every recipe. The loop that repeats it is `training/loop.py`."""
 
-from dataclasses import replace
-
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
 from mirrorlab.t2i.base.generator import generator_class
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES
-from mirrorlab.t2i.models.latent.step import ReconstructionStep
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.job import Phase, Updates, weighted
@@ -18,7 +15,8 @@ def train_step(step: GanStep, updates: Updates) -> None:
             step.generate()  # G(z, text), once for both updates
     updates.update("discriminator")  # on the real images and the detached generated ones
     updates.update("generator")  # through the updated discriminator, DAMSM and STREAM
-    updates.update("prior")  # of a latent generator: flow matching, and the gradient that DAMSM and STREAM left it
+    for name in step.further_updates:  # such as that of a latent generator's prior
+        updates.update(name)
 
 
 def phases(settings: GanSettings, generator: str, discriminator: str) -> list[Phase]:
@@ -31,11 +29,4 @@ def phases(settings: GanSettings, generator: str, discriminator: str) -> list[Ph
         d_losses = weighted("t2i.discriminator.losses", d.losses, D_LOSSES)
         d_phases.append(Phase("discriminator", [discriminator], d_losses, d.optimiser, lazy=d.lazy))
     g_phase = Phase("generator", [generator], g_losses, g.optimiser, every=g.every, lazy=g.lazy)
-    if not generator_class(g).draws_codes:
-        return [*d_phases, g_phase]
-    prior = f"{generator}.prior"
-    return [
-        *d_phases,
-        replace(g_phase, trains=[f"{generator}.decoder"], also_reaches=[prior]),
-        Phase("prior", [prior], {"flow": (1.0, ReconstructionStep.flow_loss)}, g.prior.optimiser),
-    ]
+    return [*d_phases, *generator_class(g).phases(settings, g_phase)]

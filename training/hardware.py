@@ -15,7 +15,7 @@ def describe(device: torch.device) -> str:
         return f"{device} ({torch.cuda.get_device_name(device)})"
     if device.type == "cpu":
         threads = torch.get_num_threads()
-        return f"cpu ({threads} thread{'s' * (threads > 1)})"
+        return f"cpu ({threads} thread{'s' if threads > 1 else ''})"
     return str(device)
 
 

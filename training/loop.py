@@ -147,9 +147,10 @@ class Loop:
 
     def read_losses(self) -> None:
         """All processes call this together."""
-        for losses in self.trainer.read(self.unread) if self.unread else ():
-            for name, value in losses.items():
-                self.history.pending.setdefault(name, []).append(value)
+        if self.unread:
+            for losses in self.trainer.read(self.unread):
+                for name, value in losses.items():
+                    self.history.pending.setdefault(name, []).append(value)
         self.unread.clear()
 
     def validate(self) -> None:

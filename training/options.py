@@ -1,17 +1,52 @@
-"""A part's own settings are the keyword-only arguments of its constructor, or of its function."""
+"""A part's own settings.
+
+A built-in part declares them in its class `Options`. The table of a recipe, such as `t2i.generator`, has the options of
+all parts of its kind side by side. A user's part takes keyword-only arguments, from that table's `options`.
+"""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import ConfigDict, JsonValue, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from mirrorlab.common.errors import InputError, unknown
 
 Result = TypeVar("Result")
 PartOptions = dict[str, dict[str, JsonValue]]
 """By the part's name, and then by the argument's."""
+
+
+@dataclass(frozen=True)
+class OnlyIf:
+    """Annotates an option that has an effect only while this `holds` of its table."""
+
+    holds: Callable[[Any], object]
+    otherwise: str = ""  # the reason for a warning
+
+
+Ignored = Annotated[Result, OnlyIf(lambda table: False)]
+"""An inherited option that a part does not have."""
+
+
+def all_options(parts: Iterable[Any]) -> Any:
+    """A class that has the `Options` of all these parts."""
+    classes = dict.fromkeys(part.Options for part in parts)
+    fullest = [one for one in classes if not any(one in other.__mro__[1:] for other in classes)]
+    return type("AllOptions", tuple(fullest), {"__module__": __name__})
+
+
+def without_effect(part: Any, table: BaseModel, lacks: str) -> Iterator[tuple[str, str]]:
+    """The table's keys that do nothing for this part, each with the reason. That is `lacks` for another part's."""
+    for name in type(table).model_fields:
+        if name not in part.Options.model_fields:
+            yield name, lacks
+            continue
+        for mark in part.Options.model_fields[name].metadata:
+            if isinstance(mark, OnlyIf) and not mark.holds(table):
+                yield name, mark.otherwise or lacks
 
 
 def with_options(part: Callable[..., Result], name: str, options: PartOptions, where: str) -> partial[Result]:

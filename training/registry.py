@@ -6,8 +6,6 @@ from typing import Any, TypeVar
 from mirrorlab.common.errors import InputError, unknown
 
 Part = TypeVar("Part", bound=type)
-Unread = tuple[str, tuple[str, ...]]
-"""A reason, and the options of a part that have no effect because of it."""
 
 OWN_PARTS = "If it is one of your own, name its file with --plugin."
 

@@ -1,7 +1,7 @@
 """The base of all settings, and those that every training stage has."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -28,12 +28,18 @@ Weights = dict[str, Factor]
 
 
 class Settings(BaseModel):
-    """Typed and frozen. A stored run lacks fields added after it, so a new field's default must change nothing.
+    """Typed and frozen. A stored run lacks fields added after it: `migrate` fills those whose default would change it.
 
     A field's docstring is its entry in the manual.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def of(cls, table: "Settings") -> Self:
+        """A whole table, seen as one part's options."""
+        assert isinstance(table, cls)
+        return table
 
 
 class OptimiserSettings(Settings):

@@ -178,9 +178,10 @@ class Trainer:
         if phase.optimiser.clip:
             self.scaler.unscale_(optimiser)
             nn.utils.clip_grad_norm_(group["params"], phase.optimiser.clip)
-        for weight in group["params"] if phase.optimiser.kernel_decay else ():
-            if weight.ndim == 4:
-                weight.detach().mul_(1 - group["lr"] * phase.optimiser.kernel_decay)
+        if phase.optimiser.kernel_decay:
+            for weight in group["params"]:
+                if weight.ndim == 4:
+                    weight.detach().mul_(1 - group["lr"] * phase.optimiser.kernel_decay)
         self.scaler.step(optimiser)
         optimiser.zero_grad()
 

@@ -2,10 +2,13 @@
 
 from importlib import import_module
 from pkgutil import iter_modules
+from typing import Any
 
 from mirrorlab.caption.registry import CAPTIONERS
+from mirrorlab.caption.settings import CaptionOptions
+from mirrorlab.training.options import all_options
 
-__all__ = ["CAPTIONERS"]
+__all__ = ["CAPTIONERS", "CaptionSettings"]
 
 
 def import_models() -> None:
@@ -14,3 +17,8 @@ def import_models() -> None:
 
 
 import_models()
+_OfCaptioners: Any = all_options(CAPTIONERS.values())
+
+
+class CaptionSettings(_OfCaptioners, CaptionOptions):
+    """The table `caption`."""

@@ -12,11 +12,10 @@ from mirrorlab.caption.attention import (
     weighted_sum,
     zero_state,
 )
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
@@ -24,7 +23,7 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 class Adaptive(RecurrentCaptioner):
     """A word's attention sums to less than 1, by the share that went to the sentinel."""
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         self.to_region = projection(spec.probe.regions, width)

@@ -14,12 +14,12 @@ from mirrorlab.caption.attention import (
     split_heads,
     zero_state,
 )
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.settings import Depth, Few, Fraction
 
 REFINER_DROPOUT = 0.1
 
@@ -51,13 +51,19 @@ class Refiner(nn.Module):
 
 @register_captioner("aoa")
 class AttentionOnAttention(RecurrentCaptioner):
-    reads = RecurrentCaptioner.reads | {"heads", "encoder_layers", "input_dropout", "gate_dropout"}
+    class Options(RecurrentOptions):
+        heads: Few = 8
+        encoder_layers: Depth = 3
+        input_dropout: Fraction = 0.0
+        """Dropout on its word embeddings, its regions and the context that it feeds back."""
+        gate_dropout: Fraction = 0.0
+        """Dropout on what its refiner's gates read."""
 
     @classmethod
-    def check(cls, caption: CaptionSettings) -> None:
+    def check(cls, caption: Options) -> None:
         check_heads(caption.width, caption.heads)
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: Options, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         self.to_region = projection(spec.probe.regions, width)

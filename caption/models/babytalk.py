@@ -11,11 +11,12 @@ from mirrorlab.caption.attention import per_caption, projection
 from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding
 from mirrorlab.caption.decoding.beam import FIRST_WORD
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.caption.words import FUNCTION_WORDS, is_plural, plural
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import PAD
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.settings import Fraction, Width
 
 CONFIDENCE = 0.7
 MOST_OBJECTS = 3
@@ -42,9 +43,12 @@ class BabyTalk(Captioner):
     no_likelihood = "it fills a fixed sentence, and so gives no likelihood of other captions"
     names: Tensor  # [kinds, V]; True where the word names the kind
     content: Tensor  # [V]; True where the word can be an attribute
-    reads = Captioner.reads | {"width", "dropout"}
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    class Options(CaptionOptions):
+        width: Width = 512
+        dropout: Fraction = 0.5
+
+    def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)
         words = spec.vocabulary.words
         self.kinds = [names[0] for names in spec.object_names]

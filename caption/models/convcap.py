@@ -5,13 +5,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import mean_over_heads, multi_head, padding_mask, per_caption, projection
-from mirrorlab.caption.autoregressive import AutoregressiveCaptioner, Hidden
+from mirrorlab.caption.autoregressive import AutoregressiveCaptioner, Hidden, WordOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Packing
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.settings import PositiveDepth
 
 KERNEL = 5
 
@@ -40,9 +40,10 @@ class GatedLayer(nn.Module):
 
 @register_captioner("convcap")
 class ConvCap(AutoregressiveCaptioner):
-    reads = AutoregressiveCaptioner.reads | {"layers"}
+    class Options(WordOptions):
+        layers: PositiveDepth = 3
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: Options, spec: CaptionerSpec) -> None:
         width = settings.width
         self.to_region = projection(spec.probe.regions, width)
         self.to_picture = projection(spec.probe.pooled, width)

@@ -13,12 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption, zero_state
-from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import Caption, CaptionerSpec, Decoding
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Packing
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.vocabulary import END, PAD, START
 from mirrorlab.shared_encoders.image import ImageFeatures
 
@@ -44,7 +43,7 @@ class DeepBiLSTM(RecurrentCaptioner):
     own_losses = ("backward",)
     direction = "forwards"
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         self.to_picture = nn.Linear(spec.probe.pooled.shape[-1], settings.width)
         self.forwards, self.backwards = (Stack(settings.width, settings.hidden) for _ in range(2))
 

@@ -2,23 +2,25 @@
 
 import math
 from dataclasses import replace
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
 from einops import rearrange
+from pydantic import Field
 from torch import Tensor, nn
 
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.localisation import Localisation, box_losses, moved
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
+from mirrorlab.training.settings import Limit
 
 CELLS = 4  # a region is sampled on a grid of this side
 JITTER = 0.08  # of the true boxes that stand for good proposals in training
@@ -30,7 +32,7 @@ FINAL_OVERLAP = 0.3
 class RegionDecoder(RecurrentCaptioner):
     """One LSTM starts from the region's code. With context, another starts from the image's and gates it."""
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: "DenseCap.Options", spec: CaptionerSpec) -> None:
         self.cells = nn.ModuleList(nn.LSTMCell(settings.width, settings.hidden) for _ in range(1 + settings.context))
         self.deep = nn.Linear(settings.hidden, settings.width)
 
@@ -56,9 +58,14 @@ class DenseCap(Captioner):
     always_centre = True  # its boxes are shares of the central square
     own_losses = ("confidence", "boxes")
     no_likelihood = "it describes regions, not the whole image"
-    reads = RecurrentCaptioner.reads | {"regions", "context"}
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    class Options(RecurrentOptions):
+        regions: Annotated[int, Field(gt=0), Limit(10_000)] = 32
+        """How many regions it proposes for an image."""
+        context: bool = False
+        """It also reads the whole image."""
+
+    def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)
         width = settings.width
         self.to_grid = nn.Sequential(nn.Linear(spec.probe.regions.shape[-1], width // 2), nn.ReLU())
@@ -69,7 +76,7 @@ class DenseCap(Captioner):
         self.speaker = RegionDecoder(settings.model_copy(update={"losses": {}}), spec)
 
     @classmethod
-    def check(cls, caption: CaptionSettings) -> None:
+    def check(cls, caption: Options) -> None:
         if caption.embedding not in ("own", "tied"):
             raise InputError(
                 f"The {caption.model!r} captioner learns its own words. Set caption.embedding=own, or tied."

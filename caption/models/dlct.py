@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import multi_head, padding_mask, split_heads
 from mirrorlab.caption.captioner import CaptionerSpec
-from mirrorlab.caption.models.transformer import EncoderLayer, Transformer
+from mirrorlab.caption.models.transformer import EncoderLayer, Transformer, TransformerOptions
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 FREQUENCIES = 4
@@ -58,7 +57,7 @@ class RelationLayer(EncoderLayer):
 class DualLevelLayer(nn.Module):
     """Dual-way self-attention within each level; then cross-attention between a region and the cells it covers."""
 
-    def __init__(self, settings: CaptionSettings) -> None:
+    def __init__(self, settings: TransformerOptions) -> None:
         super().__init__()
         self.within = nn.ModuleList(RelationLayer(settings) for _ in range(2))
         self.across = nn.ModuleList(RelationLayer(settings) for _ in range(2))
@@ -81,7 +80,7 @@ class DualLevelTransformer(Transformer):
     needs_boxes = True
     needs_cells = True
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: TransformerOptions, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         assert spec.probe.cells is not None
         self.unmapped += spec.probe.cells.shape[1]

@@ -4,11 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption, weighted_sum, zero_state
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.shared_encoders.image import ImageFeatures
 
@@ -21,7 +20,7 @@ class Duda(RecurrentCaptioner):
     needs_whole_grid = True
     no_redescription = f"it needs {NEEDS[needs].what} beside the image"
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         self.to_region = nn.Sequential(nn.Linear(spec.probe.regions.shape[-1], width), nn.ReLU())

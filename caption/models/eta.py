@@ -6,21 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import mean_over_heads, multi_head, split_heads
-from mirrorlab.caption.attributes import AttributeDetector
+from mirrorlab.caption.attributes import AttributeDetector, WithAttributes
 from mirrorlab.caption.autoregressive import LossInputs
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.models.transformer import DecoderLayer, EncoderLayer, Transformer
+from mirrorlab.caption.models.transformer import DecoderLayer, EncoderLayer, Transformer, TransformerOptions
 from mirrorlab.caption.packing import Packing
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 ATTENDED = 16  # attributes
 
 
 class EntangledLayer(DecoderLayer):
-    def build_combination(self, settings: CaptionSettings) -> None:
+    def build_combination(self, settings: TransformerOptions) -> None:
         width = settings.width
         self.semantic_key_value = nn.Linear(width, 2 * width)
         self.semantic_out = nn.Linear(width, width)
@@ -56,13 +55,15 @@ class EntangledTransformer(Transformer):
 
     decoder_layer = EntangledLayer
     own_losses = ("attributes",)
-    reads = Transformer.reads | {"attributes"}
+
+    class Options(TransformerOptions, WithAttributes):
+        pass
 
     @property
     def tensors_per_layer(self) -> int:
         return 4
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: Options, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         self.detector = AttributeDetector(settings, spec)
         self.semantic_encoder = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))

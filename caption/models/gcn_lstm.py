@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import projection
+from mirrorlab.caption.autoregressive import RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 NONE = 0
@@ -66,7 +66,7 @@ class GcnLstm(UpDown):
     needs = "relations"
     needs_boxes = True
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         self.to_node = projection(spec.probe.regions, settings.width)
         self.graph = GatedGraphConvolution(settings.width)

@@ -5,18 +5,21 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Caption, Captioner, CaptionerSpec, Decoding
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.settings import Limit
 
 CHUNK = 256
 ORDERS = 3
@@ -45,16 +48,19 @@ class Im2Text(Captioner):
     no_likelihood = "it only copies training captions, and so gives no likelihood of others"
     keys: Tensor  # [M, C]: the training images, as unit vectors
     captions: Tensor  # their captions, as the bytes of a JSON list of lists
-    reads = Captioner.reads | {"neighbours"}
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    class Options(CaptionOptions):
+        neighbours: Annotated[int, Field(gt=0), Limit(10_000)] = 30
+        """Images among whose captions it chooses."""
+
+    def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)
         self.register_buffer("keys", torch.zeros(0, spec.probe.pooled.shape[-1], dtype=torch.float16))
         self.register_buffer("captions", torch.zeros(0, dtype=torch.uint8))
         self.register_load_state_dict_pre_hook(_take_sizes)
 
     @staticmethod
-    def learns(settings: CaptionSettings) -> bool:
+    def learns(settings: Options) -> bool:
         return False
 
     def prepare(self, examples: Sequence[Example], features: Callable[[slice], ImageFeatures]) -> None:

@@ -1,15 +1,17 @@
 """LSTM-A (Yao et al. 2017, "Boosting Image Captioning with Attributes")."""
 
+from typing import Annotated
+
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption, zero_state
-from mirrorlab.caption.attributes import AttributeCaptioner
+from mirrorlab.caption.attributes import AttributeCaptioner, WithAttributes
 from mirrorlab.caption.autoregressive import Hidden
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
@@ -24,9 +26,12 @@ class LstmA(AttributeCaptioner):
         (("attributes",), "image"),
         (("image",), "attributes"),
     )
-    reads = AttributeCaptioner.reads | {"injection"}
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    class Options(WithAttributes):
+        injection: Annotated[int, Field(ge=1, le=5)] = 5
+        """The paper's variant, which decides where the attributes enter."""
+
+    def build_layers(self, settings: Options, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         self.to_attributes = nn.Sequential(nn.Linear(settings.attributes, settings.width), nn.LayerNorm(settings.width))
 

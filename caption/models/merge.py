@@ -4,11 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption, projection, zero_state
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
@@ -16,7 +15,7 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 class Merge(RecurrentCaptioner):
     """The LSTM reads words alone, and the image joins only after it."""
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         self.to_picture = projection(spec.probe.pooled, settings.width)
         self.cell = nn.LSTMCell(settings.width, settings.hidden)
         inner = 2 * settings.hidden

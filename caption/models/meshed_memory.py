@@ -6,16 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.caption.models.transformer import DecoderLayer, EncoderLayer, Transformer
+from mirrorlab.caption.models.transformer import DecoderLayer, EncoderLayer, Transformer, TransformerOptions
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.common.errors import InputError
+from mirrorlab.training.settings import Width
 
 
 class MemoryEncoderLayer(EncoderLayer):
     """Learned keys and values stand beside the regions' own: knowledge that no image holds."""
 
-    def __init__(self, settings: CaptionSettings) -> None:
+    def __init__(self, settings: "MeshedMemory.Options") -> None:
         super().__init__(settings)
         self.memory = nn.Parameter(torch.randn(settings.slots, 2 * settings.width) * 0.5)
 
@@ -28,7 +28,7 @@ class MemoryEncoderLayer(EncoderLayer):
 class MeshedDecoderLayer(DecoderLayer):
     """It attends to the output of every encoder layer, and weighs the results by learned gates."""
 
-    def build_combination(self, settings: CaptionSettings) -> None:
+    def build_combination(self, settings: TransformerOptions) -> None:
         gates = settings.encoder_layers if settings.encoder_layers > 1 else 0
         self.gates = nn.ModuleList(nn.Linear(2 * settings.width, settings.width) for _ in range(gates))
 
@@ -46,10 +46,13 @@ class MeshedDecoderLayer(DecoderLayer):
 class MeshedMemory(Transformer):
     encoder_layer = MemoryEncoderLayer
     decoder_layer = MeshedDecoderLayer
-    reads = Transformer.reads | {"slots"}
+
+    class Options(TransformerOptions):
+        slots: Width = 40
+        """Slots of the encoder's memory."""
 
     @classmethod
-    def check(cls, caption: CaptionSettings) -> None:
+    def check(cls, caption: TransformerOptions) -> None:
         super().check(caption)
         if not caption.encoder_layers:
             raise InputError(

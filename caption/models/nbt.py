@@ -13,13 +13,12 @@ from mirrorlab.caption.attention import (
     per_caption,
     zero_state,
 )
-from mirrorlab.caption.autoregressive import Hidden, LossInputs
+from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.packing import Packing
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import is_plural, plural
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.vocabulary import PAD, Vocabulary
@@ -40,7 +39,7 @@ class NeuralBabyTalk(UpDown):
     needs_detector = True
     forms: Tensor  # [kinds, F, 2]: the ids of each finer name, singular and plural; PAD where a kind has fewer
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def __init__(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         names = [[name for name in names if not is_plural(name)] or list(names) for names in spec.object_names]
         words = [*spec.vocabulary.words, *(form for own in names for name in own for form in (name, plural(name)))]
         vocabulary = Vocabulary(dict.fromkeys(words))
@@ -51,14 +50,14 @@ class NeuralBabyTalk(UpDown):
         self.register_buffer("forms", torch.tensor(forms), persistent=False)
 
     @classmethod
-    def check(cls, caption: CaptionSettings) -> None:
+    def check(cls, caption: RecurrentOptions) -> None:
         if caption.embedding == "shared":
             raise InputError(
                 f"The {caption.model!r} captioner adds the detector's names to its words. "
                 "Set caption.embedding=vectors, or tied."
             )
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         width = settings.width
         hidden = settings.hidden

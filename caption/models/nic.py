@@ -2,11 +2,10 @@
 
 from torch import Tensor, nn
 
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
@@ -14,7 +13,7 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 class ShowAndTell(RecurrentCaptioner):
     """The image is the LSTM's first input, and is never shown again."""
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         self.to_picture = nn.Linear(spec.probe.pooled.shape[-1], settings.width)
         self.cell = nn.LSTMCell(settings.width, settings.hidden)
         self.deep = nn.Linear(settings.hidden, settings.width)

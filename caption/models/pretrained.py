@@ -10,13 +10,14 @@ from torch import Tensor
 from mirrorlab.caption.attention import per_caption
 from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding, per_token
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.shared_encoders.hub import Source, quiet_transformers
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.transformers import pixel_statistics
 from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned
+from mirrorlab.training.settings import Fraction
 
 WAY_OUT = "caption.pretrained takes the hub name or folder of an image-to-text model, with its tokenizer and processor."
 NEEDS_A_PROMPT = "is not a model that captions an image without a prompt."
@@ -37,9 +38,13 @@ class PretrainedCaptioner(Captioner):
     tunable = True
     mean: Tensor
     std: Tensor
-    reads = Captioner.reads | {"pretrained", "smoothing"}
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    class Options(CaptionOptions):
+        pretrained: str = "Salesforce/blip-image-captioning-base"
+        """The hub name or folder of the model."""
+        smoothing: Fraction = 0.0
+
+    def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
         from transformers import AutoModelForImageTextToText
 
         super().__init__(settings, spec)
@@ -73,7 +78,7 @@ class PretrainedCaptioner(Captioner):
         )
 
     @staticmethod
-    def learns(settings: CaptionSettings) -> bool:
+    def learns(settings: Options) -> bool:
         return settings.tune
 
     def _pixels(self, image: ImageFeatures) -> Tensor:
@@ -96,7 +101,7 @@ class PretrainedCaptioner(Captioner):
     def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         pieces = self.tokenizer(list(map(detokenize, text.words)), add_special_tokens=False)["input_ids"]
         return self._read(
-            image, [ids + [self.last] * whole for ids, whole in zip(pieces, text.whole.tolist(), strict=True)]
+            image, [[*ids, self.last] if whole else ids for ids, whole in zip(pieces, text.whole.tolist(), strict=True)]
         )
 
     @torch.no_grad()

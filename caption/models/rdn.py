@@ -3,12 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.caption.autoregressive import Hidden, LossInputs
+from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.corpus.vocabulary import PAD
 from mirrorlab.shared_encoders.image import ImageFeatures
 
@@ -19,7 +18,7 @@ class ReflectiveDecoder(UpDown):
 
     own_losses = ("position",)
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         inner = max(settings.width // 2, 1)
         self.past_key = nn.Linear(settings.hidden, inner)

@@ -8,13 +8,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import AdditiveAttention, per_caption, weighted_sum
-from mirrorlab.caption.autoregressive import Hidden
+from mirrorlab.caption.autoregressive import Hidden, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.beam import FIRST_WORD
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import UNKNOWN, tokenize
@@ -55,7 +54,7 @@ class RecallUnit(nn.Module):
 class ShowRecallTell(UpDown):
     stores_captions = True
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         width = settings.width
         hidden = settings.hidden

@@ -4,17 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import additive_scores, mean_region, padding_mask, projection, weighted_sum
-from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 @register_captioner("sat")
 class ShowAttendTell(RecurrentCaptioner):
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         self.to_region = projection(spec.probe.regions, width)

@@ -12,11 +12,10 @@ from mirrorlab.caption.attention import (
     projection,
     weighted_sum,
 )
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 CHANNEL_KEY = 16
@@ -24,7 +23,7 @@ CHANNEL_KEY = 16
 
 @register_captioner("sca-cnn")
 class ScaCnn(RecurrentCaptioner):
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         self.to_region = projection(spec.probe.regions, width)

@@ -4,12 +4,11 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import weighted_sum
-from mirrorlab.caption.attributes import AttributeCaptioner
+from mirrorlab.caption.attributes import AttributeCaptioner, WithAttributes
 from mirrorlab.caption.autoregressive import Hidden
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 ATTENDED = 10  # attributes
@@ -19,7 +18,7 @@ ATTENDED = 10  # attributes
 class SemanticAttention(AttributeCaptioner):
     """The LSTM's input and its output each attend to the likeliest attributes' embeddings."""
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: WithAttributes, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)
         self.input_key, self.output_key = (nn.Linear(settings.width, settings.width, bias=False) for _ in range(2))
         self.input_scale, self.output_scale = (nn.Parameter(torch.ones(settings.width)) for _ in range(2))

@@ -13,13 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from mirrorlab.caption.autoregressive import RecurrentOptions
 from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding, per_token, shifted
 from mirrorlab.caption.decoding.beam import FIRST_WORD, beam_search
 from mirrorlab.caption.decoding.sampling import draw_tokens, sample
 from mirrorlab.caption.models.nic import ShowAndTell
 from mirrorlab.caption.models.sat import ShowAttendTell
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.caption.words import DETERMINERS, FUNCTION_WORDS
 from mirrorlab.corpus.batches import Text, to_device
 from mirrorlab.corpus.examples import Example
@@ -56,10 +56,10 @@ def decomposed(ids: Ids, is_attribute: Sequence[bool]) -> tuple[list[int], list[
 class SkeletonKey(Captioner):
     """The Attr-LSTM is Show and Tell, whose "image" is what the Skel-LSTM saw, held and said at that word."""
 
-    reads = ShowAttendTell.reads
     is_attribute: Tensor  # [V]
+    Options = RecurrentOptions
 
-    def __init__(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def __init__(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)
         alone = settings.model_copy(update={"losses": {}})
         seen = spec.probe.pooled.new_zeros(1, 2 * settings.width + settings.hidden)
@@ -68,7 +68,7 @@ class SkeletonKey(Captioner):
         self.register_buffer("is_attribute", torch.tensor([word in DETERMINERS for word in spec.vocabulary.words]))
 
     @staticmethod
-    def reads_text_encoder(settings: CaptionSettings) -> bool:
+    def reads_text_encoder(settings: RecurrentOptions) -> bool:
         return ShowAttendTell.reads_text_encoder(settings.model_copy(update={"losses": {}}))
 
     def prepare(self, examples: Sequence[Example], features: Callable[[slice], ImageFeatures]) -> None:

@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.settings import Few
 
 GATES = 4
 
@@ -23,17 +23,20 @@ class StyleNet(RecurrentCaptioner):
     needs = "style"
     needs_whole_grid = True
     no_redescription = f"it needs {NEEDS[needs].what} beside the image"
-    reads = RecurrentCaptioner.reads | {"styles"}
+
+    class Options(RecurrentOptions):
+        styles: Few = 4
+        """The most styles that the data may have."""
 
     @classmethod
-    def check(cls, caption: CaptionSettings) -> None:
+    def check(cls, caption: Options) -> None:
         if caption.captions > 1:
             raise InputError(
                 f"The {caption.model!r} captioner writes in one style for each image of a batch. "
                 "Set caption.captions=1."
             )
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: Options, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         factors = settings.width // 2

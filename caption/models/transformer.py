@@ -1,22 +1,33 @@
 """The transformer (Vaswani et al. 2017) over regions."""
 
 from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import check_heads, mean_over_heads, multi_head, padding_mask, split_heads
-from mirrorlab.caption.autoregressive import AutoregressiveCaptioner, Hidden
+from mirrorlab.caption.autoregressive import AutoregressiveCaptioner, Hidden, WordOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Packing
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.settings import Depth, Few, PositiveDepth, Width
 
 
-def feed_forward(settings: CaptionSettings) -> nn.Module:
+class TransformerOptions(WordOptions):
+    hidden: Width = 512  # of a feed-forward layer
+    layers: PositiveDepth = 3
+    """Layers of the decoder."""
+    encoder_layers: Depth = 3
+    """Layers of self-attention among the regions."""
+    heads: Few = 8
+    """Heads of attention."""
+
+
+def feed_forward(settings: TransformerOptions) -> nn.Module:
     width = settings.width
     hidden = settings.hidden
     return nn.Sequential(nn.LayerNorm(width), nn.Linear(width, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, width))
@@ -33,7 +44,7 @@ def sinusoids(first: int, like: Tensor) -> Tensor:
 class EncoderLayer(nn.Module):
     """Self-attention among the regions, and a feed-forward layer."""
 
-    def __init__(self, settings: CaptionSettings) -> None:
+    def __init__(self, settings: TransformerOptions) -> None:
         super().__init__()
         width = settings.width
         self.heads = settings.heads
@@ -60,7 +71,7 @@ class EncoderLayer(nn.Module):
 class DecoderLayer(nn.Module):
     """Masked self-attention, attention to the encoder's output, and a feed-forward layer."""
 
-    def __init__(self, settings: CaptionSettings) -> None:
+    def __init__(self, settings: TransformerOptions) -> None:
         super().__init__()
         width = settings.width
         self.heads = settings.heads
@@ -76,7 +87,7 @@ class DecoderLayer(nn.Module):
         self.feed = feed_forward(settings)
         self.dropout = nn.Dropout(settings.dropout)
 
-    def build_combination(self, settings: CaptionSettings) -> None:
+    def build_combination(self, settings: TransformerOptions) -> None:
         """The layers that `combine` needs."""
 
     def combine(self, words: Tensor, levels: Sequence[Tensor]) -> Tensor:
@@ -112,11 +123,11 @@ class Transformer(AutoregressiveCaptioner):
 
     encoder_layer: type[nn.Module] = EncoderLayer
     decoder_layer = DecoderLayer
-    reads = AutoregressiveCaptioner.reads | {"hidden", "heads", "layers", "encoder_layers"}
     unmapped = 1  # so many of the encoder's last outputs are no regions
+    Options: ClassVar[type[TransformerOptions]] = TransformerOptions
 
     @classmethod
-    def check(cls, caption: CaptionSettings) -> None:
+    def check(cls, caption: TransformerOptions) -> None:
         check_heads(caption.width, caption.heads)
 
     @property
@@ -129,7 +140,7 @@ class Transformer(AutoregressiveCaptioner):
         """The keys and values of the image that each decoder layer has in the state."""
         return 2 * self.levels
 
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: Any, spec: CaptionerSpec) -> None:
         width = settings.width
         self.to_region = nn.Linear(spec.probe.regions.shape[-1], width)
         self.to_picture = nn.Linear(spec.probe.pooled.shape[-1], width)

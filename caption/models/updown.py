@@ -12,17 +12,16 @@ from mirrorlab.caption.attention import (
     weighted_sum,
     zero_state,
 )
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner
+from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 @register_captioner("updown")
 class UpDown(RecurrentCaptioner):
-    def build_layers(self, settings: CaptionSettings, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         self.to_region = projection(spec.probe.regions, width)

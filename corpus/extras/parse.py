@@ -93,7 +93,7 @@ def parse_extras(value: object, where: str, folder: Path = Path()) -> Extras:
     if written.frame >= max(len(written.story), 1):
         raise InputError(f"In {where}, frame is {written.frame}, but the story has {len(written.story)}, from 0 on.")
     return Extras(
-        objects=tuple(objects + [Region("object", written.box)] * (written.box is not None)),
+        objects=tuple(objects) if written.box is None else (*objects, Region("object", written.box)),
         relations=written.relations,
         keypoints=tuple((name, *point) for name, point in written.keypoints.items()),
         dialog=written.dialog,

@@ -17,13 +17,16 @@ def row_of(task: dict[str, Any]) -> dict[str, object]:
     row = {f"data.{name}" if is_sentence(value) else name: value for name, value in task["data"].items()}
     texts: dict[str, list[object]] = {}
     for annotation in _records(_annotations(task)):
-        for result in () if annotation.get("was_cancelled") else _records(annotation.get("result")):
-            value: Any = result.get("value")
-            whole_image = isinstance(value, dict) and value.keys() == {"text"}  # a region's text comes with its shape
-            if result.get("type") == "textarea" and whole_image:
-                written = value.get("text")
-                column = texts.setdefault(str(result.get("from_name") or "caption"), [])
-                column += written if isinstance(written, list) else [written]
+        if not annotation.get("was_cancelled"):
+            for result in _records(annotation.get("result")):
+                value: Any = result.get("value")
+                whole_image = isinstance(value, dict) and value.keys() == {
+                    "text"
+                }  # a region's text comes with its shape
+                if result.get("type") == "textarea" and whole_image:
+                    written = value.get("text")
+                    column = texts.setdefault(str(result.get("from_name") or "caption"), [])
+                    column += written if isinstance(written, list) else [written]
     return row | texts
 
 

@@ -25,14 +25,15 @@ _FLOWER_CLASSES = {f"class_{number:05}": "test" if number <= 20 else "train" for
 def apply_split_lists(found: Annotations, trees: Sequence[Tree], options: ReadOptions) -> None:
     """Set the split of entries that have none, from the first folder whose lists mention any of them."""
     waiting = [entry for entry in found.entries if entry.split is None]
-    for tree in trees if waiting else ():
-        lists = [tree.root / name for name in tree.named(IMAGE_LISTS) if tree.root / name != found.path]
-        pairs = [(line, _split_of(path)) for path in lists for line in _lines(path, found, options)]
-        pairs += _partition(tree, found, options)
-        if pairs and _by_image(found, waiting, pairs):
-            return
-        if _by_class(found, waiting, tree, options):
-            return
+    if waiting:
+        for tree in trees:
+            lists = [tree.root / name for name in tree.named(IMAGE_LISTS) if tree.root / name != found.path]
+            pairs = [(line, _split_of(path)) for path in lists for line in _lines(path, found, options)]
+            pairs += _partition(tree, found, options)
+            if pairs and _by_image(found, waiting, pairs):
+                return
+            if _by_class(found, waiting, tree, options):
+                return
     if {entry.label for entry in waiting} == set(_FLOWER_CLASSES):
         for entry in waiting:
             entry.split = _FLOWER_CLASSES[str(entry.label)]

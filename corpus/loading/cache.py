@@ -200,10 +200,11 @@ def prepare_crops(examples: Sequence[Example], shorter_side: int, size: int, pro
 def image_bytes(examples: Sequence[Example], size: int, framing: str) -> int:
     """What these images take in the cache. For `UNCROPPED` ones it is an estimate, from the proportions of a few."""
     ratios = []
-    for example in examples[:: len(examples) // _MEASURED + 1] if framing == UNCROPPED else ():
-        with suppress(InputError):
-            sides = example.image.open().size
-            ratios.append(min(max(sides) / min(sides), LONGEST_RATIO))
+    if framing == UNCROPPED:
+        for example in examples[:: len(examples) // _MEASURED + 1]:
+            with suppress(InputError):
+                sides = example.image.open().size
+                ratios.append(min(max(sides) / min(sides), LONGEST_RATIO))
     return round(len(examples) * size * size * 3 * fmean(ratios or [1]))
 
 

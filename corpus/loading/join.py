@@ -56,9 +56,10 @@ def join(files: Sequence[Annotations], index: ImageIndex, options: ReadOptions, 
         else:
             problems.append(Problem.of(f"{source.name} has no captions.", source))
     folders = {name.rpartition("/")[0] for name in placed}
-    for name in index.names if placed else ():
-        if name not in placed and name not in undecided and (whole_folder or name.rpartition("/")[0] in folders):
-            problems.append(Problem.of(f"{index.root / name} has no captions.", ImageFile(index.path_of(name))))
+    if placed:
+        for name in index.names:
+            if name not in placed and name not in undecided and (whole_folder or name.rpartition("/")[0] in folders):
+                problems.append(Problem.of(f"{index.root / name} has no captions.", ImageFile(index.path_of(name))))
     if not groups:
         raise _nothing_usable(files, index, problems, missing=not pairs and not undecided)
     splits = {name: _ordered(groups[name]) for name in SPLITS if name in groups}

@@ -11,11 +11,11 @@ from mirrorlab.corpus.scenes.oracle import hear, see
 from mirrorlab.corpus.scenes.shapes import Scene, Thing
 
 MEASURES = {
-    "one_object": "one-object captions whose picture shows that colour and shape, and nothing else",
-    "objects": "pictures that show just the objects named, each with its colour and shape",
-    "count": "pictures with as many objects as the caption names",
-    "position": "captions with places or relations whose picture has the named objects there",
-    "held_out": "one-object captions of a pair never seen in training whose picture is right",
+    "one_object": "one-object captions whose image shows that colour and shape, and nothing else",
+    "objects": "images that show just the objects named, each with its colour and shape",
+    "count": "images with as many objects as the caption names",
+    "position": "captions with places or relations whose image has the named objects there",
+    "held_out": "one-object captions of a pair never seen in training whose image is right",
     "caption_objects": "captions that name every object by colour and shape, and no other",
     "caption_count": "captions that name as many objects as there are",
     "caption_position": "captions with places or relations in which all of them hold",

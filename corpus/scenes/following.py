@@ -88,12 +88,12 @@ def _of_things(judge: Callable[[Pixels, Sequence[Thing]], bool]) -> Callable[[Pi
 _BOXED = _of_things(in_their_boxes)
 _PLACED = _of_things(in_their_quarters)
 MEASURES = {
-    "place": Measure("pictures that show just the named object, in its box", _BOXED),
-    "layout": Measure("pictures that show just the labelled objects, each in its box", _BOXED),
-    "masks": Measure("pictures whose foreground is that of the given masks", _of_things(fill_their_masks)),
-    "graph": Measure("pictures that show just the graph's objects, and all its relations", graph_holds),
-    "dialog": Measure("pictures with the colour, shape and place that only the answers give", _PLACED),
-    "captions": Measure("pictures with the colour, shape and place that three captions give", _PLACED),
+    "place": Measure("images that show just the named object, in its box", _BOXED),
+    "layout": Measure("images that show just the labelled objects, each in its box", _BOXED),
+    "masks": Measure("images whose foreground is that of the given masks", _of_things(fill_their_masks)),
+    "graph": Measure("images that show just the graph's objects, and all its relations", graph_holds),
+    "dialog": Measure("images with the colour, shape and place that only the answers give", _PLACED),
+    "captions": Measure("images with the colour, shape and place that three captions give", _PLACED),
     "story": Measure("frames that show the story's object where their sentence puts it", _PLACED),
     "picture": Measure("edits that recolour the named object and keep every other, all in place", _BOXED),
     "hole": Measure("filled holes that show the object which the caption names and the rest does not show", _BOXED),

@@ -44,7 +44,7 @@ def describe(things: Sequence[Thing], rng: random.Random) -> tuple[str, ...]:
     return (
         f"{NUMBERS[len(things)]} {first.colour} {PLURALS[first.shape]}" if alike else listed(names),
         listed([f"{thing.name} {thing.place}" for thing in things]),
-        f"{NUMBERS[len(things)]} shape{'s' * (len(things) > 1)}: {listed(names)}",
+        f"{NUMBERS[len(things)]} shape{'s' if len(things) > 1 else ''}: {listed(names)}",
         related,
         f"picture with {listed(rng.sample(names, len(names)))}",
     )

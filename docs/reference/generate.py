@@ -4,7 +4,8 @@ import ast
 import inspect
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -12,12 +13,25 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 
 import mirrorlab
+from mirrorlab.caption.models import CAPTIONERS, CaptionSettings
 from mirrorlab.runs.recipes import DEFAULT_RECIPE, load_recipe
 from mirrorlab.runs.settings import RunSettings, flattened, limits, parse_settings
-from mirrorlab.training.settings import LoopSettings, OptimiserSettings
+from mirrorlab.shared_encoders.image import BACKBONES, BackboneSettings
+from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextSettings
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
+from mirrorlab.t2i.base.generator import GENERATORS
+from mirrorlab.t2i.models import DiscriminatorSettings, GeneratorSettings
+from mirrorlab.training.settings import LoopSettings, OptimiserSettings, Settings
 
 HERE = Path(__file__).parent
 PRESETS = ("tiny", "laptop", "paper")
+PARTS: dict[type[BaseModel], Mapping[str, Any]] = {
+    TextSettings: TEXT_ENCODERS,
+    BackboneSettings: BACKBONES,
+    CaptionSettings: CAPTIONERS,
+    GeneratorSettings: GENERATORS,
+    DiscriminatorSettings: DISCRIMINATORS,
+}
 NOTE = "<!-- Written by generate.py from the code. Edit the docstrings there. -->"
 
 SETTINGS_HEAD = f"""# Settings
@@ -64,7 +78,8 @@ PYTHON_SECTIONS = {
 }
 
 
-def descriptions(model: type[BaseModel]) -> dict[str, str]:
+@cache
+def declared(model: type[BaseModel]) -> dict[str, str]:
     """Of its own fields: their docstrings, or else their `Field`'s description."""
     found = {name: field.description for name, field in model.model_fields.items() if field.description}
     definition = ast.parse(textwrap.dedent(inspect.getsource(model))).body[0]
@@ -72,6 +87,23 @@ def descriptions(model: type[BaseModel]) -> dict[str, str]:
     for statement, following in pairwise(definition.body):
         if isinstance(statement, ast.AnnAssign) and isinstance(following, ast.Expr):
             found[ast.unparse(statement.target)] = " ".join(ast.literal_eval(following.value).split())
+    return found
+
+
+def descriptions(model: type[BaseModel]) -> dict[str, str]:
+    """Of a table. Where it joins the options of parts, those that only some have name these."""
+    if model not in PARTS:
+        return declared(model)
+    found = {}
+    for name in model.model_fields:
+        having = {
+            kind: part.Options for kind, part in sorted(PARTS[model].items()) if name in part.Options.model_fields
+        }
+        classes = (one for options in having.values() for one in options.__mro__ if issubclass(one, Settings))
+        meaning = next((declared(one)[name] for one in classes if name in declared(one)), None)
+        if meaning and name not in (LoopSettings.model_fields if issubclass(model, LoopSettings) else ()):
+            kinds = ", ".join(f"`{kind}`" for kind in having)
+            found[name] = f"{meaning} For {kinds}." if len(having) <= min(4, len(PARTS[model]) - 1) else meaning
     return found
 
 

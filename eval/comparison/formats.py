@@ -24,7 +24,7 @@ def _markdown_cell(column: Column, row: Row) -> str:
     if (cell := row.cells.get(column.name)) is None:
         return "–"
     value, interval = column.figures(cell)
-    return f"{f'**{value}**' if cell.best else value}{'†' * cell.flagged} {interval}".strip()
+    return f"{f'**{value}**' if cell.best else value}{'†' if cell.flagged else ''} {interval}".strip()
 
 
 def as_markdown(comparison: Comparison) -> str:
@@ -38,7 +38,7 @@ def as_markdown(comparison: Comparison) -> str:
         lines.append(line(["---", *["---:"] * len(table.columns)]))
         for row in table.rows:
             lines.append(line([escaping.markdown(row.name), *(_markdown_cell(c, row) for c in table.columns)]))
-        lines += ["", *(f"- {escaping.markdown(note)}" for note in table.notes), *[""] * bool(table.notes)]
+        lines += ["", *(f"- {escaping.markdown(note)}" for note in table.notes), ""] if table.notes else [""]
     return "\n".join([*lines, LEGEND, ""])
 
 

@@ -8,7 +8,7 @@ from mirrorlab.eval.metric import ImageMetric, Input, Role
 Terms = dict[str, Any]
 _WHERE_KNOWN = ("examples", "split", "picture_size", "reference_digest", "captions_digest", "paired_by", "judge")
 """Entries that a command states only where it knows them. Two values conflict; a value and silence do not."""
-_REFERENCE_DEPARTURES = ("a reference other than", "real pictures instead of")
+_REFERENCE_DEPARTURES = ("a reference other than", "real images instead of")
 
 
 def in_common_terms(metric: ImageMetric, systems: Mapping[str, Terms]) -> dict[str, Terms]:

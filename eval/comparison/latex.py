@@ -43,7 +43,7 @@ def _cell(column: Column, row: Row) -> str:
     if (cell := row.cells.get(column.name)) is None:
         return "--"
     value, interval = (text.replace("-", "$-$") for text in column.figures(cell))
-    value = (rf"\textbf{{{value}}}" if cell.best else value) + r"$^\dagger$" * cell.flagged
+    value = (rf"\textbf{{{value}}}" if cell.best else value) + (r"$^\dagger$" if cell.flagged else "")
     return rf"\parbox[t]{{{COLUMN}pt}}{{\raggedleft {value}\par{{\tiny {interval}\strut}}}}" if interval else value
 
 
@@ -56,7 +56,7 @@ def as_latex(comparison: Comparison) -> str:
         raise InputError(f"A LaTeX label takes letters, digits and any of :._- but not {comparison.label!r}.")
     lines = [r"% Needs \usepackage{booktabs}."]
     for number, table in enumerate(comparison.tables, 1):
-        label = comparison.label + f"-{number}" * (number > 1)
+        label = f"{comparison.label}-{number}" if number > 1 else comparison.label
         lines += [r"\begin{table*}", rf"\centering\footnotesize\setlength{{\tabcolsep}}{{{PADDING // 2}pt}}"]
         lines += [rf"\caption{{{table.title}. {escaping.latex(LEGEND)}}}", rf"\label{{{label}}}"]
         lines += [rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}", r"\toprule"]

@@ -1,6 +1,7 @@
 """Reading scores back from a run's report.json or from a saved `--json` output."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,12 +13,24 @@ from mirrorlab.common.text import read_json
 from mirrorlab.eval.score import Score
 
 _REPORT = "report.json"
+_USERS_NAMES = ("reference", "network", "weights")
 
 
 def _number(value: Any) -> float:
     if isinstance(value, bool) or not math.isfinite(number := float(value)):
         raise ValueError(value)
     return number
+
+
+def migrate_protocol(protocol: dict[str, Any]) -> dict[str, Any]:
+    """Earlier releases wrote "picture" in their descriptions. Single words are names, and stay."""
+
+    def reworded(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(reworded, value))
+        return re.sub(r"\bpicture(s?)\b", r"image\1", value) if isinstance(value, str) and " " in value else value
+
+    return {key: value if key in _USERS_NAMES else reworded(value) for key, value in protocol.items()}
 
 
 def _score(entry: Any) -> Score:
@@ -29,7 +42,7 @@ def _score(entry: Any) -> Score:
         low, high = map(_number, entry["interval"])
         interval = low, high
     real = None if entry.get("real") is None else _number(entry["real"])
-    return Score(_number(entry["value"]), protocol, interval, real)
+    return Score(_number(entry["value"]), migrate_protocol(protocol), interval, real)
 
 
 def _systems(path: Path) -> dict[str | None, dict[str, Score]]:

@@ -55,7 +55,10 @@ class Column:
     def figures(self, cell: Cell) -> tuple[str, str]:
         """The value, and the interval or nothing."""
         low, high = cell.interval or (0, 0)
-        return f"{cell.value:.{self.digits}f}", f"[{low:.{self.digits}f}, {high:.{self.digits}f}]" * bool(cell.interval)
+        return (
+            f"{cell.value:.{self.digits}f}",
+            f"[{low:.{self.digits}f}, {high:.{self.digits}f}]" if cell.interval else "",
+        )
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class Protocol(BaseModel):
     """The networks' input sizes for images of at most 64 px, which gain no detail from being enlarged further."""
     judge: Literal["damsm", "siglip", "fitted"] | None = None
     negatives: int | None = None
-    negatives_from: Literal["other classes", "other pictures"] | None = None
+    negatives_from: Literal["other classes", "other images"] | None = None
 
     def split_among(self, splits: Collection[str]) -> str:
         """The held-out split. Copies of one data set disagree on whether it is called test or val."""
@@ -94,13 +94,13 @@ class Protocol(BaseModel):
         """
         found = []
         if _differs(count, self.samples):
-            found.append(f"{count:,} pictures instead of {self.samples:,}")
+            found.append(f"{count:,} images instead of {self.samples:,}")
         if self.size is not None and size != (self.size, self.size):
             found.append(f"{size[0]}×{size[1]} px instead of {self.size}×{self.size}")
         if self.statistics is not None and own_reference:
             found.append(f"a reference other than {self.statistics}")
         if _differs(real, self.real_pictures):
-            found.append(f"{real:,} real pictures instead of {self.real_pictures:,}")
+            found.append(f"{real:,} real images instead of {self.real_pictures:,}")
         return found
 
     def enlarges(self, examples: Sequence[Example]) -> bool:

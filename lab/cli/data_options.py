@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mirrorlab.common.errors import InputError, log, unknown
+from mirrorlab.common.errors import InputError, log, unknown_setting
 
 if TYPE_CHECKING:
     from mirrorlab.corpus.options import ReadOptions
@@ -45,7 +45,7 @@ def read_options(assignments: Sequence[str] | None, prefix: str = "data") -> "Re
     values = assigned(assignments, prefix)
     for key in values.keys() - ReadOptions.model_fields.keys():
         known = [f"{prefix}.{name}" for name in ReadOptions.model_fields]
-        raise unknown("setting", key if "." in key else f"{prefix}.{key}", known)
+        raise unknown_setting(key if "." in key else f"{prefix}.{key}", known)
     try:
         return kind.model_validate(values)
     except ValidationError as error:

@@ -17,8 +17,9 @@ from mirrorlab.common.errors import InputError, log, some, some_quoted
 from mirrorlab.common.outputs import MARKS, Outputs, other_files
 
 if TYPE_CHECKING:
+    from mirrorlab.inference.generation import Pixels
     from mirrorlab.inference.model import Round
-    from mirrorlab.inference.pipeline import Pipeline, Pixels
+    from mirrorlab.inference.pipeline import Pipeline
 
 NUMBERED = re.compile(r"\d{5,6}(-\d+)?\.png")
 ROUND = re.compile(r"round-\d+\.png")
@@ -104,7 +105,7 @@ def generate(
         kept += [pixels] if grid else []
         print(path)
     if grid:
-        dropped = [pipeline.dropped_words(caption) for caption in drawn]
+        dropped = [pipeline.prompts.dropped_words(caption) for caption in drawn]
         figures.write(grid, _figure(drawn, dropped, kept, GRID_FORMATS[grid.suffix.lower()]))
         print(grid)
     if not rereading:
@@ -239,7 +240,7 @@ def _draw_drift(
 
     drawn = [pipeline.pixels(trip.picture) for trip in trips]
     said = [trip.caption for trip in trips]
-    shown = drawn if origin is None else [pipeline.caption_pixels(origin), *drawn]
+    shown = drawn if origin is None else [pipeline.captioning.pixels(origin), *drawn]
     left = kept(RunCaptioner(pipeline), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
     curves = {name: values.round(4).tolist() for name, values in left.items()}
     outputs.write(out / "strip.png", png(strip(shown)))

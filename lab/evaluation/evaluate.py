@@ -14,10 +14,11 @@ from mirrorlab.eval.images.scorer import Failures, ImageScorer
 from mirrorlab.eval.images.selection import WeightsArgument, network_names
 from mirrorlab.eval.metric import CaptionMetric, Input, Names, find, own_caption_metrics
 from mirrorlab.eval.score import Score
-from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
+from mirrorlab.evaluation.evaluator import score_samples
 from mirrorlab.evaluation.held_out import held_out_split
 from mirrorlab.evaluation.networks import image_scorer
 from mirrorlab.evaluation.outputs import ScoredFiles
+from mirrorlab.evaluation.samples import OUR_PROTOCOL, Samples
 from mirrorlab.evaluation.selection import SelectedMetrics, select_metrics
 from mirrorlab.inference.pipeline import Pipeline, open_pipeline
 from mirrorlab.runs.data import Data, data_of, load_with
@@ -92,22 +93,26 @@ def evaluate(
         meeting = [task.network for task in scorer.tasks if Input.STATISTICS in task.metric.needs][:1]
         chosen = {*networks, *(request.network for request in requests or ())}
         reference.check_origin(meeting, named=bool(named.dataset) or not chosen.isdisjoint(meeting))
-    evaluator = Evaluator(pipeline, loaded, named, scorer, samples, quiet, reference, networks, weights)
-    for option, reason in _unused(evaluator, samples, networks, weights, reference, second, selected).items():
+    test = Samples(pipeline, loaded, named, scorer, samples, quiet, reference, networks, weights)
+    for option, reason in _unused(test, samples, networks, weights, reference, second, selected).items():
         log.warning("%s has no effect: %s.", option, reason)
-    scored_files = None if out is None else ScoredFiles(evaluator, Path(out), overwrite)
+    scored_files = None if out is None else ScoredFiles(test, Path(out), overwrite)
     caption_metrics = selected.captions if selected else [*CAPTION_METRICS, *own_caption_metrics()]
-    results = evaluator.evaluate("captioner" in parts, caption_metrics, second, selected.run_keys if selected else None)
+    test.second = second
+    scores = score_samples(test, "captioner" in parts, caption_metrics, selected.run_keys if selected else None)
     if scored_files and is_main_process():
-        scored_files.write(results)
+        scored_files.write()
     failures = scorer.failures if scorer else Failures()
-    for name in selected.of_run if selected else ():
-        if not any(score.startswith(name) for score in results.scores):
-            failures.add(name, InputError(f"This kind of run does not give it. {impossible.get(name, '')}".rstrip()))
-    if selected and selected.captions and not any(isinstance(find(name), CaptionMetric) for name in results.scores):
+    if selected:
+        for name in selected.of_run:
+            if not any(score.startswith(name) for score in scores):
+                failures.add(
+                    name, InputError(f"This kind of run does not give it. {impossible.get(name, '')}".rstrip())
+                )
+    if selected and selected.captions and not any(isinstance(find(name), CaptionMetric) for name in scores):
         failures.add(", ".join(selected.captions), InputError("This kind of run does not give it."))
-    failures.report(fatal=not results.scores)
-    return results.scores
+    failures.report(fatal=not scores)
+    return scores
 
 
 def _report_missing_networks(scorer: ImageScorer, selected: SelectedMetrics | None, protocol: Protocol) -> None:
@@ -135,7 +140,7 @@ def _load(run: Run, given: Path | None, options: ReadOptions, protocol: Protocol
 
 
 def _unused(
-    evaluator: Evaluator,
+    test: Samples,
     samples: int | None,
     networks: Collection[str],
     weights: WeightsArgument,
@@ -144,7 +149,7 @@ def _unused(
     selected: SelectedMetrics | None,
 ) -> dict[str, str]:
     """The options that change no score, and why."""
-    scorer = evaluator.scorer
+    scorer = test.scorer
     used = {task.network for task in scorer.tasks} if scorer else set()
     why = "no score here uses it" if scorer or selected else "this run has no generator"
     options = {f"--weights {name}": name for name in (weights if isinstance(weights, Mapping) else ()) if name}
@@ -152,12 +157,12 @@ def _unused(
     if selected and "self_retrieval" in selected.run_keys:
         used |= set(filter(is_clip_like, options.values()))
     reasons = {option: why for option, name in options.items() if name not in used}
-    if statistics is not None and evaluator.reference.statistics is None:
+    if statistics is not None and test.reference.statistics is None:
         reasons["--statistics"] = why
     without_cycle = selected is not None and "cycle" not in selected.run_keys
-    if second and (not scorer or without_cycle or evaluator.pipeline.generator_conditioning.edits):
+    if second and (not scorer or without_cycle or test.pipeline.generation.conditioning.edits):
         reasons["--captioner"] = why
-    count = len(evaluator.prompts if scorer else evaluator.examples)
+    count = len(test.prompts if scorer else test.examples)
     if samples is not None and samples > count:
         reasons[f"--samples {samples}"] = f"it only lowers the count, which is {count:,} here"
     return reasons

@@ -1,7 +1,7 @@
 """Which networks score a run's images. What cannot be had is named at once, and a stand-in bears its own name."""
 
-import copy
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 from PIL import Image
@@ -43,13 +43,6 @@ FITTED_ON = "dinov2"
 COSTLY = ("inception", TORCHVISION, SIGLIP)  # on a CPU, each takes a tenth of a second or more for an image
 
 
-def under_protocol(pipeline: Pipeline, protocol: Protocol) -> Pipeline:
-    """The same networks, reading as many words of a caption as the protocol says."""
-    changed = copy.copy(pipeline)
-    changed.max_words = protocol.caption_words or pipeline.max_words
-    return changed
-
-
 def damsm_network(pipeline: Pipeline) -> FeatureExtractor:
     """The run's own encoders, as published protocols use them."""
     part = pipeline.components.trained
@@ -62,7 +55,7 @@ def damsm_network(pipeline: Pipeline) -> FeatureExtractor:
         return part("damsm").to_whole(part("trunk")(images).pooled), None
 
     def texts(captions: list[str]) -> Tensor:
-        return part("text_encoder")(pipeline.text(pipeline.clean_prompts(captions, warn=False))).sentence
+        return part("text_encoder")(pipeline.prompts.text(pipeline.prompts.clean(captions, warn=False))).sentence
 
     weights = key_of([digest(part(name).state_dict()) for name in ("text_encoder", "trunk", "damsm")])
     protocol = {
@@ -176,7 +169,7 @@ def image_scorer(
     def own_damsm() -> FeatureExtractor:
         if not run.holds(DAMSM):
             raise WeightsUnavailable("This run has no DAMSM.")
-        return damsm_network(under_protocol(pipeline, protocol))
+        return damsm_network(replace(pipeline, max_words=protocol.caption_words))
 
     own = {SMALL_JUDGE: lambda: small_judge(data, quiet), DAMSM: own_damsm}
     serving = serving_networks(protocol, named, weighted)

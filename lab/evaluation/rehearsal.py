@@ -20,8 +20,8 @@ from mirrorlab.eval.images.pixels import to_tensor
 from mirrorlab.eval.images.protocols import load_protocol
 from mirrorlab.eval.images.scorer import ImageScorer, Task
 from mirrorlab.eval.metric import Names, own_caption_metrics
-from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, Evaluator
 from mirrorlab.evaluation.networks import image_scorer
+from mirrorlab.evaluation.samples import OUR_PROTOCOL, Samples
 from mirrorlab.evaluation.selection import select_metrics
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.data import Data
@@ -43,12 +43,12 @@ def rehearse(pipeline: Pipeline, data: Data, metrics: Names, coming: Collection[
         scorer.failures.report(fatal=True)
         scorer = _with_trivial_networks(scorer)
     with without_notices():
-        evaluator = Evaluator(pipeline, data, protocol, scorer, samples, quiet=True)
-        if scorer and (real := evaluator.reference.images):
-            evaluator.score_images(scorer, real, repeated=lambda: (real.images[:2], [0, 0]))
+        test = Samples(pipeline, data, protocol, scorer, samples, quiet=True)
+        if scorer and (real := test.reference.images):
+            test.score_images(scorer, real, repeated=lambda: (real.images[:2], [0, 0]))
             scorer.failures.report(fatal=True)
         if built_in := [name for name in selected.captions if name not in own_caption_metrics()]:
-            evaluator.score_said([example.captions[0] for example in evaluator.examples], built_in)
+            test.score_said([example.captions[0] for example in test.examples], built_in)
 
 
 def _with_trivial_networks(scorer: ImageScorer) -> ImageScorer:

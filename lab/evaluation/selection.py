@@ -11,22 +11,19 @@ from mirrorlab.eval.metric import (
     ImageMetric,
     Input,
     Names,
+    RunMetric,
     by_name,
     caption_sets,
     computed_by,
     listed,
     run_metrics,
 )
+from mirrorlab.evaluation.evaluator import why_not
 from mirrorlab.evaluation.small_judge import NAME as SMALL_JUDGE
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.data import Data
 
 RUN_INPUTS = Input.STATISTICS | Input.REAL | Input.CAPTIONS
-PARTS_SCORED: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("oracle", "cycle"), ("generator", "captioner")),
-    **dict.fromkeys(("variety", "copies"), ("generator",)),
-    "retrieval": ("damsm",),
-}
 
 
 @dataclass(frozen=True)
@@ -39,44 +36,30 @@ class SelectedMetrics:
     def run_keys(self) -> set[str]:
         return {metric.key for metric in map(computed_by, self.of_run) if metric}
 
+    def _run_metrics(self) -> list[RunMetric]:
+        return [metric for metric in run_metrics() if (metric.part_of or metric.key) in self.run_keys]
+
     def _needs(self) -> dict[str, tuple[str, ...]]:
         """The parts of a run that each metric scores."""
         needs: dict[str, tuple[str, ...]] = {request.metric.key: ("generator",) for request in self.images}
         needs |= dict.fromkeys(self.captions, ("captioner",))
-        return needs | {key: PARTS_SCORED.get(key, ("captioner",)) for key in sorted(self.run_keys)}
+        return needs | {metric.key: metric.parts for metric in self._run_metrics()}
 
     def parts(self) -> set[str]:
-        return {part for needed in self._needs().values() for part in needed}
+        return {part.replace("redescriber", "captioner") for needed in self._needs().values() for part in needed}
 
     def check_parts(self, held: Collection[str], second_captioner: bool) -> None:
         """The oracle takes whichever part the run holds, and the cycle may borrow another run's captioner."""
+        has = {*held, "redescriber"} if second_captioner or "captioner" in held else {*held}
         for name, needed in self._needs().items():
-            borrowed = ["captioner"] if name == "cycle" and second_captioner else []
-            lacking = [part for part in needed if part not in (*held, *borrowed)]
-            if lacking and name != "oracle":
-                raise InputError(f"No {name}. It needs a {lacking[0]}, and this run has none.")
+            if (lacking := [part for part in needed if part not in has]) and not name.startswith("oracle"):
+                raise InputError(
+                    f"No {name}. It needs a {lacking[0].replace('redescriber', 'captioner')}, and this run has none."
+                )
 
     def impossible(self, pipeline: Pipeline, data: Data) -> dict[str, str]:
         """The run's own metrics that this kind of run or data does not give, each with the reason."""
-        return {key: reason for key in self.run_keys if (reason := _why_not(key, pipeline, data))}
-
-
-def _why_not(key: str, pipeline: Pipeline, data: Data) -> str | None:
-    if key == "oracle" and not data.is_scenes:
-        return "It reads only the built-in scenes, and this data is not those."
-    if key in ("variety", "copies") and pipeline.generator_conditioning.need:
-        return "It is for generators that read nothing but a caption."
-    if key == "self_retrieval" and pipeline.settings.needs:
-        return "It is for runs without an extra input."
-    if key == "cycle" and pipeline.generator_conditioning.edits:
-        return "It is for generators that start from a caption, and this one edits images."
-    if key == "dense_map" and not pipeline.captioner_conditioning.finds_regions:
-        return "It is for captioners that describe regions."
-    if key == "perplexity" and pipeline.captioner_conditioning.finds_regions:
-        return "It is for captioners that describe a whole image."
-    if key == "perplexity" and (reason := pipeline.components.built("captioner").no_likelihood):
-        return f"It needs a likelihood from the captioner, but {reason}."
-    return None
+        return {one.key: reason for one in self._run_metrics() if (reason := why_not(one, pipeline, data))}
 
 
 def select_metrics(names: Names) -> SelectedMetrics:
@@ -94,7 +77,7 @@ def select_metrics(names: Names) -> SelectedMetrics:
             captions.append(name)
         elif metric is None or isinstance(metric, ImageMetric | CaptionMetric):
             raise unknown("metric", written, _known_names())
-        elif metric in run_metrics():
+        elif isinstance(metric, RunMetric):
             of_run.append(name)
         else:
             raise InputError(f"{FROM_EVALUATE} does not give {written}; it comes from {metric.group.source}.")
@@ -105,4 +88,6 @@ def select_metrics(names: Names) -> SelectedMetrics:
 
 def _known_names() -> list[str]:
     computed = [metric.key for metric in by_name().values() if isinstance(metric, ImageMetric | CaptionMetric)]
-    return list(dict.fromkeys([*computed, *caption_sets(), *(metric.key for metric in run_metrics())]))
+    return list(
+        dict.fromkeys([*computed, *caption_sets(), *(metric.key for metric in run_metrics() if not metric.part_of)])
+    )

@@ -21,7 +21,8 @@ from mirrorlab.eval.images import FeatureExtractor
 from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.damsm import TERMS, Damsm, MatchingStep
 from mirrorlab.shared_encoders.image import BackboneSettings, SmallBackbone
-from mirrorlab.shared_encoders.text import BiLSTM, TextSettings
+from mirrorlab.shared_encoders.text import BiLSTM
+from mirrorlab.shared_encoders.text.encoder import Embedded
 from mirrorlab.training.checkpoints import load_tensors, save_tensors
 from mirrorlab.training.devices import memory_format
 from mirrorlab.training.distributed import main_process_first
@@ -38,7 +39,7 @@ BATCH = 48
 STEPS = 240
 EPOCHS = 10
 CLUSTERS = 32
-TEXT = TextSettings(embedding=48, width=64, dropout=0.1, max_words=24, min_count=1)
+TEXT = Embedded(embedding=48, width=64, dropout=0.1, max_words=24, min_count=1)
 GAMMAS = (4.0, 5.0, 10.0)
 CPU = torch.device("cpu")
 
@@ -51,7 +52,7 @@ class SmallJudge(nn.Module):
     def __init__(self, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.text_encoder = BiLSTM(TEXT, vocabulary)
-        self.trunk = SmallBackbone(BackboneSettings(width=24), SIZE)
+        self.trunk = SmallBackbone(BackboneSettings.model_validate({"width": 24}), SIZE)
         self.damsm = Damsm(self.trunk.probe(), TEXT.width, GAMMAS)
         self.register_buffer("centres", torch.zeros(CLUSTERS, TEXT.width))
 

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.inference.pipeline import Pixels
+from mirrorlab.inference.generation import Pixels
 
 SHADE = 0.15  # brightness where there is no attention
 THUMBNAIL = 96

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.corpus.batches import to_pixels
-from mirrorlab.inference.pipeline import Pipeline, Pixels
+from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.shared_encoders.text import TextFeatures
 
 
@@ -36,10 +37,9 @@ def _noise_between(first: Tensor, last: Tensor, share: float) -> Tensor:
 @torch.no_grad()
 def interpolation(pipeline: Pipeline, prompts: Sequence[str], keys: Sequence[object], frames: int) -> list[Pixels]:
     """From the first prompt and key to the second; both ends are among the frames."""
-    generator = pipeline.generator
-    encoder = pipeline.components.trained("text_encoder")
-    first, last = (encoder(pipeline.text([prompt])) for prompt in prompts)
-    start, end = pipeline.noise(keys).split(1)
+    generator = pipeline.generation.generator
+    first, last = (pipeline.prompts.encode([prompt]) for prompt in prompts)
+    start, end = pipeline.generation.noise(keys).split(1)
     shares = [number / (frames - 1) for number in range(frames)]
     generated = (generator(_text_between(first, last, share), _noise_between(start, end, share)) for share in shares)
     return [to_pixels(one.images[-1])[0] for one in generated]

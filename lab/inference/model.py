@@ -14,9 +14,11 @@ from mirrorlab.common import counts
 from mirrorlab.common.counts import check_count
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.extras.types import NONE, Spot
+from mirrorlab.inference.captioning import CaptionerInput, ImageInput
 from mirrorlab.inference.editing import KeptLayout, edit_image, hole_of
+from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.interpolation import interpolation
-from mirrorlab.inference.pipeline import CaptionerInput, ImageInput, Pipeline, Pixels, open_pipeline
+from mirrorlab.inference.pipeline import Pipeline, open_pipeline
 from mirrorlab.inference.torch_model import TorchModel, is_one_image
 from mirrorlab.runs.conditioning.generator import ExtraInput
 from mirrorlab.runs.conditioning.given import Given, for_each
@@ -38,18 +40,19 @@ def drawn_from(
 ) -> tuple[list[str], Iterator[Pixels]]:
     """The captions that are drawn, which may come from what is `given`, and the `copies` of each in turn."""
     pipeline.components.trained("generator")
-    extras = pipeline.generator_conditioning.read_given(given)
-    wanted = pipeline.generator_conditioning.from_user(texts, extras)
+    extras = pipeline.generation.conditioning.read_given(given)
+    wanted = pipeline.generation.conditioning.from_user(texts, extras)
     if extras and not wanted:
         raise InputError("Give a text to draw beside the extra input.")
     if len(wanted) * copies > counts.IMAGES:
         raise InputError(f"At most {counts.IMAGES:,} images are drawn at once. Ask for them in parts.")
-    pipeline.warn_of_unread(extras)
-    prompts = pipeline.clean_prompts([text for text, _, _ in wanted], warn=True)
+    pipeline.prompts.warn_of_unread(extras)
+    pipeline.generation.conditioning.warn_of_unread(extras)
+    prompts = pipeline.prompts.clean([text for text, _, _ in wanted], warn=True)
     keys = [(seed, number, copy) for _, _, number in wanted for copy in range(copies)]
     extra_inputs = [one for _, own, _ in wanted for one in repeat(ExtraInput(own), copies)]
     repeated = [prompt for prompt in prompts for _ in range(copies)]
-    return [text for text, _, _ in wanted], pipeline.images(repeated, keys, extra_inputs=extra_inputs)
+    return [text for text, _, _ in wanted], pipeline.generation.images(repeated, keys, extra_inputs=extra_inputs)
 
 
 class Model(TorchModel):
@@ -125,7 +128,7 @@ class Model(TorchModel):
     ) -> list[Image.Image]:
         """Images from `text` to `other` at fixed noise; without `other`, from this seed's noise to the next seed's."""
         check_count("frames", frames, 2, counts.FRAMES)
-        prompts = self._pipeline.clean_prompts([text] if other is None else [text, other], warn=True)
+        prompts = self._pipeline.prompts.clean([text] if other is None else [text, other], warn=True)
         keys = [(int(seed), 0, 0), (int(seed) + (other is None), 0, 0)]
         path = interpolation(self._pipeline.with_guidance(guidance), [prompts[0], prompts[-1]], keys, frames)
         return [Image.fromarray(pixels) for pixels in path]
@@ -156,27 +159,31 @@ class Model(TorchModel):
             return self.caption([picture], given=given, beam=beam, include=include)[0]
         pipeline = self._pipeline
         wanted = Constraints.every([include] if isinstance(include, str) else list(include), {})
-        pipeline.check_wanted(wanted, decoding := pipeline.decoding(beam))
-        listed = pipeline.captioner_conditioning.read_given(given)
+        pipeline.captioning.check_wanted(wanted, decoding := pipeline.captioning.decoding(beam))
+        listed = pipeline.captioning.conditioning.read_given(given)
         several = cast(Iterable[ImageInput], picture)
         images = list(several) if listed else several
         extras = for_each(listed, len(list(images)), "images") if listed else repeat(NONE)
         shown = (
             CaptionerInput(
-                pipeline.caption_pixels(one), (str(one),) if isinstance(one, str | PathLike) else (), wanted, own
+                pipeline.captioning.pixels(one), (str(one),) if isinstance(one, str | PathLike) else (), wanted, own
             )
             for one, own in zip(images, extras, strict=False)
         )
-        return [caption.text for caption in pipeline.describe(shown, decoding)]
+        return [caption.text for caption in pipeline.captioning.describe(shown, decoding)]
 
     def regions(self, picture: ImageInput) -> list[Spot]:
         """Of a dense captioner: phrases with their boxes in the centre square, the most confident first."""
         pipeline = self._pipeline
-        if not pipeline.captioner_conditioning.finds_regions:
+        if not pipeline.captioning.conditioning.finds_regions:
             raise InputError(
                 "This model finds no regions. `mirrorlab run DATA --recipe densecap` trains one that does."
             )
-        return list(next(pipeline.describe([CaptionerInput(pipeline.pixels(picture))], pipeline.decoding())).spots)
+        return list(
+            next(
+                pipeline.captioning.describe([CaptionerInput(pipeline.pixels(picture))], pipeline.captioning.decoding())
+            ).spots
+        )
 
     def cycle(
         self,

@@ -1,6 +1,5 @@
 """The half of `Model` that takes and gives modules and tensors."""
 
-import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from os import PathLike
@@ -17,7 +16,10 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text, to_tensor
 from mirrorlab.eval.images.features import batches
 from mirrorlab.eval.images.pixels import ROUNDING
-from mirrorlab.inference.pipeline import ImageInput, Pipeline
+from mirrorlab.eval.images.protocols import Truncation
+from mirrorlab.inference.captioning import ImageInput
+from mirrorlab.inference.generation import truncated
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.redescriber import refuse_as_reader
 from mirrorlab.runs.settings import RunSettings
 from mirrorlab.shared_encoders.damsm import Damsm
@@ -35,11 +37,6 @@ def is_one_image(images: Any) -> TypeGuard[ImageInput]:
     if isinstance(images, Tensor | np.ndarray):
         return images.ndim != 4
     return isinstance(images, str | PathLike | Image.Image)
-
-
-def truncated(noise: Tensor, bound: float) -> Tensor:
-    """Normal numbers, each moved to the same quantile of a normal distribution that is cut at ±`bound`."""
-    return math.sqrt(2) * torch.erfinv(torch.erf(noise / math.sqrt(2)) * min(math.erf(bound / math.sqrt(2)), 1 - 1e-7))
 
 
 class TorchModel:
@@ -79,7 +76,7 @@ class TorchModel:
     @property
     def vocabulary(self) -> tuple[str, ...]:
         """The words, by id. The first four are special."""
-        return self._pipeline.vocabulary.words
+        return self._pipeline.prompts.vocabulary.words
 
     @property
     def settings(self) -> RunSettings:
@@ -88,7 +85,7 @@ class TorchModel:
 
     def tokenize(self, texts: Texts) -> Text:
         """With `ids` [B, T] and their `mask`. Words that the model cannot read are dropped, with a warning."""
-        return self._pipeline.text(self._prompts(texts))
+        return self._pipeline.prompts.text(self._prompts(texts))
 
     def encode(self, texts: Texts) -> TextFeatures:
         """With `sentence` [B, D], `words` [B, T, D] and `mask` [B, T]."""
@@ -99,7 +96,7 @@ class TorchModel:
         keys = [(int(seed), 0, 0) for seed in seeds]
         if not keys:
             raise InputError("Give at least one seed.")
-        return self._pipeline.noise(keys)
+        return self._pipeline.generation.noise(keys)
 
     def sample(
         self,
@@ -121,7 +118,7 @@ class TorchModel:
         if noise is not None and seed is not None:
             raise InputError("Give seed or noise, not both.")
         if noise is None and (seed is None or isinstance(seed, int | Integral)):
-            noise = pipeline.noise([(int(seed or 0), row, 0) for row in range(len(prompts))])
+            noise = pipeline.generation.noise([(int(seed or 0), row, 0) for row in range(len(prompts))])
         elif noise is None and isinstance(seed, Iterable):
             noise = self.noise(seed)
         expected = [len(prompts), self.generator.noise_width]
@@ -131,9 +128,10 @@ class TorchModel:
         if truncation is not None:
             if not truncation > 0:
                 raise InputError(f"Truncation must be above 0, not {truncation}.")
-            width = self.generator.truncated_width
-            noise = torch.cat([truncated(noise[:, :width], truncation), noise[:, width:]], dim=1)
-        return (pipeline.generator(self.text_encoder(pipeline.text(prompts)), noise).images[-1] + 1) / 2
+            noise = truncated(noise, self.generator.truncated_width, Truncation(bound=truncation, scale=1.0))
+        return (
+            pipeline.generation.generator(self.text_encoder(pipeline.prompts.text(prompts)), noise).images[-1] + 1
+        ) / 2
 
     def embed_texts(self, texts: Texts) -> Tensor:
         """Unit vectors [B, D], in the space of `embed_images`."""
@@ -161,7 +159,7 @@ class TorchModel:
     def _prompts(self, texts: Texts) -> list[str]:
         if not (listed := [texts] if isinstance(texts, str) else list(texts)):
             raise InputError("Give at least one text.")
-        return self._pipeline.clean_prompts(listed, warn=True)
+        return self._pipeline.prompts.clean(listed, warn=True)
 
     def _paired(self, images: Images, texts: Texts) -> tuple[ImageFeatures, Text]:
         batch = torch.cat(self._batches(images))

@@ -42,18 +42,17 @@ class About:
 
 def about(pipeline: Pipeline, draws: bool) -> About:
     index = pipeline.components.run.index
-    generator = pipeline.generator_conditioning
-    captioner_takes = pipeline.captioner_conditioning.given_fields
-    words = pipeline.vocabulary.words[len(SPECIALS) :]
+    generator = pipeline.generation.conditioning
+    captioner_takes = pipeline.captioning.conditioning.given_fields
+    words = pipeline.prompts.vocabulary.words[len(SPECIALS) :]
     need = generator.need if generator.given_fields else None
-    guided = draws and pipeline.generator.draws_codes
     return About(
         data=PurePath(index.data.path).name if index.data.path else "scenes" if index.data.format == "scenes" else None,
         images=index.data.pictures.get("train", 0),
         words=len(words),
         commonest=[word for word in words if word not in FUNCTION_WORDS][:SHOWN_WORDS],
         examples=index.examples or _read_examples(pipeline.components.run),
-        guidance=pipeline.settings.t2i.generator.prior.guidance if guided else None,
+        guidance=pipeline.generation.generator.guidance if draws else None,
         extra_input=NEEDS[need].what if need else None,
         sample_input=SAMPLE_INPUTS.get(need or "", "{}"),
         edits=generator.edits,
@@ -63,7 +62,7 @@ def about(pipeline: Pipeline, draws: bool) -> About:
 
 
 def _read_examples(run: Run) -> list[str]:
-    """An export and a run of 0.1.0 may store none, but their data may be at hand."""
+    """For a run that stores none, while its data is at hand."""
     with suppress(InputError):
         return example_captions(read_splits(data_of(run, None), run.settings))
     return []

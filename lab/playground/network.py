@@ -43,7 +43,7 @@ class Hosts:
                 "models, see test images and add ratings.",
                 address,
             )
-        known = ["localhost", *names, *[socket.gethostname()] * exposed]
+        known = ["localhost", *names, socket.gethostname()] if exposed else ["localhost", *names]
         return cls(frozenset(map(str.lower, known)), exposed)
 
     def admits(self, header: str) -> bool:

@@ -12,9 +12,11 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.corpus.extras.types import Extras
 from mirrorlab.corpus.vocabulary import detokenize, tokenize
+from mirrorlab.inference.captioning import CaptionerInput
 from mirrorlab.inference.editing import KeptLayout, edit_image
 from mirrorlab.inference.figures import inline, png, word_maps, word_strip
-from mirrorlab.inference.pipeline import CaptionerInput, Pipeline, Pixels
+from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.conditioning.generator import ExtraInput
 from mirrorlab.runs.conditioning.given import Given
 
@@ -39,7 +41,7 @@ class Drawing:
 
     def planned(self, pipeline: Pipeline, count: int, warn: bool) -> list[Planned]:
         """As `mirrorlab generate` has them. A story gives `count` times its frames."""
-        conditioning = pipeline.generator_conditioning
+        conditioning = pipeline.generation.conditioning
         if conditioning.edits and self.source is None:
             raise InputError("Choose an image to edit first.")
         extras = conditioning.read_given(self.given)
@@ -47,8 +49,8 @@ class Drawing:
         if not 0 < len(wanted) * count <= MOST_IMAGES:
             raise InputError(f"Give a caption, and ask for at most {MOST_IMAGES} images at once.")
         if warn:
-            pipeline.warn_of_unread(extras)
-        prompts = pipeline.clean_prompts([one.text for one in wanted], warn)
+            pipeline.prompts.warn_of_unread(extras)
+        prompts = pipeline.prompts.clean([one.text for one in wanted], warn)
         source = None if self.source is None else pipeline.pixels(self.source)
         return [
             Planned(prompt, (self.seed, one.noise, copy), ExtraInput(one.extras, source))
@@ -63,7 +65,7 @@ def _image(pixels: Pixels) -> Json:
 
 def _images(pipeline: Pipeline, planned: Sequence[Planned]) -> list[Pixels]:
     prompts, keys, extra_inputs = zip(*planned, strict=True)
-    return list(pipeline.images(prompts, keys, extra_inputs=extra_inputs))
+    return list(pipeline.generation.images(prompts, keys, extra_inputs=extra_inputs))
 
 
 def drawn(pipeline: Pipeline, drawing: Drawing, count: int) -> Json:
@@ -76,7 +78,7 @@ def explained(pipeline: Pipeline, drawing: Drawing, number: int) -> Json:
     """The stages of one drawn image, and each attending stage's map for each word."""
     frames = len(drawing.planned(pipeline, 1, warn=False))
     prompt, key, extra_input = drawing.planned(pipeline, number // frames + 1, warn=False)[number]
-    generated = pipeline.generate([prompt], [key], extra_inputs=[extra_input])
+    generated = pipeline.generation.generate([prompt], [key], extra_inputs=[extra_input])
     stages = [to_pixels(stage)[0] for stage in (*generated.sketches, *generated.images)]
     attention = [
         {"size": maps.shape[-1], "words": word_strip(stages[-1], tokenize(prompt), maps[0])["words"]}
@@ -87,10 +89,10 @@ def explained(pipeline: Pipeline, drawing: Drawing, number: int) -> Json:
 
 def described(pipeline: Pipeline, image: Image.Image, include: Sequence[str], beam: int | None, extras: Extras) -> Json:
     wanted = Constraints.every(include, {})
-    decoding = pipeline.decoding(beam)
-    pixels = pipeline.caption_pixels(image)
-    pipeline.check_wanted(wanted, decoding)
-    (said,) = pipeline.describe([CaptionerInput(pixels, (), wanted, extras)], decoding)
+    decoding = pipeline.captioning.decoding(beam)
+    pixels = pipeline.captioning.pixels(image)
+    pipeline.captioning.check_wanted(wanted, decoding)
+    (said,) = pipeline.captioning.describe([CaptionerInput(pixels, (), wanted, extras)], decoding)
     words = word_strip(pixels, said.words, word_maps(said))["words"]
     return {"picture": _image(pixels), "caption": said.text, "confidence": said.confidence, "words": words}
 
@@ -111,8 +113,8 @@ def edited(pipeline: Pipeline, image: Image.Image, text: str, seed: int, strengt
 
 def round_trip(pipeline: Pipeline, start: Drawing, image: Image.Image | None, rounds: int, keep_layout: bool) -> Json:
     """It has settled in the first round whose caption is the text that it was drawn from."""
-    seen = None if image is None else pipeline.caption_pixels(image)
-    first = text = start.text if seen is None else pipeline.captions([seen])[0]
+    seen = None if image is None else pipeline.captioning.pixels(image)
+    first = text = start.text if seen is None else pipeline.captioning.captions([seen])[0]
     kept = KeptLayout(pipeline, start.seed, None if image is None else pipeline.pixels(image)) if keep_layout else None
 
     def draw(text: str) -> Pixels:
@@ -122,7 +124,7 @@ def round_trip(pipeline: Pipeline, start: Drawing, image: Image.Image | None, ro
     settled = None
     for number in range(1, rounds + 1):
         pixels = (kept or draw)(text)
-        (caption,) = pipeline.captions([pixels])
+        (caption,) = pipeline.captioning.captions([pixels])
         trips.append({"picture": _image(pixels), "caption": caption, "changes": changes(text, caption)})
         settled = settled or (number if tokenize(caption) == tokenize(text) else None)
         text = caption

@@ -95,7 +95,7 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
     @routes.post("/api/edit")
     def edit() -> Json:
         pipeline = _pipeline(subjects, draws=True, describes=True)
-        if not pipeline.generator.draws_codes:
+        if pipeline.generation.generator.editor(pipeline.components.trained) is None:
             raise InputError("Only a model of the recipe mirrorgan-latent edits here.")
         if (image := forms.image("source")) is None:
             raise InputError("Choose an image to edit first.")

@@ -30,7 +30,7 @@ from mirrorlab.evaluation.ratings.answers import (
 )
 from mirrorlab.evaluation.report.ratings import add_ratings, shows_ratings
 from mirrorlab.inference.figures import inline
-from mirrorlab.inference.pipeline import Pixels
+from mirrorlab.inference.generation import Pixels
 from mirrorlab.playground.questions import Question, questions_for
 from mirrorlab.playground.subject import Subject
 from mirrorlab.runs.data import data_of, load_with
@@ -128,8 +128,8 @@ class Studies:
         """Those not shown are made too, or the wait would tell which is which."""
         made: dict[Source, Pixels] = {"real": self.held_out.images[question.row]}
         for source, drawer in self._drawers(study.kind).items():
-            prompts = drawer.pipeline.clean_prompts([question.text], warn=False)
-            (made[source],) = drawer.pipeline.images(prompts, [("rating", question.row)])
+            prompts = drawer.pipeline.prompts.clean([question.text], warn=False)
+            (made[source],) = drawer.pipeline.generation.images(prompts, [("rating", question.row)])
         return [_blind(made[source], study.size) for source in question.shown]
 
     def next(self, kind: Kind, rater: str) -> dict[str, Any]:

@@ -38,12 +38,14 @@ def _loaded(name: str, pipeline: Pipeline) -> Subject:
     describes = run.holds("captioner")
     if not (generator or describes):
         raise InputError(f"{run.name} has neither a generator nor a captioner yet, so there is nothing to try.")
-    for component in ("generator", "text_encoder") if generator else ():
-        pipeline.components.trained(component)
+    if generator:
+        for component in ("generator", "text_encoder"):
+            pipeline.components.trained(component)
     known = about(pipeline, draws=bool(generator))
     try:
-        for component in ("trunk", "captioner") if describes else ():
-            pipeline.components.trained(component)
+        if describes:
+            for component in ("trunk", "captioner"):
+                pipeline.components.trained(component)
     except WeightsUnavailable as error:
         if not generator:
             raise

@@ -34,7 +34,7 @@ def _check_discriminative(settings: RunSettings) -> None:
     weighted("discriminative.losses", own.losses, discriminative.TERMS)
     if not settings.discriminates:
         return
-    if own.through == "prior" and not settings.draws_codes:
+    if own.through == "prior" and not settings.generator.has_likelihood:
         raise InputError("discriminative.through=prior needs a latent generator, such as the default recipe's.")
     if own.through == "generator" and (settings.task == "caption" or settings.needs):
         raise InputError("discriminative.through=generator needs a generator that draws from a caption alone.")

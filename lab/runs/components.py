@@ -18,6 +18,7 @@ from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs import snapshots
 from mirrorlab.runs.exported import LOCAL
 from mirrorlab.runs.folder import Run
+from mirrorlab.runs.migrate import current_hash
 from mirrorlab.runs.settings import ADVERSARIAL_STAGES, RunSettings, losses_with_options, needs_encoders
 from mirrorlab.runs.snapshots import Snapshot
 from mirrorlab.shared_encoders.damsm import Damsm
@@ -27,9 +28,8 @@ from mirrorlab.shared_encoders.pretrained import VALUES, Pretrained, pretrained_
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, TextEncoder
 from mirrorlab.shared_encoders.text.decoder import TextDecoder
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS, Discriminator
-from mirrorlab.t2i.base.generator import Generator, generator_class
-from mirrorlab.t2i.models.latent.code import CodeEncoder
-from mirrorlab.t2i.models.objgan.planner import Planner
+from mirrorlab.t2i.base.generator import GENERATORS, Generator
+from mirrorlab.t2i.base.stages import PreStage
 from mirrorlab.training.checkpoints import digest
 from mirrorlab.training.devices import memory_format
 from mirrorlab.training.options import options_for, with_options
@@ -81,11 +81,15 @@ def _construct(generator: type[Generator], settings: RunSettings, part: Part) ->
 
 
 def _generator(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> Generator:
-    return _construct(generator_class(settings.t2i.generator), settings, part)
+    return _construct(settings.generator, settings, part)
+
+
+def _of_pre_stage(stage: PreStage, settings: RunSettings, vocabulary: Vocabulary, part: Part) -> nn.Module:
+    return stage.build(settings.t2i, vocabulary, part, settings.text.width)
 
 
 def _sketcher(settings: RunSettings, vocabulary: Vocabulary, part: Part) -> Generator:
-    sketch_generator = generator_class(settings.t2i.generator).sketch_generator
+    sketch_generator = settings.generator.sketch_generator
     assert sketch_generator is not None
     return _construct(sketch_generator, settings, part)
 
@@ -125,8 +129,7 @@ BUILDERS: dict[str, Builder] = {
     "damsm": lambda s, vocabulary, part: Damsm(part("trunk").probe(), s.text.width, s.encoders.gammas),
     **dict.fromkeys(CAPTIONER_NAMES, _captioner),
     DISCRIMINATIVE_CAPTIONER: _guided_captioner,
-    "planner": lambda s, vocabulary, part: Planner(vocabulary, s.text.width, s.t2i.layout.width),
-    "code_encoder": lambda s, vocabulary, part: CodeEncoder(s.t2i.generator.code, part("trunk").probe(), s.text.width),
+    **{stage.component: partial(_of_pre_stage, stage) for one in GENERATORS.values() for stage in one.pre_stages},
     "sketcher": _sketcher,
     "sketch_discriminator": partial(_discriminator, "sketcher"),
     "generator": _generator,
@@ -155,10 +158,6 @@ class ByName(Protocol):
     def __call__(self, name: Literal["damsm"]) -> Damsm: ...
     @overload
     def __call__(self, name: Literal["captioner"]) -> Captioner: ...
-    @overload
-    def __call__(self, name: Literal["planner"]) -> Planner: ...
-    @overload
-    def __call__(self, name: Literal["code_encoder"]) -> CodeEncoder: ...
     @overload
     def __call__(self, name: Literal["generator", "sketcher"]) -> Generator: ...
     @overload
@@ -227,19 +226,11 @@ class Components:
             ) from error
 
     def _check_hash(self, network: Pretrained) -> None:
-        """A hash from version 0.1 covers the tensors' names too. Once it matches, one of the values replaces it."""
         hashes = self.run.index.pretrained
-        stored = hashes.get(network.name, network.sha256)
-        if stored in (network.sha256, network.sha256_with_names):
-            hashes[network.name] = network.sha256
-        elif stored.startswith(VALUES):
+        stored = hashes[network.name] = current_hash(hashes.get(network.name, network.sha256), network, self.run.name)
+        network.as_loaded = {}
+        if stored != network.sha256 and stored.startswith(VALUES):
             raise InputError(f"The weights of {network.name!r} here are not those that {self.run.name} was trained on.")
-        else:
-            log.warning(
-                "%s cannot confirm that %r has the weights that it was trained on: either they differ, or an upgrade "
-                "of transformers or timm has only renamed them, which does no harm.",
-                *(self.run.name, network.name),
-            )
 
     def _load_initial(self, name: str) -> nn.Module:
         component = self.built(name)
@@ -301,7 +292,7 @@ class Components:
             if name.endswith("captioner") and reads_text_encoder(self.run.settings.caption):
                 self.trained("text_encoder")  # it reads that encoder's word embeddings
             if name == "generator":
-                for taken in generator_class(self.run.settings.t2i.generator).takes:
+                for taken in self.run.settings.generator.takes:
                     self.trained(taken)
             if name == "generator" and self.snapshot:
                 weights = self.snapshot.load(self.run)

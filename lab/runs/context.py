@@ -72,6 +72,10 @@ class StageContext:
         rows = self.paired_rows
         return replace(pairs, examples=[pairs.examples[row] for row in rows], pixels=pairs.pixels[rows])
 
+    def training_images(self) -> Pairs:
+        """For work that reads no captions. Unless `unpaired.decoder` is false, the run hides none of these."""
+        return replace(self, pooled=self.pooled or self.settings.unpaired.decoder).pairs("train")
+
     def with_random_crops(self, pairs: Pairs, crop: float) -> Pairs:
         """Its batches hold squares of the run's size from anywhere in images that are `crop` times as large."""
         size = self.settings.size
@@ -120,7 +124,7 @@ class StageContext:
         network = (
             digest(backbone.state_dict()),
             pretrained_in(backbone),
-            self.settings.trunk.model_dump(exclude=None if self.settings.trunk.cells else {"cells"}),  # as older caches
+            self.settings.trunk.model_dump(),
             backbone.stamp(),
         )
         part = key_of(split, self.paired_rows.tolist()) if self._hides(split) else split

@@ -22,7 +22,7 @@ from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.corpus.scenes import generate
 from mirrorlab.corpus.scenes.extended import extended_scenes
 from mirrorlab.corpus.vocabulary import Vocabulary, has_words
-from mirrorlab.runs.folder import Run
+from mirrorlab.runs.folder import DataRecord, Run
 from mirrorlab.runs.settings import RunSettings
 from mirrorlab.training.progress import meter
 
@@ -151,29 +151,25 @@ def warn_of(problems: Sequence[str]) -> None:
         log.warning("%d more problems; `mirrorlab data check` lists them all.", len(problems) - SHOWN_PROBLEMS)
 
 
-def load_data(path: Path | None, settings: RunSettings, quiet: bool, fingerprint: str | None = None) -> Data:
-    """Given a stored run's `fingerprint`, that run's data gets the captions and the splits that it had."""
+def load_data(path: Path | None, settings: RunSettings, quiet: bool, stored: DataRecord | None = None) -> Data:
+    """If it is the data of a `stored` run, it gets the captions and the splits that it had."""
+    fingerprint = stored.fingerprint if stored else None
     try:
         data = _load(path, settings, quiet, fingerprint)
     except InputError:
-        if fingerprint and (stored := _as_stored(path, settings, fingerprint)):
-            return stored
+        if found := _read_otherwise(path, settings, stored):
+            return found
         raise
-    if fingerprint and data.prepared.fingerprint != fingerprint:
-        return _as_stored(path, settings, fingerprint) or data
-    return data
+    return data if data.prepared.fingerprint == fingerprint else _read_otherwise(path, settings, stored) or data
 
 
-def _as_stored(path: Path | None, settings: RunSettings, fingerprint: str) -> Data | None:
-    """Runs of earlier releases read their captions as they stand, and guessed where today's readers refuse."""
-    if path is None:
+def _read_otherwise(path: Path | None, settings: RunSettings, stored: DataRecord | None) -> Data | None:
+    if path is None or stored is None:
         return None
-    options = settings.data
-    as_written = {"keep_markup": True, "one_caption": options.one_caption or False}
-    for encoding in dict.fromkeys((options.encoding, options.encoding or "cp1252")):
-        changed = settings.model_copy(update={"data": options.model_copy(update={**as_written, "encoding": encoding})})
+    for options in stored.other_readings:
+        changed = settings.model_copy(update={"data": settings.data.model_copy(update=options)})
         with suppress(InputError), without_notices():
-            if (data := _load(path, changed, True, fingerprint)).prepared.fingerprint == fingerprint:
+            if (data := _load(path, changed, True, stored.fingerprint)).prepared.fingerprint == stored.fingerprint:
                 return data
     return None
 
@@ -226,4 +222,4 @@ def load_with(path: Path | None, run: Run, options: ReadOptions | None, quiet: b
     if changes and path is None:
         log.warning("data.%s has no effect: the built-in scenes are not read from files.", ", data.".join(changes))
     changed = run.settings.model_copy(update={"data": run.settings.data.model_copy(update=changes)})
-    return load_data(path, changed, quiet, run.index.data.fingerprint)
+    return load_data(path, changed, quiet, run.index.data)

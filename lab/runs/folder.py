@@ -15,11 +15,11 @@ from mirrorlab.common.files import PARTIAL, atomic, key_of, write_json
 from mirrorlab.common.text import read_stored_json
 from mirrorlab.corpus.imported_vocabulary import ImportedVocabulary
 from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.runs.migrate import FORMAT, migrate
 from mirrorlab.runs.settings import RunSettings
 from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import Checkpoints, load_tensors, save_tensors
 
-FORMAT = 1
 INDEX = "run.json"
 NUMBERS = "report.json"
 LOCK = ".lock"
@@ -40,7 +40,7 @@ class StageRecord(BaseModel):
     seconds: float = 0.0
     allowance: float | None = None  # its seconds of the run's minutes
     done: bool = False
-    ended_by: str | None = None  # "steps", "epochs", "min_steps", "time" or "patience"; earlier releases did not say
+    ended_by: str | None = None  # "steps", "epochs", "min_steps", "time" or "patience"
     floor: int = 0  # the steps to which a larger budget raised its `min_steps`
     winograd: bool | None = None  # whether that kernel served its latest steps; None if no convolution asked for it
     out_of_memory: bool = False  # its last attempt ended so, and it may go on with another batch
@@ -52,6 +52,7 @@ class DataRecord(BaseModel):
     format: str
     fingerprint: str
     pictures: dict[str, int]
+    other_readings: list[dict[str, Any]] = []  # further data options, under which it may have been read
 
 
 class Origin(BaseModel):
@@ -69,7 +70,7 @@ class Index(BaseModel):
     recipe: str
     preset: str
     settings: RunSettings
-    origin: Origin | None = None  # earlier releases did not record it
+    origin: Origin | None = None  # None where no request made the run, or it is not known
     data: DataRecord
     vocabulary: list[str]
     examples: list[str] = []  # a few training captions, which the playground offers
@@ -109,7 +110,7 @@ class Run:
         if version > FORMAT:
             raise InputError(f"{path} has run format {version}; this mirrorlab reads up to {FORMAT}. Upgrade it.")
         try:
-            return cls(path, Index.model_validate(stored))
+            return cls(path, Index.model_validate(migrate(stored)))
         except ValidationError as errors:
             error = errors.errors()[0]
             where = ".".join(map(str, error["loc"]))

@@ -12,7 +12,7 @@ from mirrorlab.t2i.attention import REFINERS
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
 from mirrorlab.t2i.base.generator import GENERATORS
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES, Loss
-from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.t2i.models import GanTable
 from mirrorlab.training.registry import check_part_name, is_built_in
 
 Part = TypeVar("Part", bound=Callable[..., Any])
@@ -75,7 +75,7 @@ def own_losses(network: str, weights: dict[str, float]) -> Iterator[tuple[str, C
             yield name, _as_written(entry)
 
 
-def only_built_in(settings: GanSettings) -> bool:
+def only_built_in(settings: GanTable) -> bool:
     generator = settings.generator
     discriminator = settings.discriminator
     parts = GENERATORS[generator.kind], REFINERS[generator.refiner], DISCRIMINATORS[discriminator.kind]

@@ -14,8 +14,6 @@ from mirrorlab.common.text import parse_toml, read_toml, too_deep
 
 FOLDER = Path(__file__).resolve().parents[1] / "recipes"
 DEFAULT_RECIPE = "mirrorgan-latent"
-DEFAULT_WITHOUT_CODES = "mirrorgan-fast"
-"""For another kind of generator, which has no use for the default's reconstruction losses."""
 PRESETS = ("tiny", "laptop", "studio", "paper", "paper-coco")
 BUILDS_ON = {"studio": ("laptop",), "paper-coco": ("paper",)}
 

@@ -8,18 +8,18 @@ from pydantic import BaseModel, Field, ValidationError
 
 from mirrorlab.caption.captioner import Decoding
 from mirrorlab.caption.checks import reads_text_encoder, why_not_redescriber
-from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.caption.settings import CaptionSettings, DiscriminativeSettings, GentleOptimiser, SelfCriticalSettings
+from mirrorlab.caption.models import CAPTIONERS, CaptionSettings
+from mirrorlab.caption.settings import DiscriminativeSettings, GentleOptimiser, SelfCriticalSettings
 from mirrorlab.common import counts
-from mirrorlab.common.errors import InputError, unknown
+from mirrorlab.common.errors import InputError, unknown_setting
 from mirrorlab.corpus.framing import Framing
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.runs.plugins import own_losses
 from mirrorlab.shared_encoders import damsm
 from mirrorlab.shared_encoders.image import BackboneSettings
 from mirrorlab.shared_encoders.text import TextSettings
-from mirrorlab.t2i.base.generator import generator_class
-from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.t2i.base.generator import Generator, generator_class
+from mirrorlab.t2i.models import GanTable
 from mirrorlab.training.options import with_options
 from mirrorlab.training.settings import (
     Batch,
@@ -62,7 +62,7 @@ class UnpairedSettings(Settings):
     """A folder of further images. Unreadable ones and copies of the data's are left out, with a warning."""
     captions: str | None = None
     """A file of further captions, one a line. They add no words to the vocabulary."""
-    drop_copies: bool = False
+    drop_copies: bool = True
     """Resized or recompressed copies of held-out images are left out too, also of `caption.labelled`."""
     decoder: bool = True
     """A latent generator's decoder, which reads no captions, learns from the uncaptioned images too."""
@@ -145,7 +145,7 @@ class RunSettings(Settings):
     caption: CaptionSettings = CaptionSettings()
     scst: SelfCriticalSettings = SelfCriticalSettings()
     discriminative: DiscriminativeSettings = DiscriminativeSettings()
-    t2i: GanSettings = GanSettings()
+    t2i: GanTable = GanTable()
     sampling: SamplingSettings = SamplingSettings()
     redescriber: str | None = None
     """A run whose captioner re-describes in place of this run's."""
@@ -157,11 +157,16 @@ class RunSettings(Settings):
         return self.gan_seed if self.gan_seed is not None and part in GAN_PARTS else self.seed
 
     @property
+    def generator(self) -> type[Generator]:
+        """The generator's class. For a captioning run it is the base class, which declares nothing."""
+        return generator_class(self.t2i.generator) if self.task == "t2i" else Generator
+
+    @property
     def needs(self) -> str | None:
         """What the generator, or else the captioner, takes beside a caption or an image; of `corpus.extras.NEEDS`."""
         if self.task == "caption":
             return CAPTIONERS[self.caption.model].needs
-        return generator_class(self.t2i.generator).needs
+        return self.generator.needs
 
     @property
     def caption_framing(self) -> Framing:
@@ -174,18 +179,14 @@ class RunSettings(Settings):
         return self.caption_framing if self.task == "caption" and not needs_encoders(self) else "centre"
 
     @property
-    def draws_codes(self) -> bool:
-        return self.task == "t2i" and generator_class(self.t2i.generator).draws_codes
-
-    @property
     def decodes_unpaired(self) -> bool:
         """Whether there are uncaptioned images, and a latent generator's decoder learns from them."""
-        return self.draws_codes and self.unpaired.decoder and self.unpaired.has_images
+        return self.generator.learns_from_uncaptioned and self.unpaired.decoder and self.unpaired.has_images
 
     @property
     def labels_for_prior(self) -> bool:
         """Whether its prior does, under retrieved captions."""
-        return self.draws_codes and self.unpaired.prior > 0 and self.unpaired.has_images
+        return self.generator.learns_from_uncaptioned and self.unpaired.prior > 0 and self.unpaired.has_images
 
     @property
     def discriminates(self) -> bool:
@@ -228,7 +229,7 @@ def parse_settings(values: Mapping[str, Any]) -> RunSettings:
         if error["type"] == "extra_forbidden":
             if isinstance(error["input"], Mapping):
                 name = next(iter(flattened(error["input"], f"{name}.")), name)
-            raise unknown("setting", name, _names(RunSettings)) from None
+            raise unknown_setting(name, _names(RunSettings)) from None
         if error["type"] == "less_than_equal":
             most = error["ctx"]["le"]
             raise InputError(f"The setting {name} cannot be {error['input']!r}: its limit is {most:,}.") from None

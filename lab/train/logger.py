@@ -49,8 +49,9 @@ class RunLogger:
         replaying = [tracker for tracker in self.trackers if tracker.replays]
         self._track(history, replaying)
         for step, path in sheets(self.run, self.stage.name).items():
-            for tracker in replaying if step <= history.step else ():
-                tracker.sheet(step, path)
+            if step <= history.step:
+                for tracker in replaying:
+                    tracker.sheet(step, path)
 
     def planned(self, steps: int) -> None:
         self.record.steps = steps
@@ -94,11 +95,14 @@ class RunLogger:
         self.run.save()
 
     def _track(self, history: History, trackers: Sequence[Tracker]) -> None:
-        for row in history.rows if self.trackers else ():
-            if new := {name: value for name, value in _figures(row).items() if (row["step"], name) not in self.tracked}:
-                self.tracked |= {(row["step"], name) for name in new}
-                for tracker in trackers:
-                    tracker.figures(int(row["step"]), new)
+        if self.trackers:
+            for row in history.rows:
+                if new := {
+                    name: value for name, value in _figures(row).items() if (row["step"], name) not in self.tracked
+                }:
+                    self.tracked |= {(row["step"], name) for name in new}
+                    for tracker in trackers:
+                        tracker.figures(int(row["step"]), new)
 
 
 def _figures(row: Mapping[str, float]) -> dict[str, float]:

@@ -48,7 +48,9 @@ def build_within_memory(components: Components, stages: Sequence[Stage]) -> None
     """Build the networks that the stages train."""
     settings = components.run.settings
     memory = total_memory(components.device)
-    first = ["trunk", *["text_encoder"] * reads_text_encoder(settings.caption)] if stages else []
+    if not stages:
+        return
+    first = ["trunk", "text_encoder"] if reads_text_encoder(settings.caption) else ["trunk"]
     for name in (*first, *(name for stage in stages for name in stage.makes)):
         try:
             with _counting_weights(None if _is_pretrained(name, settings) else memory // COPIES):

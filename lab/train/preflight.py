@@ -9,6 +9,7 @@ from torch import nn
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.folder import Run, StageRecord
+from mirrorlab.runs.settings import flattened
 from mirrorlab.train.disk import check_room
 from mirrorlab.train.memory import build_within_memory
 from mirrorlab.train.stages.frozen import check_frozen
@@ -78,8 +79,9 @@ def check_batch(context: StageContext, stage: Stage, images: int) -> None:
     batches = {f"{stage.section}.batch": (stage.settings.batch, least)}
     if stage.name == "t2i" and context.settings.mutual.joint:
         batches["mutual.batch"] = context.settings.mutual.batch, count
-    if stage.name == "t2i" and context.components.built("generator").draws_codes:
-        batches["t2i.generator.prior.batch"] = context.settings.t2i.generator.prior.batch, count
+    if stage.name == "t2i":
+        own = context.settings.t2i.generator.model_dump(include={*context.settings.generator.Options.model_fields})
+        batches |= {key: (n, count) for key, n in flattened(own, "t2i.generator.").items() if key.endswith(".batch")}
     for key, (batch, fewest) in batches.items():
         if batch % count or batch < fewest:
             need = "a multiple of that" + (", with two images for each" if fewest > count else "")

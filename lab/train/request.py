@@ -12,9 +12,9 @@ from mirrorlab.common.errors import InputError, log, some
 from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.runs.checks import check_combination
 from mirrorlab.runs.folder import Origin, Run
+from mirrorlab.runs.migrate import fits_best
 from mirrorlab.runs.recipes import (
     DEFAULT_RECIPE,
-    DEFAULT_WITHOUT_CODES,
     PRESETS,
     Recipe,
     Values,
@@ -67,11 +67,6 @@ class Request:
         return options
 
     @property
-    def _default_recipe(self) -> str:
-        kind = flattened(self.options).get("t2i.generator.kind", "latent")
-        return DEFAULT_RECIPE if kind == "latent" else DEFAULT_WITHOUT_CODES
-
-    @property
     def _is_file(self) -> bool:
         return self.recipe is not None and self.recipe not in built_in()
 
@@ -87,9 +82,10 @@ class Request:
         parent = Run.open(self.start_from)
         report = parent.settings.report.model_copy(update={"write": True})
         own = {"data": ReadOptions(), "gan_seed": None, "wandb": None, "report": report}
-        thawed = nested({f"{section}.frozen": False for section in SECTIONS})
-        values = merged(parent.settings.model_copy(update=own).model_dump(), _later_defaults(parent))
-        parent.index.settings = parse_settings(merged(values, thawed))
+        anew = {f"{section}.frozen": False for section in SECTIONS} | {"unpaired.drop_copies": True} | _floors(parent)
+        parent.index.settings = parse_settings(
+            merged(parent.settings.model_copy(update=own).model_dump(), nested(anew))
+        )
         return parent
 
     def _preset(self, earlier: Run | None) -> str:
@@ -107,7 +103,7 @@ class Request:
         named = flattened(self.own_values(earlier)) | (flattened(self.options) if with_options else {})
         return Origin(
             preset=self._preset(source),
-            built_in=self._loaded.built_in if self._loaded else self._default_recipe,
+            built_in=self._loaded.built_in if self._loaded else DEFAULT_RECIPE,
             named=to_jsonable_python(named, inf_nan_mode="strings", fallback=str),
         )
 
@@ -126,6 +122,11 @@ class Request:
         file = self.own_values(earlier) if self._is_file else None
         values = with_budget(values, self.options, earlier.settings if earlier else None, file)
         settings = parse_settings(merged(values | lent, self.options))
+        if not (self.recipe or source) and settings.t2i.generator.kind != values["t2i"]["generator"]["kind"]:
+            raise InputError(
+                f"The losses of {DEFAULT_RECIPE}, the default recipe, suit only its own generator. To change "
+                "t2i.generator.kind, name a recipe such as mirrorgan-fast: with --recipe, or in an experiment's file."
+            )
         check_limits(settings, source.settings if source else None)
         check_combination(settings)
         if not (self.encoders or (earlier and earlier.index.encoders_from)):
@@ -139,7 +140,7 @@ class Request:
     def _before_options(self, earlier: Run | None, preset: str) -> tuple[str, Values]:
         """The recipe's name, and a value for every setting."""
         source = earlier or self._parent
-        name = self.recipe or (source.index.recipe if source else self._default_recipe)
+        name = self.recipe or (source.index.recipe if source else DEFAULT_RECIPE)
         if source and not self._is_file and (name, preset) == (source.index.recipe, source.index.preset):
             return name, source.settings.model_dump()
         recipe = self._loaded or load_recipe(name)
@@ -157,21 +158,16 @@ class Request:
         return recipe.name, merged(values, nested(_outlasting(source, flattened(own), earlier is not None)))
 
 
-def _later_defaults(parent: Run) -> Values:
-    """What a new run gets from its preset, and a `parent` from an earlier release could not hand on."""
+def _floors(parent: Run) -> Values:
+    """The recipe's `min_steps` for the stages that have none, unless they were given epochs of their own."""
     index = parent.index
-    stored = flattened(parent.settings.model_dump(exclude_unset=True))
-    values: Values = {} if "unpaired.drop_copies" in stored else {"unpaired.drop_copies": True}
-    if index.preset in PRESETS:
-        name = (index.origin and index.origin.built_in) or index.recipe
-        fresh = flattened(
-            _settings_of(load_recipe(name if name in built_in() else DEFAULT_RECIPE), index.preset).model_dump()
-        )
-        for section in SECTIONS:
-            epochs, floor = f"{section}.epochs", f"{section}.min_steps"
-            if floor not in stored and stored.get(epochs, fresh[epochs]) == fresh[epochs]:
-                values[floor] = fresh[floor]
-    return nested(values)
+    if index.preset not in PRESETS:
+        return {}
+    name = (index.origin and index.origin.built_in) or index.recipe
+    recipe = load_recipe(name if name in built_in() else DEFAULT_RECIPE)
+    stored, fresh = (flattened(one.model_dump()) for one in (parent.settings, _settings_of(recipe, index.preset)))
+    floors = {f"{section}.min_steps": f"{section}.epochs" for section in SECTIONS}
+    return {key: fresh[key] for key, epochs in floors.items() if not stored[key] and stored[epochs] == fresh[epochs]}
 
 
 def _check_frozen(settings: RunSettings, fine_tuned: bool) -> None:
@@ -191,9 +187,10 @@ def _settings_of(recipe: Recipe, preset: str, kept: Values | None = None) -> Run
     """A table that the user's files give in part keeps the rest; but a recipe from scratch lists all GAN losses."""
     defaults = parse_settings(recipe.built_in_values(preset, kept)).model_dump()
     own = recipe.own_values(preset)
-    for network in ("generator", "discriminator") if recipe.built_in is None else ():
-        if any(name.startswith(f"t2i.{network}.losses.") for name in flattened(own)):
-            defaults["t2i"][network]["losses"] = {}
+    if recipe.built_in is None:
+        for network in ("generator", "discriminator"):
+            if any(name.startswith(f"t2i.{network}.losses.") for name in flattened(own)):
+                defaults["t2i"][network]["losses"] = {}
     return parse_settings(merged(defaults, own))
 
 
@@ -234,13 +231,7 @@ def _same_base(run: Run, wanted: RunSettings, origin: Origin) -> bool:
         return False
     if run.index.origin:
         return run.index.origin.built_in == origin.built_in
-    stored = flattened(run.settings.model_dump())
-
-    def distance(settings: RunSettings) -> int:
-        other = flattened(settings.model_dump())
-        return sum(stored.get(name, 0) != other.get(name, 0) for name in {*stored, *other} - origin.named.keys())
-
-    return distance(wanted) <= min(distance(_settings_of(load_recipe(name), origin.preset)) for name in built_in())
+    return fits_best(run.settings, wanted, origin.preset, origin.named)
 
 
 def _kept(earlier: Run, preset: str) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def open_run(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
         return run, data
     run = Run(path, cast(Index, distributed.broadcast(None)))
     run.overwrite = request.overwrite
-    data = load_data(data_of(run, request.data), run.settings, quiet, run.index.data.fingerprint)
+    data = load_data(data_of(run, request.data), run.settings, quiet, run.index.data)
     if data.prepared.fingerprint != run.index.data.fingerprint:
         raise InputError("The data here differs from what the first process read. Give every machine the same copy.")
     return run, data
@@ -63,11 +63,13 @@ def learn_words(known: Vocabulary, captions: Sequence[str], text: TextSettings) 
     return vocabulary
 
 
-def data_record(path: Path | None, data: Data) -> DataRecord:
+def data_record(path: Path | None, data: Data, stored: DataRecord | None = None) -> DataRecord:
     images = {split: len(examples) for split, examples in data.corpus.splits.items()}
     log.info("Data: %s; %s.", data.corpus.format, ", ".join(f"{count:,} {split}" for split, count in images.items()))
     place = None if path is None else str(path.resolve())
-    return DataRecord(path=place, format=data.corpus.format, fingerprint=data.prepared.fingerprint, pictures=images)
+    record = DataRecord(path=place, format=data.corpus.format, fingerprint=data.prepared.fingerprint, pictures=images)
+    record.other_readings = stored.other_readings if stored else []
+    return record
 
 
 def _vectors_for(data: Data, settings: RunSettings, earlier: Run | None) -> SentenceVectors | None:
@@ -129,7 +131,7 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
     if run.only_imported:
         _protect_imported(run, settings)
     source = data_of(run, request.data)
-    data = load_data(source, settings, quiet, run.index.data.fingerprint)
+    data = load_data(source, settings, quiet, run.index.data)
     if run.only_imported:
         _adopt(run, data)
     if data.prepared.fingerprint != run.index.data.fingerprint:
@@ -146,7 +148,7 @@ def _continue(run: Run, request: Request, quiet: bool) -> Data:
     index.recipe = recipe
     index.preset = preset
     index.settings = settings
-    index.data = data_record(source, data)
+    index.data = data_record(source, data, index.data)
     return data
 
 
@@ -229,7 +231,7 @@ def _create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data]:
     settings = fitted_to_data(request, preset, settings, data.corpus)
     warn_of_no_effect(request, settings, None)
     origin = request.origin(None)
-    return new_run(path, recipe, preset, settings, request.data, data, source, origin, only_words_read=True), data
+    return new_run(path, recipe, preset, settings, request.data, data, source, origin), data
 
 
 def fitted_to_data(request: Request, preset: str, settings: RunSettings, corpus: Corpus) -> RunSettings:
@@ -274,13 +276,9 @@ def new_run(
     data: Data,
     source: Run | None = None,
     origin: Origin | None = None,
-    only_words_read: bool = False,
+    words: list[str] | None = None,
 ) -> Run:
-    """On the `data` read from `place`; with a `source`, from its words and weights.
-
-    With `only_words_read`, it does not learn the words that stand only past the cut. Runs that share stages with older
-    ones need their whole vocabulary.
-    """
+    """On the `data` read from `place`; with a `source`, from its words and weights. `words` replace the data's own."""
     _check_imported_backbone(settings, source)
     refuse_almost_black([example.image for example in data.corpus.splits["train"]])
     if source:
@@ -293,9 +291,8 @@ def new_run(
         if unknown := vocabulary.words[len(known) :]:
             log.warning("Frozen networks learn no words, so %s stay unknown.", some_quoted(unknown))
         vocabulary = known
-    if only_words_read:
-        unseen = words_past_the_cut(data.corpus, settings) - {*known.words, *tokenize(" ".join(labels))}
-        vocabulary = Vocabulary(word for word in vocabulary.words if word not in unseen)
+    unseen = words_past_the_cut(data.corpus, settings) - {*known.words, *tokenize(" ".join(labels))}
+    words = words or [word for word in vocabulary.words if word not in unseen]
     index = Index(
         recipe=recipe,
         preset=preset,
@@ -303,7 +300,7 @@ def new_run(
         origin=origin,
         data=data_record(place, data),
         examples=example_captions(data.corpus),
-        vocabulary=[*vocabulary.words],
+        vocabulary=words,
         tokenizer=source.index.tokenizer if source else "mirrorlab",
     )
     run = Run(path, index)
@@ -317,7 +314,7 @@ def new_run(
             run.save_weights(name, source.load_weights(name), INITIAL)
         if settings.redescriber == source.settings.redescriber and (source_run := source_run_of(source)):
             keep_copy(run, source_run)
-        log.info("Starting from the weights of %s, with %d new words.", name_of(source), len(vocabulary) - len(known))
+        log.info("Starting from the weights of %s, with %d new words.", name_of(source), len(words) - len(known))
     run.save()
     trained_on.record(run, data, source)
     return run

@@ -1,15 +1,18 @@
 """Which settings have no effect in a run, and why."""
 
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
 
+from mirrorlab.caption.captioner import COMMON_LOSSES
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.runs.settings import RunSettings, flattened, loss_tables, why_not_discriminative
 from mirrorlab.shared_encoders.image import BACKBONES
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
-from mirrorlab.t2i.base.generator import GENERATORS, class_with_all_options
+from mirrorlab.t2i.base.generator import GENERATORS
 from mirrorlab.train.budgets import SECTIONS
 from mirrorlab.train.stages.graph import stage_graph, stages_for
+from mirrorlab.training.options import without_effect
 
 Finding = tuple[str, Iterable[str]]
 """A reason, and the settings or whole tables that it holds for."""
@@ -41,7 +44,7 @@ def unread(
         *_of_stages(settings, stage),
         *_of_data(scenes),
         *_of_parts(settings),
-        *_of_gan(settings),
+        *_of_captioner(settings),
         *_of_own_parts(settings),
         *_of_lengths(settings),
         *_of_switches(settings),
@@ -90,35 +93,36 @@ def _of_data(scenes: bool | None) -> Iterator[Finding]:
         yield "the run has data of its own", ["scenes"]
 
 
-def part_options(settings: RunSettings) -> Iterator[tuple[str, str, str, Mapping[str, Set[str]]]]:
-    """For each part: its table, what it is, the kind that was chosen, and the options that each kind reads."""
-    generators = {kind: class_with_all_options(kind).reads for kind in GENERATORS}
-    discriminators = {kind: one.reads for kind, one in DISCRIMINATORS.items()}
-    yield "text", "text encoder", settings.text.encoder, {name: one.reads for name, one in TEXT_ENCODERS.items()}
-    yield "trunk", "trunk", settings.trunk.kind, {kind: one.reads for kind, one in BACKBONES.items()}
-    yield "caption", "captioner", settings.caption.model, {name: one.reads for name, one in CAPTIONERS.items()}
-    if settings.task == "t2i":
-        yield "t2i.generator", "generator", settings.t2i.generator.kind, generators
-        yield "t2i.discriminator", "discriminator", settings.t2i.discriminator.kind, discriminators
-
-
 def _of_parts(settings: RunSettings) -> Iterator[Finding]:
-    for section, part, kind, reads in part_options(settings):
-        others = {option for options in reads.values() for option in options} - {*reads[kind]}
-        yield f"the {kind!r} {part} has no such option", [f"{section}.{option}" for option in others]
-    for reason, options in CAPTIONERS[settings.caption.model].unread(settings.caption):
-        yield f"the {settings.caption.model!r} captioner {reason}", [f"caption.{option}" for option in options]
-
-
-def _of_gan(settings: RunSettings) -> Iterator[Finding]:
-    """Options that the generator or the discriminator has, but says that these settings switch off."""
-    if settings.task != "t2i":
-        return
     gan = settings.t2i
-    for reason, options in class_with_all_options(gan.generator.kind).unread(gan.generator):
-        yield reason, [f"t2i.generator.{option}" for option in options]
-    for reason, options in DISCRIMINATORS[gan.discriminator.kind].unread(gan):
-        yield reason, [f"t2i.discriminator.{option}" for option in options]
+    parts: list[tuple[str, str, Mapping[str, type], str]] = [
+        ("text", "text encoder", TEXT_ENCODERS, settings.text.encoder),
+        ("trunk", "trunk", BACKBONES, settings.trunk.kind),
+        ("caption", "captioner", CAPTIONERS, settings.caption.model),
+        ("t2i.generator", "generator", GENERATORS, gan.generator.kind),
+        ("t2i.discriminator", "discriminator", DISCRIMINATORS, gan.discriminator.kind),
+    ]
+    for section, what, known, kind in parts:
+        if kind in known:  # a captioning run may name a generator that is not there
+            lacks = f"the {kind!r} {what} has no such option"
+            for name, reason in without_effect(known[kind], attrgetter(section)(settings), lacks):
+                yield reason, [f"{section}.{name}"]
+    if settings.task == "t2i" and not DISCRIMINATORS[gan.discriminator.kind].learns:
+        yield "there is no discriminator", _within("t2i.discriminator", "width reads criterion balance optimiser")
+
+
+def _of_captioner(settings: RunSettings) -> Iterator[Finding]:
+    """The options of all captioners that this one has no use for, by what it declares."""
+    model = CAPTIONERS[settings.caption.model]
+    named = f"the {settings.caption.model!r} captioner"
+    yield f"{named} has no such loss", [f"caption.losses.{name}" for name in {*COMMON_LOSSES} - {*model.common_losses}]
+    if not model.decodes:
+        yield f"{named} does not search for its captions", _within("caption", "beam length_penalty")
+    if not model.learns(settings.caption):
+        training = "accumulate steps epochs average optimiser losses captions smoothing region_dropout patience"
+        yield f"{named} takes no steps", _within("caption", training)
+    if model.always_centre:
+        yield f"{named} always sees the central square", ["caption.framing"]
 
 
 def _of_own_parts(settings: RunSettings) -> Iterator[Finding]:
@@ -158,7 +162,8 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
         "caption.labelled": (caption.labelled is not None, "caption.labelled_batch caption.labelled_after"),
         "caption.sampling_rise above 0": (caption.sampling_rise > 0, "caption.sampling_most"),
         "mutual.captioner=joint": (mutual.joint, "mutual.generated mutual.after mutual.batch mutual.optimiser"),
-        "a latent generator": (settings.draws_codes, "unpaired.decoder unpaired.prior sampling.captioner_guidance"),
+        "a latent generator": (settings.generator.learns_from_uncaptioned, "unpaired.decoder unpaired.prior"),
+        "a generator that can be steered": (settings.generator.steerable, "sampling.captioner_guidance"),
         "uncaptioned images": (settings.unpaired.has_images, "unpaired.prior"),
         "discriminative.losses.weighted": (
             bool(sharper.losses.get("weighted")),

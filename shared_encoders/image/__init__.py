@@ -3,11 +3,14 @@
 Each backbone imports its library (timm, transformers, ultralytics) only when it is built.
 """
 
+from typing import Any
+
 from mirrorlab.shared_encoders.image import bottom_up, detr, inception, pixels, shapes, small, timm, transformers, yolo  # noqa: F401
-from mirrorlab.shared_encoders.image.base import BACKBONES, Backbone, BackboneSettings, build_backbone
+from mirrorlab.shared_encoders.image.base import BACKBONES, Backbone, BackboneOptions, build_backbone
 from mirrorlab.shared_encoders.image.features import ImageFeatures
 from mirrorlab.shared_encoders.image.inception import IMPORTED
 from mirrorlab.shared_encoders.image.small import SMALL, SmallBackbone
+from mirrorlab.training.options import all_options
 
 __all__ = [
     "BACKBONES",
@@ -19,3 +22,9 @@ __all__ = [
     "SmallBackbone",
     "build_backbone",
 ]
+
+_OfBackbones: Any = all_options(BACKBONES.values())
+
+
+class BackboneSettings(_OfBackbones, BackboneOptions):
+    """The table `trunk`."""

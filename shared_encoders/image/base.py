@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -17,7 +17,7 @@ from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned
 from mirrorlab.training.devices import has_bf16, in_precision, laid_out
-from mirrorlab.training.settings import Depth, Few, Limit, Settings, Width
+from mirrorlab.training.settings import Few, Limit, Settings
 
 CPU_PIXELS = 16 * 224**2
 MOST_IMAGES = 64
@@ -32,25 +32,9 @@ BACKBONES: dict[str, type["Backbone"]] = {}
 """By kind: what stands before the colon in `trunk.name`."""
 
 
-class BackboneSettings(Settings):
+class BackboneOptions(Settings):
     name: str = "small"
     """`small`, which is learned; a timm model; or KIND:SOURCE, as in `transformers:facebook/dinov2-small`."""
-    size: Side | None = None
-    """Images are resized to this for the backbone."""
-    levels: tuple[Depth, ...] = Field((1, 2, 3), min_length=1)
-    """Of a timm model: the feature maps to take."""
-    regions: tuple[Level, ...] = Field((-1,), min_length=1)
-    """Which of those maps, joined, describe a region."""
-    width: Width = 32
-    """Of the small backbone's first layer."""
-    grid: Few | None = None
-    """A finer grid of regions is averaged down to this side."""
-    count: Annotated[int, Field(gt=0), Limit(10_000)] = 36
-    """The most regions of an image, from a detector or a file."""
-    cells: Few | None = None
-    """A detector also gives its feature map, averaged to this side."""
-    places: bool = True
-    """The features of a region from `yolo` or `shapes` end in its box."""
     tune: bool = False
     """Train it with the captioner. Features are then not cached."""
     precision: Literal["fp32", "bf16", "auto"] = "fp32"
@@ -77,10 +61,30 @@ class BackboneSettings(Settings):
         return not self.tune and not self.backbone.weights_from_run
 
 
+class Resized(BackboneOptions):
+    size: Side | None = None
+    """Images are resized to this for the backbone."""
+
+
+class OnGrid(Resized):
+    grid: Few | None = None
+    """A finer grid of regions is averaged down to this side."""
+
+
+class WithLevels(OnGrid):
+    regions: tuple[Level, ...] = Field((-1,), min_length=1)
+    """Which of its feature maps, joined, describe a region."""
+
+
+class Counted(BackboneOptions):
+    count: Annotated[int, Field(gt=0), Limit(10_000)] = 36
+    """The most regions of an image, from a detector or a file."""
+
+
 class Backbone(nn.Module):
     """Takes images [B, 3, H, W] in [-1, 1], and owns its resize and normalisation."""
 
-    reads: ClassVar[frozenset[str]] = frozenset()  # which of the options that not all backbones have
+    Options: ClassVar[type[BackboneOptions]] = BackboneOptions  # the keys of `trunk` that it has
     needs_source: ClassVar[bool] = False  # it is named as KIND:SOURCE
     tunable: ClassVar[bool] = False  # `tune` can train it with the captioner
     weights_from_run: ClassVar[bool] = False  # a run learns or imports them, so its settings do not fix its features
@@ -92,7 +96,7 @@ class Backbone(nn.Module):
     kinds: Sequence[str] = ()  # of object, that a detector tells apart
     anchor: Tensor
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    def __init__(self, settings: Any, image_size: int) -> None:
         super().__init__()
         self.name = settings.name
         self.size = settings.size or image_size
@@ -104,7 +108,7 @@ class Backbone(nn.Module):
         self.register_buffer("anchor", torch.zeros(()), persistent=False)  # tells the device
 
     @classmethod
-    def check(cls, settings: BackboneSettings) -> None:
+    def check(cls, settings: Any) -> None:
         """Refuses the settings that it cannot be built from, without loading anything."""
         if cls.needs_source and not settings.source:
             raise InputError(f"trunk.name must also say which, as in {settings.kind}:NAME_OR_PATH.")
@@ -182,9 +186,7 @@ class HubBackbone(Backbone):
     scale: Tensor
     shift: Tensor
 
-    def adopt(
-        self, settings: BackboneSettings, network: nn.Module, mean: Sequence[float], std: Sequence[float]
-    ) -> None:
+    def adopt(self, settings: BackboneOptions, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
         means, deviations = torch.tensor([mean, std])[..., None, None]
         self.register_buffer("scale", 0.5 / deviations, persistent=False)
         self.register_buffer("shift", (0.5 - means) / deviations, persistent=False)
@@ -195,7 +197,7 @@ class HubBackbone(Backbone):
         return torch.addcmul(self.shift, images, self.scale)
 
 
-def check_regions(settings: BackboneSettings, levels: int) -> None:
+def check_regions(settings: WithLevels, levels: int) -> None:
     """For a backbone that gives this many feature maps."""
     if not all(-levels <= level < levels for level in settings.regions):
         raise InputError(f"The backbone gives {levels} maps, so trunk.regions must lie between 0 and {levels - 1}.")
@@ -209,5 +211,5 @@ def register_backbone(kind: str) -> Callable[[BackboneClass], BackboneClass]:
     return register
 
 
-def build_backbone(settings: BackboneSettings, image_size: int) -> Backbone:
+def build_backbone(settings: BackboneOptions, image_size: int) -> Backbone:
     return settings.backbone(settings, image_size)

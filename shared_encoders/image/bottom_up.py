@@ -11,7 +11,7 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.formats.region_files import RegionFiles
 from mirrorlab.shared_encoders.image.base import (
     Backbone,
-    BackboneSettings,
+    Counted,
     Names,
     register_backbone,
 )
@@ -25,13 +25,13 @@ FILES = "files"
 class BottomUp(Backbone):
     """The network behind the files is unknown, so the first image's features stand for its weights."""
 
-    reads = frozenset({"count"})
     needs_source = True
     gives_grid = False
     gives_boxes = True
     no_gradient = "it reads precomputed features, which a generated image does not have"
+    Options = Counted
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    def __init__(self, settings: Counted, image_size: int) -> None:
         super().__init__(settings, image_size)
         self.files = RegionFiles(Path(settings.source))
         self.count = settings.count

@@ -7,13 +7,24 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor
 
-from mirrorlab.shared_encoders.image.base import Backbone
+from mirrorlab.shared_encoders.image.base import Backbone, Counted, Resized
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.pooling import adaptive_average
+from mirrorlab.training.settings import Few
 
 WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0, 0.0, 0.0)
 """Box, score and kind of the one region that an image gets when nothing is found in it."""
 NO_GRADIENT = "it reads a detector's choice of boxes, and no gradient leads through that choice to the image"
+
+
+class Detecting(Resized, Counted):
+    cells: Few | None = None
+    """A detector also gives its feature map, averaged to this side."""
+
+
+class WithPlaces(Detecting):
+    places: bool = True
+    """The features of a region end in its box."""
 
 
 class Detector(Backbone):

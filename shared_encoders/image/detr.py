@@ -6,8 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from mirrorlab.shared_encoders.hub import Source
-from mirrorlab.shared_encoders.image.base import BackboneSettings, HubBackbone, register_backbone
-from mirrorlab.shared_encoders.image.detector import Detector
+from mirrorlab.shared_encoders.image.base import HubBackbone, register_backbone
+from mirrorlab.shared_encoders.image.detector import Detecting, Detector
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.image.transformers import IMAGENET, WAY_OUT
 
@@ -26,10 +26,10 @@ def load_detr(source: Source) -> Any:
 class Detr(Detector, HubBackbone):
     """A region is the decoder's state for one of the most confident queries."""
 
-    reads = frozenset({"size", "count", "cells"})
     needs_source = True
+    Options = Detecting
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    def __init__(self, settings: Detecting, image_size: int) -> None:
         super().__init__(settings, image_size)
         network = load_detr(Source(settings.source, WAY_OUT))
         self.kinds = [network.config.id2label[kind] for kind in range(network.config.num_labels)]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.image.base import (
     Backbone,
-    BackboneSettings,
+    BackboneOptions,
     register_backbone,
 )
 from mirrorlab.shared_encoders.image.features import ImageFeatures
@@ -49,7 +49,7 @@ class ImportedBackbone(Backbone):
 
     align_corners: Tensor  # of the resize; the official repositories differ
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    def __init__(self, settings: BackboneOptions, image_size: int) -> None:
         from torchvision.models.inception import BasicConv2d, Inception3
 
         super().__init__(settings, image_size)

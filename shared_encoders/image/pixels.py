@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from mirrorlab.shared_encoders.image.base import Backbone, register_backbone
+from mirrorlab.shared_encoders.image.base import Backbone, Resized, register_backbone
 from mirrorlab.shared_encoders.image.features import ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
 
@@ -13,8 +13,8 @@ PIXELS = "pixels"
 class PixelBackbone(Backbone):
     """For a captioner that has its own image encoder: its features are a few mean colours."""
 
-    reads = frozenset({"size"})
     gives_grid = False
+    Options = Resized
 
     def features(self, images: Tensor) -> ImageFeatures:
         colours = adaptive_average(images, 2)

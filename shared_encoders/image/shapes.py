@@ -5,8 +5,8 @@ from torch import Tensor
 from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.corpus.scenes.oracle import UNCLEAR, see
 from mirrorlab.corpus.scenes.shapes import SHAPES
-from mirrorlab.shared_encoders.image.base import BackboneSettings, register_backbone
-from mirrorlab.shared_encoders.image.detector import Detector, pool_boxes
+from mirrorlab.shared_encoders.image.base import register_backbone
+from mirrorlab.shared_encoders.image.detector import Detector, WithPlaces, pool_boxes
 from mirrorlab.shared_encoders.image.features import ImageFeatures
 
 
@@ -14,10 +14,10 @@ from mirrorlab.shared_encoders.image.features import ImageFeatures
 class Shapes(Detector):
     """For the built-in scenes: fixed geometry finds each shape. Its colour is left for the captioner to learn."""
 
-    reads = frozenset({"size", "count", "places", "cells"})
     kinds = SHAPES
+    Options = WithPlaces
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    def __init__(self, settings: WithPlaces, image_size: int) -> None:
         super().__init__(settings, image_size)
         self.count = settings.count
 

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.shared_encoders.image.base import Backbone, BackboneSettings, check_regions, register_backbone
+from mirrorlab.shared_encoders.image.base import Backbone, WithLevels, check_regions, register_backbone
 from mirrorlab.training.devices import laid_out
+from mirrorlab.training.settings import Width
 
 SMALL = "small"
 SMALL_LEVELS = 3
@@ -17,11 +18,14 @@ class SmallBackbone(Backbone):
     Beside its colour, it is told each pixel's place and brightness; from that it learns shapes apart from colours.
     """
 
-    reads = frozenset({"size", "width", "regions", "grid"})
     tunable = True
     weights_from_run = True
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    class Options(WithLevels):
+        width: Width = 32
+        """Channels of its first layer."""
+
+    def __init__(self, settings: Options, image_size: int) -> None:
         super().__init__(settings, image_size)
         width = settings.width
 
@@ -33,7 +37,7 @@ class SmallBackbone(Backbone):
         self.levels = nn.ModuleList([layer(6, width, 2), layer(width, 2 * width, 2), last])
 
     @classmethod
-    def check(cls, settings: BackboneSettings) -> None:
+    def check(cls, settings: Options) -> None:
         check_regions(settings, SMALL_LEVELS)
         super().check(settings)
 

@@ -1,22 +1,32 @@
 """Feature maps from a pretrained model of the timm library."""
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from mirrorlab.shared_encoders.folding import fold_normalisation
 from mirrorlab.shared_encoders.frozen import speed_up_convolutions
 from mirrorlab.shared_encoders.hub import building
-from mirrorlab.shared_encoders.image.base import BackboneSettings, HubBackbone, check_regions, register_backbone
+from mirrorlab.shared_encoders.image.base import (
+    HubBackbone,
+    WithLevels,
+    check_regions,
+    register_backbone,
+)
+from mirrorlab.training.settings import Depth
 
 
 @register_backbone("timm")
 class TimmBackbone(HubBackbone):
     """Any timm model that gives feature maps."""
 
-    reads = frozenset({"size", "levels", "regions", "grid"})
     tunable = True
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    class Options(WithLevels):
+        levels: tuple[Depth, ...] = Field((1, 2, 3), min_length=1)
+        """The feature maps to take."""
+
+    def __init__(self, settings: Options, image_size: int) -> None:
         import timm
 
         super().__init__(settings, image_size)
@@ -30,7 +40,7 @@ class TimmBackbone(HubBackbone):
         self.channels_last = getattr(network, "output_fmt", None) == "NHWC"  # Swin and its kin
 
     @classmethod
-    def check(cls, settings: BackboneSettings) -> None:
+    def check(cls, settings: Options) -> None:
         check_regions(settings, len(settings.levels))
         super().check(settings)
 

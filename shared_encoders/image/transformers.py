@@ -10,8 +10,8 @@ from torch import Tensor
 from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.hub import Source, building
 from mirrorlab.shared_encoders.image.base import (
-    BackboneSettings,
     HubBackbone,
+    OnGrid,
     register_backbone,
 )
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
@@ -31,11 +31,11 @@ def pixel_statistics(processor: Any) -> tuple[Any, Any]:
 class TransformersBackbone(HubBackbone):
     """Its last layer. A class token, where there is one, joins the mean of the grid in `pooled`."""
 
-    reads = frozenset({"size", "grid"})
     needs_source = True
     tunable = True
+    Options = OnGrid
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    def __init__(self, settings: OnGrid, image_size: int) -> None:
         from transformers import AutoModel
 
         super().__init__(settings, image_size)

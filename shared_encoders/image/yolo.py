@@ -26,10 +26,9 @@ from torch import Tensor
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image.base import (
-    BackboneSettings,
     register_backbone,
 )
-from mirrorlab.shared_encoders.image.detector import Detector, pool_boxes
+from mirrorlab.shared_encoders.image.detector import Detector, WithPlaces, pool_boxes
 from mirrorlab.shared_encoders.image.features import ImageFeatures
 from mirrorlab.shared_encoders.pretrained import Pretrained
 
@@ -45,14 +44,14 @@ IMPORT_VARIABLES = {
 class Yolo(Detector):
     """An ultralytics detector. Regions are pooled from the finest map that its head reads."""
 
-    reads = frozenset({"size", "count", "places", "cells"})
     needs_source = True
 
     CONFIDENCE = 0.05
     OVERLAP = 0.7
     STRIDE = 32
+    Options = WithPlaces
 
-    def __init__(self, settings: BackboneSettings, image_size: int) -> None:
+    def __init__(self, settings: WithPlaces, image_size: int) -> None:
         super().__init__(settings, image_size)
         if not Path(settings.source).is_file():
             raise InputError(f"trunk.name names the YOLO checkpoint {settings.source!r}, which is not a file.")

@@ -1,12 +1,15 @@
 """Text encoders: one vector for each word of a caption, and one for the whole."""
 
+from typing import Any
+
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.text.bert import Bert
 from mirrorlab.shared_encoders.text.bilstm import BiLSTM
 from mirrorlab.shared_encoders.text.characters import CharCnnRnn
-from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
+from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextOptions
 from mirrorlab.shared_encoders.text.precomputed import Precomputed
+from mirrorlab.training.options import all_options
 from mirrorlab.training.settings import Weights
 
 __all__ = [
@@ -27,6 +30,11 @@ TEXT_ENCODERS: dict[str, type[TextEncoder]] = {
     "char-cnn-rnn": CharCnnRnn,
     PRECOMPUTED: Precomputed,
 }
+_OfEncoders: Any = all_options(TEXT_ENCODERS.values())
+
+
+class TextSettings(_OfEncoders, TextOptions):
+    """The table `text`."""
 
 
 def check_text(settings: TextSettings, encoder_losses: Weights, word_reader: str | None) -> None:

@@ -10,7 +10,8 @@ from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary, detokenize
 from mirrorlab.shared_encoders.hub import Source
 from mirrorlab.shared_encoders.pretrained import Pretrained
-from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
+from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextOptions
+from mirrorlab.training.settings import Fraction
 
 
 def load_bert(source: Source) -> tuple[Any, Any]:
@@ -43,9 +44,13 @@ class Bert(TextEncoder):
     """A frozen BERT-like model whose pieces are averaged into words, under two learned projections."""
 
     reads_unknown_words = True
-    reads = frozenset({"model", "dropout"})
 
-    def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
+    class Options(TextOptions):
+        model: str = "google-bert/bert-base-uncased"
+        """A BERT-like model's hub name or folder."""
+        dropout: Fraction = 0.5
+
+    def __init__(self, settings: Options, vocabulary: Vocabulary) -> None:
         super().__init__()
         source = Source(settings.model, "Set another text.model, or text.encoder=bilstm.")
         network, self.tokenizer = load_bert(source)

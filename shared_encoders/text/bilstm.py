@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import Vocabulary
-from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
+from mirrorlab.shared_encoders.text.encoder import Embedded, TextEncoder, TextFeatures
 
 
 class BiLSTM(TextEncoder):
@@ -20,7 +20,7 @@ class BiLSTM(TextEncoder):
 
     reads_embeddings = True
 
-    def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: Embedded, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.embedding = nn.Embedding(len(vocabulary), settings.embedding)
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import Vocabulary
-from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
+from mirrorlab.shared_encoders.text.encoder import Embedded, TextEncoder, TextFeatures
 
 LETTER_WIDTH = 64
 KERNEL = 4
@@ -40,7 +40,7 @@ class CharCnnRnn(TextEncoder):
 
     reads_unknown_words = True
 
-    def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: Embedded, vocabulary: Vocabulary) -> None:
         super().__init__()
         channels = settings.embedding
         width = settings.width

@@ -1,7 +1,7 @@
 """What every text encoder offers."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 from torch import Tensor, nn
@@ -18,25 +18,26 @@ from mirrorlab.training.settings import (
 )
 
 
-class TextSettings(Settings):
+class TextOptions(Settings):
     encoder: str = "bilstm"
     """`bilstm`, `char-cnn-rnn`, `bert` or `precomputed`."""
-    model: str = "google-bert/bert-base-uncased"
-    """Of `bert`: a BERT-like model's hub name or folder."""
     vectors: str | None = None
     """Of `precomputed`: the file of sentence vectors."""
-    embedding: Width = 300
-    """The size of a word embedding; `bert` has its own."""
     width: Width = 256
     """The size of word and sentence features, and of DAMSM's common space."""
-    dropout: Fraction = 0.5
-    """On the word embeddings."""
     max_words: Annotated[int, Field(gt=0), Limit(2048)] = 18
     """Longer captions are cut. Unless you set it, a new run fits it to the data."""
     min_count: PositiveCount = 1
     """Rarer training words are unknown."""
     min_vocabulary: Count = 0
     """`min_count` is lowered until this many words are known."""
+
+
+class Embedded(TextOptions):
+    embedding: Width = 300
+    """The size of a word embedding."""
+    dropout: Fraction = 0.5
+    """Dropout on the word embeddings."""
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,14 @@ class TextFeatures:
 class TextEncoder(nn.Module):
     """`embedding` looks up words out of context; the captioner reads it, and so never sees a word ahead."""
 
+    Options: ClassVar[type[TextOptions]] = Embedded  # the keys of `text` that it has
     embedding: nn.Embedding
     reads_unknown_words = False
     gives_words: ClassVar[bool] = True  # otherwise `TextFeatures.words` is all zero, and whatever reads it is refused
     reads_embeddings: ClassVar[bool] = False  # all that it knows of a word is its `embedding`
-    reads = frozenset({"embedding", "dropout"})  # which of the options that not all text encoders have
 
     @classmethod
-    def check(cls, settings: TextSettings) -> None:
+    def check(cls, settings: Any) -> None:
         """Refuses the settings that it cannot be built from, without loading anything."""
         if settings.vectors is not None:
             raise InputError(

@@ -8,8 +8,9 @@ from torch import nn
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import Vocabulary, detokenize
-from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextSettings
+from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextOptions
 from mirrorlab.shared_encoders.text.vectors import read_vectors
+from mirrorlab.training.settings import Width
 
 PROTOCOL_WORDS = 18  # no published protocol cuts its captions shorter
 
@@ -22,9 +23,11 @@ class Precomputed(TextEncoder):
 
     reads_unknown_words = True
     gives_words = False
-    reads = frozenset({"embedding"})
 
-    def __init__(self, settings: TextSettings, vocabulary: Vocabulary) -> None:
+    class Options(TextOptions):
+        embedding: Width = 300
+
+    def __init__(self, settings: Options, vocabulary: Vocabulary) -> None:
         super().__init__()
         assert settings.vectors is not None
         self.vectors = read_vectors(Path(settings.vectors))
@@ -34,7 +37,7 @@ class Precomputed(TextEncoder):
         self.to_sentence = nn.Identity() if given == settings.width else nn.Linear(given, settings.width)
 
     @classmethod
-    def check(cls, settings: TextSettings) -> None:
+    def check(cls, settings: Options) -> None:
         if settings.vectors is None:
             raise InputError("text.encoder=precomputed needs a file of sentence vectors; name it in text.vectors.")
 

@@ -1,20 +1,22 @@
-"""What every discriminator offers and declares. A new one is a file in this folder, with `@register_discriminator`.
+"""What every discriminator offers and declares. A new one is in a file of `models/`, with `@register_discriminator`.
 
 A discriminator is a list of heads: one for each image size, then any that read the backbone. A head turns its input
 into features once, and each loss asks it for the logits that it needs of those.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, cast
+from typing import Annotated, Any, ClassVar, cast
 
+from pydantic import Field
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.settings import DiscriminatorSettings, GanSettings
-from mirrorlab.training.registry import Registry, Unread
+from mirrorlab.t2i.settings import DiscriminatorOptions, GanSettings
+from mirrorlab.training.options import OnlyIf
+from mirrorlab.training.registry import Registry
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,6 @@ class View:
 
     images: Sequence[Tensor]
     backbone: Backbone
-
-    @property
-    def pictures(self) -> Sequence[Tensor]:
-        """The name by which released plugins know `images`."""
-        return self.images
 
     @cached_property
     def features(self) -> ImageFeatures:
@@ -107,15 +104,24 @@ class ExtraDiscriminator(nn.Module):
         raise NotImplementedError
 
 
+def needs_loss(name: str) -> OnlyIf:
+    return OnlyIf(lambda table: table.losses.get(name), f"that needs the {name} loss")
+
+
+class Classifying(DiscriminatorOptions):
+    classes: Annotated[int, Field(ge=0, le=10**6), needs_loss("class")] = 0
+    """The most classes of the auxiliary classifier. A label may list several, with commas."""
+
+
 class Discriminator(nn.Module):
     """A subclass writes `make_heads`, and declares whatever differs from the defaults below."""
 
     serves: ClassVar[frozenset[str]] = Head.serves  # the losses that any of its heads serves
-    reads: ClassVar[frozenset[str]] = frozenset({"width"})  # of its settings
+    Options: ClassVar[type[DiscriminatorOptions]] = DiscriminatorOptions  # the keys of `t2i.discriminator` that it has
     learns: ClassVar[bool] = True  # otherwise a step has no update for it
     judge: ExtraDiscriminator  # only beside a generator that names one; stored weights have this name
 
-    def __init__(self, settings: DiscriminatorSettings, sizes: Sequence[int], text: int, probe: ImageFeatures) -> None:
+    def __init__(self, settings: Any, sizes: Sequence[int], text: int, probe: ImageFeatures) -> None:
         """`sizes` are the generator's, `text` is D, and `probe` shows the shapes of the backbone's features."""
         super().__init__()
         self.settings = settings
@@ -136,11 +142,6 @@ class Discriminator(nn.Module):
     @classmethod
     def check(cls, settings: GanSettings, size: int) -> None:
         """Raises an `InputError` for settings that it cannot work with. `size` is its largest image's."""
-
-    @classmethod
-    def unread(cls, settings: GanSettings) -> Iterator[Unread]:
-        """The options among its `reads` that these settings switch off."""
-        return iter(())
 
 
 DISCRIMINATORS: Registry[type[Discriminator]] = Registry("t2i.discriminator.kind", Discriminator)

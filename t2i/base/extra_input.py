@@ -12,8 +12,9 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.generator import Generator, cannot_have, check_stage_sides
 from mirrorlab.t2i.layers import unit
-from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.t2i.settings import GanSettings, GeneratorOptions
 
+COLOUR_WORDS = ("red", "orange", "yellow", "green", "blue", "purple", "pink", "white", "black", "brown")
 Extra = TypeVar("Extra")
 """A generator's extra input, as tensors."""
 
@@ -74,6 +75,11 @@ def check_discriminator_reads_sentence(settings: GanSettings) -> None:
         )
 
 
+class Editing(GeneratorOptions):
+    swaps: tuple[str, ...] = COLOUR_WORDS
+    """An editor learns from captions with one of these words changed for another."""
+
+
 class ConditionalGenerator(Generator, Generic[Extra]):
     """A generator whose text is a `Prompt`."""
 
@@ -95,6 +101,9 @@ class ConditionalGenerator(Generator, Generic[Extra]):
         for loss in ("interpolation", "siamese", "words"):  # they pair captions anew, without their extra input
             if settings.uses(loss):
                 raise cannot_have(settings, loss)
+        if "word_cues" in cls.Options.model_fields and settings.generator.model_dump()["word_cues"]:
+            kind = settings.generator.kind
+            raise InputError(f"The {kind!r} generator takes no word cues. Set t2i.generator.word_cues=false.")
         need = NEEDS[cls.needs]
         if need.spatial and (settings.augment.flip or settings.augment.crop > 1):
             raise InputError(

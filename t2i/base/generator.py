@@ -1,21 +1,29 @@
-"""What every generator offers and declares. A new one is a file in this folder, with `@register_generator`."""
+"""What every generator offers and declares. A new one is a file in `models/`, with `@register_generator`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from operator import attrgetter
+from typing import Annotated, Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.errors import InputError
+from mirrorlab.shared_encoders.image.cache import Rows
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import ExtraDiscriminator
+from mirrorlab.t2i.base.stages import Editor, PreStage, RunData, StepAt, Uncaptioned
 from mirrorlab.t2i.layers import unit
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings, GeneratorOptions
 from mirrorlab.training.distributed import drawn
-from mirrorlab.training.registry import Registry, Unread
+from mirrorlab.training.job import Phase
+from mirrorlab.training.options import OnlyIf
+from mirrorlab.training.registry import Registry
+from mirrorlab.training.settings import Depth, Factor, PositiveCount, Width
 
+ImageLoss = Callable[[Tensor], Tensor]
+"""[B], of images [B, 3, H, W]."""
 SMALLEST_SIDE = 8  # of the image of a generator's first stage
 
 
@@ -38,11 +46,6 @@ class Generated:
     losses: Mapping[str, Tensor] = field(default_factory=dict)  # one for each of the generator's `own_losses`
     sketches: Sequence[Tensor] = ()  # the images of its frozen `sketch_generator`
     code: Tensor | None = None  # [B, K], from which a latent or an invertible generator drew them
-
-    @property
-    def pictures(self) -> Sequence[Tensor]:
-        """The name by which released plugins know `images`."""
-        return self.images
 
 
 class ConditioningAugmentation(nn.Module):
@@ -76,11 +79,31 @@ class Compression(nn.Module):
         return Condition(condition, condition)
 
 
-CONDITIONING = frozenset({"condition", "augmented", "condition_noise"})
-"""The options of a generator that calls `conditioning`."""
+class Conditioned(GeneratorOptions):
+    condition: Width = 100
+    """The size of the conditioning vector c."""
+    augmented: bool = True
+    """Conditioning augmentation; otherwise c is the sentence through one layer."""
+    condition_noise: Annotated[Factor, OnlyIf(attrgetter("augmented"), "that needs t2i.generator.augmented=true")] = 1.0
+    """Scales the noise of conditioning augmentation."""
 
 
-def conditioning(settings: GeneratorSettings, text: int, gated: bool = False) -> nn.Module:
+class Narrowing(GeneratorOptions):
+    max_width: PositiveCount = 2048
+    """Below the first stage, channels double with each halving of the side, up to this."""
+
+
+class Residual(GeneratorOptions):
+    residual_blocks: Depth = 2
+    """Residual blocks in each stage."""
+
+
+class Orthogonal(GeneratorOptions):
+    orthogonal: bool = True
+    """Orthogonal initial weights; otherwise torch's own."""
+
+
+def conditioning(settings: Conditioned, text: int, gated: bool = False) -> nn.Module:
     if settings.augmented:
         return ConditioningAugmentation(text, settings.condition, gated)
     return Compression(text, settings.condition)
@@ -93,7 +116,7 @@ class Generator(nn.Module):
     All randomness arrives in `noise` [B, noise_width]: the latent vector z, then each condition's own noise.
     """
 
-    reads: ClassVar[frozenset[str]] = frozenset({"noise", "categorical", "unit_text", "widths"})  # of its settings
+    Options: ClassVar[type[GeneratorOptions]] = Conditioned  # the keys of `t2i.generator` that it has
     conditions: ClassVar[int] = 1  # how many conditioning vectors it makes of the text
     own_losses: ClassVar[tuple[str, ...]] = ()  # the names in `Generated.losses`
     needs_words: ClassVar[bool] = True  # if it reads words, it cannot do with the sentence alone
@@ -101,14 +124,19 @@ class Generator(nn.Module):
 
     # The stages that train before it:
     sketch_generator: ClassVar[type["Generator"] | None] = None  # "sketch" trains this, as the component "sketcher"
-    plans_layouts: ClassVar[bool] = False  # "layout" trains a box generator, for prompts that give no boxes
-    draws_codes: ClassVar[bool] = False  # "code" fits the code that its `prior` draws and its `decoder` reads
+    pre_stages: ClassVar[tuple[PreStage, ...]] = ()
+
+    # What it can do beside generating:
+    guidance: float | None = None  # the strength of its classifier-free guidance, if it has any
+    steerable: ClassVar[bool] = False  # it has `steered`
+    has_likelihood: ClassVar[bool] = False  # it has `likelihood`
+    learns_from_uncaptioned: ClassVar[bool] = False  # its `make_step` uses uncaptioned images
 
     # Its input beside the caption, and the discriminator that compares an image with that input:
     needs: ClassVar[str | None] = None  # a key of `corpus.extras.types.NEEDS`
     extra_discriminator: ClassVar[type[ExtraDiscriminator] | None] = None
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: Any, size: int, text: int) -> None:
         super().__init__()
         self.settings = settings
         self.noise_parts = [settings.noise, *[settings.condition] * self.conditions]
@@ -126,10 +154,26 @@ class Generator(nn.Module):
         noises = [self.settings.condition_noise * part for part in others]
         return self.generate(self.normalised(text), latent, noises)
 
-    def with_guidance(self, guidance: float) -> Self:
-        """The same weights, with another strength of classifier-free guidance."""
-        log.warning("Guidance has no effect: the %r generator has no prior to guide.", self.settings.kind)
-        return self
+    def steered(self, text: TextFeatures, noise: Tensor, loss: ImageLoss, strength: float) -> Generated:
+        """As `forward`, while following the gradient of a `loss` on its images."""
+        raise NotImplementedError
+
+    def editor(self, trained: Callable[[str], Any]) -> Editor | None:
+        """If it can change an image by words without having learned to. `trained` gives the run's components."""
+        return None
+
+    def likelihood(self, run: RunData) -> Callable[[Rows, TextFeatures], Tensor]:
+        """For P training images and N captions, the loss [N] with which each caption leads to its image."""
+        raise NotImplementedError
+
+    def make_step(self, plain: StepAt, run: RunData, settings: GanSettings, uncaptioned: Uncaptioned) -> StepAt:
+        """What its losses read at each step, given the `plain` step of a GAN."""
+        return plain
+
+    @classmethod
+    def phases(cls, settings: GanSettings, plain: Phase) -> list[Phase]:
+        """Its updates, given the `plain` one that moves all its weights by its losses."""
+        return [plain]
 
     def normalised(self, text: TextFeatures) -> TextFeatures:
         if not self.settings.unit_text:
@@ -143,12 +187,12 @@ class Generator(nn.Module):
         return self(text, self.noise_for(len(text.sentence), text.sentence.device))
 
     @classmethod
-    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+    def sizes(cls, settings: Any, size: int) -> list[int]:
         """Of the images that it returns."""
         return [size]
 
     @classmethod
-    def reads_words(cls, settings: GeneratorSettings) -> bool:
+    def reads_words(cls, settings: Any) -> bool:
         return False
 
     @classmethod
@@ -159,50 +203,27 @@ class Generator(nn.Module):
             cls.sketch_generator.check(settings, size)
         if not cls.conditions and settings.discriminator.reads == "condition":
             raise InputError(f"The {kind!r} generator makes no condition. Set t2i.discriminator.reads=sentence.")
-        if settings.generator.word_cues and "word_cues" not in cls.reads:
-            raise InputError(f"The {kind!r} generator takes no word cues. Set t2i.generator.word_cues=false.")
 
     @classmethod
-    def unread(cls, settings: GeneratorSettings) -> Iterator[Unread]:
-        """The options among its `reads` that these settings switch off."""
-        if not settings.augmented:
-            yield "that needs t2i.generator.augmented=true", ("condition_noise",)
+    def variant(cls, settings: Any) -> type["Generator"]:
+        """The class that is built for these settings."""
+        return cls
 
 
-Choice = Callable[[GeneratorSettings], bool]
 GENERATORS: Registry[type[Generator]] = Registry("t2i.generator.kind", Generator)
-_VARIANTS: dict[str, tuple[Choice, type[Generator]]] = {}
 register_generator = GENERATORS.register
 
 
-def register_variant(kind: str, when: Choice) -> Callable[[type[Generator]], type[Generator]]:
-    """Decorates a class with further options, which takes the place of that kind's own `when` settings use them."""
-
-    def add(variant: type[Generator]) -> type[Generator]:
-        _VARIANTS[kind] = when, variant
-        return variant
-
-    return add
+def generator_class(settings: GeneratorOptions) -> type[Generator]:
+    return GENERATORS[settings.kind].variant(settings)
 
 
-def generator_class(settings: GeneratorSettings) -> type[Generator]:
-    if settings.kind in _VARIANTS:
-        when, variant = _VARIANTS[settings.kind]
-        if when(settings):
-            return variant
-    return GENERATORS[settings.kind]
-
-
-def class_with_all_options(kind: str) -> type[Generator]:
-    return _VARIANTS[kind][1] if kind in _VARIANTS else GENERATORS[kind]
-
-
-def stage_sides(settings: GeneratorSettings, size: int) -> list[int]:
+def stage_sides(settings: GeneratorOptions, size: int) -> list[int]:
     """One stage for each of the `widths`, each with twice the side of the one before."""
     return [size >> halvings for halvings in reversed(range(len(settings.widths)))]
 
 
-def check_stage_sides(settings: GeneratorSettings, size: int) -> None:
+def check_stage_sides(settings: GeneratorOptions, size: int) -> None:
     if stage_sides(settings, size)[0] < SMALLEST_SIDE:
         raise InputError(
             f"A generator that ends at {size} px would start below {SMALLEST_SIDE} px. "
@@ -218,8 +239,9 @@ def update_batch_norm(generator: Generator, texts: Iterable[TextFeatures]) -> No
         norm.reset_running_stats()
         norm.momentum = None
     generator.train()
-    for text in texts if norms else ():
-        generator.sample(text)
+    if norms:
+        for text in texts:
+            generator.sample(text)
     generator.eval()
 
 

@@ -13,8 +13,10 @@ from mirrorlab.corpus.extras.types import Region
 from mirrorlab.t2i.base.extra_input import PromptInputs
 from mirrorlab.t2i.layers import rectified, seed_map
 from mirrorlab.t2i.ops.convolutions import UpConvolution
+from mirrorlab.t2i.settings import GeneratorOptions
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import laid_out
+from mirrorlab.training.settings import Few
 
 # A mask's side within its box, and how much finer it is drawn first.
 MASK = 16
@@ -61,7 +63,7 @@ def layout_of(inputs: PromptInputs, most: int, needs_boxes: bool = True, with_ma
     """Of each image's `most` largest objects."""
     listed = [extras.largest(most).objects for extras in inputs.extras]
     if not all(listed) or (needs_boxes and not all(region.box for objects in listed for region in objects)):
-        box = ', "box": [0.1, 0.1, 0.5, 0.5]' * needs_boxes
+        box = ', "box": [0.1, 0.1, 0.5, 0.5]' if needs_boxes else ""
         raise InputError(f'This generator needs "objects", each such as {{"label": "red circle"{box}}}.')
     labels = inputs.vectors([[region.label for region in objects] for objects in listed])
     rows = [[*objects, *[Region("")] * (labels.shape[1] - len(objects))] for objects in listed]
@@ -149,3 +151,8 @@ class MaskNetwork(nn.Module):
         logits = layout.spread(self.up(seed_map(self.linear(vectors[layout.present]).relu()))[:, 0]).float()
         losses = F.binary_cross_entropy_with_logits(logits, layout.masks, reduction="none").mean(dim=(2, 3))
         return layout.with_masks(logits.sigmoid()), mean_over(losses, layout.masked)
+
+
+class WithObjects(GeneratorOptions):
+    objects: Few = 8
+    """The most objects of a layout or a graph; the largest ones are kept."""

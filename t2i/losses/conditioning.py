@@ -3,14 +3,14 @@
 from torch import Tensor
 
 from mirrorlab.common.errors import InputError
-from mirrorlab.t2i.base.generator import cannot_have, generator_class
+from mirrorlab.t2i.base.generator import Conditioned, cannot_have, generator_class
 from mirrorlab.t2i.losses.base import g_loss
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 
 
 def _check_kl(settings: GanSettings, size: int) -> None:
-    if not (generator_class(settings.generator).conditions and settings.generator.augmented):
+    if not (generator_class(settings.generator).conditions and Conditioned.of(settings.generator).augmented):
         raise InputError("This generator has no conditioning augmentation. Set t2i.generator.losses.kl=0.")
 
 

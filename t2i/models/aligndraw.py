@@ -3,7 +3,7 @@
 It has no discriminator. In training, an inference network reads the real image and proposes each step's latent vector.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 import torch
@@ -16,10 +16,11 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Discriminator, Head, register_discriminator
 from mirrorlab.t2i.base.generator import Generated, Generator, cannot_have, generator_class, register_generator
 from mirrorlab.t2i.losses.base import g_loss
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings, GeneratorOptions
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.devices import laid_out
-from mirrorlab.training.registry import Unread
+from mirrorlab.training.options import Ignored
+from mirrorlab.training.settings import Few
 
 WINDOW = 9  # the side of a patch
 
@@ -56,9 +57,13 @@ class AlignDraw(Generator):
     """The first of its `widths` is that of both LSTMs."""
 
     conditions = 0
-    reads = (Generator.reads - {"categorical"}) | {"glimpses"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(GeneratorOptions):
+        glimpses: Few = 32
+        """The steps in which it adds patches to the canvas."""
+        categorical: Ignored[bool] = False
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.size = size
         self.noise_width = self.truncated_width = settings.glimpses * settings.noise
@@ -99,7 +104,7 @@ class AlignDraw(Generator):
         return Generated([laid_out(2 * self.draw(self.normalised(text), noise)[0].sigmoid() - 1)])
 
     @classmethod
-    def reads_words(cls, settings: GeneratorSettings) -> bool:
+    def reads_words(cls, settings: Options) -> bool:
         return True
 
 
@@ -122,7 +127,6 @@ def negative_elbo(step: GanStep) -> Tensor:
 @register_discriminator("none")
 class NoDiscriminator(Discriminator):
     serves = frozenset()
-    reads = frozenset()
     learns = False
 
     def make_heads(self, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Sequence[Head]:
@@ -132,7 +136,3 @@ class NoDiscriminator(Discriminator):
     def check(cls, settings: GanSettings, size: int) -> None:
         for name in (name for name, weight in settings.discriminator.losses.items() if weight):
             raise InputError(f"There is no discriminator. Set t2i.discriminator.losses.{name}=0.")
-
-    @classmethod
-    def unread(cls, settings: GanSettings) -> Iterator[Unread]:
-        yield "there is no discriminator", ("reads", "criterion", "balance", "optimiser")

@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from mirrorlab.t2i.base.discriminator import ExtraDiscriminator
-from mirrorlab.t2i.base.generator import Generator, cannot_have, generator_class
+from mirrorlab.t2i.base.generator import Conditioned, Generator, Narrowing, cannot_have, generator_class
 from mirrorlab.t2i.layers import conv3x3, doublings, seed_map, unit
 from mirrorlab.t2i.losses.adversarial import g_criterion, real_against_fake
 from mirrorlab.t2i.losses.base import Check, d_loss, g_loss, total
 from mirrorlab.t2i.losses.reconstruction import feature_error
 from mirrorlab.t2i.models.modulated import ModulatedUpBlock
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 
 HIDDEN = 128
@@ -40,7 +40,7 @@ def image_encoder(size: int, width: int, outputs: int, channels: int = 3, spectr
 class Synthesis(nn.Module):
     """A vector [B, K] to an image. It makes the first map and, as in StyleGAN, scales and shifts every block."""
 
-    def __init__(self, settings: GeneratorSettings, size: int, style: int) -> None:
+    def __init__(self, settings: Narrowing, size: int, style: int) -> None:
         super().__init__()
         widths = [min(settings.widths[0] << n, settings.max_width) for n in range(doublings(size), -1, -1)]
         self.seed = nn.Sequential(
@@ -105,7 +105,7 @@ class PairDiscriminator(ExtraDiscriminator):
 
     def __init__(self, settings: GanSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
-        parts = [settings.generator.noise, settings.generator.condition]
+        parts = [settings.generator.noise, Conditioned.of(settings.generator).condition]
         self.parts = parts if self.apart else [sum(parts)]
         self.from_image = image_encoder(size, max(settings.discriminator.width // 2, 1), HIDDEN, spectral=True)
         self.from_codes = nn.ModuleList(nn.Linear(part, HIDDEN) for part in self.parts)

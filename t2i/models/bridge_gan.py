@@ -15,7 +15,6 @@ from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.layers import unit
 from mirrorlab.t2i.losses.base import d_loss, g_loss, register_own_loss, total
 from mirrorlab.t2i.models.stylegan import StyleGenerator
-from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.t2i.step import GanStep
 
 register_own_loss("transition")
@@ -25,7 +24,7 @@ register_own_loss("transition")
 class BridgeGenerator(StyleGenerator):
     own_losses = ("transition",)
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: StyleGenerator.Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.to_text = nn.Linear(self.style_width, text)
 

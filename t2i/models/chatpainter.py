@@ -9,15 +9,14 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import Prompt, PromptInputs, together
 from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.layers import unit
-from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedOptions
 
 
 @register_generator("dialog")
 class ChatPainterGenerator(ConditionalStackedGenerator[Tensor]):
     needs = "dialog"
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: ModulatedOptions, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.join = nn.Linear(2 * text, text)
 

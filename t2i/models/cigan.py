@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.damsm import contrast, cosines
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import ExtraDiscriminator
-from mirrorlab.t2i.base.generator import Generated, Generator, register_generator
+from mirrorlab.t2i.base.generator import Generated, Narrowing, register_generator
 from mirrorlab.t2i.layers import unit
 from mirrorlab.t2i.losses.adversarial import g_criterion, real_against_fake
 from mirrorlab.t2i.losses.base import d_loss, g_loss
@@ -30,9 +30,10 @@ from mirrorlab.t2i.models.bigan import (
     only_for,
     reconstruction_error,
 )
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.distributed import gathered
+from mirrorlab.training.options import Ignored
 
 SHARPNESS = 10.0
 STARTS = 128
@@ -50,11 +51,13 @@ class LatentDiscriminator(ExtraDiscriminator):
 
 @register_generator("inverted")
 class CIGANGenerator(InvertibleGenerator):
-    reads = Generator.reads - {"categorical"} | {"max_width"}
     conditions = 0
     extra_discriminator = LatentDiscriminator
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(Narrowing):
+        categorical: Ignored[bool] = False
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.noise_width = self.truncated_width = STARTS * settings.noise
         self.mapping = mlp(settings.noise, settings.noise)

@@ -14,8 +14,9 @@ from mirrorlab.t2i.base.generator import Generated, Generator, register_generato
 from mirrorlab.t2i.layers import conv3x3, doublings, joined, seed_map
 from mirrorlab.t2i.losses.base import d_loss, total
 from mirrorlab.t2i.ops.convolutions import UpConvolution
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.settings import DiscriminatorOptions, GeneratorOptions
 from mirrorlab.t2i.step import GanStep
+from mirrorlab.training.settings import Factor
 
 
 def _predictor(style: int, channels: int, initially: float) -> nn.Sequential:
@@ -59,8 +60,9 @@ class FusionBlock(nn.Module):
 @register_generator("deep-fusion")
 class DFGANGenerator(Generator):
     conditions = 0
+    Options = GeneratorOptions
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: GeneratorOptions, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         widths = [settings.widths[0] << min(n, 3) for n in range(doublings(size), -1, -1)]
         self.linear = nn.Linear(settings.noise, 16 * widths[0])
@@ -111,7 +113,10 @@ class OneWayHead(Head):
 @register_discriminator("one-way")
 class DFGANDiscriminator(Discriminator):
     serves = OneWayHead.serves
-    reads = Discriminator.reads | {"residual_gain"}
+
+    class Options(DiscriminatorOptions):
+        residual_gain: Factor = 0.0
+        """The gain at which its residual branches start."""
 
     def make_heads(self, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Sequence[Head]:
         return [OneWayHead(size, self.settings.width, text, self.settings.residual_gain) for size in sizes]

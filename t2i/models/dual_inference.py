@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.base.generator import CONDITIONING, Generated, Generator, conditioning, register_generator
+from mirrorlab.t2i.base.generator import Conditioned, Generated, Narrowing, conditioning, register_generator
 from mirrorlab.t2i.losses.adversarial import g_criterion, real_against_fake
 from mirrorlab.t2i.losses.base import d_loss, g_loss
 from mirrorlab.t2i.models.bigan import (
@@ -21,7 +21,7 @@ from mirrorlab.t2i.models.bigan import (
     only_for,
     redrawn,
 )
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 
 
@@ -39,10 +39,12 @@ class DualDiscriminator(PairDiscriminator):
 
 @register_generator("dual-inference")
 class DualInferenceGenerator(InvertibleGenerator):
-    reads = Generator.reads | CONDITIONING | {"max_width"}
     extra_discriminator = DualDiscriminator
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(Conditioned, Narrowing):
+        pass
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.conditioning = conditioning(settings, text)
         self.synthesis = Synthesis(settings, size, settings.noise + settings.condition)

@@ -7,12 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.base.generator import CONDITIONING, Generated, Generator, conditioning, register_generator
+from mirrorlab.t2i.base.generator import Conditioned, Generated, Generator, Residual, conditioning, register_generator
 from mirrorlab.t2i.layers import conv3x3, doublings, rectified, seed_map
 from mirrorlab.t2i.losses.adversarial import g_conditional
 from mirrorlab.t2i.losses.base import g_loss
 from mirrorlab.t2i.ops.normalisation import BatchNorm
-from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training import distributed
 
@@ -38,9 +37,11 @@ class DCGANGenerator(Generator):
 
     kernel = 4
     biased = False
-    reads = Generator.reads | CONDITIONING | {"residual_blocks"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(Conditioned, Residual):
+        pass
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         times = min(doublings(size), 4)
         self.side = size >> times

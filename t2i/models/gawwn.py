@@ -11,12 +11,12 @@ from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.corpus.extras.types import Extras, Region
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Prompt, PromptInputs
-from mirrorlab.t2i.base.generator import CONDITIONING, Generated, conditioning, register_generator
+from mirrorlab.t2i.base.generator import Generated, conditioning, register_generator
 from mirrorlab.t2i.base.layout import LAYOUT_SIDE, Layout, LayoutEncoder, fill, layout_of, paste
 from mirrorlab.t2i.layers import conv3x3, rectified, unit
-from mirrorlab.t2i.models.modulated import ModulatedFirstStage, up_blocks
+from mirrorlab.t2i.models.modulated import BlockOptions, ModulatedFirstStage, up_blocks
 from mirrorlab.t2i.models.objects import ObjectDiscriminator
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.training.settings import Few
 
 LEAST_BOX = 0.1  # around a single keypoint
 
@@ -50,9 +50,12 @@ class GAWWNGenerator(ConditionalGenerator[Pose]):
 
     needs = "place"
     extra_discriminator = ObjectDiscriminator
-    reads = ConditionalGenerator.reads | CONDITIONING | {"keypoints", "max_width", "gated", "modulated", "seed_text"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(BlockOptions):
+        keypoints: Few = 15
+        """The most kinds of keypoint that the data may have."""
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         style = settings.noise + text
         maps = 1 + settings.keypoints

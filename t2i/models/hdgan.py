@@ -10,9 +10,11 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Features, Head, register_discriminator
 from mirrorlab.t2i.base.generator import (
-    CONDITIONING,
+    Conditioned,
     Generated,
     Generator,
+    Narrowing,
+    Residual,
     check_stage_sides,
     conditioning,
     register_generator,
@@ -21,16 +23,17 @@ from mirrorlab.t2i.base.generator import (
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, doublings, rectified, seed_map
 from mirrorlab.t2i.models.stacked import StackedDiscriminator, StackedHead
 from mirrorlab.t2i.ops.convolutions import UpConvolution
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings
 
 
 @register_generator("nested")
 class HDGANGenerator(Generator):
     """`widths` are those of the sizes that give an image. Below them the width doubles at every second halving."""
 
-    reads = Generator.reads | CONDITIONING | {"max_width", "residual_blocks"}
+    class Options(Conditioned, Narrowing, Residual):
+        pass
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         below = range(doublings(self.sizes(settings, size)[0]), 0, -1)
         widths = [*(min(settings.widths[0] << n // 2, settings.max_width) for n in below), *settings.widths]
@@ -57,7 +60,7 @@ class HDGANGenerator(Generator):
         return Generated([to_rgb(features).tanh() for to_rgb, features in outputs], condition=condition)
 
     @classmethod
-    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+    def sizes(cls, settings: Options, size: int) -> list[int]:
         return stage_sides(settings, size)
 
     @classmethod

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.t2i.base.generator import register_generator
-from mirrorlab.t2i.models.modulated import ModulatedGenerator
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.models.modulated import ModulatedGenerator, ModulatedOptions
+from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.training.options import Ignored
 
 
 @register_generator("hierarchical-fusion")
@@ -18,9 +19,10 @@ class HfGANGenerator(ModulatedGenerator):
     """The paper's three fusions: identity addition in the stages' residual blocks, weighted addition of each stage to
     the next, and a shortcut from the first to the last."""
 
-    reads = ModulatedGenerator.reads - {"side_pictures"}
+    class Options(ModulatedOptions):
+        side_pictures: Ignored[bool] = True
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings.model_copy(update={"side_pictures": False}), size, text)
         widths = settings.widths
         self.weighted = nn.ModuleList(nn.Conv2d(*pair, 1, bias=False) for pair in pairwise(widths))
@@ -34,7 +36,7 @@ class HfGANGenerator(ModulatedGenerator):
         return [torch.tanh(self.to_rgb[0](fused))]
 
     @classmethod
-    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+    def sizes(cls, settings: ModulatedOptions, size: int) -> list[int]:
         return [size]
 
     @classmethod

@@ -12,14 +12,15 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.attention import Slot
-from mirrorlab.t2i.base.extra_input import Prompt, PromptInputs
+from mirrorlab.t2i.base.extra_input import Editing, Prompt, PromptInputs
 from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.layers import conv3x3, rectified
 from mirrorlab.t2i.losses.base import register_own_loss
 from mirrorlab.t2i.models.attngan import WordAttention
-from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedOptions
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.devices import laid_out
+from mirrorlab.training.options import Ignored
 
 register_own_loss("correction")
 
@@ -62,9 +63,11 @@ class ManiGANGenerator(ConditionalStackedGenerator[ImageFeatures]):
     command = "edit"
     takes = ("trunk",)
     own_losses = ("correction",)
-    reads = (ConditionalStackedGenerator.reads | {"swaps"}) - {"side_pictures"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int, backbone: Backbone) -> None:
+    class Options(ModulatedOptions, Editing):
+        side_pictures: Ignored[bool] = True
+
+    def __init__(self, settings: Options, size: int, text: int, backbone: Backbone) -> None:
         regions = backbone.probe().regions.shape[-1]
         super().__init__(settings, size, text)
         width = settings.widths[-1]
@@ -77,11 +80,11 @@ class ManiGANGenerator(ConditionalStackedGenerator[ImageFeatures]):
         nn.init.normal_(self.to_rgb[0].get_parameter("weight"), std=0.01)
 
     @classmethod
-    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+    def sizes(cls, settings: ModulatedOptions, size: int) -> list[int]:
         return [size]
 
     @classmethod
-    def reads_words(cls, settings: GeneratorSettings) -> bool:
+    def reads_words(cls, settings: ModulatedOptions) -> bool:
         return True
 
     def prompt(self, inputs: PromptInputs) -> Prompt[ImageFeatures]:

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.base.generator import Generated, Generator, register_generator
+from mirrorlab.t2i.base.generator import Generated, Narrowing, register_generator
 from mirrorlab.t2i.layers import unit
 from mirrorlab.t2i.losses.base import g_loss
 from mirrorlab.t2i.models.bigan import (
@@ -26,21 +26,21 @@ from mirrorlab.t2i.models.bigan import (
     only_for,
     reconstruction_error,
 )
-from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.distributed import gathered
+from mirrorlab.training.settings import Width
 
 BANDWIDTHS = (0.125, 0.5, 2.0)  # of the Gaussian kernels, for vectors with a mean square of 1
 
 
 @register_generator("autoencoder")
 class AutoencoderGenerator(InvertibleGenerator):
-    """The images' code has `condition` numbers."""
-
-    reads = Generator.reads | {"condition", "max_width"}
     conditions = 0
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(Narrowing):
+        condition: Width = 100  # of an image's code
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.encoder = image_encoder(size, settings.widths[0], settings.condition)
         self.synthesis = Synthesis(settings, size, settings.condition)

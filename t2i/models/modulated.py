@@ -5,19 +5,28 @@ al. 2019). The switches that make a generator cheaper are here too. Layers have 
 `stacked.py`, since both are the kind "stacked".
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
+from operator import attrgetter
+from typing import Annotated, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.attention import Refiner, refine, refiner_of
+from mirrorlab.t2i.attention import Refiner, refine
 from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Extra
-from mirrorlab.t2i.base.generator import Generated, conditioning, register_variant, stage_sides
-from mirrorlab.t2i.base.multistage import ONE_STAGE, MultiStageGenerator, first_stage_widths, later_stages
+from mirrorlab.t2i.base.generator import Conditioned, Generated, Narrowing, Orthogonal, conditioning, stage_sides
+from mirrorlab.t2i.base.multistage import (
+    IN_LATER_STAGES,
+    MultiStageGenerator,
+    Staged,
+    first_stage_widths,
+    later_stages,
+    refiner_of,
+)
 from mirrorlab.t2i.layers import (
     ResidualBlock,
     attend,
@@ -30,13 +39,31 @@ from mirrorlab.t2i.layers import (
 )
 from mirrorlab.t2i.ops.convolutions import UpConvolution
 from mirrorlab.t2i.ops.normalisation import BatchNorm
-from mirrorlab.t2i.ops.pointwise import LeakyReLU, affine
-from mirrorlab.t2i.settings import GeneratorSettings
-from mirrorlab.training.registry import Unread
+from mirrorlab.training.options import OnlyIf
+from mirrorlab.training.settings import Factor
 
 Norm = Callable[[int], nn.Module]
 GAIN = 2.4  # torch's initial weights shrink the features by about this in each layer
-UNMODULATED = "that needs t2i.generator.modulated=true"
+IF_MODULATED = OnlyIf(attrgetter("modulated"), "that needs t2i.generator.modulated=true")
+
+
+class BlockOptions(Conditioned, Narrowing):
+    gated: bool = True
+    """Upsampling blocks end in a GLU; otherwise in a leaky ReLU, at half the cost."""
+    modulated: bool = False
+    """z and the sentence scale and shift every upsampling block."""
+    seed_text: bool = True
+    """When modulated, the first map is made from the sentence too."""
+    word_cues: bool = False
+    """Each pixel's words scale and shift every upsampling block."""
+
+
+class ModulatedOptions(Staged, BlockOptions, Orthogonal):
+    style_text: Annotated[Factor, IF_MODULATED] = 1.0
+    """When modulated, scales the sentence; less leaves more to z."""
+    seed_text: Annotated[bool, IF_MODULATED] = True
+    side_pictures: Annotated[bool, IN_LATER_STAGES] = True
+    """Every stage gives an image to the discriminator, not only the last."""
 
 
 class Bias(nn.Module):
@@ -66,6 +93,11 @@ class WordCues(nn.Module):
         return scale_and_shift(hidden, scale, shift)
 
 
+def affine(features: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """`features` [B, C, H, W] times `scale` plus `shift`, both [B, C, 1, 1]."""
+    return torch.addcmul(shift.to(features.dtype), features, scale.to(features.dtype))
+
+
 class ModulatedUpBlock(nn.Module):
     """Doubles the side. Given the width of a `style` or of `words`, those modulate the normalised features."""
 
@@ -78,7 +110,7 @@ class ModulatedUpBlock(nn.Module):
         self.norm = norm(channels)
         self.modulation = nn.Linear(style, 2 * channels) if style else None
         self.cues = WordCues(channels, words) if words else None
-        self.activation = glu if gated else LeakyReLU()
+        self.activation = glu if gated else nn.LeakyReLU(0.2, inplace=True)
 
     def forward(self, hidden: Tensor, style: Tensor, text: TextFeatures) -> Tensor:
         hidden = self.conv(hidden)
@@ -99,7 +131,7 @@ MakeUpBlock = Callable[[int, int], ModulatedUpBlock]
 """Of its input and output channels."""
 
 
-def up_blocks(settings: GeneratorSettings, text: int, norm: Norm = BatchNorm) -> MakeUpBlock:
+def up_blocks(settings: BlockOptions, text: int, norm: Norm = BatchNorm) -> MakeUpBlock:
     style = settings.noise + text if settings.modulated else None
     words = text if settings.word_cues else None
     return partial(ModulatedUpBlock, gated=settings.gated, style=style, words=words, norm=norm)
@@ -108,7 +140,7 @@ def up_blocks(settings: GeneratorSettings, text: int, norm: Norm = BatchNorm) ->
 class ModulatedFirstStage(nn.Module):
     """The 4x4 map is made of the condition and the style; without `seed_text`, of the style's latent vector only."""
 
-    def __init__(self, settings: GeneratorSettings, side: int, style: int, up_block: MakeUpBlock) -> None:
+    def __init__(self, settings: BlockOptions, side: int, style: int, up_block: MakeUpBlock) -> None:
         super().__init__()
         widths = first_stage_widths(settings, side)
         self.seed_width = style if settings.seed_text else settings.noise
@@ -138,21 +170,11 @@ class ModulatedNextStage(nn.Module):
         return self.up(self.residual(hidden), style, text), attention
 
 
-def _departs_from_the_papers(settings: GeneratorSettings) -> bool:
-    as_published = settings.gated and settings.side_pictures and settings.orthogonal
-    return settings.modulated or settings.word_cues or not as_published
-
-
-@register_variant("stacked", when=_departs_from_the_papers)
 class ModulatedGenerator(MultiStageGenerator):
-    reads = (
-        MultiStageGenerator.reads
-        | {"modulated", "style_text", "seed_text", "word_cues"}
-        | {"gated", "side_pictures", "orthogonal"}
-    )
     first: nn.Module
+    Options: ClassVar[type[ModulatedOptions]] = ModulatedOptions
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int, norm: Norm = BatchNorm) -> None:
+    def __init__(self, settings: ModulatedOptions, size: int, text: int, norm: Norm = BatchNorm) -> None:
         super().__init__(settings, size, text)
         refiner = refiner_of(settings)
         up_block = up_blocks(settings, text, norm)
@@ -191,23 +213,13 @@ class ModulatedGenerator(MultiStageGenerator):
         return [to_rgb(features).tanh() for to_rgb, features in zip(self.to_rgb, with_images, strict=True)]
 
     @classmethod
-    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+    def sizes(cls, settings: ModulatedOptions, size: int) -> list[int]:
         return super().sizes(settings, size) if settings.side_pictures else [size]
 
     @classmethod
-    def reads_words(cls, settings: GeneratorSettings) -> bool:
+    def reads_words(cls, settings: ModulatedOptions) -> bool:
         return super().reads_words(settings) or settings.word_cues
-
-    @classmethod
-    def unread(cls, settings: GeneratorSettings) -> Iterator[Unread]:
-        yield from super().unread(settings)
-        if len(settings.widths) == 1:
-            yield ONE_STAGE, ("side_pictures",)
-        if not settings.modulated:
-            yield UNMODULATED, ("style_text", "seed_text")
 
 
 class ConditionalStackedGenerator(ConditionalGenerator[Extra], ModulatedGenerator):
     """One that builds on AttnGAN's stages."""
-
-    reads = ModulatedGenerator.reads - {"word_cues"}

@@ -1,6 +1,6 @@
 """OP-GAN (Hinz et al. 2020): AttnGAN, with a pathway at every stage that draws each object and puts it in its box."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -9,12 +9,10 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import Prompt, PromptInputs
 from mirrorlab.t2i.base.generator import Generated, register_generator, stage_sides
-from mirrorlab.t2i.base.layout import LAYOUT_SIDE, Layout, LayoutEncoder, crop, fill, layout_of, paste
+from mirrorlab.t2i.base.layout import LAYOUT_SIDE, Layout, LayoutEncoder, WithObjects, crop, fill, layout_of, paste
 from mirrorlab.t2i.layers import doublings, joined, rectified
-from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedFirstStage, up_blocks
+from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedFirstStage, ModulatedOptions, up_blocks
 from mirrorlab.t2i.models.objects import ObjectDiscriminator
-from mirrorlab.t2i.settings import GeneratorSettings
-from mirrorlab.training.registry import Unread
 
 
 @register_generator("object-pathways")
@@ -22,9 +20,11 @@ class OPGANGenerator(ConditionalStackedGenerator[Layout]):
     needs = "layout"
     extra_discriminator = ObjectDiscriminator
     LABEL = 16  # width of a label in the layout's map, and in the later pathways
-    reads = ConditionalStackedGenerator.reads | {"objects"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(ModulatedOptions, WithObjects):
+        seed_text: bool = True  # an object's first map can be made of its label, modulated or not
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         style = settings.noise + text
         self.sides = stage_sides(settings, size)
@@ -62,9 +62,3 @@ class OPGANGenerator(ConditionalStackedGenerator[Layout]):
             if word_maps is not None:
                 attention.append(word_maps)
         return Generated(self.images(hidden), attention, condition)
-
-    @classmethod
-    def unread(cls, settings: GeneratorSettings) -> Iterator[Unread]:
-        """An object's first map can be made of its label, modulated or not."""
-        for reason, options in super().unread(settings):
-            yield reason, tuple(option for option in options if option != "seed_text")

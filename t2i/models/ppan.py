@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.generator import (
-    CONDITIONING,
+    Conditioned,
     Generated,
     Generator,
+    Narrowing,
     check_stage_sides,
     conditioning,
     register_generator,
@@ -20,16 +21,17 @@ from mirrorlab.t2i.base.generator import (
 from mirrorlab.t2i.base.multistage import first_stage_widths
 from mirrorlab.t2i.layers import conv3x3, initialise_orthogonally
 from mirrorlab.t2i.models.stacked import FirstStage, UpBlock
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings
 
 
 @register_generator("pyramid")
 class PyramidGenerator(Generator):
     """Lateral connections add each coarse map, which knows what is shown, to the finer ones, which know where."""
 
-    reads = Generator.reads | CONDITIONING | {"max_width"}
+    class Options(Conditioned, Narrowing):
+        pass
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         *coarse, first = first_stage_widths(settings, stage_sides(settings, size)[0])
         widths = [coarse[-1], *settings.widths]  # of the pyramid's levels; the coarsest gives no image
@@ -52,7 +54,7 @@ class PyramidGenerator(Generator):
         return Generated(images, condition=condition)
 
     @classmethod
-    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+    def sizes(cls, settings: Options, size: int) -> list[int]:
         return stage_sides(settings, size)
 
     @classmethod

@@ -3,24 +3,29 @@
 Heads on a pretrained backbone learn in minutes what heads on pixels alone learn in hours.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from itertools import pairwise
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.parametrize import ParametrizationList
+from torch.nn.utils.parametrizations import spectral_norm
 
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
-from mirrorlab.t2i.base.discriminator import Discriminator, Features, Head, View, register_discriminator
+from mirrorlab.t2i.base.discriminator import (
+    Classifying,
+    Discriminator,
+    Features,
+    Head,
+    View,
+    needs_loss,
+    register_discriminator,
+)
 from mirrorlab.t2i.layers import doublings
 from mirrorlab.t2i.ops.convolutions import Convolution
-from mirrorlab.t2i.ops.pointwise import LeakyReLU
-from mirrorlab.t2i.ops.spectral_norm import normalised_together, spectral_norm, spectral_norms_in
-from mirrorlab.t2i.settings import GanSettings
-from mirrorlab.training.registry import Unread
+from mirrorlab.training.settings import PositiveFactor
 
 
 class PatchHead(Head):
@@ -49,7 +54,7 @@ class PatchHead(Head):
         convolutions = [Convolution(*pair, 4, 2, bias=True) for pair in pairwise(widths)]
         self.body = nn.Sequential()
         for convolution in convolutions or [Convolution(channels, width, 3, bias=True)]:
-            self.body.extend(nn.Sequential(spectral_norm(convolution), LeakyReLU()))
+            self.body.extend(nn.Sequential(spectral_norm(convolution), nn.LeakyReLU(0.2, inplace=True)))
         outputs = widths[-1] if convolutions else width
         self.to_patch = spectral_norm(nn.Linear(outputs, 1))
         self.to_sentence = nn.Linear(outputs, text)
@@ -95,7 +100,7 @@ class BackboneHead(PatchHead):
         self.to_each = None
         if dense:
             first, second = (spectral_norm(nn.Conv2d(*pair, 1)) for pair in ((channels, 64), (64, 1)))
-            self.to_each = nn.Sequential(first, LeakyReLU(), second)
+            self.to_each = nn.Sequential(first, nn.LeakyReLU(0.2, inplace=True), second)
 
     def forward(self, inputs: Tensor) -> Features:
         first, *rest = self.body.children()
@@ -113,7 +118,14 @@ class BackboneHead(PatchHead):
 @register_discriminator("feature")
 class ProjectedDiscriminator(Discriminator):
     serves = PatchHead.serves
-    reads = Discriminator.reads | {"whole", "gain", "dense", "classes"}
+
+    class Options(Classifying):
+        whole: Annotated[bool, needs_loss("unconditional")] = False
+        """Heads also score the whole image, not only its patches."""
+        gain: PositiveFactor = 1.0
+        """A factor on the first layer of the backbone's heads, which spectral normalisation keeps small."""
+        dense: Annotated[bool, needs_loss("unconditional")] = False
+        """The backbone's heads also score each feature vector by itself."""
 
     def make_heads(self, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Sequence[Head]:
         settings = self.settings
@@ -129,20 +141,5 @@ class ProjectedDiscriminator(Discriminator):
                 head.to_regions = nn.Conv2d(head.to_sentence.in_features, text, 1)
         return [*on_pixels, *on_backbone]
 
-    def forward(self, inputs: Sequence[Tensor]) -> list[tuple[Head, Features]]:
-        with normalised_together(self._spectral_norms):
-            return super().forward(inputs)
-
-    @cached_property
-    def _spectral_norms(self) -> list[ParametrizationList]:
-        return spectral_norms_in(self.heads)
-
     def inputs(self, view: View) -> list[Tensor]:
         return [*view.images, *view.features.maps]
-
-    @classmethod
-    def unread(cls, settings: GanSettings) -> Iterator[Unread]:
-        if not settings.uses("unconditional"):
-            yield "that needs the unconditional loss", ("whole", "dense")
-        if not settings.uses("class"):
-            yield "that needs the class loss", ("classes",)

@@ -12,9 +12,10 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.attention import refine
 from mirrorlab.t2i.base.extra_input import Prompt, PromptInputs, check_discriminator_reads_sentence, together
 from mirrorlab.t2i.base.generator import Generated, register_generator
-from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedNextStage
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedNextStage, ModulatedOptions
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.devices import laid_out
+from mirrorlab.training.settings import Few
 
 
 class EmbeddingMixture(nn.Module):
@@ -35,9 +36,12 @@ class EmbeddingMixture(nn.Module):
 @register_generator("several-captions")
 class RiFeGANGenerator(ConditionalStackedGenerator[TextFeatures]):
     needs = "captions"
-    reads = ConditionalStackedGenerator.reads | {"captions"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(ModulatedOptions):
+        captions: Few = 3
+        """The captions that it reads for one image."""
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         inner = [settings.widths[0], *(stage.refiner.width for stage in self.stages())]
         self.mixtures = nn.ModuleList(EmbeddingMixture(width, settings.captions) for width in inner)

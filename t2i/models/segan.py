@@ -6,6 +6,7 @@ from torch import Tensor
 from mirrorlab.t2i.base.generator import cannot_have, generator_class
 from mirrorlab.t2i.losses.adversarial import differs_from_next, next_rows
 from mirrorlab.t2i.losses.base import g_loss, total
+from mirrorlab.t2i.models.modulated import BlockOptions
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 
@@ -28,7 +29,10 @@ def semantic_consistency(step: GanStep) -> Tensor:
 
 
 def _check_attends(settings: GanSettings, size: int) -> None:
-    if not generator_class(settings.generator).reads_words(settings.generator) or settings.generator.word_cues:
+    if (
+        not generator_class(settings.generator).reads_words(settings.generator)
+        or BlockOptions.of(settings.generator).word_cues
+    ):
         raise cannot_have(settings, "competition")
 
 

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Prompt, PromptInputs
 from mirrorlab.t2i.base.generator import Generated, register_generator
-from mirrorlab.t2i.base.layout import Layout, MaskNetwork, fill, layout_of, mean_over
+from mirrorlab.t2i.base.layout import Layout, MaskNetwork, WithObjects, fill, layout_of, mean_over
 from mirrorlab.t2i.layers import conv3x3, joined
 from mirrorlab.t2i.losses.base import register_own_loss
 from mirrorlab.t2i.models.objects import ObjectDiscriminator
 from mirrorlab.t2i.ops.normalisation import BatchNorm
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.training.settings import Width
 
 LAYERS = 3
 
@@ -62,9 +62,11 @@ class Sg2ImGenerator(ConditionalGenerator[Graph]):
     conditions = 0
     own_losses = ("boxes", "masks")
     extra_discriminator = ObjectDiscriminator
-    reads = ConditionalGenerator.reads | {"condition", "objects"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(WithObjects):
+        condition: Width = 100  # of an object's vector
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         width = settings.condition
         last_width = settings.widths[-1]

@@ -11,7 +11,7 @@ The four differ only in F_attn, the refiner. It is `JointConvolution` here, `Wor
 `DynamicMemory` in `dmgan.py` and `GLAM` in `mirrorgan.py`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -22,17 +22,24 @@ from torch.nn.utils.parametrizations import spectral_norm
 from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.attention import REFINERS, Refiner, Slot, refine, refiner_of
-from mirrorlab.t2i.base.discriminator import Discriminator, Features, Head, register_discriminator
-from mirrorlab.t2i.base.generator import Generated, conditioning, generator_class, register_generator, stage_sides
-from mirrorlab.t2i.base.multistage import MultiStageGenerator, first_stage_widths, later_stages
+from mirrorlab.t2i.attention import REFINERS, Refiner, Slot, refine
+from mirrorlab.t2i.base.discriminator import Classifying, Discriminator, Features, Head, register_discriminator
+from mirrorlab.t2i.base.generator import (
+    Generated,
+    Generator,
+    conditioning,
+    generator_class,
+    register_generator,
+    stage_sides,
+)
+from mirrorlab.t2i.base.multistage import MultiStageGenerator, first_stage_widths, later_stages, refiner_of
 from mirrorlab.t2i.layers import ResidualBlock, conv3x3, doublings, glu, initialise_orthogonally, joined, seed_map
 from mirrorlab.t2i.losses.base import g_loss, total
+from mirrorlab.t2i.models.modulated import ModulatedGenerator, ModulatedOptions
 from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution
 from mirrorlab.t2i.ops.normalisation import BatchNorm
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
-from mirrorlab.training.registry import Unread
 
 
 class UpBlock(nn.Module):
@@ -78,7 +85,9 @@ class NextStage(nn.Module):
 
 @register_generator("stacked")
 class StackedGenerator(MultiStageGenerator):
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    Options = ModulatedOptions
+
+    def __init__(self, settings: ModulatedOptions, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         refiner = refiner_of(settings)
         first_side = stage_sides(settings, size)[0]
@@ -102,6 +111,12 @@ class StackedGenerator(MultiStageGenerator):
                 attention.append(word_maps)
         images = [to_rgb(features).tanh() for to_rgb, features in zip(self.to_rgb, hidden, strict=True)]
         return Generated(images, attention, condition)
+
+    @classmethod
+    def variant(cls, settings: ModulatedOptions) -> type[Generator]:
+        """The options that depart from the papers are those of `modulated.py`."""
+        as_published = settings.gated and settings.side_pictures and settings.orthogonal
+        return ModulatedGenerator if settings.modulated or settings.word_cues or not as_published else cls
 
 
 @REFINERS.register("joint")
@@ -164,16 +179,14 @@ class StackedHead(Head):
 @register_discriminator("stacked")
 class StackedDiscriminator(Discriminator):
     serves = StackedHead.serves
-    reads = Discriminator.reads | {"spectral", "classes"}
+
+    class Options(Classifying):
+        spectral: bool = False
+        """Spectral in place of batch normalisation."""
 
     def make_heads(self, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Sequence[Head]:
         settings = self.settings
         return [StackedHead(size, settings.width, text, settings.spectral, settings.classes) for size in sizes]
-
-    @classmethod
-    def unread(cls, settings: GanSettings) -> Iterator[Unread]:
-        if not settings.uses("class"):
-            yield "that needs the class loss", ("classes",)
 
 
 def _check_colour(settings: GanSettings, size: int) -> None:

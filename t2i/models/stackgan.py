@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +11,12 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.pretrained import ExternalModule
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.generator import (
-    CONDITIONING,
     SMALLEST_SIDE,
+    Conditioned,
     Generated,
     Generator,
+    Orthogonal,
+    Residual,
     conditioning,
     register_generator,
 )
@@ -27,7 +30,12 @@ from mirrorlab.t2i.layers import (
     seed_map,
 )
 from mirrorlab.t2i.ops.convolutions import UpConvolution
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings
+
+
+class StackGANOptions(Conditioned, Residual, Orthogonal):
+    enlarge: Literal[2, 4] = 4
+    """Stage II's side over Stage I's."""
 
 
 def _to_image(width: int, times: int) -> nn.Sequential:
@@ -40,7 +48,7 @@ def _to_image(width: int, times: int) -> nn.Sequential:
 class StackGANSketcher(Generator):
     """Stage I. `paint` is the name of the upsampling layers in stored weights."""
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: StackGANOptions, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         width = 8 * settings.widths[0]
         self.conditioning = conditioning(settings, text)
@@ -54,13 +62,13 @@ class StackGANSketcher(Generator):
             initialise_orthogonally(self)
 
     @classmethod
-    def sizes(cls, settings: GeneratorSettings, size: int) -> list[int]:
+    def sizes(cls, settings: StackGANOptions, size: int) -> list[int]:
         return [size // settings.enlarge]
 
     @classmethod
     def check(cls, settings: GanSettings, size: int) -> None:
         super().check(settings, size)
-        if cls.sizes(settings.generator, size)[0] < SMALLEST_SIDE:
+        if cls.sizes(StackGANOptions.of(settings.generator), size)[0] < SMALLEST_SIDE:
             raise InputError(
                 f"A generator that ends at {size} px would start below {SMALLEST_SIDE} px. "
                 "Lower t2i.generator.enlarge, or raise size."
@@ -79,9 +87,9 @@ class StackGANGenerator(Generator):
     conditions = 2
     sketch_generator = StackGANSketcher
     takes = ("sketcher",)
-    reads = Generator.reads | CONDITIONING | {"enlarge", "residual_blocks", "orthogonal"}
+    Options = StackGANOptions
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int, sketcher: Generator) -> None:
+    def __init__(self, settings: StackGANOptions, size: int, text: int, sketcher: Generator) -> None:
         super().__init__(settings, size, text)
         width = settings.widths[0]
         self.sketcher = ExternalModule(sketcher)

@@ -1,10 +1,12 @@
 """StoryGAN (Li et al. 2019): a story encoder, and a recurrent context encoder that gives each frame its gist."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import torch
 import torch.nn.functional as F
+from pydantic import Field
 from torch import Tensor, nn
 
 from mirrorlab.common.errors import InputError
@@ -13,10 +15,10 @@ from mirrorlab.t2i.base.discriminator import ExtraDiscriminator, ExtraLogits
 from mirrorlab.t2i.base.extra_input import Prompt, PromptInputs, check_discriminator_reads_sentence
 from mirrorlab.t2i.base.generator import ConditioningAugmentation, Generated, register_generator
 from mirrorlab.t2i.layers import unit
-from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator
+from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedOptions
 from mirrorlab.t2i.models.projected import PatchHead
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
-from mirrorlab.training.registry import Unread
+from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.training.settings import Factor, Limit
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class StoryDiscriminator(ExtraDiscriminator):
 
     def __init__(self, settings: GanSettings, size: int, text: int) -> None:
         super().__init__(settings, size, text)
-        self.frames = settings.generator.frames
+        self.frames = StoryGANGenerator.Options.of(settings.generator).frames
         self.head = PatchHead(3, size, 2 * settings.discriminator.width, text, whole=False)
         self.to_code = nn.Sequential(nn.Flatten(), nn.Linear(16 * self.head.to_sentence.in_features, text))
         self.verdict = nn.Linear(self.frames * text, 1)  # to the logit; stored weights have this name
@@ -69,9 +71,13 @@ class StoryGANGenerator(ConditionalStackedGenerator[Story]):
     needs = "story"
     conditions = 2
     extra_discriminator = StoryDiscriminator
-    reads = ConditionalStackedGenerator.reads | {"frames"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(ModulatedOptions):
+        frames: Annotated[int, Field(ge=2), Limit(1024)] = 5
+        """The frames of a story in training."""
+        condition_noise: Factor = 1.0  # the story encoder always samples its condition
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.story_encoder = ConditioningAugmentation(text, settings.condition, gated=False)
         self.to_context = nn.Linear(settings.condition, text)
@@ -110,13 +116,7 @@ class StoryGANGenerator(ConditionalStackedGenerator[Story]):
     @classmethod
     def check(cls, settings: GanSettings, size: int) -> None:
         super().check(settings, size)
-        frames = settings.generator.frames
+        frames = StoryGANGenerator.Options.of(settings.generator).frames
         if settings.batch % frames:
             raise InputError(f"A batch holds whole stories, so t2i.batch must be a multiple of {frames} frames.")
         check_discriminator_reads_sentence(settings)
-
-    @classmethod
-    def unread(cls, settings: GeneratorSettings) -> Iterator[Unread]:
-        """The story encoder always samples its condition."""
-        for reason, options in super().unread(settings):
-            yield reason, tuple(option for option in options if option != "condition_noise")

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.base.generator import CONDITIONING, Generated, Generator, conditioning, register_generator
+from mirrorlab.t2i.base.generator import Conditioned, Generated, Generator, Narrowing, conditioning, register_generator
 from mirrorlab.t2i.layers import conv3x3, doublings, scale_and_shift, unit
 from mirrorlab.t2i.ops.convolutions import UpConvolution
-from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.training.devices import laid_out
+from mirrorlab.training.settings import Depth
 
 
 class StyleLayer(nn.Module):
@@ -33,9 +33,11 @@ class StyleLayer(nn.Module):
 class StyleGenerator(Generator):
     """`Generated.code` is w. It has no noise at each pixel."""
 
-    reads = Generator.reads | CONDITIONING | {"max_width", "mapping_layers"}
+    class Options(Conditioned, Narrowing):
+        mapping_layers: Depth = 8
+        """Layers of the mapping network."""
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.widths = [min(settings.widths[0] << n, settings.max_width) for n in range(doublings(size), -1, -1)]
         style = self.style_width = settings.noise + settings.condition

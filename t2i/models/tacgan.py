@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.common.errors import InputError
+from mirrorlab.t2i.base.discriminator import Classifying
 from mirrorlab.t2i.base.generator import register_generator
 from mirrorlab.t2i.losses.base import d_loss, g_loss, total
 from mirrorlab.t2i.losses.contrastive import HeadFeatures, real_features
@@ -27,7 +28,7 @@ def classification(step: GanStep, heads: HeadFeatures) -> Tensor:
 
 
 def _check_classes(settings: GanSettings, size: int) -> None:
-    if not settings.discriminator.classes:
+    if not Classifying.of(settings.discriminator).classes:
         raise InputError("The class loss needs t2i.discriminator.classes: at least as many as the data has.")
 
 

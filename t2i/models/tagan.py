@@ -9,14 +9,16 @@ import torch
 import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
 
 from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Discriminator, Features, Head, register_discriminator
-from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Prompt, PromptInputs
+from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Editing, Prompt, PromptInputs
 from mirrorlab.t2i.base.generator import (
-    CONDITIONING,
+    Conditioned,
     Generated,
+    Residual,
     cannot_have,
     conditioning,
     generator_class,
@@ -25,10 +27,11 @@ from mirrorlab.t2i.base.generator import (
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, doublings, joined, rectified
 from mirrorlab.t2i.losses.base import d_loss, g_loss, total
 from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution
-from mirrorlab.t2i.ops.spectral_norm import spectral_norm
-from mirrorlab.t2i.settings import GanSettings, GeneratorSettings
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.devices import laid_out
+from mirrorlab.training.options import Ignored
+from mirrorlab.training.settings import Width
 
 SCALES = 3  # of the discriminator's features
 
@@ -50,9 +53,12 @@ class TAGANGenerator(ConditionalGenerator[Source]):
     needs = "picture"
     command = "edit"
     takes = ("trunk",)
-    reads = CONDITIONING | {"unit_text", "widths", "residual_blocks", "swaps"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int, backbone: Backbone) -> None:
+    class Options(Conditioned, Residual, Editing):
+        noise: Ignored[Width] = 100
+        categorical: Ignored[bool] = False
+
+    def __init__(self, settings: Options, size: int, text: int, backbone: Backbone) -> None:
         regions = backbone.probe().regions.shape[-1]
         super().__init__(settings, size, text)
         widths = settings.widths

@@ -16,12 +16,11 @@ from torch.distributions import Normal, kl_divergence
 
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Prompt, PromptInputs
-from mirrorlab.t2i.base.generator import Generated, register_generator
+from mirrorlab.t2i.base.generator import Generated, Residual, register_generator
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, joined, rectified
 from mirrorlab.t2i.losses.base import register_own_loss
 from mirrorlab.t2i.models.modulated import ModulatedUpBlock
 from mirrorlab.t2i.ops.convolutions import Convolution
-from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.training.devices import laid_out
 
 register_own_loss("dual_kl")
@@ -42,9 +41,9 @@ class TDANetGenerator(ConditionalGenerator[Damaged]):
     command = "edit --mask"
     conditions = 0
     own_losses = ("dual_kl", "auxiliary")
-    reads = frozenset({"noise", "categorical", "unit_text", "widths", "residual_blocks"})
+    Options = Residual
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: Residual, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         widths = settings.widths
         deepest = widths[-1]
@@ -97,5 +96,5 @@ class TDANetGenerator(ConditionalGenerator[Damaged]):
         )
 
     @classmethod
-    def reads_words(cls, settings: GeneratorSettings) -> bool:
+    def reads_words(cls, settings: Residual) -> bool:
         return True

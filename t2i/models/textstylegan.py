@@ -9,7 +9,6 @@ from mirrorlab.t2i.base.generator import register_generator
 from mirrorlab.t2i.layers import attend
 from mirrorlab.t2i.losses.base import g_loss
 from mirrorlab.t2i.models.stylegan import StyleGenerator
-from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.distributed import gathered
 
@@ -19,7 +18,7 @@ FLOOR = 1e-8  # of the true probability of a match
 
 @register_generator("attentional-style")
 class TextStyleGenerator(StyleGenerator):
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: StyleGenerator.Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         widths = self.widths[:-1][-ATTENDING:]
         self.to_words = nn.ModuleList(nn.Linear(text, width, bias=False) for width in widths)
@@ -32,7 +31,7 @@ class TextStyleGenerator(StyleGenerator):
         return hidden + context, attention
 
     @classmethod
-    def reads_words(cls, settings: GeneratorSettings) -> bool:
+    def reads_words(cls, settings: StyleGenerator.Options) -> bool:
         return True
 
 

@@ -14,8 +14,7 @@ from mirrorlab.t2i.attention import REFINERS, Slot
 from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.models.attngan import WordAttention
 from mirrorlab.t2i.models.bigan import InvertibleGenerator, PairDiscriminator, image_encoder
-from mirrorlab.t2i.models.modulated import ModulatedGenerator
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.models.modulated import ModulatedGenerator, ModulatedOptions
 
 
 @REFINERS.register("gated-attention")
@@ -38,7 +37,7 @@ class GatedAttention(WordAttention):
 class TVBiGenerator(ModulatedGenerator, InvertibleGenerator):
     extra_discriminator = PairDiscriminator
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: ModulatedOptions, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.encoder = image_encoder(size, settings.widths[-1], settings.noise + settings.condition)
 

@@ -13,13 +13,12 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.pooling import block_means
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Discriminator, Features, Head, register_discriminator
-from mirrorlab.t2i.base.generator import Generated, Generator, register_generator
+from mirrorlab.t2i.base.generator import Generated, Generator, Narrowing, register_generator
 from mirrorlab.t2i.layers import attend, doublings, joined, scale_and_shift, seed_map
 from mirrorlab.t2i.losses.adversarial import check_reads_sentence
 from mirrorlab.t2i.losses.base import d_loss, g_loss, total
 from mirrorlab.t2i.losses.contrastive import HeadFeatures, cosine_contrast, real_features
 from mirrorlab.t2i.ops.convolutions import UpConvolution
-from mirrorlab.t2i.settings import GeneratorSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.devices import laid_out
 from mirrorlab.training.distributed import gathered
@@ -62,9 +61,9 @@ class XMCGANGenerator(Generator):
     """The first third of the blocks follow noise and sentence. Then each region attends to words, for the rest."""
 
     conditions = 0
-    reads = Generator.reads | {"max_width"}
+    Options = Narrowing
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    def __init__(self, settings: Narrowing, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         factors = [16, 16, *[8] * (doublings(size) - 4), 4, 2, 1][-doublings(size) - 1 :]
         widths = [min(factor * settings.widths[0], settings.max_width) for factor in factors]
@@ -79,7 +78,7 @@ class XMCGANGenerator(Generator):
         self.to_rgb = nn.Conv2d(widths[-1], 3, 3, padding=1)
 
     @classmethod
-    def reads_words(cls, settings: GeneratorSettings) -> bool:
+    def reads_words(cls, settings: Narrowing) -> bool:
         return True
 
     def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:

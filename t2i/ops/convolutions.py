@@ -138,7 +138,7 @@ def convolve(features: Tensor, kernel: Tensor, bias: Tensor | None, stride: int,
 
 
 class Convolution(nn.Conv2d):
-    """With a padding of 1. On a CPU, a large kernel that makes a 4x4 map is faster as one matrix product."""
+    """With a padding of 1. In bf16 or with AVX2, a large kernel that makes a 4x4 map is faster as one product."""
 
     def __init__(self, inputs: int, outputs: int, side: int, stride: int = 1, bias: bool = False) -> None:
         super().__init__(inputs, outputs, side, stride, 1, bias=bias)
@@ -147,14 +147,11 @@ class Convolution(nn.Conv2d):
         kernel = self.weight
         side = self.kernel_size[0]
         stride = self.stride[0]
-        if not features.is_cpu or features.shape[-1] > 4 * stride or kernel.numel() < LARGE:
+        pays = features.is_cpu and (torch.is_autocast_enabled("cpu") or prefers_products(features))
+        if not pays or features.shape[-1] > 4 * stride or kernel.numel() < LARGE:
             return convolve(features, kernel, self.bias, stride)
         patches = _gathered_patches(features, side, stride)
-        matrix = kernel.movedim(1, -1).flatten(1)
-        if torch.is_autocast_enabled("cpu") or prefers_products(features):
-            return F.linear(patches, matrix, self.bias).movedim(-1, 1)
-        # As a 1x1 convolution, an fp32 product gets oneDNN's AVX-512 kernels, which beat the BLAS's on AMD processors.
-        return F.conv2d(patches.movedim(-1, 1), matrix[:, None, None].movedim(-1, 1), self.bias)
+        return F.linear(patches, kernel.movedim(1, -1).flatten(1), self.bias).movedim(-1, 1)
 
 
 class UpConvolution(nn.Module):

@@ -3,8 +3,7 @@ import torch
 
 import mirrorlab
 from mirrorlab.caption.captioner import CaptionerSpec
-from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.caption.settings import CaptionSettings
+from mirrorlab.caption.models import CAPTIONERS, CaptionSettings
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.vocabulary import Vocabulary

@@ -182,7 +182,7 @@ def test_a_pretrained_captioner_is_used_tuned_and_redescribes(kind, train, data,
         assert isinstance(mirrorlab.load(run).caption(data / "000000000001.png"), str)
         pipeline = open_pipeline(run, "cpu")
         image = pipeline.components.trained("trunk")(images)
-        losses.append(pipeline.components.trained("captioner").nll(image, pipeline.text(["a zebra and a"])))
+        losses.append(pipeline.components.trained("captioner").nll(image, pipeline.prompts.text(["a zebra and a"])))
         assert torch.autograd.grad(losses[-1], images)[0].any()
         assert (str(folder) in json.loads((run / "run.json").read_bytes())["pretrained"]) != tune
     assert losses[1] < losses[0]

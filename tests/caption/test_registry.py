@@ -7,12 +7,14 @@ import pytest
 import mirrorlab
 from mirrorlab.caption import models
 from mirrorlab.caption.checks import check_captioner
-from mirrorlab.caption.models import CAPTIONERS
+from mirrorlab.caption.models import CAPTIONERS, CaptionSettings
 from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.settings import CaptionSettings, SelfCriticalSettings
+from mirrorlab.caption.settings import SelfCriticalSettings
 from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.folder import Run
+from mirrorlab.runs.settings import parse_settings
 from mirrorlab.shared_encoders.image import BackboneSettings
+from mirrorlab.train.unread import unread
 
 GRU = """
 from torch import nn
@@ -107,6 +109,7 @@ def test_what_a_captioner_cannot_take_is_refused(caption, trunk, cause):
 )
 def test_a_captioner_names_the_common_options_that_it_does_not_read(option, without_effect):
     def names_it(name):
-        return any(option in options for _, options in CAPTIONERS[name].unread(CaptionSettings(model=name)))
+        settings = parse_settings({"task": "caption", "caption": {"model": name}})
+        return bool(unread(settings, [f"caption.{option}"]))
 
     assert set(filter(names_it, CAPTIONERS)) == without_effect

@@ -36,7 +36,7 @@ def front_page(command, **options):
             server.terminate()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_tutorial_runs_as_typed(tmp_path):
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty hub")}
     options = {"cwd": tmp_path, "env": offline, "encoding": "utf-8"}

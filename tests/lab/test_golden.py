@@ -1,10 +1,11 @@
-"""What stored runs depend on, for every recipe: stage keys, the names and shapes of weights, and the first losses.
+"""The one sweep of all recipes. Stored runs depend on stage keys, the names and shapes of weights, and the losses.
 
-A deliberate change to a recipe rewrites its file: MIRRORLAB_WRITE_GOLDEN=1 pytest tests/lab/test_golden.py -k NAME
+The golden files are of the settings in `stored/recipe-settings.json`, which stand for runs that users have stored.
+Neither is ever rewritten, so a recipe can be tuned without touching them.
 """
 
 import json
-import os
+import math
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,7 @@ from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.training.trainer import Trainer
 
 GOLDEN = Path(__file__).with_name("golden")
+STORED = json.loads((GOLDEN.with_name("stored") / "recipe-settings.json").read_text(encoding="utf-8"))
 CPU = torch.device("cpu")
 SMALL = {"scenes": 24, "encoders.batch": 6, "caption.batch": 6, "t2i.batch": 6}
 NEEDS_A_DOWNLOAD = {"pretrained"}
@@ -53,19 +55,27 @@ def first_steps(settings, stage, data):
     return {"weights": key_of(shapes), "tensors": len(shapes), "losses": losses}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("recipe", sorted(set(built_in()) - NEEDS_A_DOWNLOAD))
-def test_a_recipe_keeps_its_keys_and_first_losses(recipe):
-    settings = parse_settings(merged(load_recipe(recipe).values("tiny"), nested(SMALL)))
+def stages_of(settings, recipe):
     data = load_data(None, settings, quiet=True)
     found = {name: {"key": stage.key("")} for name, stage in stage_graph(settings).items()}
     for name, stage in stage_graph(settings).items():
         if settings.task == "caption" or name not in ("encoders", "caption") or recipe == "mirrorgan-fast":
             found[name] |= first_steps(settings, stage, data)
-    file = GOLDEN / f"{recipe}.json"
-    if os.environ.get("MIRRORLAB_WRITE_GOLDEN"):
-        file.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
-    expected = json.loads(file.read_text(encoding="utf-8"))
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", sorted(set(built_in()) - NEEDS_A_DOWNLOAD))
+def test_a_recipe_trains_and_its_stored_runs_keep_their_keys_and_first_losses(recipe):
+    settings = parse_settings(merged(load_recipe(recipe).values("tiny"), nested(SMALL)))
+    if recipe not in STORED or parse_settings(STORED[recipe]) != settings:
+        first, second = [*stages_of(settings, recipe).values()][-1]["losses"]
+        assert all(map(math.isfinite, [*first.values(), *second.values()]))
+        assert all(first[name] != second[name] for name in second)
+    if recipe not in STORED:
+        return
+    found = stages_of(parse_settings(STORED[recipe]), recipe)
+    expected = json.loads((GOLDEN / f"{recipe}.json").read_text(encoding="utf-8"))
     for stage in expected.values():
         for step, losses in enumerate(stage.get("losses", [])):
             for name, loss in losses.items():

@@ -10,7 +10,7 @@ from PIL import Image
 import mirrorlab
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.loading.splits import complete_splits
-from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.inference.captioning import Captioning
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 
@@ -145,7 +145,7 @@ def test_the_logged_validation_score_is_that_of_really_decoded_captions(train, f
 
 
 def test_a_wide_image_reaches_the_captioner_as_in_training(trained, cli, folder, monkeypatch):
-    data, seen, describe = folder(), [], Pipeline.describe
+    data, seen, describe = folder(), [], Captioning.describe
     for file in data.glob("*.png"):
         wide = Image.new("RGB", (96, 32), "white")
         with Image.open(file) as picture:
@@ -158,7 +158,7 @@ def test_a_wide_image_reaches_the_captioner_as_in_training(trained, cli, folder,
         seen.extend(pictures := list(pictures))
         return describe(pipeline, pictures, *rest)
 
-    monkeypatch.setattr(Pipeline, "describe", noting)
+    monkeypatch.setattr(Captioning, "describe", noting)
     cli("caption", file, "--model", trained)
     mirrorlab.load(trained).caption(file)
     assert [(one.pixels == loaded.prepared.images["test"][0]).all() for one in seen] == [True, True]

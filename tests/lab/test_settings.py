@@ -5,7 +5,9 @@ import sys
 import pytest
 
 import mirrorlab
-from mirrorlab.runs.recipes import load_recipe, parse_assignments
+from mirrorlab.common.errors import InputError
+from mirrorlab.runs.recipes import load_recipe, nested, parse_assignments
+from mirrorlab.runs.settings import parse_settings
 
 
 @pytest.mark.parametrize(
@@ -84,3 +86,24 @@ def test_help_and_import_load_no_torch():
         "import sys, mirrorlab.cli as c\ntry: c.main(['run', '--help'])\nfinally: assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    ("guess", "key"),
+    [
+        ("t2i.generator.optimiser.lr", "t2i.generator.optimiser.rate"),
+        ("t2i.discriminator.lr", "t2i.discriminator.optimiser.rate"),
+        ("caption.optimizer.learning_rate", "caption.optimiser.rate"),
+        ("lr", "t2i.generator.optimiser.rate"),
+        ("t2i.ema", "t2i.average"),
+        ("backbone.name", "trunk.name"),
+        ("backbone", "trunk"),
+        ("t2i.generator.n_critic", "t2i.generator.every"),
+        ("t2i.discriminator.n_critic", "t2i.generator.every"),
+        ("data.image_column", "data.picture_column"),
+        ("caption.batch_size", "caption.batch"),
+    ],
+)
+def test_a_guess_in_the_usual_words_gets_the_right_key(guess, key):
+    with pytest.raises(InputError, match=f"Did you mean '{key}'"):
+        parse_settings(nested({guess: 1}))

@@ -4,7 +4,7 @@ import torch
 from scipy.stats import kstest, truncnorm
 
 import mirrorlab
-from mirrorlab.inference.torch_model import truncated
+from mirrorlab.inference.generation import truncated
 
 TEXTS = ["a red circle", "two blue squares"]
 

@@ -10,6 +10,7 @@ from torch import nn
 
 import mirrorlab
 from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned
+from mirrorlab.training.checkpoints import digest
 
 OLD, NEW = ("query", "key", "norm1", "norm2", "output"), ("q_proj", "k_proj", "norm1_a", "norm2_a", "dense")
 
@@ -91,7 +92,7 @@ def test_a_hash_with_names_is_confirmed_and_replaced_or_else_gets_a_warning(libr
     library("abc")
     path = trained_on_backbone(tmp_path, tune=False) / "run.json"
     stored = json.loads(path.read_text(encoding="utf-8"))
-    with_names = {"backbone": Pretrained("backbone", Backbone("abc", 0)).sha256_with_names}
+    with_names = {"backbone": digest(Backbone("abc", 0).state_dict())}
     path.write_text(json.dumps(stored | {"pretrained": with_names}), encoding="utf-8")
     before = features_of(tmp_path)
     assert "cannot confirm" not in caplog.text

@@ -9,9 +9,9 @@ from mirrorlab.t2i import augment
 from mirrorlab.t2i.attention import REFINERS
 from mirrorlab.t2i.base.generator import GENERATORS, generator_class
 from mirrorlab.t2i.layers import attend, glu
+from mirrorlab.t2i.models import GeneratorSettings
 from mirrorlab.t2i.models.modulated import ModulatedGenerator
 from mirrorlab.t2i.models.stacked import StackedGenerator, StackedHead
-from mirrorlab.t2i.settings import GeneratorSettings
 
 
 def millions(*networks):

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 import mirrorlab
-from mirrorlab import t2i
 from mirrorlab.t2i import models
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
 from mirrorlab.t2i.base.generator import GENERATORS, Generator, register_generator
@@ -18,12 +17,16 @@ from torch import nn
 from mirrorlab.common.errors import InputError
 from mirrorlab.t2i.base.discriminator import Discriminator, Head, register_discriminator
 from mirrorlab.t2i.base.generator import Generated, Generator, register_generator
+from mirrorlab.t2i.settings import GeneratorOptions
+from mirrorlab.training.options import Ignored
 
 
 @register_generator("linear")
 class LinearGenerator(Generator):
-    reads = Generator.reads - {"widths"}
     conditions = 0
+
+    class Options(GeneratorOptions):
+        widths: Ignored[tuple[int, ...]] = (32, 32, 32)
 
     def __init__(self, settings, size, text):
         super().__init__(settings, size, text)
@@ -77,7 +80,7 @@ def train(tmp_path, monkeypatch):
     recipe = tmp_path / "linear.toml"
     recipe.write_text(RECIPE, encoding="utf-8")
     monkeypatch.setattr(models, "__path__", [*models.__path__, str(tmp_path)])
-    t2i.import_parts()
+    models.import_parts()
     options = {"recipe": recipe, "stage": "t2i", "steps": 2, "device": "cpu", "quiet": True}
     yield lambda settings: mirrorlab.run(out=tmp_path / "run", settings=settings, **options)
     del GENERATORS["linear"], DISCRIMINATORS["linear"], sys.modules[f"{models.__name__}.linear"]

@@ -14,10 +14,7 @@ from mirrorlab.runs.recipes import built_in
 STRICT = Path(__file__).parents[1] / "strict_device.py"
 DRIVER = Path(__file__).with_name("recipe_driver.py")
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(torch.__version__ < "2.14", reason="the strict device stands on parts of torch 2.14"),
-]
+pytestmark = pytest.mark.skipif(torch.__version__ < "2.14", reason="the strict device stands on parts of torch 2.14")
 each_gpu = pytest.mark.parametrize("like", ["cuda", "mps"])
 
 
@@ -27,6 +24,7 @@ def on_strict(like, *arguments, **environment):
     return subprocess.run(command, env=environment, capture_output=True, text=True, encoding="utf-8")
 
 
+@pytest.mark.slow
 @each_gpu
 def test_the_default_job_runs_to_its_report(like, tmp_path):
     small = ["--set", "scenes=64", "--set", "t2i.generator.prior.sampling_steps=2"]
@@ -36,6 +34,7 @@ def test_the_default_job_runs_to_its_report(like, tmp_path):
     assert "oracle" in " ".join(json.loads((tmp_path / "report.json").read_text(encoding="utf-8"))["scores"])
 
 
+@pytest.mark.release
 @each_gpu
 def test_every_recipe_takes_a_step(like, tmp_path):
     done = on_strict(like, DRIVER, tmp_path, "--strict")
@@ -43,6 +42,7 @@ def test_every_recipe_takes_a_step(like, tmp_path):
     assert json.loads(done.stdout) == {"device": "strict", "recipes": len(built_in()), "failures": {}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", ["damsm", "generator"])
 def test_both_cycles_and_an_edit(through, tmp_path, request):
     program = f"""
@@ -66,6 +66,7 @@ print(model.embed_texts(["red"]).device.type)
     assert (done.returncode, done.stdout) == (0, "strict\n"), done.stderr
 
 
+@pytest.mark.slow
 def test_mps_pools_unequal_cells(tmp_path, request):
     """At 12 px the backbone's maps are 6x6 and 3x3, which the discriminator pools to 4x4, and its regions to 2x2."""
     micro = request.config.rootpath / "tests" / "lab" / "micro.toml"
@@ -74,6 +75,7 @@ def test_mps_pools_unequal_cells(tmp_path, request):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_doctor_passes_old_cuda_and_names_a_planted_wrong_gradient():
     """The planted kernel is the gated unit's, which DF-GAN, XMC-GAN and Inception lack."""
     done = on_strict("cuda", STRICT, "doctor", "--json", STRICT_FAULT="glu_backward")
@@ -85,6 +87,7 @@ def test_doctor_passes_old_cuda_and_names_a_planted_wrong_gradient():
     assert all(check["loss_error"] < 1e-4 for check in checks if check["precision"] == "fp32")
 
 
+@pytest.mark.slow
 def test_the_device_refuses_the_kernel_that_old_cuda_gets_wrong():
     program = f"""
 import sys; sys.path.append({str(STRICT.parent)!r})

@@ -40,7 +40,7 @@ def cider(grams: NGrams, defended: bool, saved: DocumentFrequencies | None) -> S
     values = 10 / ORDERS * np.bincount(grams.owner, similarity, grams.images) / grams.references_each
     protocol = {
         "variant": "CIDEr-D, sigma 6" if defended else "CIDEr, no clipping, length penalty or stemming",
-        "frequencies": "the scored references" if saved is None else f"saved, {saved.pictures} pictures, {saved.key}",
+        "frequencies": "the scored references" if saved is None else f"saved, {saved.pictures} images, {saved.key}",
     }
     return mean_of(values, protocol)
 

@@ -41,12 +41,13 @@ def dense_map(
         groups = merged(regions)
         taken = set()
         count += len(groups)
-        for spot in sorted(spots, key=lambda spot: -spot.confidence) if groups else ():
-            fit, number = max((overlap(spot.box, box), number) for number, (box, _) in enumerate(groups))
-            claims.append((spot.confidence, 0.0 if number in taken else fit))
-            taken |= {number} if fit else set()
-            phrases.append(spot.phrase)
-            references.append(groups[number][1])
+        if groups:
+            for spot in sorted(spots, key=lambda spot: -spot.confidence):
+                fit, number = max((overlap(spot.box, box), number) for number, (box, _) in enumerate(groups))
+                claims.append((spot.confidence, 0.0 if number in taken else fit))
+                taken |= {number} if fit else set()
+                phrases.append(spot.phrase)
+                references.append(groups[number][1])
     if not claims:
         return 0.0
     table = np.column_stack([claims, likeness(phrases, references)])

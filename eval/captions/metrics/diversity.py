@@ -33,7 +33,7 @@ def vocabulary(pairs: PairedCaptions) -> SentenceStatistics:
 def distinct(pairs: PairedCaptions) -> SentenceStatistics:
     rows = _first_seen([tuple(candidate)] for candidate in pairs.candidates)[:, None] / len(pairs.candidates)
     return SentenceStatistics(
-        rows, lambda sums: sums[..., 0], {"variant": "distinct captions per picture"}, additive=False
+        rows, lambda sums: sums[..., 0], {"variant": "distinct captions per image"}, additive=False
     )
 
 

@@ -112,11 +112,12 @@ def _lex(piece: str) -> tuple[str, ...]:
     while start < len(text) - 1:
         reach = start
         end = start + 1
-        for rule in _rules() if start < len(text) - 2 else ():  # one last character can only stand alone
-            found = rule.match(text, start)
-            if found and found.end() > reach:
-                reach = found.end()
-                end = found.end(found.lastgroup or 0)
+        if start < len(text) - 2:  # one last character can only stand alone
+            for rule in _rules():
+                found = rule.match(text, start)
+                if found and found.end() > reach:
+                    reach = found.end()
+                    end = found.end(found.lastgroup or 0)
         tokens.append(_spelling(text[start:end]))
         start = end
     return tuple(token for token in tokens if token not in _DROPPED)

@@ -329,12 +329,12 @@ def _by_key(
             f"Choose with --pair-by line or --pair-by {way}."
         )
     if all(len(known.captions[pair.key]) == 1 for pair in pairs):
-        return Pairing("picture name", pairs, list(known.captions), [], way, files)
+        return Pairing("image name", pairs, list(known.captions), [], way, files)
     note = (
         "These names say which image was described, not by which of its captions; the first is used. "
         "If another was the prompt, text scores are too low: name images by caption id, or list the prompts."
     )
-    return Pairing("picture name, first caption", pairs, list(known.captions), [note], way, files)
+    return Pairing("image name, first caption", pairs, list(known.captions), [note], way, files)
 
 
 def _with_caption_ids(path: Path, known: Annotated, options: ReadOptions) -> list[Pair]:
@@ -342,9 +342,15 @@ def _with_caption_ids(path: Path, known: Annotated, options: ReadOptions) -> lis
     data = parse_json(unfenced(read_text(path, options)), str(path))
     notes = data.get("annotations") if isinstance(data, dict) else data
     by_id = defaultdict(set)
-    for note in notes if isinstance(notes, list) else ():
-        if isinstance(note, dict) and "id" in note and isinstance(note.get("caption"), str) and note["caption"].strip():
-            caption = _cleaned(note["caption"], path, options)
-            if as_text(note.get("image_id")) in known.keys:
-                by_id[as_text(note["id"])].add((caption, as_text(note["image_id"])))
+    if isinstance(notes, list):
+        for note in notes:
+            if (
+                isinstance(note, dict)
+                and "id" in note
+                and isinstance(note.get("caption"), str)
+                and note["caption"].strip()
+            ):
+                caption = _cleaned(note["caption"], path, options)
+                if as_text(note.get("image_id")) in known.keys:
+                    by_id[as_text(note["id"])].add((caption, as_text(note["image_id"])))
     return [Pair(-1, text, key, image) for key, found in by_id.items() if len(found) == 1 for text, image in found]

@@ -130,11 +130,11 @@ class ScoringInputs:
         sources = [pair.source for pair in self.paired.pairs if pair.source]
         if not sources:
             return None, "other captions"
-        if self.protocol is None or self.protocol.negatives_from != "other pictures":
+        if self.protocol is None or self.protocol.negatives_from != "other images":
             classes = self._classes(sources)
             if len(set(classes)) > 1 and all(name and not split_named(name) for name in classes):
                 return [str(name) for name in classes], "other classes"
-        return sources, "other pictures"
+        return sources, "other images"
 
     def _classes(self, sources: Sequence[str]) -> Sequence[str | None]:
         """A data set's labels; else the names of the images' folders."""
@@ -156,7 +156,7 @@ class ScoringInputs:
         except InputError as error:
             log.warning("The training images give no real value. %s", error)
             return scores
-        remark = {"real_value": "training pictures against the same reference"}
+        remark = {"real_value": "training images against the same reference"}
         return {
             name: replace(score, protocol={**score.protocol, **remark}, real=real[name].value)
             if name in real

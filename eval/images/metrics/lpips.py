@@ -49,7 +49,7 @@ def lpips_diversity(
         "size": list(size),
         "generated": len(images),
         "pairs": sum(math.comb(len(rows), 2) for rows in chosen),
-        "between": "any two pictures" if groups is None else "pictures of one caption",
+        "between": "any two images" if groups is None else "images of one caption",
     }
     return Score(float(means.mean()), {**stated, **(protocol or {})}, mean_interval(means, low=0))
 
@@ -73,8 +73,9 @@ def compute(inputs: ScoringInputs, network: Lpips) -> Scores:
     if inputs.repeated:
         return {name: lpips_diversity(network, *inputs.repeated())}
     groups = [sample_group(name) for name in inputs.generated.names]
-    for pair in inputs.pairing.pairs if inputs.pairing else ():
-        groups[pair.image] = pair.caption
+    if inputs.pairing:
+        for pair in inputs.pairing.pairs:
+            groups[pair.image] = pair.caption
     alone = sum(count == 1 for count in Counter(groups).values())
     if 2 * alone < len(groups):
         return {name: lpips_diversity(network, inputs.generated.images, groups)}

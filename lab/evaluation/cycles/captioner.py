@@ -11,7 +11,8 @@ from PIL import Image
 
 from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.corpus.io.images import square
-from mirrorlab.inference.pipeline import Pipeline, Pixels
+from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.redescriber import refuse_as_reader
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training.checkpoints import digest
@@ -41,7 +42,8 @@ class RunCaptioner:
         """The re-description loss: how unlikely each caption is for its image, in nats per token."""
         self.check_scores()
         parts = [
-            self.captioner.nll(image, self.pipeline.text(captions[rows])) for rows, image in self._features(images)
+            self.captioner.nll(image, self.pipeline.prompts.text(captions[rows]))
+            for rows, image in self._features(images)
         ]
         return torch.cat(parts).cpu().double().numpy()
 
@@ -52,7 +54,7 @@ class RunCaptioner:
         return F.normalize(pooled.cpu().double(), dim=1).numpy()
 
     def captions(self, images: Sequence[Pixels]) -> list[str]:
-        return self.pipeline.captions(self._sized(images))
+        return self.pipeline.captioning.captions(self._sized(images))
 
     def protocol(self, in_training: bool) -> dict[str, Any]:
         settings = self.pipeline.settings

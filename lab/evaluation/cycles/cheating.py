@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from mirrorlab.evaluation.cycles.context import CycleContext, CycleResults
-from mirrorlab.inference.pipeline import Pixels
+from mirrorlab.inference.generation import Pixels
 from mirrorlab.training.randomness import numpy_rng
 
 QUALITY = 75

@@ -15,8 +15,9 @@ from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.cycles.captioner import RunCaptioner, Values
 from mirrorlab.evaluation.cycles.options import CycleOptions
-from mirrorlab.evaluation.evaluator import share_a_network
-from mirrorlab.inference.pipeline import Pipeline, Pixels
+from mirrorlab.evaluation.metrics.cycle import share_a_network
+from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.redescriber import source_run_of
@@ -62,7 +63,7 @@ class CycleContext:
         return self.real if framed is self._data else [framed.prepared.images["test"][row] for row in self._rows]
 
     def generate(self, texts: Sequence[str], keys: Sequence[object]) -> list[Pixels]:
-        return list(self.pipeline.images(self.pipeline.clean_prompts(texts, warn=False), keys, exact=False))
+        return list(self.pipeline.generation.images(self.pipeline.prompts.clean(texts, warn=False), keys, exact=False))
 
     @cached_property
     def generated(self) -> list[Pixels]:

@@ -9,12 +9,12 @@ from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.evaluation.cycles.captioner import RunCaptioner, Values
 from mirrorlab.evaluation.cycles.context import ORACLE, CycleContext, CycleResults
-from mirrorlab.inference.pipeline import Pixels
+from mirrorlab.inference.generation import Pixels
 
 DESCRIPTIONS = {
     "words": "F1 of the content words of the round's caption and of the first text",
-    "picture": "cosine of the round's picture and the first picture",
-    "objects": "percent of the round's pictures that show just the objects of the start",
+    "picture": "cosine of the round's image and the first image",
+    "objects": "percent of the round's images that show just the objects of the start",
 }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from mirrorlab.inference.pipeline import Pixels
+from mirrorlab.inference.generation import Pixels
 
 TILE = 128
 GAP = 4

@@ -24,16 +24,16 @@ PATHS = 32
 def best_of(context: CycleContext) -> CycleResults:
     """The run's own captioner picks; others judge the pick against the first try."""
     tries = context.options.best_of
-    prompts = context.pipeline.clean_prompts(context.texts, warn=False)
+    prompts = context.pipeline.prompts.clean(context.texts, warn=False)
     first, best = (
-        list(context.pipeline.with_sampling(best_of=count).images(prompts, context.keys, exact=False))
+        list(context.pipeline.with_sampling(best_of=count).generation.images(prompts, context.keys, exact=False))
         for count in (1, tries)
     )
     fall = context.independent.nll(first, context.texts) - context.independent.nll(best, context.texts)
     what = f"fall of the re-description loss, from one try to the best of {tries}"
     found = CycleResults({"best_of_gain": context.score(fall, what, context.independent_protocol)})
     if context.is_scenes:
-        what = f"rise of the percent of pictures with just the named objects, from one try to the best of {tries}"
+        what = f"rise of the percent of images with just the named objects, from one try to the best of {tries}"
         found.scores["best_of_gain_objects"] = context.score(
             context.oracle_accuracy(best) - context.oracle_accuracy(first), what, ORACLE
         )
@@ -41,7 +41,7 @@ def best_of(context: CycleContext) -> CycleResults:
 
 
 def smoothness(context: CycleContext) -> CycleResults:
-    prompts = context.pipeline.clean_prompts(context.texts, warn=False)
+    prompts = context.pipeline.prompts.clean(context.texts, warn=False)
     keys = context.keys
     found = CycleResults()
     pairs = [(row, row - 1) for row in range(min(PATHS, len(prompts)))]

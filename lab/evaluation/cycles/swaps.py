@@ -11,8 +11,8 @@ from mirrorlab.corpus.scenes.oracle import hear, see
 from mirrorlab.corpus.scenes.shapes import COLOURS, PLURALS, SHAPES
 from mirrorlab.corpus.vocabulary import detokenize, tokenize
 from mirrorlab.evaluation.cycles.context import ORACLE, CycleContext, CycleResults
-from mirrorlab.inference.pipeline import Pixels
-from mirrorlab.t2i.settings import COLOUR_WORDS
+from mirrorlab.inference.generation import Pixels
+from mirrorlab.t2i.base.extra_input import COLOUR_WORDS
 from mirrorlab.training.randomness import numpy_rng
 
 OF_SCENES = (tuple(COLOURS), SHAPES, tuple(PLURALS.values()))
@@ -101,7 +101,7 @@ def _by_captioner(
     new = [swap.new for swap in cases]
     nll = context.independent.nll
     hits = (nll(before, old) < nll(before, new)) & (nll(others["word"], new) < nll(others["word"], old))
-    what = "percent of swaps in which the captioner prefers, for both pictures, the caption that each was drawn from"
+    what = "percent of swaps in which the captioner prefers, for both images, the caption that each was drawn from"
     found = CycleResults({"swap_success": context.score(100 * hits, what, context.independent_protocol)})
     for cause, after in others.items():
         changes = [change_of_outlines(*pair) for pair in zip(before, after, strict=True)]
@@ -112,7 +112,11 @@ def _by_captioner(
 
 def swaps(context: CycleContext) -> CycleResults:
     groups = context.options.swaps or (OF_SCENES if context.is_scenes else OF_PHOTOGRAPHS)
-    cases = list(swaps_in(context.texts, groups, set(context.pipeline.vocabulary.words), context.pipeline.max_words))
+    cases = list(
+        swaps_in(
+            context.texts, groups, set(context.pipeline.prompts.vocabulary.words), context.pipeline.prompts.max_words
+        )
+    )
     if not cases:
         log.warning("No test caption has a word to swap, so none is swapped. Name groups of words that they use.")
         return CycleResults()

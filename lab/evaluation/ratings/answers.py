@@ -150,6 +150,7 @@ def _lines(path: Path) -> Iterator[Answer]:
 def read_answers(path: Path) -> list[Answer]:
     """Each rater's first answer to each question, so files may be joined. No file, no answers."""
     first: dict[object, Answer] = {}
-    for answer in _lines(path) if path.exists() else ():
-        first.setdefault(answer.key, answer)
+    if path.exists():
+        for answer in _lines(path):
+            first.setdefault(answer.key, answer)
     return list(first.values())

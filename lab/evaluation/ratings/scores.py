@@ -13,7 +13,7 @@ from mirrorlab.evaluation.ratings.intervals import METHOD, clustered_share
 
 PREFIX = "human_"
 VARIANTS = {
-    "match": "forced choice between two pictures",
+    "match": "forced choice between two images",
     "hype": "HYPE-infinity, without qualification, feedback or pay",
 }
 
@@ -27,7 +27,7 @@ class RatingScore:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def _rating_score(
@@ -45,7 +45,7 @@ def _rating_score(
         "examples": study.examples,
         "picture_size": study.size,
         "interval": METHOD,
-        "notes": notes + ["The interval speaks for this one rater alone."] * (people == 1),
+        "notes": [*notes, "The interval speaks for this one rater alone."] if people == 1 else notes,
     }
     return RatingScore(title, Score(100 * share, protocol, (100 * low, 100 * high)), len(answers), people)
 
@@ -53,7 +53,7 @@ def _rating_score(
 def _match(answers: Sequence[Answer]) -> Iterator[tuple[str, RatingScore]]:
     other = answers[-1].study.other
     wins = [answer.shown[answer.choice == "right"] == "run" for answer in answers]
-    title = f"Matches the text better than {other.name if other else 'the real picture'}"
+    title = f"Matches the text better than {other.name if other else 'the real image'}"
     yield f"match_vs_{f'run_{other.name}' if other else 'real'}", _rating_score(title, answers, wins)
 
 
@@ -66,10 +66,10 @@ def _hype(answers: Sequence[Answer]) -> Iterator[tuple[str, RatingScore]]:
     counts = Counter(answer.shown for answer in answers)
     if len(counts) == 2:
         weights = [1 / counts[answer.shown] for answer in answers]
-        yield "hype_infinity", _rating_score("HYPE∞: pictures judged wrongly", answers, _mistaken(answers), weights)
+        yield "hype_infinity", _rating_score("HYPE∞: images judged wrongly", answers, _mistaken(answers), weights)
     for source, name, title in (
-        ("run", "hype_generated_error", "Generated pictures taken for real"),
-        ("real", "hype_real_error", "Real pictures taken for generated"),
+        ("run", "hype_generated_error", "Generated images taken for real"),
+        ("real", "hype_real_error", "Real images taken for generated"),
     ):
         if part := [answer for answer in answers if answer.shown == (source,)]:
             yield name, _rating_score(title, part, _mistaken(part))
@@ -85,7 +85,7 @@ def rating_scores_of(answers: Iterable[Answer]) -> dict[str, RatingScore]:
     for own in studies.values():
         for name, rating in (_match if own[0].study.kind == "match" else _hype)(own):
             uses[name] += 1
-            ratings[PREFIX + name + f"#{uses[name]}" * (uses[name] > 1)] = rating
+            ratings[PREFIX + (f"{name}#{uses[name]}" if uses[name] > 1 else name)] = rating
     return ratings
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-from mirrorlab.inference.pipeline import Pixels
+from mirrorlab.inference.generation import Pixels
 
 TILE = 128  # the least side; smaller images are enlarged by a whole factor
 GAP = 6

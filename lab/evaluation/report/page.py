@@ -1,21 +1,22 @@
 """The report as one HTML file that needs nothing else."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from mirrorlab.caption.captioner import Caption
 from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.eval.headings import heading
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.metric import describe, grouped
 from mirrorlab.eval.score import real_label
-from mirrorlab.evaluation.evaluator import EvaluationResults, Evaluator
 from mirrorlab.evaluation.report import overlays
 from mirrorlab.evaluation.report.grids import first_row
 from mirrorlab.evaluation.report.progress import sheets, stages_with_charts
 from mirrorlab.evaluation.report.summary import cards, verdict
 from mirrorlab.evaluation.report.templates import fill
+from mirrorlab.evaluation.samples import Samples
 from mirrorlab.inference.figures import inline, png, sheet, thumbnail, word_maps, word_strip
 from mirrorlab.runs.folder import Run
 
@@ -26,42 +27,43 @@ SHOWN_STEPS = 12
 ON_SHEET = 64
 
 
-def _trips(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
-    settings = evaluator.pipeline.settings
-    conditioning = evaluator.pipeline.generator_conditioning
-    rows = range(len(evaluator.examples))
+def _trips(samples: Samples, described: Sequence[Caption]) -> Iterator[dict[str, Any]]:
+    settings = samples.pipeline.settings
+    conditioning = samples.pipeline.generation.conditioning
+    rows = range(len(samples.examples))
     for row in rows[:SHOWN] if conditioning.in_sequences else spread(rows, SHOWN):
-        example = evaluator.examples[row]
-        spots = results.described[row].spots if results.described else ()
+        example = samples.examples[row]
+        spots = described[row].spots if described else ()
         after = None if example.extras.after is None else square(example.extras.after.open(), settings.size)
         yield {
-            "given": overlays.shown(conditioning.for_report(evaluator.extra_inputs[row].extras))
-            if evaluator.extra_inputs
+            "given": overlays.shown(conditioning.for_report(samples.extra_inputs[row].extras))
+            if samples.extra_inputs
             else None,
             "found": overlays.found(spots) if spots else None,
             "after": None if after is None else inline(png(after)),
-            "style": evaluator.pipeline.captioner_conditioning.style_for(example, evaluator.row_of(example)),
-            "text": evaluator.prompts[row][1],
-            "real": inline(png(evaluator.pixels(evaluator.examples[row]))),
-            "generated": inline(png(results.generated[row])) if len(results.generated) else None,
-            "again": results.redescribed[row] if results.redescribed else None,
-            "of_real": results.captions[row] if results.captions else None,
+            "style": samples.pipeline.captioning.conditioning.style_for(example, samples.row_of(example)),
+            "text": samples.prompts[row][1],
+            "real": inline(png(samples.pixels(samples.examples[row]))),
+            "generated": inline(png(samples.generated[row])) if len(samples.generated) else None,
+            "again": samples.redescribed[row] if samples.redescribed else None,
+            "of_real": described[row].text if described else None,
         }
 
 
-def _generator_attention(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
-    for row in spread(range(len(evaluator.examples)), SHOWN_ATTENTION) if len(results.generated) else ():
-        (prompt,) = evaluator.pipeline.clean_prompts([evaluator.prompts[row][1]], warn=False)
-        if attention := evaluator.pipeline.generate(
-            [prompt], [evaluator.noise_key(row)], extra_inputs=evaluator.extra_inputs[row : row + 1]
-        ).attention:
-            yield word_strip(results.generated[row], tokenize(prompt), attention[-1][0])
+def _generator_attention(samples: Samples) -> Iterator[dict[str, Any]]:
+    if len(samples.generated):
+        for row in spread(range(len(samples.examples)), SHOWN_ATTENTION):
+            (prompt,) = samples.pipeline.prompts.clean([samples.prompts[row][1]], warn=False)
+            if attention := samples.pipeline.generation.generate(
+                [prompt], [samples.noise_key(row)], extra_inputs=samples.extra_inputs[row : row + 1]
+            ).attention:
+                yield word_strip(samples.generated[row], tokenize(prompt), attention[-1][0])
 
 
-def _captioner_attention(evaluator: Evaluator, results: EvaluationResults) -> Iterator[dict[str, Any]]:
-    for row in spread(range(len(results.described)), SHOWN_ATTENTION):
-        if (maps := word_maps(results.described[row])) is not None:
-            yield word_strip(evaluator.captioned_pixels(evaluator.examples[row]), results.described[row].words, maps)
+def _captioner_attention(samples: Samples, described: Sequence[Caption]) -> Iterator[dict[str, Any]]:
+    for row in spread(range(len(described)), SHOWN_ATTENTION):
+        if (maps := word_maps(described[row])) is not None:
+            yield word_strip(samples.captioned_pixels(samples.examples[row]), described[row].words, maps)
 
 
 def _history(run: Run) -> Iterator[dict[str, Any]]:
@@ -73,11 +75,13 @@ def _history(run: Run) -> Iterator[dict[str, Any]]:
         yield {"text": rows[max(rows)][column][0], "images": images}
 
 
-def sample_sheet(results: EvaluationResults) -> bytes:
-    return png(sheet(spread(results.generated, ON_SHEET)))
+def sample_sheet(samples: Samples) -> bytes:
+    return png(sheet(spread(samples.generated, ON_SHEET)))
 
 
-def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator | None, results: EvaluationResults) -> str:
+def render(run: Run, report: Mapping[str, Any], samples: Samples | None, captioned: bool) -> str:
+    described = samples.described if samples and captioned else ()
+    near_pairs = samples.near_pairs[:SHOWN_PAIRS] if samples else ()
     return fill(
         "page.html",
         name=run.path.resolve().name,
@@ -88,10 +92,10 @@ def render(run: Run, report: Mapping[str, Any], evaluator: Evaluator | None, res
         real_label=real_label,
         describe=describe,
         heading=heading,
-        trips=list(_trips(evaluator, results)) if evaluator and (len(results.generated) or results.captions) else [],
-        near_pairs=[(inline(png(one.image)), inline(png(one.training))) for one in results.near_pairs[:SHOWN_PAIRS]],
-        drawing=list(_generator_attention(evaluator, results)) if evaluator else [],
-        reading=list(_captioner_attention(evaluator, results)) if evaluator else [],
+        trips=list(_trips(samples, described)) if samples and (len(samples.generated) or described) else [],
+        near_pairs=[(inline(png(one.image)), inline(png(one.training))) for one in near_pairs],
+        drawing=list(_generator_attention(samples)) if samples else [],
+        reading=list(_captioner_attention(samples, described)) if samples else [],
         history=list(_history(run)),
         stages=stages_with_charts(run),
         settings=json.dumps(report["settings"], indent=2, ensure_ascii=False),

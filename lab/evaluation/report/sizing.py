@@ -10,7 +10,8 @@ import torch
 from mirrorlab.eval.images import extract
 from mirrorlab.eval.images.features import embed_texts
 from mirrorlab.eval.images.scorer import ImageScorer
-from mirrorlab.evaluation.variety import REPEATED_PROMPTS, SEARCHED_IMAGES
+from mirrorlab.evaluation.metrics.variety import SEARCHED_IMAGES
+from mirrorlab.evaluation.samples import REPEATED_PROMPTS
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.settings import decoding_of
@@ -85,10 +86,11 @@ def _seconds_to_score(context: StageContext, scorer: ImageScorer | None, count: 
     pairs = context.pairs("test")
     rows = pairs.spread(count)
     started = time.monotonic()
-    for network in scorer.extractors() if scorer else ():
-        extract(network, pairs.pixels[rows])
-        if network.texts:
-            embed_texts(network.texts, [pairs.examples[row].captions[0] for row in rows], network.device)
+    if scorer:
+        for network in scorer.extractors():
+            extract(network, pairs.pixels[rows])
+            if network.texts:
+                embed_texts(network.texts, [pairs.examples[row].captions[0] for row in rows], network.device)
     return (time.monotonic() - started) / len(rows)
 
 
@@ -99,7 +101,7 @@ def _own(context: StageContext, parts: Collection[str]) -> float:
     rows = pairs.spread(PROBE)
     names = ["trunk", *parts, "text_encoder"] if "generator" in parts else ["trunk", *parts]
     own = {name: copy.deepcopy(context.components.built(name)).eval() for name in names}
-    text = Pipeline(context.components).text([pairs.examples[row].captions[0] for row in rows])
+    text = Pipeline(context.components).prompts.text([pairs.examples[row].captions[0] for row in rows])
     started = time.monotonic()
     image = live_features(own["trunk"], pairs).at(rows)
     started = time.monotonic() if seen_beforehand(context, parts) else started

@@ -7,8 +7,8 @@ from typing import Any
 from mirrorlab.common.errors import log
 from mirrorlab.eval.images.protocols import load_protocol
 from mirrorlab.eval.metric import own_caption_metrics
-from mirrorlab.eval.score import scores_to_json
-from mirrorlab.evaluation.evaluator import OUR_PROTOCOL, EvaluationResults, Evaluator
+from mirrorlab.eval.score import Scores, scores_to_json
+from mirrorlab.evaluation.evaluator import score_samples
 from mirrorlab.evaluation.networks import COSTLY, image_scorer
 from mirrorlab.evaluation.report.files import PAGE, SHEET, report_outputs
 from mirrorlab.evaluation.report.notices import recorded_warnings, without_folders
@@ -16,6 +16,7 @@ from mirrorlab.evaluation.report.page import render, sample_sheet
 from mirrorlab.evaluation.report.ratings import refresh_ratings
 from mirrorlab.evaluation.report.sizing import seen_beforehand, sizes_for, worth_loading_costly
 from mirrorlab.evaluation.report.summary import lacking
+from mirrorlab.evaluation.samples import OUR_PROTOCOL, Samples
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.caption_length import cut_of
 from mirrorlab.runs.context import StageContext
@@ -35,7 +36,7 @@ NO_TIME = (
 class Reporter:
     """Made before training: it loads the metrics' networks, and says how many `seconds` it needs.
 
-    The costly networks have an evaluator of their own, which may take fewer images.
+    The costly networks have samples of their own, which may be fewer.
     """
 
     def __init__(self, context: StageContext, coming: Collection[str], budget: float | None) -> None:
@@ -44,8 +45,8 @@ class Reporter:
         self.parts = {name for name in ("generator", "captioner") if name in coming or self.run.holds(name)}
         self.outputs = report_outputs(self.run, with_sheet="generator" in self.parts)
         self.seconds = 0.0
-        self.evaluator: Evaluator | None = None
-        self.costly: Evaluator | None = None
+        self.samples: Samples | None = None
+        self.costly: Samples | None = None
         self.reason = "This kind of run does not give it."  # for a missing score that has no other
         with recorded_warnings() as self.warnings:
             try:
@@ -76,28 +77,28 @@ class Reporter:
             log.warning(NO_TIME)
         if scorer:
             log.info("Extracting the features of up to %d real test images.", sizes.samples)
-        self.evaluator = Evaluator(pipeline, data, protocol, scorer, sizes.samples, quiet)
+        self.samples = Samples(pipeline, data, protocol, scorer, sizes.samples, quiet)
         if sizes.costly_samples:
-            self.costly = Evaluator(pipeline, data, protocol, costly, sizes.costly_samples, quiet)
+            self.costly = Samples(pipeline, data, protocol, costly, sizes.costly_samples, quiet)
         if seen_beforehand(context, self.parts):
-            self.evaluator.features(context.components.built("trunk"))
+            self.samples.features(context.components.built("trunk"))
 
     @staticmethod
     def written(run: Run) -> bool:
         return all((run.path / name).is_file() for name in (NUMBERS, PAGE))
 
-    def evaluate(self) -> EvaluationResults:
-        if self.evaluator is None:
-            return EvaluationResults()
-        log.info("Scoring on %d test images.", len(self.evaluator.examples))
+    def evaluate(self) -> Scores:
+        if self.samples is None:
+            return {}
+        log.info("Scoring on %d test images.", len(self.samples.examples))
         captions = "captioner" in self.parts
-        results = self.evaluator.evaluate(captions, [*CAPTION_METRICS, *own_caption_metrics()])
+        results = score_samples(self.samples, captions, [*CAPTION_METRICS, *own_caption_metrics()])
         if self.costly and self.costly.scorer:
             judges = bool(self.costly.scorer.matchers(self.costly.reference))
-            further = self.costly.evaluate(captions and judges, (), of_run={"self_retrieval"})
-            results.scores = further.scores | results.scores
-        if self.evaluator.scorer:
-            self.evaluator.scorer.failures.report()
+            further = score_samples(self.costly, captions and judges, (), of_run={"self_retrieval"})
+            results = further | results
+        if self.samples.scorer:
+            self.samples.scorer.failures.report()
         return results
 
     def write(self, clock: Clock) -> None:
@@ -108,23 +109,23 @@ class Reporter:
             return
         shown = {"recipe", "preset", "settings", "pretrained", "started_from", "encoders_from", "stages", "resumed_at"}
         cut = cut_of(self.context.data.corpus, run.settings)
-        scores = scores_to_json(results.scores)["scores"]
-        reasons = self.evaluator.scorer.failures.reasons if self.evaluator and self.evaluator.scorer else {}
+        scores = scores_to_json(results)["scores"]
+        reasons = self.samples.scorer.failures.reasons if self.samples and self.samples.scorer else {}
         report: dict[str, Any] = {
             "format": FORMAT,
             "scores": scores,
-            "scored": len(self.evaluator.examples) if self.evaluator else 0,
+            "scored": len(self.samples.examples) if self.samples else 0,
             "missing": {key: without_folders(reasons.get(key, self.reason)) for key in lacking(scores, self.parts)},
             "warnings": list(dict.fromkeys([*self.warnings, *warnings])),
             **run.index.model_dump(mode="json", include=shown),
-            "data": run.index.data.model_dump(exclude={"path"}),
+            "data": run.index.data.model_dump(exclude={"path", "other_readings"}),
             "truncation": {**asdict(cut), "serious": cut.serious, "message": cut.message},
             "device": self.context.components.device.type,
             "seconds": round(clock.spent, 1),
         }
-        page = render(run, report, self.evaluator, results)
-        if len(results.generated):
-            self.outputs.write(run.path / SHEET, sample_sheet(results))
+        page = render(run, report, self.samples, "captioner" in self.parts)
+        if self.samples and len(self.samples.generated):
+            self.outputs.write(run.path / SHEET, sample_sheet(self.samples))
         self.outputs.write_json(run.path / NUMBERS, report)
         self.outputs.write(run.path / PAGE, page)
         refresh_ratings(run)

@@ -12,8 +12,10 @@ from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.inference.bulk.objects import constraints_for
 from mirrorlab.inference.bulk.request import CaptionPlan, CaptionRequest
 from mirrorlab.inference.bulk.results import open_results
+from mirrorlab.inference.captioning import CaptionerInput
 from mirrorlab.inference.figures import word_maps, word_strip
-from mirrorlab.inference.pipeline import CaptionerInput, Pipeline, Pixels
+from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.conditioning.given import for_each
 from mirrorlab.shared_encoders.image import Backbone
 from mirrorlab.shared_encoders.pretrained import pretrained_in
@@ -32,12 +34,14 @@ class BulkCaptioner:
         self.plan = plan
         self.request = request
         self.seed = request.seed or 0
-        self.decoding = pipeline.decoding(request.beam, request.length_penalty, request.sample, request.guidance)
+        self.decoding = pipeline.captioning.decoding(
+            request.beam, request.length_penalty, request.sample, request.guidance
+        )
         _warn_of_unused(request, self.decoding)
-        if request.out and pipeline.captioner_conditioning.finds_regions:
+        if request.out and pipeline.captioning.conditioning.finds_regions:
             log.warning("--out keeps one caption an image. --json gives every region's.")
         self.constraints = constraints_for(request, pipeline, self.decoding)
-        extras = for_each(pipeline.captioner_conditioning.read_given(request.given), len(plan.files), "images")
+        extras = for_each(pipeline.captioning.conditioning.read_given(request.given), len(plan.files), "images")
         self.extras = dict(zip(plan.files, extras, strict=True))
         self.captioner = pipeline.components.trained("captioner")
         self.backbone: Backbone = pipeline.components.trained("trunk")
@@ -93,7 +97,7 @@ class BulkCaptioner:
         """It raises an InputError for a file that cannot be described."""
         names = [str(file)]
         self.backbone.check_image(names)
-        return CaptionerInput(self.pipeline.caption_pixels(file), names, self.constraints(file), self.extras[file])
+        return CaptionerInput(self.pipeline.captioning.pixels(file), names, self.constraints(file), self.extras[file])
 
     def _describe(self, files: Sequence[Path], quiet: bool) -> Iterator[tuple[Path, Caption]]:
         waiting: deque[tuple[Path, Pixels]] = deque()  # loaded into a batch, and not yet captioned
@@ -112,7 +116,7 @@ class BulkCaptioner:
                     yield image
 
         with meter("captions", quiet) as progress:
-            for caption in self.pipeline.describe(readable(), self.decoding, self.seed):
+            for caption in self.pipeline.captioning.describe(readable(), self.decoding, self.seed):
                 file, pixels = waiting.popleft()
                 self.described += 1
                 if self.request.attention and len(self.maps) < MOST_MAPS:

@@ -64,7 +64,7 @@ def constraints_for(request: CaptionRequest, pipeline: Pipeline, decoding: Decod
     forms = read_word_forms(request.word_forms) if request.word_forms else {}
     if request.objects is None:
         constraints = Constraints.every(request.include or (), forms)
-        pipeline.check_wanted(constraints, decoding)
+        pipeline.captioning.check_wanted(constraints, decoding)
         return lambda file: constraints
     if request.min_score is not None and not 0 <= request.min_score <= 1:
         raise InputError(f"--min-score lies between 0 and 1, not {request.min_score}.")

@@ -77,7 +77,7 @@ class Results:
         self.ids = ids
         self.ending = path.suffix.lower()
         self.submission = self.ending == ".json" and ids is not None
-        self.columns = ["image_id", "caption"] if self.submission else ["image_id"] * (ids is not None) + COLUMNS
+        self.columns = COLUMNS if ids is None else ["image_id", *(["caption"] if self.submission else COLUMNS)]
         self.format = FORMATS[self.ending](path, self.columns)
         self.marked = self.beside("source").is_file()
         self.written = {} if overwrite else {one.name: one for one in self._written()}
@@ -92,9 +92,10 @@ class Results:
 
     def _written(self) -> Iterator[Written]:
         record = self.beside("pictures")
-        for line in record.read_bytes().splitlines() if record.is_file() else ():
-            with suppress(ValueError, TypeError):  # a line that was cut short
-                yield Written(*json.loads(line))
+        if record.is_file():
+            for line in record.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # a line that was cut short
+                    yield Written(*json.loads(line))
 
     def _read(self) -> tuple[str | None, list[Line]]:
         """A last line that a stop cut short, and the others."""
@@ -127,7 +128,7 @@ class Results:
         name = str(file)
         key = None if self.ids is None else self.ids[file]
         if self.ending == ".csv":  # no cell may be a formula to a spreadsheet, and a path must stay a path
-            name = "./" * name.startswith(("=", "+", "-", "@", "\t", "\r", " ")) + name
+            name = f"./{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r", " ")) else name
             caption = spreadsheet(caption)
             key = spreadsheet(str(key))
         values = {"image_id": key, "file": name, "caption": caption, "confidence": round(confidence, 4)}

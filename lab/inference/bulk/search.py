@@ -9,7 +9,8 @@ import torch
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.eval.images.features import batches
-from mirrorlab.inference.pipeline import Pipeline, Pixels
+from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.training.progress import meter
 
 
@@ -18,10 +19,10 @@ def ranked(pipeline: Pipeline, query: str | Path, files: Sequence[Path]) -> list
     """With their cosines, the nearest first."""
     if isinstance(query, Path):
         wanted = pipeline.embed_images(to_tensor(pipeline.pixels(query)[None], pipeline.device))[0]
-    elif not pipeline.knows_a_word(query):
+    elif not pipeline.prompts.knows_a_word(query):
         raise InputError(f"This model knows no word of {query!r:.80}, so it cannot search for that.")
     else:
-        wanted = pipeline.embed_texts(pipeline.clean_prompts([query], warn=True))[0]
+        wanted = pipeline.embed_texts(pipeline.prompts.clean([query], warn=True))[0]
     found: list[tuple[Path, float]] = []
     with meter("images", False) as progress:
         for batch in batches(_readable(pipeline, files), pipeline.components.trained("trunk").batch_size):

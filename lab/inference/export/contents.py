@@ -15,7 +15,7 @@ from mirrorlab.common.files import key_of
 from mirrorlab.runs import snapshots
 from mirrorlab.runs.components import BUILDERS, Components
 from mirrorlab.runs.exported import LOCAL, Contents, with_places
-from mirrorlab.runs.folder import INDEX, REDESCRIBER, TRAINED_ON, VECTORS, DataRecord, Index, Origin, Run
+from mirrorlab.runs.folder import INDEX, REDESCRIBER, TRAINED_ON, VECTORS, Index, Origin, Run
 from mirrorlab.runs.locate import BUILT_IN
 from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.hub import is_hub_name
@@ -94,7 +94,7 @@ def _shared_index(run: Run, local: dict[str, str], with_captions: bool) -> Index
         preset=index.preset,
         settings=settings,
         origin=origin,
-        data=DataRecord(path=None, format=data.format, fingerprint=data.fingerprint, pictures=data.pictures),
+        data=data.model_copy(update={"path": None}),
         vocabulary=index.vocabulary,
         examples=index.examples if with_captions else [],
         names=index.names,

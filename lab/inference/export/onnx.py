@@ -38,11 +38,14 @@ def as_onnx(pipeline: Pipeline) -> bytes:
     log.info("Tracing the graph. This can take minutes, since each sampling step of a prior becomes part of it.")
     import onnxruntime
 
-    network = TextToImage(pipeline.components.trained("text_encoder"), pipeline.generator)
-    known = pipeline.vocabulary.words[UNKNOWN + 1 :]
+    network = TextToImage(pipeline.components.trained("text_encoder"), pipeline.generation.generator)
+    known = pipeline.prompts.vocabulary.words[UNKNOWN + 1 :]
     traced, other = (
-        (pipeline.text([" ".join(known[:count])]).padded(pipeline.max_words).ids, pipeline.noise([count]))
-        for count in (pipeline.max_words, 2)
+        (
+            pipeline.prompts.text([" ".join(known[:count])]).padded(pipeline.prompts.max_words).ids,
+            pipeline.generation.noise([count]),
+        )
+        for count in (pipeline.prompts.max_words, 2)
     )
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
@@ -52,7 +55,7 @@ def as_onnx(pipeline: Pipeline) -> bytes:
     assert program is not None
     graph = program.model_proto
     _clear_annotations(graph)
-    graph.metadata_props.add(key="vocabulary", value=json.dumps(pipeline.vocabulary.words))
+    graph.metadata_props.add(key="vocabulary", value=json.dumps(pipeline.prompts.vocabulary.words))
     components = pipeline.components
     if components.snapshot and "generator" not in components.changed():
         graph.metadata_props.add(key="step", value=str(components.snapshot.step))
@@ -78,7 +81,7 @@ def _check(pipeline: Pipeline) -> None:
     settings = pipeline.settings
     if not all(map(find_spec, ("onnxscript", "onnxruntime"))):
         raise InputError('ONNX needs the extra `onnx`: pip install ".[onnx]" in mirrorlab\'s folder.')
-    if pipeline.generator.needs:
+    if pipeline.generation.generator.needs:
         raise InputError(f"ONNX export takes generators of one caption; {settings.t2i.generator.kind!r} needs more.")
     if settings.text.encoder != "bilstm":
         raise InputError(f"ONNX export takes text.encoder=bilstm, which reads word ids; not {settings.text.encoder}.")

@@ -66,4 +66,4 @@ class CaptionerExtras(CaptionerConditioning):
 
     def shuffled(self, image: ImageFeatures) -> tuple[ImageFeatures, str]:
         """The control, which a captioner that ignores its extra input would score as well on; and its description."""
-        return image.each(lambda tensor: tensor.roll(1, 0)), "of another picture"
+        return image.each(lambda tensor: tensor.roll(1, 0)), "of another image"

@@ -51,7 +51,7 @@ class Change(CaptionerExtras):
 
     def shuffled(self, image: ImageFeatures) -> tuple[ImageFeatures, str]:
         before, after = image.regions.chunk(2, dim=1)
-        return replace(image, regions=torch.cat([before, after.roll(1, 0)], dim=1)), "with another later picture"
+        return replace(image, regions=torch.cat([before, after.roll(1, 0)], dim=1)), "with another later image"
 
 
 def _joined(before: ImageFeatures, after: ImageFeatures) -> ImageFeatures:

@@ -15,7 +15,6 @@ from mirrorlab.corpus.vocabulary import detokenize, tokenize
 from mirrorlab.runs.conditioning.generator import ExtraInput, GeneratorExtras, Pixels, other_scenes
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.base.extra_input import PromptInputs
-from mirrorlab.t2i.base.generator import generator_class
 
 
 class Edit(GeneratorExtras):
@@ -39,7 +38,7 @@ class Edit(GeneratorExtras):
             return plain
         source = to_tensor(np.stack(images), self.components.device)
         empty = source.new_empty(0)
-        reads_features = "trunk" in generator_class(self.settings.t2i.generator).takes
+        reads_features = "trunk" in self.settings.generator.takes
         features = self.components.trained("trunk")(source) if reads_features else ImageFeatures([], empty, empty)
         described = [one.described for one in inputs if one.described is not None]
         return replace(plain, source=replace(features, images=source), described=described)
@@ -58,4 +57,4 @@ class Edit(GeneratorExtras):
     def shuffled(
         self, texts: Sequence[str], inputs: Sequence[ExtraInput]
     ) -> tuple[Sequence[str], Sequence[ExtraInput], str]:
-        return [texts[row] for row in other_scenes(len(texts))], inputs, "with another picture's text"
+        return [texts[row] for row in other_scenes(len(texts))], inputs, "with another image's text"

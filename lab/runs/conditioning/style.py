@@ -72,4 +72,4 @@ class Style(CaptionerExtras):
 
     def shuffled(self, image: ImageFeatures) -> tuple[ImageFeatures, str]:
         assert image.style is not None
-        return replace(image, style=image.style.roll(1)), "asked in another picture's style"
+        return replace(image, style=image.style.roll(1)), "asked in another image's style"

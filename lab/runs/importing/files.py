@@ -85,7 +85,7 @@ def _contents(path: Path) -> Iterator[tuple[str, Network | None]]:
         start = file.read(32)
     if not start.startswith(ZIP) and LEGACY not in start:
         if path.suffix.lower() not in (".pickle", ".pkl"):
-            page = " It is a web page, as a failed download leaves." * start.lstrip().startswith(b"<")
+            page = " It is a web page, as a failed download leaves." if start.lstrip().startswith(b"<") else ""
             raise InputError(f"{path} is neither a PyTorch checkpoint nor a captions.pickle.{page}")
         if "embeddings" in path.name:
             raise InputError(f"Give sentence vectors as --vectors {path}.")

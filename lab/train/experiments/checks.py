@@ -102,6 +102,10 @@ def check_plan(plan: Plan, data: Data, quiet: bool) -> None:
             untried[member.name, member.seed is None] = member
             continue
         if change := _change_since(run, member, data):
+            if run.index.recipe != member.recipe:
+                change = (
+                    f'the recipe {run.index.recipe}, which a line recipe = "{run.index.recipe}" names, and {change}'
+                )
             raise InputError(
                 f"{member.path} was trained with {change}. Put that back to continue the experiment, or name a new "
                 "folder with --out."

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from mirrorlab.runs import redescriber
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.folder import INDEX, REDESCRIBER, Origin, Run
 from mirrorlab.runs.locate import find_run
-from mirrorlab.runs.recipes import DEFAULT_WITHOUT_CODES, built_in, merged, nested
+from mirrorlab.runs.recipes import built_in, merged, nested
 from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import SMALL
 from mirrorlab.train.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
@@ -52,11 +51,11 @@ class Member:
     def stages(self) -> list[Stage]:
         return stages_for(self.settings, None)
 
-    def create(self, path: Path, place: Path | None, data: Data) -> Run:
+    def create(self, path: Path, place: Path | None, data: Data, words: list[str] | None = None) -> Run:
         arguments = path, self.recipe, self.preset, self.settings, place, data
         if self.encoders:
             return run_on_encoders(*arguments, Run.open(self.encoders))
-        return new_run(*arguments, Run.open(self.start_from) if self.start_from else None)
+        return new_run(*arguments, Run.open(self.start_from) if self.start_from else None, words=words)
 
 
 @dataclass(frozen=True)
@@ -101,19 +100,6 @@ class _Resolver:
         files = {name: str((self.beside / flat[name]).resolve()) for name in FILES if isinstance(flat.get(name), str)}
         return nested(flat | files)
 
-    @cached_property
-    def _earlier_default(self) -> str | None:
-        """An experiment that names no recipe keeps the default with which it began."""
-        definition = self.definition
-        names = [name for name, variant in definition.variants.items() if variant.recipe is None]
-        paths = [self.out / "runs" / folder_name(name, seed) for name in names for seed in definition.seeds]
-        helpers = {"judge": definition.judge, "redescriber": definition.redescriber}
-        paths += [self.out / role for role, helper in helpers.items() if helper and helper.recipe is None]
-        for index in (Run.open(path).index for path in paths if (path / INDEX).is_file()):
-            if not (index.origin and "t2i.generator.kind" in index.origin.named):
-                return index.recipe if index.recipe == DEFAULT_WITHOUT_CODES else None
-        return None
-
     def _resolve(
         self,
         recipe: str | None,
@@ -123,7 +109,7 @@ class _Resolver:
         encoders: Path | None = None,
     ) -> Any:
         """Recipe name, preset, settings and origin."""
-        recipe = recipe or self.definition.recipe or (None if start_from else self._earlier_default)
+        recipe = recipe or self.definition.recipe
         lent = ["encoders"] if encoders else []
         as_caption = {"discriminative": steps["caption"]} if "caption" in steps else {}
         steps = {**as_caption, **steps}

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,10 +10,11 @@ from mirrorlab.common import counts
 from mirrorlab.common.counts import check_count
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.common.files import write_json
-from mirrorlab.common.outputs import MARKS, Outputs
+from mirrorlab.common.outputs import Outputs
 from mirrorlab.common.scripts import load_plugin
 from mirrorlab.common.text import read_stored_json
 from mirrorlab.runs.folder import locked, vacant
+from mirrorlab.runs.migrate import is_unmarked_report
 from mirrorlab.train.experiments.checks import check_plan
 from mirrorlab.train.experiments.page import render
 from mirrorlab.train.experiments.plan import Plan, make_plan
@@ -47,11 +47,7 @@ def _check_folder(out: Path) -> None:
 
 
 def _reports(file: Place, out: Path, overwrite: bool) -> Outputs:
-    """The first release marked no report, and its experiments go on as they did."""
-    unmarked = False
-    with suppress(InputError):
-        stored = None if (out / MARKS).exists() else read_stored_json(out / "report.json")
-        unmarked = isinstance(stored, dict) and stored.get("kind") == "experiment"
+    unmarked = is_unmarked_report(out)
     return Outputs([out / "report.json", out / "report.html"], inputs=[file], overwrite=overwrite or unmarked)
 
 

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from mirrorlab.runs import redescriber
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data, load_data
-from mirrorlab.runs.folder import Run, copy_file, sole_writer
+from mirrorlab.runs.folder import DataRecord, Run, copy_file, sole_writer
 from mirrorlab.runs.settings import ADVERSARIAL_STAGES
 from mirrorlab.train.experiments.checks import begun
 from mirrorlab.train.experiments.plan import Member, Plan
@@ -50,20 +51,31 @@ class TaskRunner:
     quiet: bool
 
     @cached_property
+    def _stored_data(self) -> DataRecord | None:
+        return next((run.index.data for run in self._begun(*self.plan.helpers, *self.plan.members)), None)
+
+    @cached_property
     def data(self) -> Data:
         """With the splits of the runs that have begun, if any have."""
-        runs = filter(None, map(begun, (*self.plan.helpers, *self.plan.members)))
-        fingerprint = next((run.index.data.fingerprint for run in runs), None)
-        return load_data(self.plan.data, self.plan.members[0].settings, self.quiet, fingerprint)
+        return load_data(self.plan.data, self.plan.members[0].settings, self.quiet, self._stored_data)
 
-    def _open(self, member: Member) -> Run:
+    @staticmethod
+    def _begun(*members: Member) -> Iterator[Run]:
+        return filter(None, map(begun, members))
+
+    def _open(self, task: Task) -> Run:
+        """A new run takes the words of a run whose stages it shares, or else of its variant's other seeds."""
+        member = task.member
         if (run := begun(member)) is None:
-            run = member.create(member.path, self.plan.data, self.data)
+            sharing = [one for one in self.plan.members if one.path in task.sources.values()]
+            seeds = [one for one in self.plan.members if one.name == member.name and member.seed is not None]
+            words = next((other.index.vocabulary for other in self._begun(*sharing, *seeds)), None)
+            run = member.create(member.path, self.plan.data, self.data, words)
         index = run.index
         index.origin = member.origin
         index.reported = index.reported and index.settings.report == member.settings.report
         index.settings = member.settings
-        index.data = data_record(self.plan.data, self.data)
+        index.data = data_record(self.plan.data, self.data, self._stored_data)
         run.save()
         return run
 
@@ -71,7 +83,7 @@ class TaskRunner:
         member = task.member
         started = time.monotonic()
         with sole_writer(member.path):
-            run = self._open(member)
+            run = self._open(task)
             stages = member.stages
             for stage in stages[: len(task.sources)]:
                 if task.sources[stage.name] != member.path:

@@ -9,6 +9,7 @@ from typing import Any
 from mirrorlab.common.errors import InputError
 from mirrorlab.common.files import key_of, write_json
 from mirrorlab.common.text import read_stored_json
+from mirrorlab.eval.comparison.saved import migrate_protocol
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.score import scores_to_json
 from mirrorlab.evaluation.cycles.measures import measure
@@ -48,6 +49,8 @@ def stored_scores(plan: Plan, member: Member) -> dict[str, Any] | None:
         stored = read_stored_json(_path(plan, member))
         run = begun(member)
         if run and isinstance(stored, dict) and stored.get("key") == _key(plan, member, run):
+            for score in stored["scores"].values():
+                score["protocol"] = migrate_protocol(score["protocol"])
             return stored
     return None
 
@@ -63,7 +66,7 @@ def _ordinary_scores(plan: Plan, member: Member, context: StageContext) -> dict[
         return scores_to_json(scores)["scores"]
     if context.settings.report.write:
         return read_stored_json(member.path / "report.json")["scores"]
-    return scores_to_json(Reporter(context, (), None).evaluate().scores)["scores"]
+    return scores_to_json(Reporter(context, (), None).evaluate())["scores"]
 
 
 def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:
@@ -74,10 +77,12 @@ def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:
     real = [test.pixels[row] for row in rows]
     shown = real
     if context.settings.task == "t2i":
-        shown = list(pipeline.images(pipeline.clean_prompts(texts, warn=False), [("sample", row) for row in rows]))
+        shown = list(
+            pipeline.generation.images(pipeline.prompts.clean(texts, warn=False), [("sample", row) for row in rows])
+        )
     return [
         {"text": text, "real": inline(png(original)), "picture": inline(png(pixels)), "caption": caption}
-        for text, original, pixels, caption in zip(texts, real, shown, pipeline.captions(shown), strict=True)
+        for text, original, pixels, caption in zip(texts, real, shown, pipeline.captioning.captions(shown), strict=True)
     ]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mirrorlab.common.files import key_of
+from mirrorlab.runs.settings import ADVERSARIAL_STAGES
 from mirrorlab.train.experiments.checks import begun
 from mirrorlab.train.experiments.plan import Member, Plan
 from mirrorlab.train.stages.graph import Stage
@@ -63,7 +64,7 @@ def make_tasks(plan: Plan) -> tuple[list[Task], set[Name]]:
             if trainer == member.path:
                 waits = [
                     *((path, name) for name, path in sources.items()),
-                    *source_run * (stage.name in ("sketch", "t2i")),
+                    *(source_run if stage.name in ADVERSARIAL_STAGES else ()),
                 ]
                 tasks.append(Task(member, stage.name, dict(sources), frozenset(waits)))
             sources[stage.name] = trainer

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from torch import Tensor
 
 from mirrorlab.caption import discriminative
 from mirrorlab.caption.autoregressive import AutoregressiveCaptioner
@@ -17,8 +16,7 @@ from mirrorlab.runs.components import DISCRIMINATIVE_CAPTIONER
 from mirrorlab.runs.context import StageContext
 from mirrorlab.shared_encoders.image.cache import Rows
 from mirrorlab.train.stages.caption import captioner_job, cider_reward, continued_captioner
-from mirrorlab.train.stages.latent import real_codes
-from mirrorlab.train.stages.reconstruction import ROUTES
+from mirrorlab.train.stages.reconstruction import way_back
 from mirrorlab.train.stages.unpaired import check_unpaired, with_uncaptioned
 from mirrorlab.training import distributed
 from mirrorlab.training.job import Job, Phase, weighted
@@ -37,17 +35,12 @@ def check_images(context: StageContext) -> None:
 
 def _images(context: StageContext) -> Callable[[Rows], Images]:
     """This process's part of these training images. The way back leads to the central square, as the GAN's does."""
-    parts = context.components
-    route = ROUTES[context.settings.discriminative.through]
-    backbone = parts.trained("trunk")
-    seen = context.features_for_captioner(backbone, "train")
-    targets = real_codes(context) if route.to_code else context.features(backbone, "train")
+    seen = context.features_for_captioner(context.components.trained("trunk"), "train")
+    loss = way_back(context)
 
     def at(rows: Rows) -> Images:
         rows = rows[distributed.local_slice(len(rows))]
-        found = targets.at(rows)
-        target: Tensor = found.regions[:, 0] if route.to_code else found.pooled
-        return Images(seen.at(rows), partial(route.loss, parts, target))
+        return Images(seen.at(rows), partial(loss, rows))
 
     return at
 

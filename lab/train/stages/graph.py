@@ -10,14 +10,12 @@ from mirrorlab.common.files import key_of
 from mirrorlab.runs.components import DISCRIMINATIVE_CAPTIONER, SCST_CAPTIONER, learned_losses_of
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.settings import PRE_STAGES, RunSettings, needs_encoders, refuse_as_redescriber
-from mirrorlab.t2i.base.generator import generator_class
+from mirrorlab.t2i.base.stages import PreStage
 from mirrorlab.train.stages.caption import caption_job, check_sources, scst_job
-from mirrorlab.train.stages.code import code_job
 from mirrorlab.train.stages.discriminative import check_images, discriminative_job
 from mirrorlab.train.stages.encoders import check_pairs, encoders_job
 from mirrorlab.train.stages.frozen import frozen_job
 from mirrorlab.train.stages.identity import identity_of
-from mirrorlab.train.stages.layout import layout_job
 from mirrorlab.train.stages.own_losses import with_own_losses
 from mirrorlab.train.stages.t2i import check_data, gan_job, gan_stages
 from mirrorlab.training.job import Job
@@ -96,7 +94,9 @@ def _built_in_stages(settings: RunSettings) -> list[Stage]:
 def _discriminative(settings: RunSettings, needs: tuple[Stage, ...]) -> Stage:
     """Whoever freezes the captioner means the one that is served."""
     own = settings.discriminative
-    identity = identity_of(settings, "discriminative", *["unpaired.pictures"] * own.unpaired)
+    identity = identity_of(settings, "discriminative")
+    if own.unpaired:
+        identity |= identity_of(settings, "unpaired.pictures")
     for later in ("redescribes", "guidance"):
         identity.pop(f"discriminative.{later}", None)
     loop = own.model_copy(update={"frozen": own.frozen or settings.caption.frozen})
@@ -108,25 +108,29 @@ def _generating(settings: RunSettings, earlier: tuple[Stage, ...]) -> list[Stage
     identity = partial(identity_of, settings)
     encoders = earlier[0]
     needs = earlier if settings.gan_reads_captioner else (encoders,)
-    own = identity(
-        *("t2i", "gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions", "unpaired.decoder"),
-        *["unpaired.prior"] * settings.labels_for_prior,
-        *["discriminative.redescribes"] * (settings.discriminates and settings.gan_reads_captioner),
-        *["discriminative.guidance"] * (settings.discriminative.redescribes and settings.mutual.pictures > 0),
-    )
+    keys = ["t2i", "gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions", "unpaired.decoder"]
+    if settings.labels_for_prior:
+        keys.append("unpaired.prior")
+    if settings.discriminates and settings.gan_reads_captioner:
+        keys.append("discriminative.redescribes")
+    if settings.discriminative.redescribes and settings.mutual.pictures > 0:
+        keys.append("discriminative.guidance")
+    own = identity(*keys)
     stages = []
-    generator = generator_class(settings.t2i.generator)
-    if generator.plans_layouts:
-        stages.append(Stage("layout", (encoders,), ("planner",), settings.t2i.layout, own, layout_job))
-        needs = (*needs, stages[-1])
-    if generator.draws_codes:
-        of_code = identity("t2i.generator.code", "unpaired.decoder")
-        stages.append(Stage("code", (encoders,), ("code_encoder",), NO_STEPS, of_code, code_job))
+    for pre in settings.generator.pre_stages:
+        loop, decided = (
+            (NO_STEPS, identity(*pre.fitted_by)) if pre.fitted_by else (getattr(settings.t2i, pre.name), own)
+        )
+        stages.append(Stage(pre.name, (encoders,), (pre.component,), loop, decided, partial(_pre_stage_job, pre)))
         needs = (*needs, stages[-1])
     for gan in gan_stages(settings):
         stages.append(Stage(gan.name, needs, gan.makes, gan.loop, own, partial(gan_job, gan), check_data))
         needs = (*needs, stages[-1])
     return stages
+
+
+def _pre_stage_job(stage: PreStage, context: StageContext) -> Job:
+    return stage.job(context, context.settings.t2i)
 
 
 def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Stage]:
@@ -140,7 +144,8 @@ def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Sta
             f"--recipe mirrorgan-latent --set caption.model={settings.caption.model}."
         )
     if "caption" in wanted:
-        wanted |= graph.keys() & {"scst", *["discriminative"] * (settings.discriminative.through == "damsm")}
+        before_gan = {"scst", "discriminative"} if settings.discriminative.through == "damsm" else {"scst"}
+        wanted |= graph.keys() & before_gan
     for name in wanted - graph.keys():
         raise unknown("stage", name, graph)
     for stage in reversed(graph.values()):

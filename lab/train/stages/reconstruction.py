@@ -1,15 +1,15 @@
 """Three ways from a caption back to its image, each as a loss for `caption/discriminative.py`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.context import StageContext
 from mirrorlab.shared_encoders.damsm import cosines
+from mirrorlab.shared_encoders.image.cache import Rows
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.models.latent.generator import LatentGenerator
 from mirrorlab.training import distributed
 
 
@@ -28,13 +28,6 @@ def by_damsm(components: Components, pooled: Tensor, text: TextFeatures) -> Tens
     return _retrieval(text.sentence, damsm.to_whole(pooled), damsm.gammas[2])
 
 
-def by_prior(components: Components, codes: Tensor, text: TextFeatures) -> Tensor:
-    """The prior should find the image's code likely under the caption."""
-    generator = components.trained("generator")
-    assert isinstance(generator, LatentGenerator)
-    return generator.prior.errors(codes, text)
-
-
 def by_generator(components: Components, pooled: Tensor, text: TextFeatures) -> Tensor:
     """An image that is generated from the caption should retrieve the real one. An image's captions share the noise."""
     generator, backbone, damsm = map(components.trained, ("generator", "trunk", "damsm"))
@@ -43,14 +36,12 @@ def by_generator(components: Components, pooled: Tensor, text: TextFeatures) -> 
     return _retrieval(damsm.to_whole(generated.pooled), damsm.to_whole(pooled), damsm.gammas[2])
 
 
-@dataclass(frozen=True)
-class Route:
-    loss: Callable[[Components, Tensor, TextFeatures], Tensor]
-    to_code: bool = False  # it leads back to the images' codes; otherwise to the backbone's pooled features
-
-
-ROUTES: Mapping[str, Route] = {
-    "damsm": Route(by_damsm),
-    "prior": Route(by_prior, to_code=True),
-    "generator": Route(by_generator),
-}
+def way_back(context: StageContext) -> Callable[[Rows, TextFeatures], Tensor]:
+    """For P training images and N captions, the loss [N] of `discriminative.through`."""
+    parts = context.components
+    through = context.settings.discriminative.through
+    if through == "prior":
+        return parts.trained("generator").likelihood(context)
+    loss = by_damsm if through == "damsm" else by_generator
+    features = context.features(parts.trained("trunk"), "train")
+    return lambda rows, text: loss(parts, features.at(rows).pooled, text)

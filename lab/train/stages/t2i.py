@@ -20,14 +20,14 @@ from mirrorlab.runs.plugins import only_built_in
 from mirrorlab.runs.redescriber import ExternalRedescriber, keep_copy, source_run_of
 from mirrorlab.runs.settings import RunSettings
 from mirrorlab.t2i import augment
-from mirrorlab.t2i.base.generator import generator_class
+from mirrorlab.t2i.base.stages import Uncaptioned
 from mirrorlab.t2i.models.mirrorgan import STREAM, Redescriber
 from mirrorlab.t2i.settings import SketchSettings
 from mirrorlab.t2i.step import GanStep, Networks
 from mirrorlab.t2i.train import phases, train_step
 from mirrorlab.train.stages import gan_validation, mutual
 from mirrorlab.train.stages.caption import continued_captioner
-from mirrorlab.train.stages.latent import reconstruction_steps
+from mirrorlab.train.stages.uncaptioned import images_from, partly_labelled
 from mirrorlab.train.stages.unpaired import check_unpaired, gather
 from mirrorlab.training import distributed
 from mirrorlab.training.devices import laid_out
@@ -52,7 +52,7 @@ class GanStage:
 
 def gan_stages(settings: RunSettings) -> list[GanStage]:
     main = GanStage("t2i", "generator", "discriminator", settings.t2i, settings.mutual.joint)
-    if generator_class(settings.t2i.generator).sketch_generator is None:
+    if settings.generator.sketch_generator is None:
         return [main]
     return [GanStage("sketch", "sketcher", "sketch_discriminator", settings.t2i.sketch), main]
 
@@ -191,11 +191,13 @@ def _steps(
         number = torch.full((), step, dtype=torch.float32, device=train.device)
         return GanStep(networks, settings, batch, features, classes(batch) if classes else None, number)
 
-    if not networks.generator.draws_codes:
-        return step_at
-    uncaptioned = gather(context).images if context.settings.decodes_unpaired else ()
-    pools = [train, _for_training(context, uncaptioned)] if uncaptioned else []
-    return reconstruction_steps(context, step_at, pools)
+    images = gather(context).images if context.settings.decodes_unpaired else ()
+    uncaptioned = Uncaptioned(
+        partial(images_from, context, [train, _for_training(context, images)]) if images else None,
+        partial(partly_labelled, context) if context.settings.labels_for_prior else None,
+        in_batch=context.settings.mutual.pictures > 0,
+    )
+    return networks.generator.make_step(step_at, context, settings, uncaptioned)
 
 
 def _class_table(pairs: Pairs, room: int) -> Callable[[Batch], Tensor]:

@@ -109,7 +109,9 @@ def check_unpaired(context: StageContext) -> None:
         mutual.captions and not found.captions
     ):
         raise InputError("unpaired.kept hides none of so few pairs. Lower it.")
-    readers = [*ADVERSARIAL_STAGES, *["discriminative"] * context.settings.discriminative.unpaired]
+    readers = (
+        (*ADVERSARIAL_STAGES, "discriminative") if context.settings.discriminative.unpaired else ADVERSARIAL_STAGES
+    )
     if run.index.unpaired and any(map(run.stage, readers)) and run.index.unpaired != found.fingerprint:
         raise InputError(
             f"The unpaired images or captions have changed since {run.path} began to learn from them. Put them "

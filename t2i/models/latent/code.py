@@ -15,7 +15,7 @@ from mirrorlab.shared_encoders.damsm import Damsm
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.features import standardise
 from mirrorlab.shared_encoders.pooling import adaptive_average
-from mirrorlab.t2i.settings import CodeSettings
+from mirrorlab.t2i.models.latent.options import CodeSettings
 
 THUMBNAIL_SIDE = 8
 SEMANTIC_GAIN = 1.3

@@ -1,13 +1,41 @@
 """Moving a code from one caption to another, by FlowEdit (Kulikov et al. 2024), which needs no inversion."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from mirrorlab.shared_encoders.text import TextFeatures
+from mirrorlab.t2i.models.latent.decoder import Decoder
 from mirrorlab.t2i.models.latent.prior import Prior
+from mirrorlab.training.randomness import numpy_rng
 
 STEPS = 8
 DRAWS = 4  # of noise in each step, over which the velocities are averaged
+GUIDANCE_GAIN = 2  # in a firm edit, the new text gets so many times the run's guidance, and the old one none
+
+
+@dataclass(frozen=True)
+class CodeEditor:
+    prior: Prior
+    decoder: Decoder
+    guidance: float
+    trained: Callable[[str], Any]
+
+    def encode(self, image: Tensor) -> Tensor:
+        return self.trained("code_encoder")(self.trained("trunk")(image))
+
+    def move(
+        self, code: Tensor, old: TextFeatures, new: TextFeatures, seed: int, strength: float, firmly: bool
+    ) -> Tensor:
+        drawn = numpy_rng("edit", seed).standard_normal((1, STEPS, DRAWS, code.shape[1]))
+        guidances = (1.0, GUIDANCE_GAIN * self.guidance) if firmly else (self.guidance, self.guidance)
+        return edit_code(self.prior, code, old, new, code.new_tensor(drawn), strength, guidances)
+
+    def decode(self, code: Tensor, noise: Tensor) -> Tensor:
+        return self.decoder.decode(code, noise[:, : self.decoder.noise_width]).images[-1]
 
 
 def edit_code(

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.layers import unit
 from mirrorlab.t2i.models.latent.code import split_code
-from mirrorlab.t2i.settings import CodeSettings, PriorSettings
+from mirrorlab.t2i.models.latent.options import CodeSettings, PriorSettings
 from mirrorlab.training.distributed import drawn
 
 HEAD_WIDTH = 32

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import Prompt, PromptInputs
 from mirrorlab.t2i.base.generator import Generated, register_generator, stage_sides
-from mirrorlab.t2i.base.layout import MASK, Layout, MaskNetwork, fill, layout_of
+from mirrorlab.t2i.base.layout import MASK, Layout, MaskNetwork, WithObjects, fill, layout_of
 from mirrorlab.t2i.layers import conv3x3, rectified
-from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator
+from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedOptions
 from mirrorlab.t2i.models.objects import MARGIN, ObjectDiscriminator
-from mirrorlab.t2i.settings import GeneratorSettings
+from mirrorlab.t2i.models.objgan.stage import LAYOUT_STAGE
 
 
 class ShapeDiscriminator(ObjectDiscriminator):
@@ -32,12 +32,14 @@ class ObjGANGenerator(ConditionalStackedGenerator[Layout]):
     """At every stage, each object's label picks its words, and both are spread over its mask."""
 
     needs = "masks"
-    plans_layouts = True
+    pre_stages = (LAYOUT_STAGE,)
     own_losses = ("masks",)
     extra_discriminator = ShapeDiscriminator
-    reads = ConditionalStackedGenerator.reads | {"objects"}
 
-    def __init__(self, settings: GeneratorSettings, size: int, text: int) -> None:
+    class Options(ModulatedOptions, WithObjects):
+        pass
+
+    def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.sides = stage_sides(settings, size)
         self.shapes = MaskNetwork(text + settings.noise, 2 * settings.widths[0])

@@ -26,7 +26,8 @@ def in_caption_order(objects: Sequence[Region], words: Sequence[str]) -> list[Re
     for region in objects:
         label = tokenize(region.label)
         at = next((at for at in range(len(left)) if left[at : at + len(label)] == label), len(left))
-        left[at : at + 1] = [""] * (at < len(left))
+        if at < len(left):
+            left[at] = ""
         places.append(at)
     return [objects[number] for number in sorted(range(len(objects)), key=places.__getitem__)]
 

@@ -131,7 +131,7 @@ def test_a_protocol_takes_the_held_out_split_at_the_generated_size(score, draw, 
 def test_departures_from_a_published_protocol_are_stated(cli, draw, save):
     arguments = save("g", draw(3)), save("r", draw(3, seed=1)), "--protocol", "DM-GAN-CUB", "--metrics", "swd", "--json"
     departures = json.loads(cli("score", "images", *arguments).out)["scores"]["swd"]["protocol"]["departures"]
-    assert departures[:2] == ["3 pictures instead of 30,000", "64×64 px instead of 256×256"]
+    assert departures[:2] == ["3 images instead of 30,000", "64×64 px instead of 256×256"]
 
 
 @pytest.mark.parametrize(("name", "count"), [("mirrorlab", 2933), ("dmgan-cub", 30000), ("dfgan-cub", 29330)])

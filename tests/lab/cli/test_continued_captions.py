@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.inference.captioning import Captioning
 
 ENDINGS = [".csv", ".jsonl", ".json"]
 A, B, C = (str(Path("pictures", f"{name}.png")) for name in "abc")
@@ -23,7 +23,7 @@ def caption(cli, run, here, monkeypatch):
     def describe(pipeline, pictures, decoding, seed=0):
         return (Caption(["very", ["red", "green", "blue"][one.pixels[0, 0].argmax()]], 0.5) for one in pictures)
 
-    monkeypatch.setattr(Pipeline, "describe", describe)
+    monkeypatch.setattr(Captioning, "describe", describe)
     return lambda out, *options: cli("caption", "pictures", "--model", run, "--out", out, *options)
 
 

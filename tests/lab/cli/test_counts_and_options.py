@@ -11,7 +11,7 @@ import mirrorlab
 from mirrorlab.cli import app
 from mirrorlab.cli.repeats import repeated_options
 from mirrorlab.common import counts
-from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.inference.captioning import Captioning
 
 
 @pytest.mark.parametrize("value", [1_000_000_000, -1])
@@ -59,9 +59,9 @@ def test_python_has_the_same_limits(ask, run, here):
 
 
 def test_a_wide_beam_takes_few_images_at_a_time(run, here, monkeypatch):
-    sizes, say = [], Pipeline.caption
+    sizes, say = [], Captioning.caption
     monkeypatch.setattr(
-        Pipeline, "caption", lambda self, image, *rest: sizes.append(len(image.regions)) or say(self, image, *rest)
+        Captioning, "caption", lambda self, image, *rest: sizes.append(len(image.regions)) or say(self, image, *rest)
     )
     assert len(mirrorlab.load(run, device="cpu").caption(["pictures/a.png"] * 6, beam=counts.BEAM)) == 6
     assert sizes == [4, 2]

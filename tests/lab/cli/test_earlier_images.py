@@ -65,8 +65,8 @@ def test_a_smaller_evaluation_replaces_a_larger_one_but_no_image_of_the_users(cl
 
 def test_the_grid_names_dropped_words(generate, run):
     pipeline = open_pipeline(run, "cpu")
-    assert pipeline.dropped_words("a zebra and a 🔴 circle") == ["zebra", "🔴"]
-    assert pipeline.dropped_words("red " * pipeline.max_words + "circle") == ["circle"]
+    assert pipeline.prompts.dropped_words("a zebra and a 🔴 circle") == ["zebra", "🔴"]
+    assert pipeline.prompts.dropped_words("red " * pipeline.prompts.max_words + "circle") == ["circle"]
     for prompt, remarked in (("a red circle", False), ("a red zebra", True)):
         generate(prompt, "--grid", "grid.png")
         label = np.asarray(Image.open("grid.png"), int)[:, :250]

@@ -16,7 +16,8 @@ import mirrorlab
 from mirrorlab.eval.images import FeatureExtractor, FidStatistics, load_protocol
 from mirrorlab.eval.images.networks import loader
 from mirrorlab.evaluation import networks
-from mirrorlab.evaluation.evaluator import Evaluator
+from mirrorlab.evaluation.evaluator import score_samples
+from mirrorlab.evaluation.samples import Samples
 from mirrorlab.evaluation.selection import select_metrics
 from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
@@ -65,10 +66,10 @@ def test_a_published_protocol_takes_the_declared_split_of_the_official_coco_layo
     data = coco_layout(tmp_path / "coco", train=12, test=7)
     ours = mirrorlab.evaluate(STORED, data, protocol="dfgan-coco")["fid_torchvision"].protocol
     assert (ours["split"], ours["real"], ours["generated"]) == ("test", 7, 7)
-    assert "7 real pictures instead of 40,504" in ours["departures"]
+    assert "7 real images instead of 40,504" in ours["departures"]
     assert "departs from the protocol dfgan-coco" in caplog.text
     theirs = mirrorlab.score_images([noise(n) for n in range(3)], data, protocol="dfgan-coco")["fid_torchvision"]
-    assert "7 real pictures instead of 40,504" in theirs.protocol["departures"]
+    assert "7 real images instead of 40,504" in theirs.protocol["departures"]
 
 
 @pytest.mark.parametrize(
@@ -94,15 +95,15 @@ def test_the_reference_is_framed_as_in_training(seen, tmp_path, crop, border_see
     pipeline = open_pipeline(STORED, "cpu")
     gan = pipeline.settings.t2i
     gan = gan.model_copy(update={"augment": gan.augment.model_copy(update={"crop": crop})})
-    pipeline.settings = pipeline.settings.model_copy(update={"t2i": gan})
+    pipeline.components.run.index.settings = pipeline.settings.model_copy(update={"t2i": gan})
     loaded = load_data(data, pipeline.settings, True)
     protocol = load_protocol("mirrorlab")
     scorer = networks.image_scorer(pipeline, loaded, protocol, True, select_metrics("fid_inception").images)
-    evaluator = Evaluator(pipeline, loaded, protocol, scorer, None, True)
+    samples = Samples(pipeline, loaded, protocol, scorer, None, True)
     size = pipeline.settings.size
     assert {picture.size for picture in seen} == {(size, size)}
     assert {np.array(picture)[..., 2].max() > 100 for picture in seen} == {border_seen}
-    stated = evaluator.evaluate(False, ()).scores["fid"].protocol
+    stated = score_samples(samples, False, ())["fid"].protocol
     assert stated.get("real_framing") == (None if border_seen else "middle 16 of 24 px, as in training")
 
 
@@ -114,15 +115,13 @@ def test_a_captioner_is_given_real_images_in_its_own_framing(tmp_path):
         picture.save(path)
     pipeline, other = open_pipeline(STORED, "cpu"), open_pipeline(STORED, "cpu")
     whole = other.settings.caption.model_copy(update={"framing": "whole"})
-    other.settings = other.settings.model_copy(update={"caption": whole})
-    evaluator = Evaluator(
-        pipeline, load_data(data, pipeline.settings, True), load_protocol("mirrorlab"), None, None, True
-    )
+    other.components.run.index.settings = other.settings.model_copy(update={"caption": whole})
+    samples = Samples(pipeline, load_data(data, pipeline.settings, True), load_protocol("mirrorlab"), None, None, True)
     assert (
-        evaluator.captioned_pixels(evaluator.examples[0]).max()
+        samples.captioned_pixels(samples.examples[0]).max()
         < 50
         < 200
-        < evaluator.captioned_pixels(evaluator.examples[0], other).max()
+        < samples.captioned_pixels(samples.examples[0], other).max()
     )
 
 
@@ -183,7 +182,7 @@ def test_lpips_compares_several_images_of_each_prompt(train, tmp_path):
     run = train(tmp_path / "run", steps=1, settings={"size": 32})
     scores = mirrorlab.evaluate(run, metrics="lpips", samples=5, weights=tmp_path / "alex.pth", quiet=True)
     stated = scores["lpips"].protocol
-    assert (stated["generated"], stated["pairs"], stated["between"]) == (20, 30, "pictures of one caption")
+    assert (stated["generated"], stated["pairs"], stated["between"]) == (20, 30, "images of one caption")
     assert scores["lpips"].value > 0
 
 

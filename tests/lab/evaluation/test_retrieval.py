@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import mirrorlab
-from mirrorlab.evaluation.retrieval import recalls
+from mirrorlab.evaluation.metrics.retrieval import recalls
 
 
 def test_recall_equals_a_plain_count():

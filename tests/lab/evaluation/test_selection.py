@@ -15,7 +15,7 @@ from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.eval import metric as table
 from mirrorlab.eval.images.networks import loader
 from mirrorlab.eval.images.networks.fitted_judge import SentenceEncoder
-from mirrorlab.evaluation.evaluator import Evaluator
+from mirrorlab.evaluation.samples import Samples
 
 _IMAGE_FIXTURES = runpy.run_path(str(Path(__file__).parents[2] / "eval" / "images" / "conftest.py"))
 empty_torch_home = _IMAGE_FIXTURES["empty_torch_home"]
@@ -68,17 +68,17 @@ def run(train, data, tmp_path_factory):
 def evaluated(cli, run, monkeypatch, tmp_path):
     """Evaluates the run, and saves the very images that were scored, as `generate --from` names them."""
 
-    def generate(evaluator):
-        images = original(evaluator)
+    def generate(samples):
+        images = original(samples)
         (tmp_path / "generated").mkdir(exist_ok=True)
         for number, pixels in enumerate(images):
             Image.fromarray(pixels).save(tmp_path / "generated" / f"{number:05}.png")
-        lines = "".join(f"{caption}\n" for _, caption in evaluator.prompts)
+        lines = "".join(f"{caption}\n" for _, caption in samples.prompts)
         (tmp_path / "generated" / "captions.txt").write_text(lines, encoding="utf-8")
         return images
 
-    original = Evaluator._generate
-    monkeypatch.setattr(Evaluator, "_generate", generate)
+    original = Samples.generated.func
+    monkeypatch.setattr(Samples.generated, "func", generate)
     return lambda *options: saved(cli("evaluate", run, *options, "--json"), tmp_path / "evaluated.json")
 
 

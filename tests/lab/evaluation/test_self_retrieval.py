@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import mirrorlab
-from mirrorlab.evaluation.self_retrieval import self_retrieval
+from mirrorlab.evaluation.metrics.self_retrieval import self_retrieval
 
 
 def test_a_caption_that_fits_all_images_finds_only_one():
@@ -20,6 +20,6 @@ def test_a_caption_that_fits_all_images_finds_only_one():
 
 
 def test_it_needs_no_generated_image(trained, monkeypatch):
-    monkeypatch.delattr("mirrorlab.evaluation.evaluator.Evaluator._generate")
+    monkeypatch.delattr("mirrorlab.evaluation.samples.Samples.generate")
     scores = mirrorlab.evaluate(trained, metrics="self_retrieval", quiet=True)
     assert [*scores] == [f"self_retrieval_{k}_small_judge" for k in (1, 5, 10)]

@@ -4,7 +4,7 @@ import torch
 
 import mirrorlab
 from mirrorlab.eval.images.features import FeatureExtractor, extract
-from mirrorlab.evaluation.variety import copy_scores, near_pairs, variety_scores
+from mirrorlab.evaluation.metrics.variety import copy_scores, near_pairs, variety_scores
 
 REAL = np.array([[0.0], [2], [100], [104]])
 

@@ -78,6 +78,8 @@ def test_saved_scores_are_ranked_beside_new_ones(release, cli, empty_hub):
     (release / "new.json").write_text(new, encoding="utf-8")
     for name in names:
         assert json.loads(new)["scores"][name]["value"] == read(release / "scores.json")["scores"][name]["value"]
-    table = cli("report", release / "scores.json", release / "new.json", "--scores", ",".join(names))
+    table = cli(
+        "report", release / "scores.json", release / "new.json", "--scores", ",".join(names), "--out", release / "table"
+    )
     assert table.code == 0
     assert "differ" not in table.out + table.err

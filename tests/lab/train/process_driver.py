@@ -71,7 +71,7 @@ def measure(trained, latent, out):
         found |= gradients(latent, "t2i", label="cycles", changes=CYCLES)
         for recipe in [None, *OTHERS]:
             found |= gradients(trained, "t2i", recipe)
-    with patch("mirrorlab.inference.pipeline.BATCH", 4):  # several batches, so that each process gets some
+    with patch("mirrorlab.inference.generation.BATCH", 4):  # several batches, so that each process gets some
         scores = {name: score.value for name, score in mirrorlab.evaluate(trained, device="cpu", quiet=True).items()}
     if distributed.is_main_process():
         torch.save(found, out / "gradients.pt")

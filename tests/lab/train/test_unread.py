@@ -14,15 +14,21 @@ import torch
 from torchvision.transforms.functional import to_tensor
 
 from mirrorlab.caption.models import CAPTIONERS
+from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.recipes import built_in, parse_assignments
 from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import BACKBONES, Backbone, BackboneSettings, build_backbone
+from mirrorlab.shared_encoders.image.base import BackboneOptions
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
+from mirrorlab.shared_encoders.text.encoder import TextOptions
+from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
+from mirrorlab.t2i.base.generator import GENERATORS
 from mirrorlab.train.notices import warn_of_no_effect
 from mirrorlab.train.request import Request
-from mirrorlab.train.unread import part_options, unread
+from mirrorlab.train.unread import unread
+from mirrorlab.training.options import OnlyIf
 from mirrorlab.training.settings import Settings
 
 FORMAT_1 = Path(__file__).parents[1] / "stored" / "format-1"
@@ -137,10 +143,7 @@ def read_by(*codes):
     return {option for code in reached for option in mentions(code)[0]}
 
 
-CODE = {
-    "text": {name: [encoder] for name, encoder in TEXT_ENCODERS.items()},
-    "caption": {name: [model] for name, model in CAPTIONERS.items()},
-}
+PARTS = {"text": TEXT_ENCODERS, "caption": CAPTIONERS}
 READ_IN_VAIN = {
     "transformer": {"slots"},  # multiplied by 0
 }
@@ -151,11 +154,15 @@ FOR_ALL = {
 """What every kind takes, or else refuses."""
 
 
-@pytest.mark.parametrize(("section", "kind"), [(section, kind) for section in CODE for kind in CODE[section]])
+def own_options(part, common):
+    return part.Options.model_fields.keys() - common.model_fields.keys()
+
+
+@pytest.mark.parametrize(("section", "kind"), [(section, kind) for section in PARTS for kind in PARTS[section]])
 def test_a_part_declares_what_its_code_reads(section, kind):
-    declared = next(reads[kind] for table, _, _, reads in part_options(RunSettings()) if table == section)
+    declared = own_options(PARTS[section][kind], TextOptions if section == "text" else CaptionOptions)
     table = attrgetter(section)(RunSettings())
-    read = (read_by(*CODE[section][kind]) & type(table).model_fields.keys()) - FOR_ALL[section]
+    read = (read_by(PARTS[section][kind]) & type(table).model_fields.keys()) - FOR_ALL[section]
     assert declared == read - READ_IN_VAIN.get(kind, set())
 
 
@@ -183,10 +190,23 @@ def test_a_backbone_declares_what_changes_its_features(kind):
         return [tensor.tolist() for tensor in (found.regions, found.cells, *found.maps) if tensor is not None]
 
     changing = {name for name, value in OTHER_BACKBONE_OPTIONS.items() if features(**{name: value}) != features()}
-    assert changing == BACKBONES[kind].reads
+    assert changing == own_options(BACKBONES[kind], BackboneOptions)
 
 
 @pytest.mark.parametrize("kind", sorted(BACKBONES.keys() - {"small", "pixels"}))
 def test_a_pretrained_backbone_declares_what_it_reads_beyond_its_base(kind):
     read = read_by(BACKBONES[kind]) & OTHER_BACKBONE_OPTIONS.keys()
-    assert read - read_by(Backbone) <= BACKBONES[kind].reads <= read
+    assert read - read_by(Backbone) <= own_options(BACKBONES[kind], BackboneOptions) <= read
+
+
+@pytest.mark.parametrize("parts", [TEXT_ENCODERS, BACKBONES, CAPTIONERS, GENERATORS, DISCRIMINATORS])
+def test_parts_that_share_an_option_agree_on_its_type_and_default(parts):
+    declared = {}
+    for part in parts.values():
+        for name, field in part.Options.model_fields.items():
+            limits = [mark for mark in field.metadata if not isinstance(mark, OnlyIf)]
+            assert declared.setdefault(name, (field.annotation, field.default, limits)) == (
+                field.annotation,
+                field.default,
+                limits,
+            ), name

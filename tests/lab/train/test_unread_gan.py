@@ -12,7 +12,7 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS, View
 from mirrorlab.t2i.base.extra_input import PromptInputs
 from mirrorlab.t2i.base.generator import GENERATORS
-from mirrorlab.t2i.settings import DiscriminatorSettings, GeneratorSettings
+from mirrorlab.t2i.models import DiscriminatorSettings, GeneratorSettings
 from mirrorlab.train.unread import unread
 from mirrorlab.training.randomness import seeded
 

@@ -133,7 +133,9 @@ def test_a_published_protocol_fixes_the_method_and_lists_departures(scored, monk
 
 def test_a_judge_of_the_backbones_own_kind_is_flagged(trained):
     pipeline = open_pipeline(trained, "cpu")
-    pipeline.settings = pipeline.settings.model_copy(update={"trunk": BackboneSettings(name="resnet50.tv_in1k")})
+    pipeline.components.run.index.settings = pipeline.settings.model_copy(
+        update={"trunk": BackboneSettings(name="resnet50.tv_in1k")}
+    )
     assert [networks._served_training(pipeline, name) for name in ("resnet50", "dinov2", "minilm")] == [
         True,
         False,

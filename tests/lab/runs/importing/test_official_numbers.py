@@ -41,7 +41,9 @@ def given(draw):
 
 
 def drawn(pipeline, latent, noise):
-    text = pipeline.components.trained("text_encoder")(pipeline.text(pipeline.clean_prompts(CAPTIONS, warn=False)))
+    text = pipeline.components.trained("text_encoder")(
+        pipeline.prompts.text(pipeline.prompts.clean(CAPTIONS, warn=False))
+    )
     generator = pipeline.components.trained("generator")
     pictures = generator(text, torch.cat([latent, noise], dim=1)[:, : generator.noise_width]).images
     return text, torch.cat([stage.flatten(1) for stage in pictures], dim=1)

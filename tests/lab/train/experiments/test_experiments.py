@@ -352,3 +352,19 @@ def test_an_experiment_of_the_first_release_goes_on_with_the_defaults_that_it_be
         "t2i of 'second', seed 0: 2 steps",
         "scoring of 'second', seed 0",
     ]
+
+
+def test_runs_learn_only_the_words_that_they_read_unless_the_experiment_began_with_more(tmp_path, folder, monkeypatch):
+    data = folder(caption=lambda example: f"{example.captions[0]} of many further words unread")
+    text = f"{BASE}seeds = [0]\ncycles.measures = []\nmetrics = ['bleu_1']\n"
+    text += "settings.text.max_words = 4\nvariants.a = {}\n"
+
+    def words(out, text):
+        assert not mirrorlab.experiment(written(tmp_path, text), out, data=data, devices="cpu", quiet=True)["failures"]
+        return ["unread" in Run.open(run).index.vocabulary for run in (out / "runs").iterdir()]
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("mirrorlab.train.resume.words_past_the_cut", lambda corpus, settings: set())
+        assert words(tmp_path / "begun", text) == [True]
+    assert words(tmp_path / "begun", text + "variants.b.settings.t2i.batch = 2\n") == [True, True]
+    assert words(tmp_path / "new", text) == [False]

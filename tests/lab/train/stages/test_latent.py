@@ -19,8 +19,7 @@ from mirrorlab.runs.folder import Run
 from mirrorlab.train.experiments.plan import make_plan
 from mirrorlab.train.experiments.tasks import make_tasks
 from mirrorlab.train.stages.graph import stage_graph
-from mirrorlab.train.stages.latent import _partly_labelled
-from mirrorlab.train.stages.unpaired import with_uncaptioned
+from mirrorlab.train.stages.uncaptioned import partly_labelled
 from mirrorlab.training.job import Phase
 from mirrorlab.training.trainer import Trainer
 
@@ -137,10 +136,10 @@ def test_a_code_of_another_size_is_fitted_anew(latent, train, tmp_path):
     assert Run.open(run).load_weights("code_encoder")["summary.fitted"]
 
 
-def test_another_kind_of_generator_gets_a_recipe_that_suits_it(tmp_path):
-    settings = {"t2i.generator.kind": "stacked", "scenes": 16, "report.write": False}
-    run = mirrorlab.run(out=tmp_path / "run", steps=1, stage="encoders", settings=settings, device="cpu", quiet=True)
-    assert Run.open(run).index.recipe == "mirrorgan-fast"
+def test_another_kind_of_generator_needs_a_recipe_that_suits_it(tmp_path):
+    with pytest.raises(mirrorlab.InputError, match="name a recipe such as mirrorgan-fast"):
+        mirrorlab.run(out=tmp_path / "run", steps=1, settings={"t2i.generator.kind": "stacked"}, quiet=True)
+    assert not (tmp_path / "run").exists()
 
 
 def test_an_experiment_needs_no_steps_for_the_code(cli, tmp_path):
@@ -155,19 +154,22 @@ def test_an_experiment_needs_no_steps_for_the_code(cli, tmp_path):
     assert len(list((tmp_path / "out" / "scores").glob("*.json"))) == 2
 
 
-def test_an_experiment_keeps_the_default_recipe_with_which_it_began(tmp_path):
+def test_an_experiment_that_began_with_another_default_recipe_asks_for_its_name(tmp_path, cli):
     file = tmp_path / "plan.toml"
     file.write_text(
-        "question = 'Why?'\nseeds = [0]\nsteps = { encoders = 2, caption = 2, t2i = 2 }\n"
+        "question = 'Why?'\nseeds = [0]\nsteps = 2\nsettings.scenes = 16\n"
         "[variants.a]\n[variants.b]\nsettings = { t2i.batch = 4 }\n",
         encoding="utf-8",
     )
-    first, second = make_plan(file, tmp_path).members
+    first, second = make_plan(file, tmp_path / "out").members
     assert first.recipe == second.recipe == "mirrorgan-latent"
     first.path.mkdir(parents=True)
     stored = json.loads((RECIPE.parent / "stored" / "format-1" / "run.json").read_bytes())
     (first.path / "run.json").write_text(json.dumps(stored | {"recipe": "mirrorgan-fast"}), encoding="utf-8")
-    assert {member.recipe for member in make_plan(file, tmp_path).members} == {"mirrorgan-fast"}
+    (tmp_path / "out" / "experiment.json").write_text('{"mirrorlab_experiment": 1}', encoding="utf-8")
+    refused = cli("experiment", file, "--out", tmp_path / "out", "--dry-run")
+    assert refused.code == 2
+    assert 'recipe = "mirrorgan-fast"' in " ".join(refused.err.split())
 
 
 def test_the_report_shows_variety_copies_and_the_priors_attention(latent):
@@ -181,8 +183,8 @@ def test_the_report_shows_variety_copies_and_the_priors_attention(latent):
 def test_the_prior_gets_uncaptioned_images_under_the_nearest_training_captions(train, tmp_path):
     run = Run.open(train(tmp_path / "run", recipe=RECIPE, steps=1, settings={"unpaired.kept": 0.25}))
     context = StageContext(Components(run, CPU), load_data(None, run.settings, True), True)
-    pooled, paired = with_uncaptioned(context), context.pairs("train")
-    batch = _partly_labelled(pooled, len(paired), 8)(0)
+    pooled, batch_at = partly_labelled(context, "prior", 8)
+    paired, batch = context.pairs("train"), batch_at(0)
     assert (batch.rows >= len(paired)).tolist() == [False] * 4 + [True] * 4
     pipeline = Pipeline(context.components)
     known = [caption for example in paired.examples for caption in example.captions]
@@ -195,9 +197,9 @@ def test_captioner_guidance_lowers_the_redescription_loss(latent, cli, tmp_path)
     pipeline = Pipeline(Components(Run.open(latent), CPU))
     texts = ["a red circle", "two blue squares", "a green triangle"]
     plain, guided = (
-        pipeline.with_sampling(captioner_guidance=g).generate(texts, range(3)).images[-1] for g in (0, 0.2)
+        pipeline.with_sampling(captioner_guidance=g).generation.generate(texts, range(3)).images[-1] for g in (0, 0.2)
     )
-    loss = pipeline._redescription(texts)
+    loss = pipeline.generation._redescription(texts)
     assert loss(guided).mean() < loss(plain).mean()
     assert cli("generate", texts[0], "--model", latent, "--captioner-guidance", 3, "--out", tmp_path).code == 0
     model = mirrorlab.load(latent)

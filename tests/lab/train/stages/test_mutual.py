@@ -17,7 +17,7 @@ from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.settings import RunSettings
-from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.t2i.models import GanTable
 from mirrorlab.train.stages.graph import stage_graph
 from mirrorlab.train.stages.identity import identity_of
 
@@ -37,7 +37,7 @@ def test_new_settings_leave_released_keys_as_they_are():
 
 
 def test_a_later_setting_counts_only_where_it_is_changed():
-    class Gan(GanSettings):
+    class Gan(GanTable):
         novelty: float = 0.5
 
     class Later(RunSettings):

@@ -152,9 +152,9 @@ def test_a_step_generates_once_before_any_loss_and_then_updates_each_network(tra
 def test_an_image_does_not_depend_on_its_batch_mates(trained):
     pipeline, short = open_pipeline(trained, "cpu"), "a red circle"
     long = "three shapes a blue square left of a green triangle and a white cross top left"
-    alone = pipeline.generate([short], ["mine"]).images[-1][0]
-    first = pipeline.generate([short, long], ["mine", "other"]).images[-1]
-    last = pipeline.generate([long, short], ["other", "mine"]).images[-1]
+    alone = pipeline.generation.generate([short], ["mine"]).images[-1][0]
+    first = pipeline.generation.generate([short, long], ["mine", "other"]).images[-1]
+    last = pipeline.generation.generate([long, short], ["other", "mine"]).images[-1]
     torch.testing.assert_close(first[0], alone)
     torch.testing.assert_close(last[1], alone)
     assert not torch.allclose(first[1], alone, atol=1e-3)
@@ -168,7 +168,8 @@ def test_attending_recipes_train_with_one_two_and_three_stages(recipe, stages, t
     assert model.generate("a red circle").size == (32, 32)
 
 
-@pytest.mark.parametrize("preset", ["laptop", pytest.param("paper", marks=pytest.mark.slow)])
+@pytest.mark.release
+@pytest.mark.parametrize("preset", ["laptop", "paper"])
 @pytest.mark.parametrize("recipe", built_in("t2i"))
 def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded_hub):
     small = {"t2i.generator.max_width": 16, "t2i.discriminator.width": 2, "t2i.generator.widths": [2, 2]}
@@ -189,7 +190,7 @@ def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded
     pipeline = open_pipeline(train(tmp_path / "run", recipe=recipe, preset=preset, steps=1, settings=settings), "cpu")
     example = load_data(None, pipeline.settings, True).corpus.splits["train"][0]
     extra = ExtraInput(example.extras, pipeline.pixels(example.image.open()))
-    image = next(pipeline.images(["a red circle"], [0], extra_inputs=[extra]))
+    image = next(pipeline.generation.images(["a red circle"], [0], extra_inputs=[extra]))
     assert len(image) == {"laptop": 64, "paper": 256}[preset]
 
 
@@ -236,5 +237,5 @@ def test_bert_feeds_both_branches_and_reads_words_that_training_lacked(train, tm
     assert model.generate("a crimson circle") != model.generate("a navy circle")
     assert "dropped" not in caplog.text
     assert model.caption(model.generate("a red circle"))
-    features = pipeline.components.trained("text_encoder")(pipeline.text(["a crimson circle", "red"]))
+    features = pipeline.components.trained("text_encoder")(pipeline.prompts.text(["a crimson circle", "red"]))
     assert features.words.any(dim=-1).tolist() == [[True] * 3, [True, False, False]]

@@ -3,8 +3,8 @@ import torch
 
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.models.latent.editing import edit_code
+from mirrorlab.t2i.models.latent.options import CodeSettings, PriorSettings
 from mirrorlab.t2i.models.latent.prior import Prior
-from mirrorlab.t2i.settings import CodeSettings, PriorSettings
 
 CODE = CodeSettings(summary=1, semantic=0, grid=2, channels=1)
 WORDS = torch.eye(4)

@@ -1,7 +1,5 @@
 """Recall at K of the shared encoders, in both directions (Karpathy and Fei-Fei 2015)."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 
@@ -9,26 +7,31 @@ from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.corpus.vocabulary import has_words, tokenize
 from mirrorlab.eval.images.arrays import blocks, mean_interval, numbered
 from mirrorlab.eval.images.features import batches
-from mirrorlab.eval.score import Score, Scores
-from mirrorlab.inference.pipeline import BATCH, Pipeline, Pixels
+from mirrorlab.eval.score import Score, Scores, stating
+from mirrorlab.evaluation.samples import Samples
+from mirrorlab.inference.generation import BATCH
 
 RANKS = (1, 5, 10)
 
 
 @torch.no_grad()
-def retrieval_scores(pipeline: Pipeline, images: Sequence[Pixels], captions: Sequence[Sequence[str]]) -> Scores:
-    """Of images, each with its captions."""
-    pairs = [(row, caption) for row, own in enumerate(captions) for caption in own if has_words(caption)]
+def compute(samples: Samples) -> Scores:
+    pipeline = samples.pipeline
+    images = map(samples.pixels, samples.examples)
+    pairs = [
+        (row, caption) for row, one in enumerate(samples.examples) for caption in one.captions if has_words(caption)
+    ]
     texts = [caption for _, caption in pairs]
     size = pipeline.components.trained("trunk").batch_size
     of_images = [pipeline.embed_images(to_tensor(np.stack(part), pipeline.device)) for part in batches(images, size)]
-    of_texts = [pipeline.embed_texts(pipeline.clean_prompts(part, warn=False)) for part in batches(texts, 4 * BATCH)]
-    return recalls(
+    of_texts = [pipeline.embed_texts(pipeline.prompts.clean(part, warn=False)) for part in batches(texts, 4 * BATCH)]
+    found = recalls(
         torch.cat(of_images).cpu().numpy(),
         torch.cat(of_texts).cpu().numpy(),
         np.array([row for row, _ in pairs]),
         numbered([tuple(tokenize(text)) for text in texts]),
     )
+    return stating(found, samples.stated)
 
 
 def recalls(images: np.ndarray, texts: np.ndarray, owners: np.ndarray, wordings: np.ndarray) -> Scores:

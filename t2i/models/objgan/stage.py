@@ -1,26 +1,31 @@
-"""The planner learns which objects a caption calls for, and where they may lie."""
+"""The `layout` stage: the planner learns which objects a caption calls for, and where they may lie."""
 
+from collections.abc import Callable
 from statistics import fmean
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch
-from mirrorlab.runs.context import StageContext
+from mirrorlab.corpus.vocabulary import Vocabulary
+from mirrorlab.t2i.base.layout import WithObjects
+from mirrorlab.t2i.base.stages import PreStage, RunData
 from mirrorlab.t2i.models.objgan.planner import Plan, Planner, in_caption_order
+from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.job import Components, Job, Phase, Term
 from mirrorlab.training.randomness import steps_per_epoch
 
 
-def layout_job(context: StageContext) -> Job:
-    settings = context.settings.t2i.layout
-    most = context.settings.t2i.generator.objects
-    train = context.pairs("train")
-    encoder = context.components.trained("text_encoder")
-    planner = context.components.to_train("planner")
+def layout_job(run: RunData, gan: GanSettings) -> Job:
+    settings = gan.layout
+    most = WithObjects.of(gan.generator).objects
+    train = run.pairs("train")
+    encoder = run.components.trained("text_encoder")
+    planner = run.components.to_train("planner")
 
     def losses(planner: Planner, batch: Batch, split: str) -> dict[str, Tensor]:
-        examples = context.data.corpus.splits[split]
+        examples = run.pairs(split).examples
         objects = (examples[row].extras.largest(most).objects for row in batch.rows)
         listed = [in_caption_order(*pair) for pair in zip(objects, batch.text.words, strict=True)]
         with torch.no_grad():
@@ -28,7 +33,7 @@ def layout_job(context: StageContext) -> Job:
         return planner(text, Plan.of(listed, train.vocabulary, train.device))
 
     def validate(networks: Components) -> dict[str, float]:
-        found = [losses(networks["planner"], batch, "val") for batch in context.validation_batches()]
+        found = [losses(networks["planner"], batch, "val") for batch in run.validation_batches()]
         return {f"{name}_log_likelihood": -fmean(one[name].item() for one in found) for name in found[0]}
 
     terms: dict[str, tuple[float, Term]] = {
@@ -38,9 +43,16 @@ def layout_job(context: StageContext) -> Job:
     return Job(
         {"planner": planner},
         [Phase("planner", ["planner"], terms, settings.optimiser)],
-        lambda step: losses(planner, context.batch_at("layout", train, settings.batch, step), "train"),
+        lambda step: losses(planner, run.batch_at("layout", train, settings.batch, step), "train"),
         steps_per_epoch(len(train), settings.batch),
         ema=["planner"],
         validate=validate,
-        keep_highest="labels_log_likelihood" if context.can_compare else None,
+        keep_highest="labels_log_likelihood" if run.can_compare else None,
     )
+
+
+def _planner(settings: GanSettings, vocabulary: Vocabulary, part: Callable[[str], Any], text: int) -> Planner:
+    return Planner(vocabulary, text, settings.layout.width)
+
+
+LAYOUT_STAGE = PreStage("layout", "planner", _planner, layout_job)

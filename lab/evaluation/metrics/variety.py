@@ -1,7 +1,6 @@
 """Two ways in which a generator can look better than it is: it draws few images, or it repeats training images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,14 +10,49 @@ from mirrorlab.eval.images.arrays import blocks, mean_interval, numbered, share_
 from mirrorlab.eval.images.features import FeatureExtractor, extract
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.images.metrics.precision_recall import squared_distances
-from mirrorlab.eval.score import Score, Scores
-from mirrorlab.inference.pipeline import Pixels
+from mirrorlab.eval.images.networks.backbones import network_suffix
+from mirrorlab.eval.score import Score, Scores, stating
+from mirrorlab.evaluation.networks import network_for_distances
+from mirrorlab.evaluation.samples import REPEATED_PROMPTS, NearPair, Samples
+from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.pooling import adaptive_average
 
-REPEATED_PROMPTS = 128
 SEARCHED_IMAGES = 256
 THUMBNAIL = 16
 COPY = 0.5  # of the median distance between a held-out image and its nearest training image
+
+
+def why_not(pipeline: Pipeline, data: Data) -> str | None:
+    return "It is for generators that read nothing but a caption." if pipeline.generation.conditioning.need else None
+
+
+def _vectors(samples: Samples) -> tuple[FeatureExtractor, np.ndarray, np.ndarray]:
+    """The network, and its vectors of the generated and of the real images."""
+    assert samples.scorer and samples.reference.images
+    network = network_for_distances(samples.scorer, samples.pipeline)
+    return network, samples.images.features(network).vectors, samples.reference.images.features(network).vectors
+
+
+def _named_for(network: FeatureExtractor, samples: Samples, scores: Scores) -> Scores:
+    stated = stating(scores, {**network.protocol, **samples.stated})
+    return {f"{name}_{network_suffix(network.name)}": score for name, score in stated.items()}
+
+
+def variety(samples: Samples) -> Scores:
+    network, generated, real = _vectors(samples)
+    rows = spread(range(len(generated)), REPEATED_PROMPTS)
+    again = extract(network, list(samples.generate(rows, "again"))).vectors
+    labels = [example.label for example in samples.examples]
+    return _named_for(network, samples, variety_scores(generated[rows], again, real, labels))
+
+
+def copies(samples: Samples) -> Scores:
+    network, generated, real = _vectors(samples)
+    sets = (samples.generated, generated), ([*map(samples.pixels, samples.examples)], real)
+    samples.near_pairs, of_held_out = near_pairs(network, samples.data.prepared.images["train"], *sets)
+    return _named_for(network, samples, copy_scores(samples.near_pairs, of_held_out))
 
 
 def variety_scores(first: np.ndarray, second: np.ndarray, real: np.ndarray, labels: Sequence[str | None]) -> Scores:
@@ -54,13 +88,6 @@ def _nearest_images(images: Sequence[Pixels], training: np.ndarray, thumbnails: 
     mirrored = distances.min(axis=2).argmin(axis=0)
     rows = distances.min(axis=0).argmin(axis=1)
     return [np.array(training[row][:, :: -1 if flip else 1]) for row, flip in zip(rows, mirrored, strict=True)]
-
-
-@dataclass(frozen=True)
-class NearPair:
-    image: Pixels
-    training: Pixels
-    distance: float  # between their vectors
 
 
 def near_pairs(

@@ -1,0 +1,51 @@
+"""Captions of generated images, against the captions of the real image that the prompt came from."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from PIL import Image
+
+from mirrorlab.corpus.io.images import square
+from mirrorlab.eval.score import Scores, stating
+from mirrorlab.evaluation.samples import Samples
+from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.runs.conditioning.generator import Pixels
+from mirrorlab.runs.data import Data
+from mirrorlab.training.checkpoints import digest
+
+CYCLE_METRICS = ("bleu_4", "cider_d")
+
+
+def why_not(pipeline: Pipeline, data: Data) -> str | None:
+    edits = pipeline.generation.conditioning.edits
+    return "It is for generators that start from a caption, and this one edits images." if edits else None
+
+
+def compute(samples: Samples) -> Scores:
+    captioner = samples.second or samples.pipeline
+
+    def describe(images: Iterable[Pixels]) -> list[str]:
+        return captioner.captioning.captions(
+            square(Image.fromarray(pixels), captioner.settings.size) for pixels in images
+        )
+
+    count = min(len(samples.examples), len(samples.prompts))
+    samples.redescribed = describe(samples.generated[:count])
+    if samples.second:
+        of_real = describe(samples.captioned_pixels(example, captioner) for example in samples.examples[:count])
+    else:
+        of_real = samples.captions[:count]
+    real = samples.against_references(of_real, CYCLE_METRICS, intervals=False)
+    stated = {
+        **samples.stated,
+        "captioner": digest(captioner.components.trained("captioner").state_dict())[:16],
+        "judge_in_training": share_a_network(samples.pipeline, captioner),
+    }
+    scores = stating(samples.against_references(samples.redescribed, CYCLE_METRICS), stated)
+    return {f"cycle_{name}": replace(score, real=real[name].value) for name, score in scores.items()}
+
+
+def share_a_network(first: Pipeline, second: Pipeline) -> bool:
+    """A captioner is independent of a generator only if it sees through another backbone."""
+    backbones = [pipeline.components.trained("trunk").state_dict() for pipeline in (first, second)]
+    return first.settings.trunk.name == second.settings.trunk.name and digest(backbones[0]) == digest(backbones[1])

@@ -1,0 +1,77 @@
+"""The options of the `latent` generator."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mirrorlab.t2i.models.modulated import ModulatedOptions
+from mirrorlab.t2i.settings import MOST_GUIDANCE
+from mirrorlab.training.options import Ignored
+from mirrorlab.training.settings import (
+    Batch,
+    Count,
+    Depth,
+    Factor,
+    Few,
+    Fraction,
+    OptimiserSettings,
+    PositiveDepth,
+    PositiveFactor,
+    Settings,
+    Width,
+)
+
+
+class CodeSettings(Settings):
+    summary: Width = 32
+    """The principal components of the whole image."""
+    semantic: Depth = 24
+    """The principal components of its DAMSM embedding, which holds what captions speak of."""
+    grid: Literal[2, 4, 8] = 4
+    """The side of its grid of cells."""
+    channels: Width = 8
+    """The principal components of each cell."""
+
+    @property
+    def whole(self) -> int:
+        return self.summary + self.semantic
+
+    @property
+    def width(self) -> int:
+        return self.whole + self.grid**2 * self.channels
+
+
+class PriorOptimiser(OptimiserSettings):
+    """Its defaults hold also where only some of its keys are given."""
+
+    rate: PositiveFactor = 1.5e-3
+    betas: tuple[Fraction, Fraction] = (0.9, 0.99)
+    weight_decay: Factor = 0.03
+    clip: PositiveFactor | None = 1.0
+    warm_up: Count = 50
+
+
+class PriorSettings(Settings):
+    width: Width = 128
+    """The size of a token, a multiple of 32."""
+    layers: PositiveDepth = 3
+    """Its transformer blocks."""
+    mlp_width: Annotated[int, Field(ge=0, le=2**16)] = 320
+    """The width of its MLP, which draws the code's part for the whole image; with 0, the transformer does."""
+    batch: Batch = 32
+    """The codes from which it learns in each of the GAN's batches."""
+    text_dropout: Fraction = 0.1
+    """The share of those that it gets without a caption, which guidance needs."""
+    guidance: Annotated[float, Field(ge=0, le=MOST_GUIDANCE)] = 3.0
+    """Classifier-free guidance; 1 is none. More follows the caption better, and varies less."""
+    sampling_steps: Few = 16
+    """Steps from noise to a code."""
+    eta: Annotated[float, Field(ge=0, le=1)] = 0.5
+    """How much of the noise each of them renews; 0 gives Euler's method."""
+    optimiser: PriorOptimiser = PriorOptimiser()
+
+
+class LatentOptions(ModulatedOptions):
+    code: CodeSettings = CodeSettings()
+    prior: PriorSettings = PriorSettings()
+    tiled_mask: Ignored[bool] = False  # the cells of a code have no padding
