@@ -52,7 +52,7 @@ def unknown_setting(name: str, known: Iterable[str]) -> InputError:
     """As `unknown`. A guess in the field's usual words finds the key that has most of its words, in our spelling."""
     ours = {usual: word for several, word in _USUAL_WORDS.items() for usual in several.split("|")}
     words = [ours.get(word, word) for word in name.lower().split(".")]
-    keys = sorted(known, key=lambda key: (-len({*key.split(".")} & {*words}), not key.startswith("t2i"), len(key)))
+    keys = sorted(known, key=lambda key: (-len({*key.split(".")} & {*words}), "t2i.generator" not in key, len(key)))
     meant = [key for key in keys if key.rpartition(".")[2] == words[-1]]
     if meant and words != name.split("."):
         return InputError(f"Unknown setting {name!r}. Did you mean {meant[0]!r}?")

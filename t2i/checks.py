@@ -19,9 +19,9 @@ def check_gan(settings: GanSettings, size: int) -> None:
     discriminator = DISCRIMINATORS[settings.discriminator.kind]
     with_options(generator, settings.generator.kind, settings.generator.options, "t2i.generator")
     with_options(discriminator, settings.discriminator.kind, settings.discriminator.options, "t2i.discriminator")
+    generator.check(settings, size)
     g_losses = _in_use("t2i.generator", settings.generator, G_LOSSES)
     d_losses = _in_use("t2i.discriminator", settings.discriminator, D_LOSSES) if discriminator.learns else {}
-    generator.check(settings, size)
     for network in filter(None, (generator.sketch_generator, generator)):
         discriminator.check(settings, network.sizes(settings.generator, size)[-1])
     for name, loss in (*g_losses.items(), *d_losses.items()):

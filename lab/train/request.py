@@ -24,6 +24,7 @@ from mirrorlab.runs.recipes import (
     nested,
 )
 from mirrorlab.runs.settings import PRE_STAGES, RunSettings, check_limits, flattened, parse_settings
+from mirrorlab.t2i.base.generator import GENERATORS
 from mirrorlab.train.budgets import SECTIONS, with_budget
 from mirrorlab.train.stages.graph import Stage, stage_graph
 
@@ -122,7 +123,10 @@ class Request:
         file = self.own_values(earlier) if self._is_file else None
         values = with_budget(values, self.options, earlier.settings if earlier else None, file)
         settings = parse_settings(merged(values | lent, self.options))
-        if not (self.recipe or source) and settings.t2i.generator.kind != values["t2i"]["generator"]["kind"]:
+        if (
+            not (self.recipe or source)
+            and GENERATORS[settings.t2i.generator.kind] is not GENERATORS[values["t2i"]["generator"]["kind"]]
+        ):
             raise InputError(
                 f"The losses of {DEFAULT_RECIPE}, the default recipe, suit only its own generator. To change "
                 "t2i.generator.kind, name a recipe such as mirrorgan-fast: with --recipe, or in an experiment's file."

@@ -29,7 +29,7 @@ from mirrorlab.runs.settings import parse_settings
         (["--recipe", "tac-gan", "--set", "t2i.discriminator.classes=0"], "needs t2i.discriminator.classes"),
         (["--recipe", "sdgan", "--set", "t2i.batch=5"], "must be even"),
         (["--recipe", "controlgan", "--set", "t2i.discriminator.kind=stacked"], "no head for the words loss"),
-        (["--recipe", "hdgan", "--set", "t2i.generator.word_cues=true"], "word cues"),
+        (["--recipe", "opgan", "--set", "t2i.generator.word_cues=true"], "word cues"),
         (["--recipe", "dfgan", "--set", "t2i.generator.lazy.conditional=2"], "Every term"),
         (["--set", "t2i.generator.kind=stakced"], "Did you mean 'stacked'?"),
         (["--recipe", "stackgan", "--set", "size=16", "--set", "t2i.generator.enlarge=4"], "t2i.generator.enlarge"),

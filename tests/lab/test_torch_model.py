@@ -4,6 +4,7 @@ import torch
 from scipy.stats import kstest, truncnorm
 
 import mirrorlab
+from mirrorlab.eval.images.protocols import Truncation
 from mirrorlab.inference.generation import truncated
 
 TEXTS = ["a red circle", "two blue squares"]
@@ -48,8 +49,11 @@ def test_a_loss_reaches_the_noise_and_only_the_unfrozen_weights(model, loss):
 
 def test_truncated_noise_is_a_cut_normal():
     noise = torch.randn(4000, generator=torch.Generator().manual_seed(0))
-    assert kstest(truncated(noise, 0.7), truncnorm(-0.7, 0.7).cdf).pvalue > 0.01
-    assert truncated(torch.tensor([9.0]), 100).isfinite()
+    assert (
+        kstest(truncated(noise[None], len(noise), Truncation(bound=0.7, scale=1))[0], truncnorm(-0.7, 0.7).cdf).pvalue
+        > 0.01
+    )
+    assert truncated(torch.tensor([[9.0]]), 1, Truncation(bound=100, scale=1)).isfinite()
 
 
 def test_an_image_gives_the_same_in_every_form(model, tmp_path):

@@ -123,6 +123,7 @@ def test_a_stored_run_keeps_the_captions_that_it_read(caption, then, train, tmp_
     (data / "0.txt").write_bytes(caption)
     run = train(tmp_path / "run", data, stage="encoders", steps=1, settings=then)
     index = json.loads((run / "run.json").read_text(encoding="utf-8"))
+    index["format"] = 1
     index["settings"]["data"] = index["origin"]["named"] = {}  # an earlier release needed no option
     (run / "run.json").write_text(json.dumps(index), encoding="utf-8")
     mirrorlab.run(out=run, stage="encoders", steps=2, device="cpu", quiet=True)
