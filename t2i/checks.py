@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
-from mirrorlab.t2i.base.generator import generator_class
+from mirrorlab.t2i.base.generator import cannot_have, generator_class
 from mirrorlab.t2i.losses.base import D_LOSSES, G_LOSSES, Loss
 from mirrorlab.t2i.settings import DiscriminatorOptions, GanSettings, GeneratorOptions
 from mirrorlab.training.job import weighted
@@ -26,6 +26,8 @@ def check_gan(settings: GanSettings, size: int) -> None:
         discriminator.check(settings, network.sizes(settings.generator, size)[-1])
     for name, loss in (*g_losses.items(), *d_losses.items()):
         _check_served(name, settings.discriminator.kind)
+        if not issubclass(generator, loss.only_for):
+            raise cannot_have(settings, name)
         if loss.check:
             loss.check(settings, size)
     _check_trained(g_losses, d_losses)

@@ -10,7 +10,8 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.extras.types import NEEDS, Extras
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.base.generator import Generator, cannot_have, check_stage_sides
+from mirrorlab.t2i.base.generator import Generator, cannot_have
+from mirrorlab.t2i.base.multistage import check_stage_sides
 from mirrorlab.t2i.layers import unit
 from mirrorlab.t2i.settings import GanSettings, GeneratorOptions
 

@@ -119,6 +119,7 @@ class Generator(nn.Module):
     Options: ClassVar[type[GeneratorOptions]] = Conditioned  # the keys of `t2i.generator` that it has
     conditions: ClassVar[int] = 1  # how many conditioning vectors it makes of the text
     own_losses: ClassVar[tuple[str, ...]] = ()  # the names in `Generated.losses`
+    attends: ClassVar[bool] = False  # to words, whatever its settings
     needs_words: ClassVar[bool] = True  # if it reads words, it cannot do with the sentence alone
     takes: ClassVar[tuple[str, ...]] = ()  # components of the run, which are trained and frozen before it trains
 
@@ -193,7 +194,7 @@ class Generator(nn.Module):
 
     @classmethod
     def reads_words(cls, settings: Any) -> bool:
-        return False
+        return cls.attends
 
     @classmethod
     def check(cls, settings: GanSettings, size: int) -> None:
@@ -216,19 +217,6 @@ register_generator = GENERATORS.register
 
 def generator_class(settings: GeneratorOptions) -> type[Generator]:
     return GENERATORS[settings.kind].variant(settings)
-
-
-def stage_sides(settings: GeneratorOptions, size: int) -> list[int]:
-    """One stage for each of the `widths`, each with twice the side of the one before."""
-    return [size >> halvings for halvings in reversed(range(len(settings.widths)))]
-
-
-def check_stage_sides(settings: GeneratorOptions, size: int) -> None:
-    if stage_sides(settings, size)[0] < SMALLEST_SIDE:
-        raise InputError(
-            f"A generator that ends at {size} px would start below {SMALLEST_SIDE} px. "
-            "Give t2i.generator.widths fewer entries, or raise size."
-        )
 
 
 @torch.no_grad()

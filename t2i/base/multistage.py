@@ -1,12 +1,13 @@
-"""The options and sizes of a generator whose later stages refine the hidden image: `stacked.py` and `modulated.py`."""
+"""The options and sizes of a generator with several stages."""
 
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
+from mirrorlab.common.errors import InputError
 from mirrorlab.t2i.attention import REFINERS, Refiner, Slot
-from mirrorlab.t2i.base.generator import Conditioned, Generator, Narrowing, Residual, check_stage_sides, stage_sides
+from mirrorlab.t2i.base.generator import SMALLEST_SIDE, Conditioned, Generator, Narrowing, Residual
 from mirrorlab.t2i.layers import doublings
-from mirrorlab.t2i.settings import GanSettings
+from mirrorlab.t2i.settings import GanSettings, GeneratorOptions
 from mirrorlab.training.options import OnlyIf, with_options
 from mirrorlab.training.settings import Depth
 
@@ -39,21 +40,44 @@ def later_stages(settings: Staged, size: int, text: int) -> Iterator[tuple[Slot,
         yield Slot(inputs, side, text, settings.condition, settings.tiled_mask), outputs
 
 
-class MultiStageGenerator(Generator):
+class MultiScaleGenerator(Generator):
+    """It gives an image for each of its `widths`."""
+
     @classmethod
     def sizes(cls, settings: Any, size: int) -> list[int]:
         return stage_sides(settings, size)
 
     @classmethod
+    def check(cls, settings: GanSettings, size: int) -> None:
+        super().check(settings, size)
+        check_stage_sides(settings.generator, size)
+
+
+class MultiStageGenerator(MultiScaleGenerator):
+    """Its later stages refine the hidden image by the text."""
+
+    @classmethod
     def reads_words(cls, settings: Any) -> bool:
-        return len(settings.widths) > 1 and getattr(REFINERS[settings.refiner], "reads_words", True)
+        return cls.attends or (len(settings.widths) > 1 and getattr(REFINERS[settings.refiner], "reads_words", True))
 
     @classmethod
     def check(cls, settings: GanSettings, size: int) -> None:
         super().check(settings, size)
         refiner_of(Staged.of(settings.generator))
-        check_stage_sides(settings.generator, size)
 
 
 def refiner_of(settings: Staged) -> Callable[[Slot], Refiner]:
     return with_options(REFINERS[settings.refiner], settings.refiner, settings.options, "t2i.generator")
+
+
+def stage_sides(settings: GeneratorOptions, size: int) -> list[int]:
+    """One stage for each of the `widths`, each with twice the side of the one before."""
+    return [size >> halvings for halvings in reversed(range(len(settings.widths)))]
+
+
+def check_stage_sides(settings: GeneratorOptions, size: int) -> None:
+    if stage_sides(settings, size)[0] < SMALLEST_SIDE:
+        raise InputError(
+            f"A generator that ends at {size} px would start below {SMALLEST_SIDE} px. "
+            "Give t2i.generator.widths fewer entries, or raise size."
+        )

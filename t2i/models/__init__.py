@@ -7,6 +7,7 @@ from typing import Any
 from mirrorlab.t2i import losses
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
 from mirrorlab.t2i.base.generator import GENERATORS
+from mirrorlab.t2i.losses.base import G_LOSSES, own_loss
 from mirrorlab.t2i.settings import DiscriminatorOptions, GanSettings, GeneratorOptions
 from mirrorlab.training.options import all_options
 
@@ -15,6 +16,8 @@ def import_parts() -> None:
     """A generator, discriminator or loss registers itself when its file is imported, so no list names them."""
     for module in (*walk_packages(losses.__path__, f"{losses.__name__}."), *walk_packages(__path__, f"{__name__}.")):
         import_module(module.name)
+    for name in {name for generator in GENERATORS.values() for name in generator.own_losses}:
+        G_LOSSES[name] = own_loss(name)
 
 
 import_parts()

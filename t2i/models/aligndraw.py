@@ -14,7 +14,7 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Discriminator, Head, register_discriminator
-from mirrorlab.t2i.base.generator import Generated, Generator, cannot_have, generator_class, register_generator
+from mirrorlab.t2i.base.generator import Generated, Generator, register_generator
 from mirrorlab.t2i.losses.base import g_loss
 from mirrorlab.t2i.settings import GanSettings, GeneratorOptions
 from mirrorlab.t2i.step import GanStep
@@ -57,6 +57,7 @@ class AlignDraw(Generator):
     """The first of its `widths` is that of both LSTMs."""
 
     conditions = 0
+    attends = True
 
     class Options(GeneratorOptions):
         glimpses: Few = 32
@@ -103,17 +104,8 @@ class AlignDraw(Generator):
     def forward(self, text: TextFeatures, noise: Tensor) -> Generated:
         return Generated([laid_out(2 * self.draw(self.normalised(text), noise)[0].sigmoid() - 1)])
 
-    @classmethod
-    def reads_words(cls, settings: Options) -> bool:
-        return True
 
-
-def _check(settings: GanSettings, size: int) -> None:
-    if not issubclass(generator_class(settings.generator), AlignDraw):
-        raise cannot_have(settings, "elbo")
-
-
-@g_loss("elbo", _check)
+@g_loss("elbo", only_for=AlignDraw)
 def negative_elbo(step: GanStep) -> Tensor:
     """Of Bernoulli pixels, in nats for each."""
     generator = cast(AlignDraw, step.networks.generator)

@@ -12,7 +12,7 @@ from mirrorlab.t2i.base.discriminator import ExtraDiscriminator
 from mirrorlab.t2i.base.generator import Conditioned, Generator, Narrowing, cannot_have, generator_class
 from mirrorlab.t2i.layers import conv3x3, doublings, seed_map, unit
 from mirrorlab.t2i.losses.adversarial import g_criterion, real_against_fake
-from mirrorlab.t2i.losses.base import Check, d_loss, g_loss, total
+from mirrorlab.t2i.losses.base import d_loss, g_loss, total
 from mirrorlab.t2i.losses.reconstruction import feature_error
 from mirrorlab.t2i.models.modulated import ModulatedUpBlock
 from mirrorlab.t2i.settings import GanSettings
@@ -64,14 +64,6 @@ class InvertibleGenerator(Generator):
 
     def decode(self, code: Tensor) -> Tensor:
         raise NotImplementedError
-
-
-def only_for(kind: type[Generator], loss: str) -> Check:
-    def check(settings: GanSettings, size: int) -> None:
-        if not issubclass(generator_class(settings.generator), kind):
-            raise cannot_have(settings, loss)
-
-    return check
 
 
 def inferred(step: GanStep) -> Tensor:

@@ -13,11 +13,9 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Features, Head
 from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.layers import unit
-from mirrorlab.t2i.losses.base import d_loss, g_loss, register_own_loss, total
+from mirrorlab.t2i.losses.base import d_loss, g_loss, total
 from mirrorlab.t2i.models.stylegan import StyleGenerator
 from mirrorlab.t2i.step import GanStep
-
-register_own_loss("transition")
 
 
 @register_generator("bridge")

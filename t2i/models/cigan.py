@@ -27,7 +27,6 @@ from mirrorlab.t2i.models.bigan import (
     image_encoder,
     inferred,
     mlp,
-    only_for,
     reconstruction_error,
 )
 from mirrorlab.t2i.settings import GanSettings
@@ -101,28 +100,28 @@ class CIGANGenerator(InvertibleGenerator):
         return code
 
 
-g_loss("inversion", only_for(CIGANGenerator, "inversion"))(reconstruction_error)
+g_loss("inversion", only_for=CIGANGenerator)(reconstruction_error)
 
 
-@g_loss("latent_cycle", only_for(CIGANGenerator, "latent_cycle"))
+@g_loss("latent_cycle", only_for=CIGANGenerator)
 def latent_cycle(step: GanStep) -> Tensor:
     """The encoder should find the code that an image was generated from."""
     found = cast(CIGANGenerator, step.networks.generator).encode(step.generated.images[-1].detach())
     return F.mse_loss(found.float(), drawn_code(step).detach().float())
 
 
-@d_loss("latent", only_for(CIGANGenerator, "latent"))
+@d_loss("latent", only_for=CIGANGenerator)
 def d_latent(step: GanStep) -> Tensor:
     logits = cast(LatentDiscriminator, step.networks.discriminator.judge).logits
     return real_against_fake(step, [(logits(drawn_code(step).detach()), logits(step.once(inferred).detach()))])
 
 
-@g_loss("latent", only_for(CIGANGenerator, "latent"), trained_by="latent")
+@g_loss("latent", only_for=CIGANGenerator, trained_by="latent")
 def g_latent(step: GanStep) -> Tensor:
     return g_criterion(step, cast(LatentDiscriminator, step.networks.discriminator.judge).logits(step.once(inferred)))
 
 
-@g_loss("alignment", only_for(CIGANGenerator, "alignment"))
+@g_loss("alignment", only_for=CIGANGenerator)
 def alignment(step: GanStep) -> Tensor:
     generator = cast(CIGANGenerator, step.networks.generator)
     sentences = gathered(generator.from_sentence(generator.normalised(step.text).sentence))

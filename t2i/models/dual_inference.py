@@ -18,7 +18,6 @@ from mirrorlab.t2i.models.bigan import (
     PairDiscriminator,
     Synthesis,
     image_encoder,
-    only_for,
     redrawn,
 )
 from mirrorlab.t2i.settings import GanSettings
@@ -62,14 +61,14 @@ class DualInferenceGenerator(InvertibleGenerator):
         return self.synthesis(code)
 
 
-@d_loss("image_cycle", only_for(DualInferenceGenerator, "image_cycle"))
+@d_loss("image_cycle", only_for=DualInferenceGenerator)
 def d_image_cycle(step: GanStep) -> Tensor:
     judge = cast(DualDiscriminator, step.networks.discriminator.judge)
     real = step.batch.images
     return real_against_fake(step, [(judge.twins(real, real), judge.twins(real, step.once(redrawn).detach()))])
 
 
-@g_loss("image_cycle", only_for(DualInferenceGenerator, "image_cycle"), trained_by="image_cycle")
+@g_loss("image_cycle", only_for=DualInferenceGenerator, trained_by="image_cycle")
 def g_image_cycle(step: GanStep) -> Tensor:
     judge = cast(DualDiscriminator, step.networks.discriminator.judge)
     return g_criterion(step, judge.twins(step.batch.images, step.once(redrawn)))

@@ -12,14 +12,12 @@ from mirrorlab.t2i.base.discriminator import Features, Head, register_discrimina
 from mirrorlab.t2i.base.generator import (
     Conditioned,
     Generated,
-    Generator,
     Narrowing,
     Residual,
-    check_stage_sides,
     conditioning,
     register_generator,
-    stage_sides,
 )
+from mirrorlab.t2i.base.multistage import MultiScaleGenerator
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, doublings, rectified, seed_map
 from mirrorlab.t2i.models.stacked import StackedDiscriminator, StackedHead
 from mirrorlab.t2i.ops.convolutions import UpConvolution
@@ -27,7 +25,7 @@ from mirrorlab.t2i.settings import GanSettings
 
 
 @register_generator("nested")
-class HDGANGenerator(Generator):
+class HDGANGenerator(MultiScaleGenerator):
     """`widths` are those of the sizes that give an image. Below them the width doubles at every second halving."""
 
     class Options(Conditioned, Narrowing, Residual):
@@ -58,15 +56,6 @@ class HDGANGenerator(Generator):
             hidden.append(scale(hidden[-1]))
         outputs = zip(self.to_rgb, hidden[-len(self.to_rgb) :], strict=True)
         return Generated([to_rgb(features).tanh() for to_rgb, features in outputs], condition=condition)
-
-    @classmethod
-    def sizes(cls, settings: Options, size: int) -> list[int]:
-        return stage_sides(settings, size)
-
-    @classmethod
-    def check(cls, settings: GanSettings, size: int) -> None:
-        super().check(settings, size)
-        check_stage_sides(settings.generator, size)
 
 
 class LocalHead(StackedHead):

@@ -15,14 +15,11 @@ from mirrorlab.t2i.attention import Slot
 from mirrorlab.t2i.base.extra_input import Editing, Prompt, PromptInputs
 from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.layers import conv3x3, rectified
-from mirrorlab.t2i.losses.base import register_own_loss
 from mirrorlab.t2i.models.attngan import WordAttention
 from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedOptions
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.devices import laid_out
 from mirrorlab.training.options import Ignored
-
-register_own_loss("correction")
 
 
 class AffineCombination(nn.Module):
@@ -60,6 +57,7 @@ class ManiGANGenerator(ConditionalStackedGenerator[ImageFeatures]):
     """After its stages, the detail-correction module attends to the words once more and gives what is to be added."""
 
     needs = "picture"
+    attends = True
     command = "edit"
     takes = ("trunk",)
     own_losses = ("correction",)
@@ -82,10 +80,6 @@ class ManiGANGenerator(ConditionalStackedGenerator[ImageFeatures]):
     @classmethod
     def sizes(cls, settings: ModulatedOptions, size: int) -> list[int]:
         return [size]
-
-    @classmethod
-    def reads_words(cls, settings: ModulatedOptions) -> bool:
-        return True
 
     def prompt(self, inputs: PromptInputs) -> Prompt[ImageFeatures]:
         return inputs.prompt(inputs.to_edit())

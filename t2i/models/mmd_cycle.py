@@ -23,7 +23,6 @@ from mirrorlab.t2i.models.bigan import (
     image_encoder,
     inferred,
     mlp,
-    only_for,
     reconstruction_error,
 )
 from mirrorlab.t2i.step import GanStep
@@ -72,10 +71,10 @@ def squared_mmd(first: Tensor, second: Tensor) -> Tensor:
     return within(first) + within(second) - 2 * kernel(first, second).mean()
 
 
-g_loss("autoencoder", only_for(AutoencoderGenerator, "autoencoder"))(reconstruction_error)
+g_loss("autoencoder", only_for=AutoencoderGenerator)(reconstruction_error)
 
 
-@g_loss("mmd", only_for(AutoencoderGenerator, "mmd"))
+@g_loss("mmd", only_for=AutoencoderGenerator)
 def mmd(step: GanStep) -> Tensor:
     """Mapped captions should be spread as images are, and mapped images as captions are."""
     codes = step.once(inferred).detach()
@@ -84,7 +83,7 @@ def mmd(step: GanStep) -> Tensor:
     return to_images + squared_mmd(gathered(as_texts), gathered(unit(step.text.sentence)))
 
 
-@g_loss("text_cycle", only_for(AutoencoderGenerator, "text_cycle"))
+@g_loss("text_cycle", only_for=AutoencoderGenerator)
 def text_cycle(step: GanStep) -> Tensor:
     """Through both maps a caption should come back, or else the first could ignore it."""
     back = unit(cast(AutoencoderGenerator, step.networks.generator).to_texts(drawn_code(step)))

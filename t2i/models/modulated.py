@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.attention import Refiner, refine
 from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Extra
-from mirrorlab.t2i.base.generator import Conditioned, Generated, Narrowing, Orthogonal, conditioning, stage_sides
+from mirrorlab.t2i.base.generator import Conditioned, Generated, Narrowing, Orthogonal, conditioning
 from mirrorlab.t2i.base.multistage import (
     IN_LATER_STAGES,
     MultiStageGenerator,
@@ -26,6 +26,7 @@ from mirrorlab.t2i.base.multistage import (
     first_stage_widths,
     later_stages,
     refiner_of,
+    stage_sides,
 )
 from mirrorlab.t2i.layers import (
     ResidualBlock,

@@ -10,7 +10,7 @@ from mirrorlab.t2i.base.extra_input import Prompt
 from mirrorlab.t2i.base.generator import cannot_have, generator_class
 from mirrorlab.t2i.base.layout import Layout, crop
 from mirrorlab.t2i.losses.adversarial import d_criterion, g_criterion
-from mirrorlab.t2i.losses.base import Check, d_loss, g_loss, register_own_loss
+from mirrorlab.t2i.losses.base import Check, d_loss, g_loss
 from mirrorlab.t2i.models.projected import PatchHead
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
@@ -19,8 +19,6 @@ CROP = 16  # the least side of an object's crop
 MARGIN = 0.125  # around its box, as a share of the box's sides
 SCALE = 10.0  # from cosines to logits
 SAME = 0.999  # the cosine above which two labels count as one
-
-register_own_loss("masks")
 
 
 class ObjectDiscriminator(ExtraDiscriminator):

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import Prompt, PromptInputs
-from mirrorlab.t2i.base.generator import Generated, register_generator, stage_sides
+from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.base.layout import LAYOUT_SIDE, Layout, LayoutEncoder, WithObjects, crop, fill, layout_of, paste
+from mirrorlab.t2i.base.multistage import stage_sides
 from mirrorlab.t2i.layers import doublings, joined, rectified
 from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedFirstStage, ModulatedOptions, up_blocks
 from mirrorlab.t2i.models.objects import ObjectDiscriminator

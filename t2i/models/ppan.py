@@ -8,24 +8,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.base.generator import (
-    Conditioned,
-    Generated,
-    Generator,
-    Narrowing,
-    check_stage_sides,
-    conditioning,
-    register_generator,
-    stage_sides,
-)
-from mirrorlab.t2i.base.multistage import first_stage_widths
+from mirrorlab.t2i.base.generator import Conditioned, Generated, Narrowing, conditioning, register_generator
+from mirrorlab.t2i.base.multistage import MultiScaleGenerator, first_stage_widths, stage_sides
 from mirrorlab.t2i.layers import conv3x3, initialise_orthogonally
 from mirrorlab.t2i.models.stacked import FirstStage, UpBlock
-from mirrorlab.t2i.settings import GanSettings
 
 
 @register_generator("pyramid")
-class PyramidGenerator(Generator):
+class PyramidGenerator(MultiScaleGenerator):
     """Lateral connections add each coarse map, which knows what is shown, to the finer ones, which know where."""
 
     class Options(Conditioned, Narrowing):
@@ -52,12 +42,3 @@ class PyramidGenerator(Generator):
             level = lateral(hidden) + F.interpolate(level, scale_factor=2)
             images.append(torch.tanh(to_rgb(F.leaky_relu(level, 0.2))))
         return Generated(images, condition=condition)
-
-    @classmethod
-    def sizes(cls, settings: Options, size: int) -> list[int]:
-        return stage_sides(settings, size)
-
-    @classmethod
-    def check(cls, settings: GanSettings, size: int) -> None:
-        super().check(settings, size)
-        check_stage_sides(settings.generator, size)

@@ -13,14 +13,11 @@ from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Prompt, PromptI
 from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.base.layout import Layout, MaskNetwork, WithObjects, fill, layout_of, mean_over
 from mirrorlab.t2i.layers import conv3x3, joined
-from mirrorlab.t2i.losses.base import register_own_loss
 from mirrorlab.t2i.models.objects import ObjectDiscriminator
 from mirrorlab.t2i.ops.normalisation import BatchNorm
 from mirrorlab.training.settings import Width
 
 LAYERS = 3
-
-register_own_loss("boxes")
 
 
 @dataclass(frozen=True)

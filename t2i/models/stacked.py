@@ -24,15 +24,8 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.attention import REFINERS, Refiner, Slot, refine
 from mirrorlab.t2i.base.discriminator import Classifying, Discriminator, Features, Head, register_discriminator
-from mirrorlab.t2i.base.generator import (
-    Generated,
-    Generator,
-    conditioning,
-    generator_class,
-    register_generator,
-    stage_sides,
-)
-from mirrorlab.t2i.base.multistage import MultiStageGenerator, first_stage_widths, later_stages, refiner_of
+from mirrorlab.t2i.base.generator import Generated, Generator, conditioning, generator_class, register_generator
+from mirrorlab.t2i.base.multistage import MultiStageGenerator, first_stage_widths, later_stages, refiner_of, stage_sides
 from mirrorlab.t2i.layers import ResidualBlock, conv3x3, doublings, glu, initialise_orthogonally, joined, seed_map
 from mirrorlab.t2i.losses.base import g_loss, total
 from mirrorlab.t2i.models.modulated import ModulatedGenerator, ModulatedOptions

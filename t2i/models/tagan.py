@@ -19,15 +19,12 @@ from mirrorlab.t2i.base.generator import (
     Conditioned,
     Generated,
     Residual,
-    cannot_have,
     conditioning,
-    generator_class,
     register_generator,
 )
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, doublings, joined, rectified
 from mirrorlab.t2i.losses.base import d_loss, g_loss, total
 from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution
-from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.devices import laid_out
 from mirrorlab.training.options import Ignored
@@ -146,18 +143,13 @@ class TextAdaptiveDiscriminator(Discriminator):
         return [TextAdaptiveHead(size, self.settings.width, text) for size in sizes]
 
 
-def _check_edits(settings: GanSettings, size: int) -> None:
-    if not issubclass(generator_class(settings.generator), TAGANGenerator):
-        raise cannot_have(settings, "local" if settings.uses("local") else "identity")
-
-
 def _with_own_captions(step: GanStep) -> Prompt[Source]:
     assert isinstance(step.text, Prompt)
     own = step.text.extra.described
     return Prompt(own.sentence, own.words, own.mask, step.text.extra)
 
 
-@d_loss("local", _check_edits, reads_words=True)
+@d_loss("local", only_for=TAGANGenerator, reads_words=True)
 def d_local(step: GanStep) -> Tensor:
     """A real image shows its own caption's attributes, and not those of the edit's, where that differs."""
     own, edited = map(step.networks.generator.normalised, (_with_own_captions(step), step.text))
@@ -169,13 +161,13 @@ def d_local(step: GanStep) -> Tensor:
     return total(losses)
 
 
-@g_loss("local", _check_edits, reads_words=True, trained_by="local")
+@g_loss("local", only_for=TAGANGenerator, reads_words=True, trained_by="local")
 def g_local(step: GanStep) -> Tensor:
     text = step.networks.generator.normalised(step.text)
     return total(-head.by_word(fake, text).mean() for head, fake in step.g_features("local"))
 
 
-@g_loss("identity", _check_edits)
+@g_loss("identity", only_for=TAGANGenerator)
 def reconstruction(step: GanStep) -> Tensor:
     """With its own caption, an image should stay as it is."""
     return F.l1_loss(step.networks.generator.sample(_with_own_captions(step)).images[-1].float(), step.batch.images)

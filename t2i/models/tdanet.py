@@ -18,13 +18,9 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Prompt, PromptInputs
 from mirrorlab.t2i.base.generator import Generated, Residual, register_generator
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, joined, rectified
-from mirrorlab.t2i.losses.base import register_own_loss
 from mirrorlab.t2i.models.modulated import ModulatedUpBlock
 from mirrorlab.t2i.ops.convolutions import Convolution
 from mirrorlab.training.devices import laid_out
-
-register_own_loss("dual_kl")
-register_own_loss("auxiliary")
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,7 @@ class TDANetGenerator(ConditionalGenerator[Damaged]):
     """`widths` are the encoder's channels at each halving of the side."""
 
     needs = "hole"
+    attends = True
     command = "edit --mask"
     conditions = 0
     own_losses = ("dual_kl", "auxiliary")
@@ -94,7 +91,3 @@ class TDANetGenerator(ConditionalGenerator[Damaged]):
         return Generated(
             [filled], losses={"dual_kl": divergence.mean(), "auxiliary": F.l1_loss(redrawn, damaged.images)}
         )
-
-    @classmethod
-    def reads_words(cls, settings: Residual) -> bool:
-        return True

@@ -18,6 +18,8 @@ FLOOR = 1e-8  # of the true probability of a match
 
 @register_generator("attentional-style")
 class TextStyleGenerator(StyleGenerator):
+    attends = True
+
     def __init__(self, settings: StyleGenerator.Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         widths = self.widths[:-1][-ATTENDING:]
@@ -29,10 +31,6 @@ class TextStyleGenerator(StyleGenerator):
         words = self.to_words[own](text.words)
         context, attention = attend(hidden, words / words.shape[-1] ** 0.5, words, text.mask)
         return hidden + context, attention
-
-    @classmethod
-    def reads_words(cls, settings: StyleGenerator.Options) -> bool:
-        return True
 
 
 @g_loss("projection_matching", from_text=True)

@@ -61,6 +61,7 @@ class XMCGANGenerator(Generator):
     """The first third of the blocks follow noise and sentence. Then each region attends to words, for the rest."""
 
     conditions = 0
+    attends = True
     Options = Narrowing
 
     def __init__(self, settings: Narrowing, size: int, text: int) -> None:
@@ -76,10 +77,6 @@ class XMCGANGenerator(Generator):
         self.late = nn.ModuleList(ModulatedBlock(text + global_condition, *pair) for pair in pairwise(widths[early:]))
         self.last = Modulation(text + global_condition, widths[-1])
         self.to_rgb = nn.Conv2d(widths[-1], 3, 3, padding=1)
-
-    @classmethod
-    def reads_words(cls, settings: Narrowing) -> bool:
-        return True
 
     def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
         global_condition = torch.cat([self.to_condition(text.sentence), latent], dim=1)

@@ -9,8 +9,8 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
-from mirrorlab.t2i.base.generator import Generated, stage_sides
-from mirrorlab.t2i.base.multistage import first_stage_widths
+from mirrorlab.t2i.base.generator import Generated
+from mirrorlab.t2i.base.multistage import first_stage_widths, stage_sides
 from mirrorlab.t2i.layers import doublings, seed_map
 from mirrorlab.t2i.models.latent.code import split_code
 from mirrorlab.t2i.models.latent.options import LatentOptions

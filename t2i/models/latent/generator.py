@@ -34,6 +34,7 @@ class LatentGenerator(Generator):
     pre_stages = (CODE_STAGE,)
     steerable = has_likelihood = learns_from_uncaptioned = True
     guidance: float
+    attends = True
     needs_words = False
     Options = LatentOptions
 
@@ -99,10 +100,6 @@ class LatentGenerator(Generator):
     @classmethod
     def sizes(cls, settings: LatentOptions, size: int) -> list[int]:
         return Decoder.sizes(settings, size)
-
-    @classmethod
-    def reads_words(cls, settings: LatentOptions) -> bool:
-        return True
 
     @classmethod
     def check(cls, settings: GanSettings, size: int) -> None:

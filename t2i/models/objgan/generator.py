@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import Prompt, PromptInputs
-from mirrorlab.t2i.base.generator import Generated, register_generator, stage_sides
+from mirrorlab.t2i.base.generator import Generated, register_generator
 from mirrorlab.t2i.base.layout import MASK, Layout, MaskNetwork, WithObjects, fill, layout_of
+from mirrorlab.t2i.base.multistage import stage_sides
 from mirrorlab.t2i.layers import conv3x3, rectified
 from mirrorlab.t2i.models.modulated import ConditionalStackedGenerator, ModulatedOptions
 from mirrorlab.t2i.models.objects import MARGIN, ObjectDiscriminator
