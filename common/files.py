@@ -52,12 +52,10 @@ def naming(path: Path) -> Iterator[None]:
 def replace(source: Path, target: Path) -> None:
     """Windows refuses while a reader, an indexer or a virus scanner holds either file, so this waits a few seconds."""
     for pause in RETRY_PAUSES:
-        try:
+        with suppress(PermissionError):
             source.replace(target)
-        except PermissionError:
-            time.sleep(pause)
-        else:
             return
+        time.sleep(pause)
     source.replace(target)
 
 
@@ -105,6 +103,15 @@ def write_json(path: Path, value: object) -> None:
 def key_of(*parts: object) -> str:
     """A short, stable name for JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def identity_of(path: Path) -> tuple[int, int] | None:
+    """The same through every link and spelling."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
 
 
 def read_rows(table: "NDArray[Any]", rows: "NDArray[Any]") -> "NDArray[Any]":

@@ -25,7 +25,7 @@ from os import PathLike
 from pathlib import Path
 
 from mirrorlab.common.errors import InputError, some
-from mirrorlab.common.files import append_line, json_text, naming, replace, write_bytes
+from mirrorlab.common.files import append_line, identity_of, json_text, naming, replace, write_bytes
 
 MARKS = ".mirrorlab-outputs"
 
@@ -51,7 +51,7 @@ class Outputs:
         self.overwrite = overwrite
         self.option = option
         self.folders = folders
-        self._inputs = {_identity(Path(one)) for one in inputs if one is not None} - {None}
+        self._inputs = {identity_of(Path(one)) for one in inputs if one is not None} - {None}
         self._marks: dict[Path, set[str]] = {}
         self.check(paths)
 
@@ -125,7 +125,7 @@ class Outputs:
         """Of these files, remove what an earlier command wrote. Returns the others: the user's, and inputs."""
         kept = []
         for path in paths:
-            if self.is_own(path) and _identity(path) not in self._inputs:
+            if self.is_own(path) and identity_of(path) not in self._inputs:
                 path.unlink()
             else:
                 kept.append(path)
@@ -143,7 +143,7 @@ class Outputs:
         if not os.path.lexists(path):
             return False
         another = f"Name another place with {self.option}."
-        if _identity(path) in self._inputs or (path.is_dir() and self._holds_input(path)):
+        if identity_of(path) in self._inputs or (path.is_dir() and self._holds_input(path)):
             raise InputError(f"{path} is an input of this command, and would be lost. {another}")
         if path.exists() and not path.is_file() and not (self.folders and path.is_dir()):
             kind = "a folder" if path.is_dir() else "a device or a pipe"
@@ -151,12 +151,14 @@ class Outputs:
         if self.is_own(path):
             return False
         for folder in (path.parent.resolve() / path.name).parents:
-            if _identity(folder) in self._inputs:
+            if identity_of(folder) in self._inputs:
                 raise InputError(f"{path} exists in {folder}, which this command reads, and would be lost. {another}")
         return True
 
     def _holds_input(self, folder: Path) -> bool:
-        return self.folders and bool(self._inputs) and any(_identity(one) in self._inputs for one in folder.rglob("*"))
+        return (
+            self.folders and bool(self._inputs) and any(identity_of(one) in self._inputs for one in folder.rglob("*"))
+        )
 
     def _marks_in(self, folder: Path) -> set[str]:
         if folder not in self._marks:
@@ -181,15 +183,6 @@ def other_files(folder: Path, pattern: re.Pattern[str], written: Iterable[Path])
     """The files of `folder` that are named like a command's outputs, and that it will not write this time."""
     found = {path.name for path in folder.glob("*") if pattern.fullmatch(path.name) and path.is_file()}
     return [folder / name for name in sorted(found.difference(path.name for path in written))]
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """The same through every link and spelling."""
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return status.st_dev, status.st_ino
 
 
 def _mark(path: Path, digest: str) -> str:

@@ -129,21 +129,19 @@ def read_json(path: Path | str, options: Encoded | None = None) -> Any:
 
 def parse_json(text: str, name: str, hook: ObjectHook | None = None) -> Any:
     """`hook` may replace each object as it is read, to keep a large file small in memory."""
+    if not text or text.isspace():
+        raise InputError(f"{name} is empty.")
     try:
         try:
             value = json.loads(text, strict=False, object_hook=hook)
         except json.JSONDecodeError as error:
-            if not text.strip():
-                raise InputError(f"{name} is empty.") from None
-            if not text[error.pos : error.pos + 1] or text[error.pos] not in "/,]}":
+            if not text.startswith(("/", ",", "]", "}"), error.pos):
                 raise
             value = jsonc.loads(text, strict=False, object_hook=hook)  # too slow for every large file
     except json.JSONDecodeError as error:
         raise InputError(
             f"{name} is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
         ) from None
-    except InputError:
-        raise
     except ValueError as error:  # an integer of thousands of digits
         raise InputError(f"{name} is not valid JSON: {error}.") from None
     except RecursionError:

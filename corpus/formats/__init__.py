@@ -1,1 +1,1 @@
-"""One reader for each way of keeping captions. Each returns Annotations; `joining` finds their images."""
+"""One reader for each way of keeping captions. Each returns Annotations; `loading/join.py` finds their images."""

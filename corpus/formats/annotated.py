@@ -1,8 +1,9 @@
 """The published formats of extras: COCO's instances, CUB's parts, Visual Genome, VisDial and VQA."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.common.text import read_json, read_text
 from mirrorlab.corpus.extras.parse import parse_extras
 from mirrorlab.corpus.extras.types import NEEDS, Corners, Extras, Region, relation_of
-from mirrorlab.corpus.formats.attngan import cub_boxes, cub_files
+from mirrorlab.corpus.formats.attngan import cub_boxes
 from mirrorlab.corpus.formats.entries import as_text
 from mirrorlab.corpus.vocabulary import has_words
 
@@ -69,15 +70,14 @@ def read_cub(path: Path) -> Notes:
             number, part, x, y, visible = line.replace(",", ".").split()
             if float(visible):
                 points[number].append((names[part], float(x), float(y)))
-    files = cub_files(path)
     return {
-        files[number]: Noted(Extras((Region("bird", _corners(*box)),), keypoints=tuple(points[number])))
-        for number, box in cub_boxes(path).items()
-        if number in files
+        name: Noted(Extras((Region("bird", _corners(*box)),), keypoints=tuple(points[number])))
+        for number, (name, box) in cub_boxes(path).items()
     }
 
 
-def _genome(path: Path, extras_of: Callable[[dict[str, Any]], Extras]) -> Notes:
+def _genome(extras_of: Callable[[dict[str, Any]], Extras], path: Path) -> Notes:
+    """Each of Visual Genome's files has a record for each image, which `extras_of` reads."""
     listed = read_json(beside) if (beside := path.with_name("image_data.json")).is_file() else []
     sizes = {as_text(one.get("image_id", one.get("id"))): (one["width"], one["height"]) for one in listed}
     images = {as_text(image.get("image_id", image.get("id"))): image for image in read_json(path)}
@@ -89,36 +89,29 @@ def _genome_object(note: Mapping[str, Any]) -> Region:
     return Region(name, _corners(note["x"], note["y"], note["w"], note["h"]))
 
 
-def read_genome_objects(path: Path) -> Notes:
-    return _genome(path, lambda image: Extras(tuple(map(_genome_object, image["objects"]))))
+def _objects(image: dict[str, Any]) -> Extras:
+    return Extras(tuple(map(_genome_object, image["objects"])))
 
 
-def read_genome_relations(path: Path) -> Notes:
-    def graph(image: dict[str, Any]) -> Extras:
-        objects: dict[Region, int] = {}
-        relations = []
-        for note in image["relationships"]:
-            ends = [objects.setdefault(_genome_object(note[end]), len(objects)) for end in ("subject", "object")]
-            relations.append((ends[0], _tidy(note["predicate"]).lower(), ends[1]))
-        return Extras(tuple(objects), tuple(dict.fromkeys(relations)))
-
-    return _genome(path, graph)
+def _graph(image: dict[str, Any]) -> Extras:
+    objects: dict[Region, int] = {}
+    relations = []
+    for note in image["relationships"]:
+        ends = [objects.setdefault(_genome_object(note[end]), len(objects)) for end in ("subject", "object")]
+        relations.append((ends[0], _tidy(note["predicate"]).lower(), ends[1]))
+    return Extras(tuple(objects), tuple(dict.fromkeys(relations)))
 
 
-def read_genome_regions(path: Path) -> Notes:
-    def phrases(image: dict[str, Any]) -> Iterator[Region]:
-        for note in image["regions"]:
-            if has_words(phrase := _tidy(note["phrase"])):
-                yield Region(phrase, _corners(note["x"], note["y"], note["width"], note["height"]))
+def _phrases(image: dict[str, Any]) -> Extras:
+    regions = []
+    for note in image["regions"]:
+        if has_words(phrase := _tidy(note["phrase"])):
+            regions.append(Region(phrase, _corners(note["x"], note["y"], note["width"], note["height"])))
+    return Extras(regions=tuple(regions))
 
-    return _genome(path, lambda image: Extras(regions=tuple(phrases(image))))
 
-
-def read_genome_questions(path: Path) -> Notes:
-    def dialog(image: dict[str, Any]) -> Extras:
-        return Extras(dialog=tuple((_tidy(note["question"]), _tidy(note["answer"])) for note in image["qas"]))
-
-    return _genome(path, dialog)
+def _questions(image: dict[str, Any]) -> Extras:
+    return Extras(dialog=tuple((_tidy(note["question"]), _tidy(note["answer"])) for note in image["qas"]))
 
 
 def read_visdial(path: Path) -> Notes:
@@ -175,12 +168,12 @@ class Format:
 FORMATS = (
     Format("extras", r"extras\.json", read_own, tuple(name for name, need in NEEDS.items() if need.fields)),
     Format("CUB's boxes and parts", r"bounding_boxes\.txt", read_cub, ("place", "layout")),
-    Format("Visual Genome's relationships", r"relationships\.json", read_genome_relations, ("graph",)),
-    Format("Visual Genome's regions", r"region_descriptions\.json", read_genome_regions, ("regions",)),
+    Format("Visual Genome's relationships", r"relationships\.json", partial(_genome, _graph), ("graph",)),
+    Format("Visual Genome's regions", r"region_descriptions\.json", partial(_genome, _phrases), ("regions",)),
     Format("COCO's instances", r"instances.*\.json", read_instances, ("place", "layout", "masks", "graph", "regions")),
-    Format("Visual Genome's objects", r"objects\.json", read_genome_objects, ("place", "layout")),
+    Format("Visual Genome's objects", r"objects\.json", partial(_genome, _objects), ("place", "layout")),
     Format("VisDial's dialogs", r"visdial_(?!.*dense).*\.json", read_visdial, ("dialog",)),
     Format("VQA's questions", r"(?!.*test)(?:.*_)?questions\.json", read_vqa, ("dialog",)),
-    Format("Visual Genome's questions", r"question_answers\.json", read_genome_questions, ("dialog",)),
+    Format("Visual Genome's questions", r"question_answers\.json", partial(_genome, _questions), ("dialog",)),
 )
 """Where several speak of one image, the first counts."""

@@ -13,10 +13,12 @@ from mirrorlab.corpus.io.pickles import read_pickle
 from mirrorlab.corpus.io.sources import Box
 from mirrorlab.corpus.options import ReadOptions
 
+Keys = dict[str, list[tuple[str, str | None]]]
 
-def pickled_keys(tree: Tree) -> dict[str, list[tuple[str, str | None]]]:
+
+def pickled_keys(tree: Tree) -> Keys:
     """For each split that has a filenames.pickle, its keys with their classes."""
-    splits: dict[str, list[tuple[str, str | None]]] = {}
+    splits: Keys = {}
     for name in tree.named(r"filenames\.(?:pickle|pkl)"):
         if split := split_of_path(name):
             keys = _read_list(tree.root / name)
@@ -39,7 +41,7 @@ def _text(item: object) -> str:
     return item.decode(errors="replace") if isinstance(item, bytes) else as_text(item)
 
 
-def apply_keys(found: Annotations, splits: dict[str, list[tuple[str, str | None]]]) -> None:
+def apply_keys(found: Annotations, splits: Keys) -> None:
     """Give entries their pickled split and class, and add the keys that have no caption file."""
     entries = Names((str(entry.image), entry) for entry in found.entries)
     for entry in found.entries:
@@ -56,9 +58,7 @@ def apply_keys(found: Annotations, splits: dict[str, list[tuple[str, str | None]
     found.format = "attngan"
 
 
-def read_pickled_captions(
-    tree: Tree, splits: dict[str, list[tuple[str, str | None]]], options: ReadOptions
-) -> Annotations | None:
+def read_pickled_captions(tree: Tree, splits: Keys, options: ReadOptions) -> Annotations | None:
     """captions.pickle: token ids of the training and the test captions, in key order, then the words."""
     names = tree.named(r"\w*captions\w*\.pickle")
     if not names:
@@ -66,11 +66,11 @@ def read_pickled_captions(
     found = Annotations("attngan", tree.root / names[0], taken="captions in the order of filenames.pickle")
     try:
         train, test, words = read_pickle(found.path)[:3]
-        for keys, captions in ((splits.get("train"), train), (splits.get("test") or splits.get("val"), test)):
+        for keys, captions in ((splits.get("train", []), train), (splits.get("test") or splits.get("val", []), test)):
             if keys and (not captions or len(captions) % len(keys)):
                 raise InputError(f"{found.path} has {len(captions):,} captions, which do not fit {len(keys):,} images.")
-            for row, (key, _) in enumerate(keys or ()):
-                each = len(captions) // len(keys or ())
+            for row, (key, _) in enumerate(keys):
+                each = len(captions) // len(keys)
                 entry = Entry(key, key)
                 own = captions[row * each : (row + 1) * each]
                 texts = [" ".join(_text(words[token]) for token in ids if token) for ids in own]
@@ -84,25 +84,21 @@ def read_pickled_captions(
 
 
 def apply_boxes(found: Annotations, tree: Tree) -> None:
-    """CUB keeps boxes by number, and the numbers' file names in images.txt."""
     for name in tree.named(r"bounding_boxes\.txt"):
         path = tree.root / name
         if not path.with_name("images.txt").is_file():
             raise InputError(f"{path} needs images.txt beside it. To do without the crop, give --set data.crop=false.")
-        files = cub_files(path)
-        boxes = Names((files[number], box) for number, box in cub_boxes(path).items() if number in files)
+        boxes = Names(cub_boxes(path).values())
         for entry in found.entries:
             entry.box = boxes.get(str(entry.image))
             if entry.box is None and entry.captions:
                 found.problems.append(f"{path} has no box for {entry.id}, which is used whole.")
 
 
-def cub_files(beside: Path) -> dict[str, str]:
-    lines = (line.split(None, 1) for line in read_text(beside.with_name("images.txt")).split("\n"))
-    return {cells[0]: cells[1].strip() for cells in lines if len(cells) == 2}
-
-
-def cub_boxes(path: Path) -> dict[str, Box]:
+def cub_boxes(path: Path) -> dict[str, tuple[str, Box]]:
+    """CUB keeps boxes by number, and the numbers' file names in images.txt. Each number's name and box."""
+    lines = (line.split(None, 1) for line in read_text(path.with_name("images.txt")).split("\n"))
+    files = {cells[0]: cells[1].strip() for cells in lines if len(cells) == 2}
     boxes = {}
     for line in read_text(path).split("\n"):
         try:
@@ -110,6 +106,6 @@ def cub_boxes(path: Path) -> dict[str, Box]:
             left, top, width, height = map(float, cells)
         except ValueError:
             continue  # its image is reported as having no box
-        if math.isfinite(left + top + width + height):
-            boxes[number] = (left, top, width, height)
+        if number in files and math.isfinite(left + top + width + height):
+            boxes[number] = files[number], (left, top, width, height)
     return boxes

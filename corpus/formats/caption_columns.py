@@ -133,13 +133,10 @@ def _holds_questions(sample: Sequence[Row], name: str) -> bool:
     if kind in usual.QUESTION_NAMES:
         return True
     one_prompt = kind == "prompt" and len({first_text(row.get(name)) for row in sample}) == 1
-    if one_prompt and any(len({str(row.get(other)) for row in sample}) > 1 for other in _other_sentences(sample, name)):
+    others = (other for other in sample[0] if other != name and mostly(sample, other, is_sentence))
+    if one_prompt and any(len({str(row.get(other)) for row in sample}) > 1 for other in others):
         return True
     return "caption" not in kind and mostly(sample, name, _is_instruction)
-
-
-def _other_sentences(sample: Sequence[Row], name: str) -> list[str]:
-    return [other for other in sample[0] if other != name and mostly(sample, other, is_sentence)]
 
 
 def _is_instruction(value: object) -> bool:

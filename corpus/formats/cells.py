@@ -55,8 +55,8 @@ def captions_in(value: object) -> list[object]:
     if turns := turns_in(value):
         return [*answers_in(since_image(turns))[:1]]
     if isinstance(value, dict):
-        return _captions_of_record(value)
-    return [_caption_of(item) for item in value]
+        value = _caption_of(value)  # Hugging Face stores a list of records as one record of lists
+    return [_caption_of(item) for item in value] if isinstance(value, list) else [value]
 
 
 def written_out(text: str) -> object:
@@ -82,12 +82,6 @@ def _parsed(text: str) -> object:
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return None
-
-
-def _captions_of_record(record: dict[str, object]) -> list[object]:
-    """Hugging Face stores a list of records as one record of lists."""
-    caption = _caption_of(record)
-    return [_caption_of(item) for item in caption] if isinstance(caption, list) else [caption]
 
 
 def _caption_of(item: object) -> object:

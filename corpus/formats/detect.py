@@ -56,7 +56,13 @@ def read_file(path: Path, options: ReadOptions) -> Annotations:
     if is_image_name(name) or name.endswith((".pickle", ".pkl")):
         raise NotCaptions(f"{path} is not an annotation file; give the data set's folder.")
     text, legacy = decode_text(read_bytes(path, limits.TEXT_BYTES), str(path), options)
-    found = _read_text(path, unfenced(uncoloured(text)), options)
+    text = unfenced(uncoloured(text))
+    if name.endswith(_JSON) or re.match(r'\s*(?:\[\s*)?\{\s*"', text):
+        found = read_json_text(path, text, options)
+    elif not options.caption_column and (header := celeba.attribute_header(text)) is not None:
+        found = celeba.read_attributes(path, text, header)
+    else:
+        found = read_table(path, text, options)
     if legacy:
         found.encodings[legacy] = str(path)
     return found
@@ -70,14 +76,6 @@ def read_alone(path: Path, options: ReadOptions) -> Annotations:
         raise
     except NotCaptions as error:
         raise NotCaptions(f"{error} {PLAIN_TABLE}") from None
-
-
-def _read_text(path: Path, text: str, options: ReadOptions) -> Annotations:
-    if path.name.lower().endswith(_JSON) or re.match(r'\s*(?:\[\s*)?\{\s*"', text):
-        return read_json_text(path, text, options)
-    if not options.caption_column and (header := celeba.attribute_header(text)) is not None:
-        return celeba.read_attributes(path, text, header)
-    return read_table(path, text, options)
 
 
 def read_folder(tree: Tree, index: ImageIndex, options: ReadOptions) -> list[Annotations]:
@@ -108,9 +106,8 @@ def read_folder(tree: Tree, index: ImageIndex, options: ReadOptions) -> list[Ann
     rivals = [found.path for found in readable if found.path not in taken and _names_images(found, index)]
     undecided = [name for name, error in refused.items() if isinstance(error, Ambiguous)]
     texts = [name for name in spare if not name.lower().endswith(".json")]
-    files[0].passed_over += [path for path in rivals if path.is_file()] + [
-        tree.root / name for name in undecided + texts
-    ]
+    files[0].passed_over += [path for path in rivals if path.is_file()]
+    files[0].passed_over += [tree.root / name for name in undecided + texts]
     files[0].used.add("files")
     return files
 
@@ -231,13 +228,11 @@ def _account_for(tree: Tree, files: list[Annotations], index: ImageIndex, refuse
         if not files or undecoded or (_TELLING.search(name) and not shard):
             raise error
         files[0].problems.append(str(error))
-    if files:
-        tables = [name for name in refused if name not in damaged and not name.lower().endswith(".txt")]
-        covered = {None, *map(_split_by_name, files)}
-        lost = [name for name in tables if split_of_path(name, by_name=True) not in covered]
-        files[0].problems += [str(refused[name]) for name in lost]
-        return
-    raise _no_captions(tree, index, refused)
+    if not files:
+        raise _no_captions(tree, index, refused)
+    tables = [name for name in refused if name not in damaged and not name.lower().endswith(".txt")]
+    covered = {None, *map(_split_by_name, files)}
+    files[0].problems += [str(refused[name]) for name in tables if split_of_path(name, by_name=True) not in covered]
 
 
 def _no_captions(tree: Tree, index: ImageIndex, refused: dict[str, InputError]) -> InputError:

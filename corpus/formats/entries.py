@@ -43,7 +43,7 @@ class Ambiguous(NotCaptions):
 
 @dataclass(slots=True)
 class Entry:
-    """`picture` is a name, path or id as the file gives it, or the image itself where a reader has it."""
+    """`image` is a name, path or id as the file gives it, or the image itself where a reader has it."""
 
     id: str
     image: str | ImageSource

@@ -32,16 +32,13 @@ def read_json_text(path: Path, text: str, options: ReadOptions) -> Annotations:
         return _read_lines(path, text, options)
     if not options.caption_column and (found := published.read_annotated(path, value, options)):
         return found
-    if isinstance(value, dict) and _is_records(images := value.get("images", [])):
+    parts = value if isinstance(value, dict) else {}
+    if _is_records(images := parts.get("images", [])):
         if any("sentences" in image for image in images[:SAMPLE_ROWS] if isinstance(image, dict)):
             return published.read_karpathy(path, images, options)
         if isinstance(value.get("annotations"), list) or "licenses" in value:
             return published.read_coco(path, images, value.get("annotations") or [], options)
-    if (
-        isinstance(value, dict)
-        and _is_records(notes := value.get("data", []))
-        and published.is_textcaps(notes, options)
-    ):
+    if _is_records(notes := parts.get("data", [])) and published.is_textcaps(notes, options):
         return published.read_textcaps(path, notes, value.get("dataset_type"), options)
     rows = [(f"item {number}", row) for number, row in enumerate(_records(value, options), 1)]
     return _read_records(Annotations("jsonl" if named_lines else "json", path), rows, options)
@@ -80,9 +77,8 @@ def _records(value: Any, options: ReadOptions) -> list[Any]:
         return [{"split": name, **row} for name, rows in tables.items() for row in rows if isinstance(row, dict)]
     if len(tables) == 1:
         return next(iter(tables.values()))
-    if not any(re.search(r"[\d.]", key) for key in value) and not all(
-        isinstance(v, str | list) for v in value.values()
-    ):
+    keyed_by_image = any(re.search(r"[\d.]", key) for key in value)
+    if not keyed_by_image and not all(isinstance(row, str | list) for row in value.values()):
         return []
     return [{"id": key, **(row if isinstance(row, dict) else {"": row})} for key, row in value.items()]
 

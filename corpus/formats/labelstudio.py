@@ -20,11 +20,9 @@ def row_of(task: dict[str, Any]) -> dict[str, object]:
         if not annotation.get("was_cancelled"):
             for result in _records(annotation.get("result")):
                 value: Any = result.get("value")
-                whole_image = isinstance(value, dict) and value.keys() == {
-                    "text"
-                }  # a region's text comes with its shape
+                whole_image = isinstance(value, dict) and value.keys() == {"text"}  # a region's text has its shape too
                 if result.get("type") == "textarea" and whole_image:
-                    written = value.get("text")
+                    written = value["text"]
                     column = texts.setdefault(str(result.get("from_name") or "caption"), [])
                     column += written if isinstance(written, list) else [written]
     return row | texts

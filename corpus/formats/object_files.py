@@ -44,20 +44,16 @@ def _expecting(path: Path, layout: str) -> Iterator[None]:
         raise InputError(f"{path} is not {layout} ({cause}).") from None
 
 
-def _listed(images: list[Any]) -> list[Listed]:
-    ids = [as_text(image["id"]) for image in images]
-    return [
-        Listed(
-            int(key) if re.fullmatch("0|[1-9][0-9]*", key) else key, image.get("file_name") or key, image.get("domain")
-        )
-        for key, image in zip(ids, images, strict=True)
-    ]
+def _listed(image: dict[str, Any]) -> Listed:
+    key = as_text(image["id"])
+    is_number = re.fullmatch("0|[1-9][0-9]*", key)
+    return Listed(int(key) if is_number else key, image.get("file_name") or key, image.get("domain"))
 
 
 def read_image_list(path: Path) -> list[Listed]:
     """The `images` of a COCO or nocaps file."""
     with _expecting(path, "a COCO or nocaps file with a list of images"):
-        listed = _listed(read_json(path)["images"])
+        listed = [_listed(image) for image in read_json(path)["images"]]
         if doubled := [key for key, uses in Counter(one.id for one in listed).items() if uses > 1]:
             raise InputError(f"{path} gives the id {doubled[0]} to more than one image.")
         return listed
@@ -68,7 +64,7 @@ def read_detections(path: Path) -> dict[str, list[Detection]]:
     with _expecting(path, "a file of detections in COCO's layout, with images, categories and annotations"):
         content = read_json(path)
         names = {as_text(kind["id"]): kind["name"].strip().lower() for kind in content["categories"]}
-        keys = {str(one.id): key_of_image(one.file) for one in _listed(content["images"])}
+        keys = {str(one.id): key_of_image(one.file) for one in map(_listed, content["images"])}
         notes = content["annotations"]
         boxes = [tuple(map(float, note["bbox"])) for note in notes]
         corners = len(boxes) >= CONVINCING and all(right > left and low > top for left, top, right, low in boxes)

@@ -93,7 +93,8 @@ def _record_choice(found: Annotations, columns: Columns, options: ReadOptions) -
     if doubtful and (repeated := repeated_caption([entry.captions for entry in found.entries])):
         cause = f", since {chosen.names[0]!r} says {repeated!r:.60} of nearly every image"
         raise ambiguous(found.path, [*chosen.names, *chosen.rivals], options, cause)
-    if doubtful and found.entries and not _has_text(found):
+    has_text = found.marked_up or found.flagged or found.problems or any(entry.captions for entry in found.entries)
+    if doubtful and found.entries and not has_text:
         raise ambiguous(found.path, [*chosen.names, *chosen.rivals], options, f", since {chosen.names[0]!r} is empty")
     found.guessed = chosen.guessed
     found.columns = chosen.names
@@ -102,10 +103,6 @@ def _record_choice(found: Annotations, columns: Columns, options: ReadOptions) -
     for what, name in (("splits", columns.split), ("classes", columns.label), ("styles", columns.style)):
         found.taken += f", {what} from {name!r}" if name else ""
     found.used.update(COLUMN_OPTIONS)
-
-
-def _has_text(found: Annotations) -> bool:
-    return bool(found.marked_up or found.flagged or found.problems) or any(entry.captions for entry in found.entries)
 
 
 def _images_in(value: object) -> list[str | ImageSlice]:

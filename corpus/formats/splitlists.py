@@ -30,9 +30,7 @@ def apply_split_lists(found: Annotations, trees: Sequence[Tree], options: ReadOp
             lists = [tree.root / name for name in tree.named(IMAGE_LISTS) if tree.root / name != found.path]
             pairs = [(line, _split_of(path)) for path in lists for line in _lines(path, found, options)]
             pairs += _partition(tree, found, options)
-            if pairs and _by_image(found, waiting, pairs):
-                return
-            if _by_class(found, waiting, tree, options):
+            if (pairs and _by_image(found, waiting, pairs)) or _by_class(found, waiting, tree, options):
                 return
     if {entry.label for entry in waiting} == set(_FLOWER_CLASSES):
         for entry in waiting:

@@ -12,7 +12,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import chardet
 from filelock import FileLock
@@ -21,9 +21,7 @@ from mirrorlab.common import limits
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.common.files import PARTIAL, atomic, cache_dir, key_of, naming
 from mirrorlab.corpus.io.folders import is_litter
-
-if TYPE_CHECKING:
-    from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.corpus.options import ReadOptions
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError)
@@ -91,7 +89,7 @@ def open_zip(path: Path, encoding: str | None = None) -> zipfile.ZipFile:
     return zipfile.ZipFile(path, metadata_encoding=encoding)
 
 
-def name_encoding(path: Path, options: "ReadOptions | None") -> str | None:
+def name_encoding(path: Path, options: ReadOptions | None) -> str | None:
     """Of the names in a zip file that does not state it. None is the format's own, cp437."""
     if not is_zip(path):
         return None
@@ -153,7 +151,7 @@ def unpacked_place(path: Path, purpose: str) -> Path:
     return cache_dir("unpacked") / key
 
 
-def unpacked(path: Path, options: "ReadOptions | None" = None) -> Path:
+def unpacked(path: Path, options: ReadOptions | None = None) -> Path:
     """A folder in the cache with the archive's contents."""
     encoding = name_encoding(path, options)
     folder = unpacked_place(path, f"folder in {encoding}" if encoding else "folder")

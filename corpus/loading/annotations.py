@@ -7,6 +7,7 @@ from pathlib import Path
 
 from mirrorlab.common.collector import collector_paused
 from mirrorlab.common.errors import InputError, log, some
+from mirrorlab.common.files import identity_of
 from mirrorlab.corpus.formats.detect import assign_splits, read_alone, read_folder
 from mirrorlab.corpus.formats.entries import Annotations, Entry
 from mirrorlab.corpus.formats.locate import ImageIndex, Tree, bare_name
@@ -110,9 +111,9 @@ def _read_folder_without(
 ) -> list[Annotations]:
     root = tree.root.resolve()
     inner = [path for path in without if not root.is_relative_to(path.resolve())]
-    excluded = {_identity(file) for path in inner for file in _files_of(path)} - {None}
+    excluded = {identity_of(file) for path in inner for file in _files_of(path)} - {None}
     images = set(index.names)
-    skipped = {name for name in tree.files if excluded and name not in images and _identity(root / name) in excluded}
+    skipped = {name for name in tree.files if excluded and name not in images and identity_of(root / name) in excluded}
     if not skipped:
         return read_folder(tree, index, options)
     remark = f"{some(str(tree.root / name) for name in sorted(skipped))} cannot be scored against itself"
@@ -126,15 +127,6 @@ def _read_folder_without(
 
 def _files_of(path: Path) -> list[Path]:
     return [path / name for name in list_files(path)] if path.is_dir() else [path]
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """The same through every link and spelling."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
 
 
 def _placed(found: Annotations, index: ImageIndex) -> Iterator[Pair]:

@@ -40,7 +40,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Prepared:
-    """`pictures[split]` is a read-only uint8 [N, size, size, 3] array, aligned with `corpus.splits[split]`."""
+    """`images[split]` is a read-only uint8 [N, size, size, 3] array, aligned with `corpus.splits[split]`."""
 
     corpus: Corpus
     images: dict[str, np.ndarray]
@@ -163,8 +163,8 @@ def _read_record(path: Path) -> dict[str, Any]:
     return record if isinstance(record, dict) and record.get("version") == FORMAT_VERSION else {}
 
 
-def _decode(source: ImageSource, frame: Frame) -> np.ndarray | str:
-    """The pixels, or what is wrong."""
+def pixels_or_problem(source: ImageSource, frame: Frame) -> np.ndarray | str:
+    """The framed pixels, or what is wrong with the image."""
     try:
         return frame(source.open())
     except InputError as error:
@@ -245,7 +245,7 @@ def _cached_before(
     shapes = np.array(record["shapes"]) if "shapes" in record else np.full((len(sources) - len(rows), 2), size)
     if path.stat().st_size != 3 * shapes.prod(axis=1).sum():
         return None
-    skipped = {row: problem for row in rows if isinstance(problem := _decode(sources[row], frame), str)}
+    skipped = {row: problem for row in rows if isinstance(problem := pixels_or_problem(sources[row], frame), str)}
     return (shapes, skipped) if len(skipped) == len(rows) else None
 
 
@@ -259,7 +259,7 @@ def _fill(
     shapes = []
     skipped = {}
     with atomic(path) as scratch, scratch.open("wb") as file:
-        for row, outcome in enumerate(in_threads(lambda source: _decode(source, frame), sources)):
+        for row, outcome in enumerate(in_threads(lambda source: pixels_or_problem(source, frame), sources)):
             if isinstance(outcome, str):
                 skipped[row] = outcome
             else:

@@ -3,16 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-
-import numpy as np
+from functools import partial
 
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example, Problem
 from mirrorlab.corpus.formats.entries import UNLISTED
 from mirrorlab.corpus.io.images import square
-from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.corpus.lengths import choose_max_words, truncation
-from mirrorlab.corpus.loading.cache import in_threads
+from mirrorlab.corpus.loading.cache import in_threads, pixels_or_problem
 from mirrorlab.corpus.loading.copies import FINE, find_copies, thumbnail
 from mirrorlab.corpus.loading.splits import complete_splits
 
@@ -27,8 +25,9 @@ def checked(corpus: Corpus) -> Corpus:
     problems = [*corpus.doubts, *corpus.problems]
     usable = defaultdict(list)
     coarse = []
+    thumbnail_of = partial(pixels_or_problem, frame=lambda image: thumbnail(square(image, FINE)))
     for split, examples in groups_of(corpus).items():
-        outcomes = in_threads(_thumbnail, [example.image for example in examples])
+        outcomes = in_threads(thumbnail_of, [example.image for example in examples])
         for example, outcome in zip(examples, outcomes, strict=True):
             if isinstance(outcome, str):
                 problems.append(outcome)
@@ -47,14 +46,6 @@ def checked(corpus: Corpus) -> Corpus:
     except InputError as error:
         problems.append(str(error).partition(" `")[0])
     return replace(result, problems=tuple(problems))
-
-
-def _thumbnail(source: ImageSource) -> np.ndarray | str:
-    """Or what is wrong with the image."""
-    try:
-        return thumbnail(square(source.open(), FINE))
-    except InputError as error:
-        return str(error)
 
 
 def _duplicates(corpus: Corpus, copies: Sequence[Sequence[Example]]) -> Iterator[Problem]:

@@ -32,13 +32,14 @@ class Pair:
 def join(files: Sequence[Annotations], index: ImageIndex, options: ReadOptions, *, whole_folder: bool) -> Corpus:
     """With `whole_folder`, every image that no file mentions is a problem; else only those among mentioned ones."""
     problems = [problem for found in files for problem in found.problems]
-    undecided: set[str] = set()
     matches = {found: matches_of(found, index) for found in files}
-    taken = {name for rows in matches.values() for match in rows.values() for name in match.names}
+    fitting = [match.names for rows in matches.values() for match in rows.values()]
+    taken = {name for names in fitting for name in names}
+    undecided = {name for names in fitting if len(names) > 1 for name in names}
     for found in files:
         _refuse_chance_matches(found, matches[found], index, taken, options)
     splitting = SplitFolders(index.names)
-    pairs = [pair for found in files for pair in _locate(found, matches[found], index, splitting, problems, undecided)]
+    pairs = [pair for found in files for pair in _locate(found, matches[found], index, splitting, problems)]
     of_pairs = partial(_source_of, index)
     placed = {pair.place for pair in pairs if isinstance(pair.place, str)}
     groups: dict[str, list[Example]] = defaultdict(list)
@@ -121,12 +122,7 @@ def _refuse_chance_matches(
 
 
 def _locate(
-    found: Annotations,
-    matches: dict[int, Match],
-    index: ImageIndex,
-    folders: SplitFolders,
-    problems: list[str],
-    undecided: set[str],
+    found: Annotations, matches: dict[int, Match], index: ImageIndex, folders: SplitFolders, problems: list[str]
 ) -> Iterator[Pair]:
     if near := [row for row, match in matches.items() if not match.sure and len(match.names) == 1]:
         written = found.entries[near[0]].image
@@ -139,7 +135,6 @@ def _locate(
             entry.split = entry.split or folders.split_of(names[0])
             yield Pair(names[0], entry, found.path)
         elif names:
-            undecided.update(names)
             images = (ImageFile(index.path_of(name)) for name in names[:2])
             problems.append(Problem.of(_fits_several(found, entry, names), *images))
         else:
@@ -161,25 +156,19 @@ def _fits_several(found: Annotations, entry: Entry, names: Sequence[str]) -> str
 
 def _drop_doubtful(found: Annotations, matches: dict[int, Match]) -> None:
     """A near match stands only if nothing else wants that image, nor names its folder correctly."""
-    if all(match.sure for match in matches.values()):
+    near = {row: match for row, match in matches.items() if match.names and not match.sure}
+    if not near:
         return
-    taken = {match.names[0] for match in matches.values() if match.sure and len(match.names) == 1}
-    named = {
-        matches[row].names[0].rpartition("/")[0]
-        for row, match in matches.items()
-        if match.sure and len(match.names) == 1 and "/" in str(found.entries[row].image)
-    }
-    near = {
-        (str(found.entries[row].image), match.names[0])
-        for row, match in matches.items()
-        if match.names and not match.sure
-    }
-    wanted = Counter(name for _, name in near)
-    for row, match in matches.items():
-        if not match.sure and len(match.names) == 1:
-            name = match.names[0]
-            if name in taken or wanted[name] > 1 or (match.elsewhere and name.rpartition("/")[0] in named):
-                matches[row] = Match([])
+    sure = {row: match.names[0] for row, match in matches.items() if match.sure and len(match.names) == 1}
+    taken = set(sure.values())
+    named = {name.rpartition("/")[0] for row, name in sure.items() if "/" in str(found.entries[row].image)}
+    claims = {(str(found.entries[row].image), match.names[0]) for row, match in near.items()}
+    wanted = Counter(name for _, name in claims)
+    for row, match in near.items():
+        name = match.names[0]
+        contested = name in taken or wanted[name] > 1 or (match.elsewhere and name.rpartition("/")[0] in named)
+        if contested and len(match.names) == 1:
+            matches[row] = Match([])
 
 
 def merged(

@@ -1,7 +1,6 @@
 """Which of a data set's images a result or a generated image means, where a number may be an id or a file name."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from mirrorlab.common.errors import InputError, some_quoted, unknown
 from mirrorlab.corpus.formats.detect import read_file
@@ -11,7 +10,6 @@ from mirrorlab.corpus.io.images import is_image_name
 from mirrorlab.corpus.loading.annotations import Annotated
 from mirrorlab.corpus.options import ReadOptions
 
-Value = TypeVar("Value")
 WAYS = {"caption-id": "caption ids", "id": "image ids", "file": "file names"}
 """The values of --pair-by that say what kind of key a name is."""
 
@@ -43,7 +41,7 @@ def is_number(name: str) -> bool:
     return key_of_image(name).isdecimal()
 
 
-def surest(ways: Mapping[str, Mapping[str, Sequence[Value]]], origin: str) -> str:
+def surest(ways: Mapping[str, Mapping[str, Sequence[object]]], origin: str) -> str:
     """The way that fits most names. Another that pairs them otherwise is ruled out only if it fits a part of them."""
     best = max(ways, key=lambda way: len(ways[way]))
     for way, found in ways.items():

@@ -20,9 +20,12 @@ def announce(files: Sequence[Annotations], options: ReadOptions, used: Collectio
         if name not in effective:
             meaning = ReadOptions.model_fields[name].description
             log.warning("%s.%s has no effect on %s. (%s)", options.prefix, name, files[0].path, meaning)
-    doubts = [doubt for found in files for doubt in _doubts(found, options)]
-    for doubt in doubts:
-        log.warning("%s", doubt)
+    doubts = []
+    for found in files:
+        repeated = repeated_caption([entry.captions for entry in found.entries])
+        if repeated and not isinstance(options, ResultOptions):
+            doubts.append(f"{found.path}: nearly every image has the same caption, {repeated!r:.60}.")
+            log.warning("%s", doubts[-1])
     return doubts
 
 
@@ -74,10 +77,3 @@ def _say_what_was_taken(files: Sequence[Annotations], options: ReadOptions) -> N
         log.info("%s", " ".join(notes))
     if passed_over := [str(path) for found in files for path in found.passed_over]:
         log.info("Not used: %s. %s.files=PATTERN chooses the files to read.", some(passed_over), setting)
-
-
-def _doubts(found: Annotations, options: ReadOptions) -> list[str]:
-    repeated = repeated_caption([entry.captions for entry in found.entries])
-    if repeated and not isinstance(options, ResultOptions):
-        return [f"{found.path}: nearly every image has the same caption, {repeated!r:.60}."]
-    return []

@@ -19,8 +19,6 @@ from mirrorlab.corpus.loading.join import join
 from mirrorlab.corpus.loading.notices import announce
 from mirrorlab.corpus.options import ReadOptions
 
-__all__ = ["ReadOptions", "read_corpus"]
-
 _DEFAULTS = ReadOptions()
 CAPTIONER = "Salesforce/blip-image-captioning-base"
 _BY_FOLDERS = 'To make captions of the sub-folders\' names instead, add --set "data.template=a photo of {}".'
@@ -30,7 +28,7 @@ _BY_FOLDERS = 'To make captions of the sub-folders\' names instead, add --set "d
 def read_corpus(path: Path | str, options: ReadOptions = _DEFAULTS, to_train: bool = False) -> Corpus:
     """A folder, an annotation file or an archive, with the splits that it declares and else all under "train".
 
-    No image is opened: `store.prepare` finds the damaged ones. Data `to_train` on may be class folders.
+    No image is opened: `cache.prepare` finds the damaged ones. Data `to_train` on may be class folders.
     """
     path = existing(path)
     if path.suffix.lower() == ".zip" and path.is_file():

@@ -140,10 +140,8 @@ def _change(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
         after = (*others, replace(one, colour=colour))
         said = f"{said} {colour}"
     elif how == "moved":
-        after = (
-            *others,
-            _moved(one, rng.choice([place for place in PLACES if place not in {t.place for t in before}])),
-        )
+        free = [place for place in PLACES if place not in {thing.place for thing in before}]
+        after = (*others, _moved(one, rng.choice(free)))
     elif how != "stayed":
         before, after = (others, before) if how == "appeared" else (before, others)
     # The camera shakes, which is no change.

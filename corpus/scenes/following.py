@@ -27,22 +27,25 @@ def _matched(pixels: Pixels, names: Sequence[str], fits: Callable[[Sequence[Thin
     return any([thing.name for thing in order] == list(names) and fits(order) for order in orders)
 
 
-def in_their_boxes(pixels: Pixels, things: Sequence[Thing]) -> bool:
+def in_their_boxes(pixels: Pixels, example: Example) -> bool:
+    things = things_of(example)
+
     def fits(seen: Sequence[Thing]) -> bool:
         return all(overlap(one.box, thing.box) >= IN_BOX for one, thing in zip(seen, things, strict=True))
 
     return _matched(pixels, [thing.name for thing in things], fits)
 
 
-def in_their_quarters(pixels: Pixels, things: Sequence[Thing]) -> bool:
+def in_their_quarters(pixels: Pixels, example: Example) -> bool:
+    things = things_of(example)
     places = [thing.place for thing in things]
     return _matched(pixels, [thing.name for thing in things], lambda seen: [one.place for one in seen] == places)
 
 
-def fill_their_masks(pixels: Pixels, things: Sequence[Thing]) -> bool:
+def fill_their_masks(pixels: Pixels, example: Example) -> bool:
     """Whatever their colours: the foreground is the masks' union."""
     drawn = np.linalg.norm(pixels.astype(float) - BACKGROUND, axis=-1) > FOREGROUND
-    asked = np.max([thing.mask(len(pixels)) for thing in things], axis=0) > 0.4
+    asked = np.max([thing.mask(len(pixels)) for thing in things_of(example)], axis=0) > 0.4
     return bool((drawn & asked).sum() >= OVERLAP * (drawn | asked).sum())
 
 
@@ -81,20 +84,16 @@ class Measure:
     judge: Callable[[Pixels, Example], bool]
 
 
-def _of_things(judge: Callable[[Pixels, Sequence[Thing]], bool]) -> Callable[[Pixels, Example], bool]:
-    return lambda pixels, example: judge(pixels, things_of(example))
-
-
-_BOXED = _of_things(in_their_boxes)
-_PLACED = _of_things(in_their_quarters)
 MEASURES = {
-    "place": Measure("images that show just the named object, in its box", _BOXED),
-    "layout": Measure("images that show just the labelled objects, each in its box", _BOXED),
-    "masks": Measure("images whose foreground is that of the given masks", _of_things(fill_their_masks)),
+    "place": Measure("images that show just the named object, in its box", in_their_boxes),
+    "layout": Measure("images that show just the labelled objects, each in its box", in_their_boxes),
+    "masks": Measure("images whose foreground is that of the given masks", fill_their_masks),
     "graph": Measure("images that show just the graph's objects, and all its relations", graph_holds),
-    "dialog": Measure("images with the colour, shape and place that only the answers give", _PLACED),
-    "captions": Measure("images with the colour, shape and place that three captions give", _PLACED),
-    "story": Measure("frames that show the story's object where their sentence puts it", _PLACED),
-    "picture": Measure("edits that recolour the named object and keep every other, all in place", _BOXED),
-    "hole": Measure("filled holes that show the object which the caption names and the rest does not show", _BOXED),
+    "dialog": Measure("images with the colour, shape and place that only the answers give", in_their_quarters),
+    "captions": Measure("images with the colour, shape and place that three captions give", in_their_quarters),
+    "story": Measure("frames that show the story's object where their sentence puts it", in_their_quarters),
+    "picture": Measure("edits that recolour the named object and keep every other, all in place", in_their_boxes),
+    "hole": Measure(
+        "filled holes that show the object which the caption names and the rest does not show", in_their_boxes
+    ),
 }

@@ -6,18 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mirrorlab.corpus.scenes.shapes import (
-    AREAS,
-    BACKGROUND,
-    COLOURS,
-    NUMBERS,
-    PLACES,
-    PLURALS,
-    SHAPES,
-    Array,
-    Thing,
-    coverage,
-)
+from mirrorlab.corpus.scenes.shapes import AREAS, BACKGROUND, COLOURS, NUMBERS, PLACES, PLURALS, SHAPES, Array, Thing
 from mirrorlab.corpus.vocabulary import tokenize
 
 UNCLEAR = "unclear"
@@ -46,25 +35,21 @@ def _read_patch(offsets: Array, mask: NDArray[np.bool_]) -> Thing:
     errors = {name: np.linalg.norm(inner + BACKGROUND - rgb, axis=-1).mean() for name, rgb in COLOURS.items()}
     colour = min(errors, key=errors.__getitem__)
     paint = np.median(inner, axis=0)
-    covered = np.clip(offsets @ paint / max(float(paint @ paint), 1.0), 0, 1) * ndimage.binary_dilation(
-        mask, iterations=2
-    )
+    around = ndimage.binary_dilation(mask, iterations=2)
+    covered = np.clip(offsets @ paint / max(float(paint @ paint), 1.0), 0, 1) * around
     if not covered.any():
         covered = mask.astype(float)
-    overlap, shape, x, y, radius = max(_fit(shape, covered) for shape in SHAPES)
+    y, x = (float(position + 0.5) / len(covered) for position in ndimage.center_of_mass(covered))
+    overlap, shape, x, y, radius = max(_fit(shape, covered, x, y) for shape in SHAPES)
     clear = overlap >= OVERLAP and RADII[0] <= radius <= RADII[1]
     return Thing(colour if errors[colour] <= COLOUR_ERROR else UNCLEAR, shape if clear else UNCLEAR, x, y, radius)
 
 
-def _fit(shape: str, covered: Array) -> tuple[float, str, float, float, float]:
-    """Lay the shape of equal area over the patch's centre of mass."""
-    from scipy import ndimage
-
-    size = len(covered)
+def _fit(shape: str, covered: Array, x: float, y: float) -> tuple[float, str, float, float, float]:
+    """Lay the shape of equal area over the patch's centre of mass, (x, y)."""
     radius = float(np.sqrt(covered.mean() / AREAS[shape]))
-    y, x = (float(position + 0.5) / size for position in ndimage.center_of_mass(covered))
     y -= radius / 3 if shape == "triangle" else 0
-    ideal = coverage(shape, x, y, radius, size)
+    ideal = Thing(UNCLEAR, shape, x, y, radius).mask(len(covered))
     return float(np.minimum(ideal, covered).sum() / np.maximum(ideal, covered).sum()), shape, x, y, radius
 
 

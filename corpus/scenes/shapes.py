@@ -25,25 +25,6 @@ NUMBERS = {1: "one", 2: "two", 3: "three"}
 PLACES = ("top left", "top right", "bottom left", "bottom right")
 
 
-def coverage(shape: str, x: float, y: float, radius: float, size: int) -> Array:
-    """[size, size]: how much of each pixel lies in the shape whose box has its centre at (x, y)."""
-    centres = (np.arange(size) + 0.5) / size
-    across = np.abs(centres - x)[None, :] / radius
-    down = (centres - y)[:, None] / radius
-    wide = np.maximum(across, np.abs(down))
-    narrow = np.minimum(across, np.abs(down))
-    match shape:  # signed distance to the outline, in radii
-        case "circle":
-            distance = np.hypot(across, down) - 1
-        case "square":
-            distance = wide - 0.85
-        case "triangle":
-            distance = np.maximum(down - 1, (2 * across - down - 1) / np.sqrt(5))
-        case _:
-            distance = np.maximum(wide - 1, narrow - 0.35)
-    return np.clip(0.5 - distance * radius * size, 0, 1)
-
-
 @dataclass(frozen=True, slots=True)
 class Thing:
     colour: str
@@ -67,7 +48,22 @@ class Thing:
         return self.x - half, self.y - half, self.x + half, self.y + half
 
     def mask(self, size: int) -> Array:
-        return coverage(self.shape, self.x, self.y, self.radius, size)
+        """[size, size]: how much of each pixel lies in the shape, whose box has its centre at (x, y)."""
+        centres = (np.arange(size) + 0.5) / size
+        across = np.abs(centres - self.x)[None, :] / self.radius
+        down = (centres - self.y)[:, None] / self.radius
+        wide = np.maximum(across, np.abs(down))
+        narrow = np.minimum(across, np.abs(down))
+        match self.shape:  # signed distance to the outline, in radii
+            case "circle":
+                distance = np.hypot(across, down) - 1
+            case "square":
+                distance = wide - 0.85
+            case "triangle":
+                distance = np.maximum(down - 1, (2 * across - down - 1) / np.sqrt(5))
+            case _:
+                distance = np.maximum(wide - 1, narrow - 0.35)
+        return np.clip(0.5 - distance * self.radius * size, 0, 1)
 
     def relations(self, other: "Thing") -> list[str]:
         """What holds between the quarters of the image that the two lie in."""

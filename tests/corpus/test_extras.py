@@ -1,6 +1,7 @@
 """The files that extra inputs come from."""
 
 import json
+import re
 
 import pytest
 from PIL import Image
@@ -88,18 +89,20 @@ def test_the_real_coco_and_cub_samples(real_data):
 
 
 @pytest.mark.parametrize(
-    ("read", "file", "field", "pictures"),
+    ("file", "field", "pictures"),
     [
-        (annotated.read_genome_objects, "visual_genome/objects.json", "objects", 5),
-        (annotated.read_genome_relations, "visual_genome/relationships.json", "relations", 5),
-        (annotated.read_genome_regions, "visual_genome/region_descriptions.json", "regions", 5),
-        (annotated.read_genome_questions, "visual_genome/question_answers.json", "dialog", 5),
-        (annotated.read_visdial, "visdial/visdial_1.0_val_crowdsourced.json", "dialog", 97),
-        (annotated.read_vqa, "vqa/questions.json", "dialog", 1),
+        ("visual_genome/objects.json", "objects", 5),
+        ("visual_genome/relationships.json", "relations", 5),
+        ("visual_genome/region_descriptions.json", "regions", 5),
+        ("visual_genome/question_answers.json", "dialog", 5),
+        ("visdial/visdial_1.0_val_crowdsourced.json", "dialog", 97),
+        ("vqa/questions.json", "dialog", 1),
     ],
 )
-def test_the_real_samples_without_images(read, file, field, pictures, real_data):
-    notes = read(real_data / "formats" / file)
+def test_the_real_samples_without_images(file, field, pictures, real_data):
+    path = real_data / "formats" / file
+    (kind,) = (kind for kind in annotated.FORMATS if re.fullmatch(kind.files, path.name))
+    notes = kind.read(path)
     assert sum(bool(getattr(noted.extras, field)) for noted in notes.values()) == pictures
 
 
