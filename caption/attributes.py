@@ -12,8 +12,7 @@ from mirrorlab.caption.attention import (
 )
 from mirrorlab.caption.autoregressive import LossInputs, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
-from mirrorlab.caption.decoding.beam import FIRST_WORD
-from mirrorlab.caption.words import FUNCTION_WORDS
+from mirrorlab.caption.words import content_words
 from mirrorlab.corpus.vocabulary import UNKNOWN
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training.settings import Width
@@ -31,8 +30,7 @@ class AttributeDetector(nn.Module):
 
     def __init__(self, settings: WithAttributes, spec: CaptionerSpec) -> None:
         super().__init__()
-        words = enumerate(spec.vocabulary.words)  # commonest first
-        ids = [number for number, word in words if number >= FIRST_WORD and word not in FUNCTION_WORDS]
+        ids = list(content_words(spec.vocabulary).values())
         self.register_buffer("ids", torch.tensor((ids + [UNKNOWN] * settings.attributes)[: settings.attributes]))
         self.to_region = projection(spec.probe.regions, settings.width)
         self.shows = nn.Linear(settings.width, settings.attributes)

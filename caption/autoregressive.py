@@ -192,15 +192,14 @@ class AutoregressiveCaptioner(Captioner, WordLayers):
         model = (self.with_novel_words(novel) if novel else self)._decoder(decoding)
         ids = {word: number for number, word in enumerate(words)}
         machines = [machine_of(constraints, ids) for constraints in wanted]
+        limits = decoding.beam, decoding.max_words, decoding.length_penalty
         captions = dict[int, Caption]()
         for states in {len(machine.met) for machine in machines}:  # alike ones together, so that no beam is padding
             alike = [row for row, machine in enumerate(machines) if len(machine.met) == states]
             size = max(1, HYPOTHESES // (states * decoding.beam))
             for rows in (alike[start : start + size] for start in range(0, len(alike), size)):
-                limits = decoding.beam, decoding.max_words, decoding.length_penalty
-                decoded = beam_search(
-                    model, image[rows], *limits, [machines[row] for row in rows], len(self.vocabulary)
-                )
+                own = [machines[row] for row in rows]
+                decoded = beam_search(model, image[rows], *limits, own, len(self.vocabulary))
                 captions |= {row: _caption(one, words) for row, one in zip(rows, decoded, strict=True)}
         return [captions[row] for row in range(len(wanted))]
 
@@ -213,9 +212,8 @@ class AutoregressiveCaptioner(Captioner, WordLayers):
 
 def _caption(decoded: Decoded, words: Sequence[str]) -> Caption:
     attention = decoded.attention if decoded.attention.shape[-1] else None
-    return Caption(
-        [words[number] for number in decoded.ids], per_token(decoded.log_prob, len(decoded.ids) + 1), attention
-    )
+    confidence = per_token(decoded.log_prob, len(decoded.ids) + 1)
+    return Caption([words[number] for number in decoded.ids], confidence, attention)
 
 
 class RecurrentCaptioner(AutoregressiveCaptioner):
@@ -239,3 +237,12 @@ class RecurrentCaptioner(AutoregressiveCaptioner):
     def run(self, state: State, words: Tensor, packing: Packing) -> tuple[Hidden, State, Tensor]:
         outputs, state, attention = self.unrolled(state, words)
         return tuple(map(packing.pack, outputs)), state, attention
+
+
+class DeepOutputCaptioner(RecurrentCaptioner):
+    """Its layer `deep` takes the LSTM's output to the width of words."""
+
+    deep: nn.Linear
+
+    def predict(self, outputs: Hidden) -> Tensor:
+        return self.word_log_probs(self.deep(self.dropout(outputs[0])))

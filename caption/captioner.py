@@ -17,6 +17,7 @@ from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.extras.types import Spot
 from mirrorlab.corpus.vocabulary import END, PAD, START, Vocabulary, detokenize
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.registry import Registry
 
 COMMON_LOSSES = ("words", "coverage", "sentence")
 """Those that a recipe may weigh for any captioner. One that a captioner lacks has no effect."""
@@ -150,3 +151,8 @@ class Captioner(nn.Module):
     def describe_with(self, image: ImageFeatures, decoding: Decoding, wanted: Sequence[Constraints]) -> list[Caption]:
         """Captions that meet each image's constraints."""
         raise InputError(f"The {self.settings.model!r} captioner cannot be made to say given words.")
+
+
+CAPTIONERS: Registry[type[Captioner]] = Registry("caption.model", Captioner)
+"""Import it from `caption.models`, which fills it."""
+register_captioner = CAPTIONERS.register

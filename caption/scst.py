@@ -67,9 +67,8 @@ def scored(
 
 def self_critical(sampled: Rollouts) -> Tensor:
     """Its gradient makes captions that beat their baseline likelier. Its value is minus the mean reward."""
-    surrogate = ((sampled.rewards - sampled.baselines)[:, None] * sampled.nll).sum() / distributed.mean(
-        sampled.mask.sum()
-    )
+    advantages = sampled.rewards - sampled.baselines
+    surrogate = (advantages[:, None] * sampled.nll).sum() / distributed.mean(sampled.mask.sum())
     return surrogate - surrogate.detach() - sampled.rewards.mean()
 
 

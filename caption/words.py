@@ -2,6 +2,8 @@
 
 import re
 
+from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary
+
 _FUNCTION = """a an the and or of with in on at to for from by is are was were be has have its their his her this that
     these those there it he she they as while who some into onto over under up down off out through near next one two
     three four five several many other another each"""
@@ -10,15 +12,15 @@ DETERMINERS = frozenset(("a", "an", "the", "one", "two", "three", "four", "five"
 _IRREGULAR = {
     **{"person": "people", "man": "men", "woman": "women", "child": "children", "foot": "feet", "tooth": "teeth"},
     **{"mouse": "mice", "goose": "geese", "knife": "knives", "leaf": "leaves", "shelf": "shelves", "scarf": "scarves"},
-    **{
-        "tomato": "tomatoes",
-        "potato": "potatoes",
-        "sheep": "sheep",
-        "deer": "deer",
-        "fish": "fish",
-        "cattle": "cattle",
-    },
+    **{"tomato": "tomatoes", "potato": "potatoes"},
+    **{word: word for word in ("sheep", "deer", "fish", "cattle")},
 }
+
+
+def content_words(vocabulary: Vocabulary) -> dict[str, int]:
+    """With their ids, the commonest first."""
+    words = enumerate(vocabulary.words)
+    return {word: number for number, word in words if number >= len(SPECIALS) and word not in FUNCTION_WORDS}
 
 
 def is_plural(name: str) -> bool:

@@ -110,17 +110,9 @@ class MatchingStep:
         """[B, D], in the space of `text.sentence`."""
         return self.damsm.to_whole(self.image.pooled)
 
-    @cached_property
-    def words(self) -> Tensor:
-        return self.damsm.word_loss(self.image, self.text, self.alike)
-
-    @cached_property
-    def sentence(self) -> Tensor:
-        return self.damsm.sentence_loss(self.image, self.text, self.alike)
-
 
 TERMS: dict[str, Term] = {
-    "words": lambda step: step.words,
-    "sentence": lambda step: step.sentence,
+    "words": lambda step: step.damsm.word_loss(step.image, step.text, step.alike),
+    "sentence": lambda step: step.damsm.sentence_loss(step.image, step.text, step.alike),
     "autoencoder": lambda step: step.rewritten(),
 }

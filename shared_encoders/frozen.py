@@ -10,10 +10,6 @@ from torch import Tensor, nn
 from mirrorlab.training.kernels.winograd import PANEL, Winograd, computed_in
 
 
-def _turned(kernel: Tensor) -> Tensor:
-    return kernel.transpose(0, 1).flip(2, 3)
-
-
 class _Convolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, features: Tensor, layer: "FrozenConvolution", winograd: Winograd) -> Tensor:
@@ -45,7 +41,8 @@ class FrozenConvolution(nn.Conv2d):
 
     def transformed(self, winograd: Winograd, turned: bool) -> Tensor:
         if (key := (winograd.tile, turned)) not in self._transformed:
-            self._transformed[key] = winograd.transformed(_turned(self.kernel()) if turned else self.kernel())
+            kernel = self.kernel()
+            self._transformed[key] = winograd.transformed(kernel.transpose(0, 1).flip(2, 3) if turned else kernel)
         return self._transformed[key]
 
     def kernel(self) -> Tensor:

@@ -59,8 +59,7 @@ class Tuned(nn.Module):
         named = self.named_parameters(remove_duplicate=False)
         self.tied = {name: first[id(weight)] for name, weight in named if first.setdefault(id(weight), name) != name}
         self.register_state_dict_post_hook(_drop_tied)
-        self.register_load_state_dict_pre_hook(_follow_renaming)
-        self.register_load_state_dict_pre_hook(_restore_tied)
+        self.register_load_state_dict_pre_hook(_restore_names)
 
     def forward(self, *arguments: Any, **named: Any) -> Any:
         return self.network(*arguments, **named)
@@ -75,13 +74,11 @@ def _drop_tied(tuned: Tuned, weights: dict[str, Tensor], prefix: str, *_: object
         del weights[prefix + name]
 
 
-def _follow_renaming(tuned: Tuned, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+def _restore_names(tuned: Tuned, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Follows the library's renaming, and then gives tied weights their other names."""
     stored = {name: tensor for name, tensor in weights.items() if name.startswith(prefix)}
     for old, new in new_names(stored, tuned.state_dict(prefix=prefix)).items():
         weights[new] = weights.pop(old)
-
-
-def _restore_tied(tuned: Tuned, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
     weights |= {prefix + name: weights[prefix + kept] for name, kept in tuned.tied.items() if prefix + kept in weights}
 
 

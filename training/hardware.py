@@ -1,7 +1,6 @@
 """What this machine has, in words for the user."""
 
 import os
-import shutil
 import subprocess
 
 import torch
@@ -35,10 +34,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def nvidia_gpus() -> list[str]:
     """Those that the driver lists, each as "name, driver version", whether or not torch can use them."""
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return []
-    command = [program, "--query-gpu=name,driver_version", "--format=csv,noheader"]
+    command = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
     try:
         listing = subprocess.run(command, capture_output=True, text=True, timeout=20, check=True)
     except (OSError, subprocess.SubprocessError):

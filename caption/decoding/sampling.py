@@ -39,9 +39,8 @@ def draw_tokens(
     drawn = []
     for position in range(max_words + 1):
         log_probs, state, attention = model.step(state, token)
-        token = _draw(
-            log_probs, temperature, NEVER if raw else (*NEVER, UNKNOWN) if position else (*NEVER, UNKNOWN, END)
-        )
+        banned = NEVER if raw else (*NEVER, UNKNOWN) if position else (*NEVER, UNKNOWN, END)
+        token = _draw(log_probs, temperature, banned)
         token = token.masked_fill(ended | ((position == max_words) & (token != END)), PAD)
         drawn.append((token, log_probs.gather(1, token[:, None])[:, 0].masked_fill(token == PAD, 0), attention))
         ended = (token == END) | (token == PAD)

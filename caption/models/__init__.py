@@ -4,7 +4,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
 
-from mirrorlab.caption.registry import CAPTIONERS
+from mirrorlab.caption.captioner import CAPTIONERS
 from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.training.options import all_options
 

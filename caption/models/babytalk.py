@@ -8,11 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption, projection
-from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding
-from mirrorlab.caption.decoding.beam import FIRST_WORD
-from mirrorlab.caption.registry import register_captioner
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding, register_captioner
 from mirrorlab.caption.settings import CaptionOptions
-from mirrorlab.caption.words import FUNCTION_WORDS, is_plural, plural
+from mirrorlab.caption.words import content_words, is_plural, plural
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import PAD
 from mirrorlab.shared_encoders.image import ImageFeatures
@@ -53,11 +51,10 @@ class BabyTalk(Captioner):
         words = spec.vocabulary.words
         self.kinds = [names[0] for names in spec.object_names]
         forms = [{form for name in names for form in (name, plural(name))} for names in spec.object_names]
-        content = [number >= FIRST_WORD and word not in FUNCTION_WORDS for number, word in enumerate(words)]
-        self.register_buffer(
-            "names", torch.tensor([[word in own for word in words] for own in forms]), persistent=False
-        )
-        self.register_buffer("content", torch.tensor(content), persistent=False)
+        naming = [[word in own for word in words] for own in forms]
+        content = content_words(spec.vocabulary)
+        self.register_buffer("names", torch.tensor(naming), persistent=False)
+        self.register_buffer("content", torch.tensor([word in content for word in words]), persistent=False)
         self.to_region = projection(spec.probe.regions, settings.width)
         self.prior = nn.Embedding(len(forms), settings.width)
         self.dropout = nn.Dropout(settings.dropout)
@@ -65,9 +62,8 @@ class BabyTalk(Captioner):
 
     def _attributes(self, image: ImageFeatures) -> Tensor:
         """Log-probabilities [P, R, V]."""
-        return (
-            self.output(self.dropout(self.to_region(image.regions)) + self.prior(image.kinds)).float().log_softmax(-1)
-        )
+        hidden = self.dropout(self.to_region(image.regions)) + self.prior(image.kinds)
+        return self.output(hidden).float().log_softmax(-1)
 
     def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         """Each mention of a detected kind is a case; any one of that kind's regions may be the one meant."""

@@ -6,10 +6,9 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import mean_over_heads, multi_head, padding_mask, per_caption, projection
 from mirrorlab.caption.autoregressive import AutoregressiveCaptioner, Hidden, WordOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Packing
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training.settings import PositiveDepth
 

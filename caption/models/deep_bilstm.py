@@ -14,10 +14,9 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption, zero_state
 from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import Caption, CaptionerSpec, Decoding
+from mirrorlab.caption.captioner import Caption, CaptionerSpec, Decoding, register_captioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.packing import Packing
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.corpus.vocabulary import END, PAD, START
 from mirrorlab.shared_encoders.image import ImageFeatures
 

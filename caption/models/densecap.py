@@ -10,11 +10,10 @@ from einops import rearrange
 from pydantic import Field
 from torch import Tensor, nn
 
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding
+from mirrorlab.caption.autoregressive import DeepOutputCaptioner, Hidden, RecurrentOptions
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding, register_captioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.localisation import Localisation, box_losses, moved
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.extras.types import Spot
@@ -29,7 +28,7 @@ PROPOSAL_OVERLAP = 0.7
 FINAL_OVERLAP = 0.3
 
 
-class RegionDecoder(RecurrentCaptioner):
+class RegionDecoder(DeepOutputCaptioner):
     """One LSTM starts from the region's code. With context, another starts from the image's and gates it."""
 
     def build_layers(self, settings: "DenseCap.Options", spec: CaptionerSpec) -> None:
@@ -44,9 +43,6 @@ class RegionDecoder(RecurrentCaptioner):
         local, *context = (cell(word, state.memory[2 * n : 2 * n + 2]) for n, cell in enumerate(self.cells))
         hidden = local[0] * (1 + context[0][0]) if context else local[0]
         return (hidden,), State(state.image, sum(context, local)), word[:, :0]
-
-    def predict(self, outputs: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(outputs[0])))
 
 
 @register_captioner("densecap")
@@ -95,10 +91,8 @@ class DenseCap(Captioner):
 
     def _for_speaker(self, grid: Tensor, codes: Tensor) -> ImageFeatures:
         """Each region as an image of its own, with the whole image's code second."""
-        whole = self._region_codes(grid, codes.new_tensor([0, 0, 1, 1]).float().expand(len(grid), 1, 4)).expand_as(
-            codes
-        )
-        return ImageFeatures([], torch.stack([codes, whole], dim=2).flatten(0, 1), codes.flatten(0, 1))
+        whole = self._region_codes(grid, codes.new_tensor([0, 0, 1, 1]).float().expand(len(grid), 1, 4))
+        return ImageFeatures([], torch.stack([codes, whole.expand_as(codes)], dim=2).flatten(0, 1), codes.flatten(0, 1))
 
     def _proposals(self, anchors: Tensor, logits: Tensor, offsets: Tensor, count: int) -> Tensor:
         """[P, count, 4]: the most confident boxes that overlap little, repeated if there are too few."""

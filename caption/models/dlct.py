@@ -10,9 +10,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import multi_head, padding_mask, split_heads
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.models.transformer import EncoderLayer, Transformer, TransformerOptions
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 FREQUENCIES = 4
@@ -27,9 +26,8 @@ def cell_boxes(side: int, device: torch.device) -> Tensor:
 
 def overlapping(boxes: Tensor) -> Tensor:
     """[P, N, N], of boxes [P, N, 4]."""
-    return (boxes[:, :, None, :2] < boxes[:, None, :, 2:]).all(dim=-1) & (
-        boxes[:, :, None, 2:] > boxes[:, None, :, :2]
-    ).all(dim=-1)
+    starts_before_end = (boxes[:, :, None, :2] < boxes[:, None, :, 2:]).all(dim=-1)
+    return starts_before_end & starts_before_end.mT
 
 
 def relative_geometry(boxes: Tensor) -> Tensor:

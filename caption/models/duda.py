@@ -3,17 +3,16 @@
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.caption.attention import per_caption, weighted_sum, zero_state
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.attention import per_caption, projection, weighted_sum, zero_state
+from mirrorlab.caption.autoregressive import DeepOutputCaptioner, Hidden, RecurrentOptions
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 @register_captioner("change")
-class Duda(RecurrentCaptioner):
+class Duda(DeepOutputCaptioner):
     """It reads the regions of the earlier image, followed by those of the later."""
 
     needs = "change"
@@ -23,7 +22,7 @@ class Duda(RecurrentCaptioner):
     def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
-        self.to_region = nn.Sequential(nn.Linear(spec.probe.regions.shape[-1], width), nn.ReLU())
+        self.to_region = projection(spec.probe.regions, width)
         self.where = nn.Sequential(nn.Linear(2 * width, width), nn.ReLU(), nn.Linear(width, 1), nn.Sigmoid())
         self.to_latent = nn.Sequential(nn.Linear(3 * width, width), nn.ReLU())
         self.dynamic = nn.LSTMCell(width + hidden, hidden)
@@ -48,6 +47,3 @@ class Duda(RecurrentCaptioner):
         chosen = weighted_sum(self.to_shares(dynamic[0]).softmax(dim=-1), features)
         speaker = self.speaker(torch.cat([word, chosen], dim=-1), speaker)
         return (speaker[0],), State(state.image, (*dynamic, *speaker)), per_caption(attention, word)
-
-    def predict(self, outputs: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(outputs[0])))

@@ -8,11 +8,10 @@ from torch import Tensor, nn
 from mirrorlab.caption.attention import mean_over_heads, multi_head, split_heads
 from mirrorlab.caption.attributes import AttributeDetector, WithAttributes
 from mirrorlab.caption.autoregressive import LossInputs
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.transformer import DecoderLayer, EncoderLayer, Transformer, TransformerOptions
 from mirrorlab.caption.packing import Packing
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 ATTENDED = 16  # attributes
@@ -32,16 +31,15 @@ class EntangledLayer(DecoderLayer):
         """`keys_values` holds those of the regions, and then those of the attributes."""
         keys, values, semantic_keys, semantic_values = keys_values
         padding = padding[:, None, None].to(keys.dtype)
+        no_padding = padding.new_zeros(())
         normed = self.norm(words)
         queries = packing.unpack(self.query(normed))
         # Entangled attention: what a word reads in one modality becomes part of its query to the other.
         from_regions, _ = multi_head(queries, keys, values, padding)
-        from_attributes, _ = multi_head(queries, semantic_keys, semantic_values, padding.new_zeros(()))
+        from_attributes, _ = multi_head(queries, semantic_keys, semantic_values, no_padding)
         to_regions, to_attributes = self.guided_queries
         visual, weights = multi_head(queries + to_regions(from_attributes), keys, values, padding)
-        semantic, _ = multi_head(
-            queries + to_attributes(from_regions), semantic_keys, semantic_values, padding.new_zeros(())
-        )
+        semantic, _ = multi_head(queries + to_attributes(from_regions), semantic_keys, semantic_values, no_padding)
         visual, semantic = self.out(packing.pack(visual)), self.semantic_out(packing.pack(semantic))
         # The gated bilateral controller.
         gate = self.gate(torch.cat([visual, semantic, normed], dim=-1)).sigmoid()
@@ -54,14 +52,11 @@ class EntangledTransformer(Transformer):
     """The detector's output is the last of the state's image tensors."""
 
     decoder_layer = EntangledLayer
+    tensors_per_layer = 4
     own_losses = ("attributes",)
 
     class Options(TransformerOptions, WithAttributes):
         pass
-
-    @property
-    def tensors_per_layer(self) -> int:
-        return 4
 
     def build_layers(self, settings: Options, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)

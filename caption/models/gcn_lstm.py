@@ -1,18 +1,16 @@
 """GCN-LSTM (Yao et al. 2018): a graph convolution over the regions' spatial relations, and then top-down attention."""
 
 import math
-from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.caption.attention import projection
+from mirrorlab.caption.attention import padding_mask, projection
 from mirrorlab.caption.autoregressive import RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 NONE = 0
@@ -70,10 +68,10 @@ class GcnLstm(UpDown):
         super().build_layers(settings, spec)
         self.to_node = projection(spec.probe.regions, settings.width)
         self.graph = GatedGraphConvolution(settings.width)
-        self.to_region = nn.Identity()
+        del self.to_region
 
     def start(self, image: ImageFeatures) -> State:
         assert image.boxes is not None
         present = torch.ones_like(image.boxes[..., 0], dtype=torch.bool) if image.mask is None else image.mask
         regions = self.graph(self.to_node(image.regions), spatial_graph(image.boxes, present))
-        return super().start(replace(image, regions=regions))
+        return self.start_on(regions, padding_mask(image))

@@ -13,8 +13,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor
 
-from mirrorlab.caption.captioner import Caption, Captioner, CaptionerSpec, Decoding
-from mirrorlab.caption.registry import register_captioner
+from mirrorlab.caption.captioner import Caption, Captioner, CaptionerSpec, Decoding, register_captioner
 from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import tokenize

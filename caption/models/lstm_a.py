@@ -8,15 +8,14 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption, zero_state
 from mirrorlab.caption.attributes import AttributeCaptioner, WithAttributes
-from mirrorlab.caption.autoregressive import Hidden
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.autoregressive import DeepOutputCaptioner, Hidden
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 @register_captioner("lstm-a")
-class LstmA(AttributeCaptioner):
+class LstmA(AttributeCaptioner, DeepOutputCaptioner):
     """`injection` chooses among the five variants, which differ in where image and attributes enter."""
 
     INJECTIONS = (  # what the LSTM reads before the first word, in order; and what is added to every word
@@ -48,6 +47,3 @@ class LstmA(AttributeCaptioner):
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         memory = self.cell(word + per_caption(state.image[1], word), state.memory)
         return (memory[0],), State(state.image, memory), word[:, :0]
-
-    def predict(self, outputs: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(outputs[0])))

@@ -5,9 +5,8 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption, projection, zero_state
 from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 

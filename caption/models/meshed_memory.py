@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mirrorlab.caption.captioner import register_captioner
 from mirrorlab.caption.models.transformer import DecoderLayer, EncoderLayer, Transformer, TransformerOptions
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.common.errors import InputError
 from mirrorlab.training.settings import Width
 

@@ -5,20 +5,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
-from mirrorlab.caption.attention import (
-    AdditiveAttention,
-    VisualSentinel,
-    mean_region,
-    padding_mask,
-    per_caption,
-    zero_state,
-)
+from mirrorlab.caption.attention import AdditiveAttention, VisualSentinel, padding_mask, per_caption
 from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
 from mirrorlab.caption.packing import Packing
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.words import is_plural, plural
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.vocabulary import PAD, Vocabulary
@@ -75,10 +67,10 @@ class NeuralBabyTalk(UpDown):
         padding = padding_mask(image)
         names = self.embed(forms[..., 0])  # [P, R, F, width]
         regions = self.to_region(image.regions) + self.to_kind(names[:, :, 0])
-        visual = regions, self.attend.key(regions), padding, mean_region(regions, padding)
+        visual, memory = self.start_on(regions, padding)
         unsure = padding.masked_fill(image.scores < CONFIDENCE, -torch.inf)
         slots = self.point.key(regions), unsure, self.slot_region(regions), self.to_name(names), forms
-        return State((*visual, *slots), 2 * zero_state(regions, self.settings.hidden))
+        return State((*visual, *slots), memory)
 
     def step_outputs(self, hidden: Tensor, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Hidden:
         return hidden, self.sentinel(inputs, hidden_before, cell)

@@ -2,15 +2,14 @@
 
 from torch import Tensor, nn
 
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.autoregressive import DeepOutputCaptioner, Hidden, RecurrentOptions
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 @register_captioner("nic")
-class ShowAndTell(RecurrentCaptioner):
+class ShowAndTell(DeepOutputCaptioner):
     """The image is the LSTM's first input, and is never shown again."""
 
     def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
@@ -25,6 +24,3 @@ class ShowAndTell(RecurrentCaptioner):
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         memory = self.cell(word, state.memory)
         return (memory[0],), State(state.image, memory), word[:, :0]
-
-    def predict(self, outputs: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(outputs[0])))

@@ -8,8 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.caption.attention import per_caption
-from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding, per_token
-from mirrorlab.caption.registry import register_captioner
+from mirrorlab.caption.captioner import (
+    Caption,
+    Captioner,
+    CaptionerOutput,
+    CaptionerSpec,
+    Decoding,
+    per_token,
+    register_captioner,
+)
 from mirrorlab.caption.settings import CaptionOptions
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import detokenize
@@ -51,24 +58,19 @@ class PretrainedCaptioner(Captioner):
         source = Source(settings.pretrained, WAY_OUT)
         config = source.config()
         self.size = _first_set("image_size", getattr(config, "encoder", None), getattr(config, "vision_config", None))
-        if (
-            self.size is None or _first_set("image_token_id", config) is not None
-        ):  # known before the weights are fetched
+        # This much is known before the weights are fetched.
+        if self.size is None or _first_set("image_token_id", config) is not None:
             raise source.refusal(NEEDS_A_PROMPT)
         network = source.model(AutoModelForImageTextToText, unused="pooler.")
         self.tokenizer = source.tokenizer(config.get_text_config(decoder=True).vocab_size)
         statistics = pixel_statistics(source.image_processor())
         for name, values in zip(("mean", "std"), statistics, strict=True):
             self.register_buffer(name, torch.tensor(values).view(3, 1, 1), persistent=False)
-        configs = (
-            config,
-            network.generation_config,
-            getattr(config, "decoder", None),
-            getattr(config, "text_config", None),
-        )
+        decoder_config, text_config = (getattr(config, name, None) for name in ("decoder", "text_config"))
+        configs = config, network.generation_config, decoder_config, text_config
         self.first = _first_set("decoder_start_token_id", *configs)
         self.first = _first_set("bos_token_id", *configs) if self.first is None else self.first
-        self.last = _first_set("sep_token_id", *configs[3:]) or _first_set("eos_token_id", *configs, self.tokenizer)
+        self.last = _first_set("sep_token_id", text_config) or _first_set("eos_token_id", *configs, self.tokenizer)
         if None in (self.first, self.last):
             raise source.refusal(NEEDS_A_PROMPT)
         reads_decoder_ids = "decoder_input_ids" in inspect.signature(network.forward).parameters
@@ -100,9 +102,8 @@ class PretrainedCaptioner(Captioner):
 
     def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         pieces = self.tokenizer(list(map(detokenize, text.words)), add_special_tokens=False)["input_ids"]
-        return self._read(
-            image, [[*ids, self.last] if whole else ids for ids, whole in zip(pieces, text.whole.tolist(), strict=True)]
-        )
+        rows = [[*ids, self.last] if whole else ids for ids, whole in zip(pieces, text.whole.tolist(), strict=True)]
+        return self._read(image, rows)
 
     @torch.no_grad()
     def describe(self, image: ImageFeatures, decoding: Decoding) -> list[Caption]:

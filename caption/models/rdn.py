@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.corpus.vocabulary import PAD
 from mirrorlab.shared_encoders.image import ImageFeatures
 

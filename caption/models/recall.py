@@ -9,12 +9,10 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import AdditiveAttention, per_caption, weighted_sum
 from mirrorlab.caption.autoregressive import Hidden, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
-from mirrorlab.caption.decoding.beam import FIRST_WORD
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
 from mirrorlab.caption.models.updown import UpDown
-from mirrorlab.caption.registry import register_captioner
-from mirrorlab.caption.words import FUNCTION_WORDS
+from mirrorlab.caption.words import content_words
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import UNKNOWN, tokenize
 from mirrorlab.shared_encoders.image import ImageFeatures
@@ -71,8 +69,7 @@ class ShowRecallTell(UpDown):
         starts = range(0, len(examples), CHUNK * gap)
         with torch.no_grad():
             pooled = torch.cat([features(slice(start, start + CHUNK * gap, gap)).pooled for start in starts])
-        known = enumerate(self.vocabulary.words)
-        ids = {word: number for number, word in known if number >= FIRST_WORD and word not in FUNCTION_WORDS}
+        ids = content_words(self.vocabulary)
         counts = (
             Counter(ids[word] for word in tokenize(" ".join(one.captions)) if word in ids) for one in examples[::gap]
         )

@@ -5,9 +5,8 @@ from torch import Tensor, nn
 
 from mirrorlab.caption.attention import additive_scores, mean_region, padding_mask, projection, weighted_sum
 from mirrorlab.caption.autoregressive import Hidden, LossInputs, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
@@ -42,17 +41,15 @@ class ShowAttendTell(RecurrentCaptioner):
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         (regions, keys, padding), (hidden, cell) = state
-        attention, choice = self.attention_weights(
-            additive_scores(keys, self.query(hidden), self.energy, padding)
-        )  # eq. 4
+        scores = additive_scores(keys, self.query(hidden), self.energy, padding)  # eq. 4
+        attention, choice = self.attention_weights(scores)
         context = self.gate(hidden).sigmoid() * weighted_sum(attention, regions)  # section 4.2.1
         hidden, cell = self.cell(torch.cat([word, context], dim=-1), (hidden, cell))
         return (word, hidden, context, *choice), State(state.image, (hidden, cell)), attention
 
     def predict(self, outputs: Hidden) -> Tensor:
-        return self.word_log_probs(
-            self.dropout((outputs[0] + self.deep(torch.cat(outputs[1:3], dim=-1))).tanh())
-        )  # eq. 7
+        hidden = outputs[0] + self.deep(torch.cat(outputs[1:3], dim=-1))  # eq. 7
+        return self.word_log_probs(self.dropout(hidden.tanh()))
 
 
 @register_captioner("sat-hard")

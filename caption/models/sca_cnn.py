@@ -13,9 +13,8 @@ from mirrorlab.caption.attention import (
     weighted_sum,
 )
 from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 CHANNEL_KEY = 16
@@ -39,17 +38,14 @@ class ScaCnn(RecurrentCaptioner):
         regions = self.to_region(image.regions)
         padding = padding_mask(image)
         means = mean_region(regions, padding)  # [P, C]: one number for each channel
-        return State(
-            (regions, self.channel_key(means[..., None]), padding), self.to_memory(means).tanh().chunk(2, dim=-1)
-        )
+        channel_keys = self.channel_key(means[..., None])
+        return State((regions, channel_keys, padding), self.to_memory(means).tanh().chunk(2, dim=-1))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         (regions, channel_keys, padding), (hidden, cell) = state
         no_padding = torch.zeros_like(channel_keys[..., 0])
-        channels = additive_scores(channel_keys, self.channel_query(hidden), self.channel_energy, no_padding).softmax(
-            dim=1
-        )
-        scales = (channels * channels.shape[1]).to(regions.dtype)  # 1 on average
+        channels = additive_scores(channel_keys, self.channel_query(hidden), self.channel_energy, no_padding)
+        scales = (channels.softmax(dim=1) * channels.shape[1]).to(regions.dtype)  # 1 on average
         modulated = (regions[:, None] * scales.view(len(regions), -1, 1, regions.shape[-1])).flatten(0, 1)  # [N, R, C]
         attention = self.spatial(self.spatial.key(modulated), hidden, per_caption(padding, word)).softmax(dim=1)
         context = weighted_sum(attention, regions) * scales

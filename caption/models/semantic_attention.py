@@ -6,9 +6,8 @@ from torch import Tensor, nn
 from mirrorlab.caption.attention import weighted_sum
 from mirrorlab.caption.attributes import AttributeCaptioner, WithAttributes
 from mirrorlab.caption.autoregressive import Hidden
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 ATTENDED = 10  # attributes
@@ -32,9 +31,8 @@ class SemanticAttention(AttributeCaptioner):
         return State((visual[:, None], concepts, *keys, absent), self.cell(visual))
 
     def _attend(self, query: Tensor, keys: Tensor, concepts: Tensor) -> Tensor:
-        return weighted_sum(
-            (weighted_sum(query, keys.mT) * query.shape[-1] ** -0.5).softmax(dim=1), concepts
-        )  # bilinear
+        scores = weighted_sum(query, keys.mT) * query.shape[-1] ** -0.5  # bilinear
+        return weighted_sum(scores.softmax(dim=1), concepts)
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         _, concepts, input_keys, output_keys, _ = state.image

@@ -14,12 +14,20 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.caption.autoregressive import RecurrentOptions
-from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding, per_token, shifted
+from mirrorlab.caption.captioner import (
+    Caption,
+    Captioner,
+    CaptionerOutput,
+    CaptionerSpec,
+    Decoding,
+    per_token,
+    register_captioner,
+    shifted,
+)
 from mirrorlab.caption.decoding.beam import FIRST_WORD, beam_search
 from mirrorlab.caption.decoding.sampling import draw_tokens, sample
 from mirrorlab.caption.models.nic import ShowAndTell
 from mirrorlab.caption.models.sat import ShowAttendTell
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.words import DETERMINERS, FUNCTION_WORDS
 from mirrorlab.corpus.batches import Text, to_device
 from mirrorlab.corpus.examples import Example

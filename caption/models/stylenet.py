@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.autoregressive import DeepOutputCaptioner, Hidden, RecurrentOptions
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.shared_encoders.image import ImageFeatures
@@ -17,7 +16,7 @@ GATES = 4
 
 
 @register_captioner("stylenet")
-class StyleNet(RecurrentCaptioner):
+class StyleNet(DeepOutputCaptioner):
     """The image gives the first state, and is never shown again."""
 
     needs = "style"
@@ -58,12 +57,8 @@ class StyleNet(RecurrentCaptioner):
         styles = per_caption(state.image[1], word)
         styled = torch.einsum("ngf,sgfe->nsge", self.v(word).unflatten(1, (GATES, -1)), self.s)  # eq. 7
         inputs = torch.einsum("nge,geh->ngh", styled[torch.arange(len(word)), styles], self.u)
-        input_gate, forget_gate, output_gate, candidate = (inputs + self.recurrent(hidden).view(inputs.shape)).unbind(
-            dim=1
-        )
+        gates = inputs + self.recurrent(hidden).view(inputs.shape)
+        input_gate, forget_gate, output_gate, candidate = gates.unbind(dim=1)
         cell = (forget_gate + 1).sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
         hidden = output_gate.sigmoid() * cell.tanh()
         return (hidden,), State(state.image, (hidden, cell)), word[:, :0]
-
-    def predict(self, outputs: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(outputs[0])))

@@ -12,15 +12,14 @@ from mirrorlab.caption.attention import (
     weighted_sum,
     zero_state,
 )
-from mirrorlab.caption.autoregressive import Hidden, RecurrentCaptioner, RecurrentOptions
-from mirrorlab.caption.captioner import CaptionerSpec
+from mirrorlab.caption.autoregressive import DeepOutputCaptioner, Hidden, RecurrentOptions
+from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 
 @register_captioner("updown")
-class UpDown(RecurrentCaptioner):
+class UpDown(DeepOutputCaptioner):
     def build_layers(self, settings: RecurrentOptions, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
@@ -31,8 +30,9 @@ class UpDown(RecurrentCaptioner):
         self.deep = nn.Linear(hidden, width)
 
     def start(self, image: ImageFeatures) -> State:
-        regions = self.to_region(image.regions)
-        padding = padding_mask(image)
+        return self.start_on(self.to_region(image.regions), padding_mask(image))
+
+    def start_on(self, regions: Tensor, padding: Tensor) -> State:
         visual = regions, self.attend.key(regions), padding, mean_region(regions, padding)
         return State(visual, 2 * zero_state(regions, self.settings.hidden))
 
@@ -54,6 +54,3 @@ class UpDown(RecurrentCaptioner):
     def step_outputs(self, hidden: Tensor, inputs: Tensor, hidden_before: Tensor, cell: Tensor) -> Hidden:
         """Of the language LSTM's step, what the output layer reads."""
         return (hidden,)
-
-    def predict(self, outputs: Hidden) -> Tensor:
-        return self.word_log_probs(self.deep(self.dropout(outputs[0])))  # eq. 7

@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.common.errors import InputError
@@ -76,13 +75,10 @@ def check_room(context: StageContext, stages: Sequence[Stage]) -> None:
     require_room(sum(image_bytes(*copy) for copy in copies if not (hides_pairs or is_cached(*copy))))
     run = context.components.run
     fresh = [stage for stage in stages if not run.checkpoints(stage.name).paths()]
-    _require_room_in(run.path, run_bytes(context.components, fresh))
-
-
-def _require_room_in(folder: Path, needed: int) -> None:
-    free = shutil.disk_usage(folder).free
+    needed = run_bytes(context.components, fresh)
+    free = shutil.disk_usage(run.path).free
     if needed > free:
         raise InputError(
-            f"The weights and checkpoints need up to {size_in_words(needed)} in {folder}, which has "
+            f"The weights and checkpoints need up to {size_in_words(needed)} in {run.path}, which has "
             f"{size_in_words(free)} free. Make room, or name another folder with --out."
         )

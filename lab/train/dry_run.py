@@ -148,9 +148,8 @@ def _disk(context: StageContext, stages: list[Stage], corpus: Corpus) -> Iterato
     folder = cache_dir("pictures").parent
     images = sum(image_bytes(*copy) for copy in disk.image_copies(context.settings, stages, corpus, scenes))
     features = disk.features_bytes(context.components, stages, corpus, scenes)
-    total, of_images, of_features, free = map(
-        disk.size_in_words, (images + features, images, features, shutil.disk_usage(folder).free)
-    )
+    sizes = images + features, images, features, shutil.disk_usage(folder).free
+    total, of_images, of_features, free = map(disk.size_in_words, sizes)
     yield f"Disk: {total} of caches ({of_images} of images, {of_features} of features); {folder} has {free} free"
     yield f"  and up to {disk.size_in_words(disk.run_bytes(context.components, stages))} in the run's folder"
 

@@ -1,6 +1,7 @@
 """Keeps a run's folder, its trackers and the terminal up to date while a stage trains."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -19,27 +20,19 @@ from mirrorlab.training.progress import Clock, Meter, clock_time
 from mirrorlab.training.trainer import under
 
 
+@dataclass
 class RunLogger:
-    def __init__(
-        self,
-        run: Run,
-        stage: Stage,
-        record: StageRecord,
-        clock: Clock,
-        meter: Meter,
-        trackers: Sequence[Tracker] = (),
-        callback: Callback | None = None,
-        kernels: Switch | None = None,
-    ) -> None:
-        self.run = run
-        self.stage = stage
-        self.record = record
-        self.clock = clock
-        self.meter = meter
-        self.trackers = trackers
-        self.callback = callback
-        self.kernels = kernels
-        self.stage_zero = clock.spent - record.seconds
+    run: Run
+    stage: Stage
+    record: StageRecord
+    clock: Clock
+    meter: Meter
+    trackers: Sequence[Tracker] = ()
+    callback: Callback | None = None
+    kernels: Switch | None = None
+
+    def __post_init__(self) -> None:
+        self.stage_zero = self.clock.spent - self.record.seconds
         self.tracked = set[tuple[float, str]]()  # steps and names; a row may gain its validation figures late
 
     def resumed(self, history: History) -> None:
@@ -95,14 +88,13 @@ class RunLogger:
         self.run.save()
 
     def _track(self, history: History, trackers: Sequence[Tracker]) -> None:
-        if self.trackers:
-            for row in history.rows:
-                if new := {
-                    name: value for name, value in _figures(row).items() if (row["step"], name) not in self.tracked
-                }:
-                    self.tracked |= {(row["step"], name) for name in new}
-                    for tracker in trackers:
-                        tracker.figures(int(row["step"]), new)
+        if not self.trackers:
+            return
+        for row in history.rows:
+            if new := {name: value for name, value in _figures(row).items() if (row["step"], name) not in self.tracked}:
+                self.tracked |= {(row["step"], name) for name in new}
+                for tracker in trackers:
+                    tracker.figures(int(row["step"]), new)
 
 
 def _figures(row: Mapping[str, float]) -> dict[str, float]:

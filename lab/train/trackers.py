@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -38,7 +38,6 @@ class Tracker(Protocol):
 
     def figures(self, step: int, figures: Mapping[str, float]) -> None: ...
     def sheet(self, step: int, path: Path) -> None: ...
-    def close(self) -> None: ...
 
 
 class TensorBoard:
@@ -119,13 +118,10 @@ def check_trackers(settings: RunSettings) -> None:
 
 @contextmanager
 def trackers_of(run: Run, stage: str) -> Iterator[Sequence[Tracker]]:
-    kinds: dict[Callable[[Run, str], Tracker], object] = {
-        TensorBoard: run.settings.tensorboard,
-        WeightsAndBiases: run.settings.wandb,
-    }
     opened: list[Tracker] = []
     with ExitStack() as stack:
-        for kind in (kind for kind, wanted in kinds.items() if wanted and distributed.is_main_process()):
-            opened.append(kind(run, stage))
-            stack.callback(opened[-1].close)
+        if run.settings.tensorboard and distributed.is_main_process():
+            opened.append(stack.enter_context(closing(TensorBoard(run, stage))))
+        if run.settings.wandb and distributed.is_main_process():
+            opened.append(stack.enter_context(closing(WeightsAndBiases(run, stage))))
         yield opened

@@ -1,10 +1,10 @@
 """What every image backbone offers, its settings, and the table that backbones register in."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,7 @@ from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.shared_encoders.pretrained import Pretrained, Tuned
 from mirrorlab.training.devices import has_bf16, in_precision, laid_out
+from mirrorlab.training.registry import Registry
 from mirrorlab.training.settings import Few, Limit, Settings
 
 CPU_PIXELS = 16 * 224**2
@@ -26,10 +27,6 @@ Side = Annotated[int, Field(gt=0, le=4096)]
 Level = Annotated[int, Field(ge=-256, le=256)]
 Names = Iterable[Sequence[str]]
 """For each image of a batch, what it is known by: its id in the data, its file."""
-BackboneClass = TypeVar("BackboneClass", bound=type["Backbone"])
-
-BACKBONES: dict[str, type["Backbone"]] = {}
-"""By kind: what stands before the colon in `trunk.name`."""
 
 
 class BackboneOptions(Settings):
@@ -102,6 +99,7 @@ class Backbone(nn.Module):
         self.size = settings.size or image_size
         self.region_levels = settings.regions
         self.grid = settings.grid
+        self.count = settings.count
         self.places = settings.places
         self.cells = settings.cells
         self.precision = settings.precision
@@ -203,12 +201,9 @@ def check_regions(settings: WithLevels, levels: int) -> None:
         raise InputError(f"The backbone gives {levels} maps, so trunk.regions must lie between 0 and {levels - 1}.")
 
 
-def register_backbone(kind: str) -> Callable[[BackboneClass], BackboneClass]:
-    def register(backbone: BackboneClass) -> BackboneClass:
-        BACKBONES[kind] = backbone
-        return backbone
-
-    return register
+BACKBONES: Registry[type[Backbone]] = Registry("trunk.name", Backbone)
+"""By kind: what stands before the colon in `trunk.name`."""
+register_backbone = BACKBONES.register
 
 
 def build_backbone(settings: BackboneOptions, image_size: int) -> Backbone:

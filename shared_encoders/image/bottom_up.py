@@ -18,10 +18,8 @@ from mirrorlab.shared_encoders.image.base import (
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.pretrained import Pretrained
 
-FILES = "files"
 
-
-@register_backbone(FILES)
+@register_backbone("files")
 class BottomUp(Backbone):
     """The network behind the files is unknown, so the first image's features stand for its weights."""
 
@@ -34,7 +32,6 @@ class BottomUp(Backbone):
     def __init__(self, settings: Counted, image_size: int) -> None:
         super().__init__(settings, image_size)
         self.files = RegionFiles(Path(settings.source))
-        self.count = settings.count
         self.first = self.files.keys()[0]
         witness = nn.Module()
         witness.register_buffer("features", torch.tensor(self.files.read(self.first).features))

@@ -40,9 +40,8 @@ class Detector(Backbone):
         if self.cells is None:
             return features
         pooled = adaptive_average(level.float(), self.cells * side)
-        return replace(
-            features, cells=standardise(rearrange(pooled, "b c (h y) (w x) -> b (h w) (c y x)", y=side, x=side))
-        )
+        cells = rearrange(pooled, "b c (h y) (w x) -> b (h w) (c y x)", y=side, x=side)
+        return replace(features, cells=standardise(cells))
 
 
 def pool_boxes(level: Tensor, detections: list[Tensor], count: int, side: int, places: bool) -> ImageFeatures:
@@ -55,9 +54,7 @@ def pool_boxes(level: Tensor, detections: list[Tensor], count: int, side: int, p
     boxes = table[..., :4].clamp(0, 1)
     mask = mask.to(level.device)
     inside = roi_align(level.float(), list(boxes), side, spatial_scale=level.shape[-1], aligned=True)
-    regions = (
-        torch.cat([standardise(inside.reshape(len(detections), count, -1)), (4 * boxes - 2) * places], dim=-1)
-        * mask[..., None]
-    )
+    contents = standardise(inside.reshape(len(detections), count, -1))
+    regions = torch.cat([contents, (4 * boxes - 2) * places], dim=-1) * mask[..., None]
     pooled = regions.sum(dim=1) / mask.sum(dim=1, keepdim=True)
     return ImageFeatures([], regions, pooled, mask, boxes, table[..., 5].long(), table[..., 4])

@@ -6,10 +6,8 @@ from mirrorlab.shared_encoders.image.base import Backbone, Resized, register_bac
 from mirrorlab.shared_encoders.image.features import ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
 
-PIXELS = "pixels"
 
-
-@register_backbone(PIXELS)
+@register_backbone("pixels")
 class PixelBackbone(Backbone):
     """For a captioner that has its own image encoder: its features are a few mean colours."""
 

@@ -17,10 +17,6 @@ class Shapes(Detector):
     kinds = SHAPES
     Options = WithPlaces
 
-    def __init__(self, settings: WithPlaces, image_size: int) -> None:
-        super().__init__(settings, image_size)
-        self.count = settings.count
-
     def features(self, images: Tensor) -> ImageFeatures:
         detections = [
             [(*thing.box, 1.0, SHAPES.index(thing.shape)) for thing in see(pixels) if thing.shape != UNCLEAR]

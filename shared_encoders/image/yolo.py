@@ -62,17 +62,12 @@ class Yolo(Detector):
         except ImportError as error:
             raise InputError(str(error)) from error
         self.network = Pretrained(settings.name, network)
-        self.count = settings.count
         self.kinds = [network.names[kind] for kind in range(len(network.names))]
 
     def features(self, images: Tensor) -> ImageFeatures:
         network = self.network.network
-        levels = []
-
-        def keep(head: object, inputs: Any) -> None:
-            levels.append(inputs[0][0])
-
-        with network.model[-1].register_forward_pre_hook(keep):
+        levels: list[Tensor] = []
+        with network.model[-1].register_forward_pre_hook(lambda head, inputs: levels.append(inputs[0][0])):
             raw = network((images + 1) / 2)[0].float()
         detections = self.suppress(raw, self.CONFIDENCE, self.OVERLAP, end2end=getattr(network, "end2end", False))
         scale = raw.new_tensor([self.size] * 4 + [1, 1])

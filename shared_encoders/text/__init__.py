@@ -3,7 +3,6 @@
 from typing import Any
 
 from mirrorlab.common.errors import InputError
-from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.text.bert import Bert
 from mirrorlab.shared_encoders.text.bilstm import BiLSTM
 from mirrorlab.shared_encoders.text.characters import CharCnnRnn
@@ -19,7 +18,6 @@ __all__ = [
     "TextEncoder",
     "TextFeatures",
     "TextSettings",
-    "Vocabulary",
     "check_text",
 ]
 

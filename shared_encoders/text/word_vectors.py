@@ -49,9 +49,8 @@ def _opened(source: str, version: int) -> tuple[Lookup, int]:
 def _rotation(inputs: int, outputs: int) -> Tensor:
     """[inputs, outputs], fixed and orthogonal: angles stay as they are, or nearly so where it narrows."""
     side = max(inputs, outputs)
-    basis, triangle = np.linalg.qr(
-        np.random.RandomState(0).standard_normal((side, side))
-    )  # a stream that never changes
+    random = np.random.RandomState(0)  # a stream that never changes
+    basis, triangle = np.linalg.qr(random.standard_normal((side, side)))
     return torch.tensor((basis * np.sign(triangle.diagonal()))[:inputs, :outputs], dtype=torch.float32)
 
 

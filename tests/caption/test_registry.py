@@ -6,9 +6,9 @@ import pytest
 
 import mirrorlab
 from mirrorlab.caption import models
+from mirrorlab.caption.captioner import register_captioner
 from mirrorlab.caption.checks import check_captioner
 from mirrorlab.caption.models import CAPTIONERS, CaptionSettings
-from mirrorlab.caption.registry import register_captioner
 from mirrorlab.caption.settings import SelfCriticalSettings
 from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.folder import Run
@@ -21,7 +21,7 @@ from torch import nn
 
 from mirrorlab.caption.autoregressive import RecurrentCaptioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.registry import register_captioner
+from mirrorlab.caption.captioner import register_captioner
 from mirrorlab.common.errors import InputError
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import mirrorlab
-from mirrorlab.caption.registry import CAPTIONERS
+from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.eval.metric import METRICS
 from mirrorlab.inference.pipeline import open_pipeline

@@ -30,9 +30,8 @@ def kernel_errors(precision: str) -> dict[str, float]:
                 "inputs' gradient": method.convolve_transposed(gradient, method.transformed(kernel, transposed=True)),
                 "kernel's gradient": method.kernel_gradient(inputs, gradient),
             }
+            form = f"a {side}x{side} kernel, stride {stride}, padding {padding}, {height} px"
             for (name, ours), theirs in zip(found.items(), expected, strict=True):
                 error = ((ours - theirs).norm() / theirs.norm()).nan_to_num(torch.finfo().max)
-                errors[f"the {name} of a {side}x{side} kernel, stride {stride}, padding {padding}, {height} px"] = (
-                    error.item()
-                )
+                errors[f"the {name} of {form}"] = error.item()
     return errors

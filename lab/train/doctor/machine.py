@@ -27,7 +27,6 @@ ON_THE_HUB = {
     "timm/vgg16.tv_in1k": "LPIPS",
     CLIP: "CLIPScore",
 }
-BY_ADDRESS = {TENSORFLOW_INCEPTION: "FID, IS and KID"}
 
 
 @dataclass(frozen=True)
@@ -61,10 +60,8 @@ def _weights() -> list[Weights]:
     for name, use in ON_THE_HUB.items():
         files = (try_to_load_from_cache(name, file) for file in ("model.safetensors", "pytorch_model.bin"))
         found.append(Weights(name, use, any(isinstance(file, str) for file in files)))
-    for address, use in BY_ADDRESS.items():
-        name = address.rpartition("/")[2]
-        found.append(Weights(name, use, Path(torch.hub.get_dir(), "checkpoints", name).is_file()))
-    return found
+    name = TENSORFLOW_INCEPTION.rpartition("/")[2]
+    return [*found, Weights(name, "FID, IS and KID", Path(torch.hub.get_dir(), "checkpoints", name).is_file())]
 
 
 def examine(device: torch.device) -> Machine:

@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from mirrorlab.inference.figures import inline
+from mirrorlab.train.experiments.summary import Entry
 
 COLOURS = ("#3b4252", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c564b")
 DASHES = ((), (6, 3), (2, 2))
@@ -15,7 +15,6 @@ DASHES = ((), (6, 3), (2, 2))
 WIDTH = 3.6
 ROW = 0.2
 TICKS = 0.24
-Entry = Mapping[str, Any]
 
 
 def style_of(number: int) -> tuple[str, tuple[int, ...]]:

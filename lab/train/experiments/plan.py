@@ -138,9 +138,8 @@ class _Resolver:
             parents = [find_run(place, self.beside) if place else None for place in (named.start_from, named.encoders)]
             found = self._resolve(variant.recipe, changes, definition.steps, *parents)
             if definition.redescriber and found[2].redescribes:
-                found = self._resolve(
-                    variant.recipe, changes | {"redescriber": REDESCRIBER}, definition.steps, *parents
-                )
+                changes |= {"redescriber": REDESCRIBER}
+                found = self._resolve(variant.recipe, changes, definition.steps, *parents)
         return Member(name, seed, self.out / "runs" / folder_name(name, seed), *found, *parents)
 
     def helper(self, role: str, helper: Helper, like: RunSettings) -> Member:
@@ -180,13 +179,12 @@ def _check_alike(definition: Definition, members: Sequence[Member]) -> None:
 
 
 def _warn_of_unused(definition: Definition, task: str, judge: Path | None) -> None:
-    if task == "t2i" and definition.cycles.measures:
-        for name, measure in definition.cycles.unused().items():
+    cycles = definition.cycles
+    if task == "t2i" and cycles.measures:
+        for name, measure in cycles.unused().items():
             log.warning("cycles.%s has no effect, since %s is not among cycles.measures.", name, measure)
         return
-    unused = [
-        f"cycles.{name}" for name in sorted(definition.cycles.model_fields_set) if getattr(definition.cycles, name)
-    ]
+    unused = [f"cycles.{name}" for name in sorted(cycles.model_fields_set) if getattr(cycles, name)]
     if judge:
         unused.append("--judge")
     if definition.judge.model_fields_set:

@@ -1,6 +1,5 @@
 """Experiments: variants of a recipe, trained over several seeds at equal steps, and compared in one report."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -24,6 +23,7 @@ from mirrorlab.train.experiments.standing import settled
 from mirrorlab.train.experiments.summary import summarise
 from mirrorlab.train.experiments.tasks import SCORING, make_tasks
 from mirrorlab.train.experiments.workers import Schedule, in_processes, in_this_process
+from mirrorlab.training import distributed
 from mirrorlab.training.devices import choose_device
 
 Place = str | PathLike[str]
@@ -52,7 +52,7 @@ def _reports(file: Place, out: Path, overwrite: bool) -> Outputs:
 
 
 def _plan(file: Place, out: Place | None, data: Place | None, judge: Place | None, reading: Reading) -> Plan:
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+    if distributed.launched() > 1:
         raise InputError("An experiment starts its own processes. Run it without a launcher, and repeat --device.")
     source, reader = (None if place is None else Path(place) for place in (data, judge))
     plan = make_plan(Path(file), folder_for(file, out), source, reader, reading)

@@ -2,7 +2,6 @@
 
 import time
 import traceback
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from mirrorlab.runs.data import Data, load_data
 from mirrorlab.runs.folder import DataRecord, Run, copy_file, sole_writer
 from mirrorlab.runs.settings import ADVERSARIAL_STAGES
 from mirrorlab.train.experiments.checks import begun
-from mirrorlab.train.experiments.plan import Member, Plan
+from mirrorlab.train.experiments.plan import Plan
 from mirrorlab.train.experiments.scoring import score_run
 from mirrorlab.train.experiments.tasks import SCORING, Task
 from mirrorlab.train.resume import data_record
@@ -52,16 +51,12 @@ class TaskRunner:
 
     @cached_property
     def _stored_data(self) -> DataRecord | None:
-        return next((run.index.data for run in self._begun(*self.plan.helpers, *self.plan.members)), None)
+        return next((run.index.data for run in map(begun, (*self.plan.helpers, *self.plan.members)) if run), None)
 
     @cached_property
     def data(self) -> Data:
         """With the splits of the runs that have begun, if any have."""
         return load_data(self.plan.data, self.plan.members[0].settings, self.quiet, self._stored_data)
-
-    @staticmethod
-    def _begun(*members: Member) -> Iterator[Run]:
-        return filter(None, map(begun, members))
 
     def _open(self, task: Task) -> Run:
         """A new run takes the words of a run whose stages it shares, or else of its variant's other seeds."""
@@ -69,7 +64,7 @@ class TaskRunner:
         if (run := begun(member)) is None:
             sharing = [one for one in self.plan.members if one.path in task.sources.values()]
             seeds = [one for one in self.plan.members if one.name == member.name and member.seed is not None]
-            words = next((other.index.vocabulary for other in self._begun(*sharing, *seeds)), None)
+            words = next((other.index.vocabulary for other in map(begun, sharing + seeds) if other), None)
             run = member.create(member.path, self.plan.data, self.data, words)
         index = run.index
         index.origin = member.origin

@@ -37,9 +37,8 @@ def _key(plan: Plan, member: Member, run: Run) -> str:
     runs = [run, *([Run.open(plan.judge)] if plan.judge and (plan.judge / INDEX).is_file() else [])]
     trained = [[(record.key, record.step, record.result) for record in one.index.stages] for one in runs]
     used: dict[str, Any] = {"sampling": True, "discriminative": {"guidance"}}
-    later = filter(
-        None, (plan.definition.metrics, flattened(member.settings.model_dump(include=used, exclude_defaults=True)))
-    )
+    changed = flattened(member.settings.model_dump(include=used, exclude_defaults=True))
+    later = filter(None, (plan.definition.metrics, changed))
     return key_of(trained, member.settings.report.model_dump(), plan.definition.cycles.model_dump(), *later)
 
 
@@ -77,9 +76,8 @@ def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:
     real = [test.pixels[row] for row in rows]
     shown = real
     if context.settings.task == "t2i":
-        shown = list(
-            pipeline.generation.images(pipeline.prompts.clean(texts, warn=False), [("sample", row) for row in rows])
-        )
+        prompts = pipeline.prompts.clean(texts, warn=False)
+        shown = list(pipeline.generation.images(prompts, [("sample", row) for row in rows]))
     return [
         {"text": text, "real": inline(png(original)), "picture": inline(png(pixels)), "caption": caption}
         for text, original, pixels, caption in zip(texts, real, shown, pipeline.captioning.captions(shown), strict=True)

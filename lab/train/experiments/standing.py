@@ -25,23 +25,17 @@ def _settled(members: Sequence[Member], corpus: Corpus) -> list[Member]:
     """A run that has not begun follows one of its variant that has, or else the first of any variant."""
     fresh = _with_lengths(members, corpus)
     runs = {member.path: run for member in fresh if (run := begun(member))}
-    first = {member.name: member for member in reversed(fresh) if member.path in runs}
+    started = [member for member in fresh if member.path in runs]
+    if not started:
+        return fresh
+    first = {member.name: runs[member.path] for member in reversed(started)}
     standing = {
-        member.path: with_stored_defaults(
-            runs.get(member.path) or runs[first[member.name].path], member.settings, member.origin
-        )
+        member.path: with_stored_defaults(runs.get(member.path, first[member.name]), member.settings, member.origin)
         for member in fresh
         if member.name in first
     }
-    model = next((member for member in fresh if member.path in runs), None)
-    if model is None:
-        return fresh
-    return [
-        replace(
-            member, settings=standing.get(member.path) or _carried_over(member, model.settings, standing[model.path])
-        )
-        for member in fresh
-    ]
+    defaults = started[0].settings, standing[started[0].path]
+    return [replace(one, settings=standing.get(one.path) or _carried_over(one, *defaults)) for one in fresh]
 
 
 def _with_lengths(members: Sequence[Member], corpus: Corpus) -> list[Member]:

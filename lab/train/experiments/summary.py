@@ -1,6 +1,6 @@
 """An experiment's `report.json`: means over seeds, and differences from the baseline, seed by seed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from mirrorlab.train.experiments.tasks import SCORING, Name
 
 FORMAT = 1
 Entry = dict[str, Any]
+Point = tuple[str, float, int, float]  # its curve, the step or round, the seed and the value
 Scored = Mapping[Path, Entry]
 """What `score_run` stored, by the run's folder."""
 
@@ -60,31 +61,28 @@ def compare(runs: Mapping[int, Entry], baseline: Mapping[int, Entry] | None) -> 
     return scores
 
 
-def _averaged(points: Mapping[str, Mapping[float, Mapping[int, float]]], along: str) -> dict[str, list[Entry]]:
+def _averaged(points: Iterable[Point], along: str) -> dict[str, list[Entry]]:
+    curves: dict[str, dict[float, dict[int, float]]] = {}
+    for name, at, seed, value in points:
+        curves.setdefault(name, {}).setdefault(at, {})[seed] = value
     return {
-        name: [{along: at, **estimate(seeds)} for at, seeds in sorted(curve.items())] for name, curve in points.items()
+        name: [{along: at, **estimate(seeds)} for at, seeds in sorted(curve.items())] for name, curve in curves.items()
     }
 
 
-def _validation_curves(members: Sequence[Member]) -> dict[str, list[Entry]]:
-    points: dict[str, dict[float, dict[int, float]]] = {}
+def _validation_points(members: Sequence[Member]) -> Iterator[Point]:
     for member in members:
         run = Run.open(member.path)
         for stage in (record.name for record in reversed(run.index.stages) if run.log_path(record.name).is_file()):
             for row in read_stored_json(run.log_path(stage)):
                 for name in (name for name in row if name.startswith("validation/")):
-                    curve = points.setdefault(name.replace("validation", stage, 1), {})
-                    curve.setdefault(row["step"], {})[member.seed or 0] = row[name]
-    return _averaged(points, "step")
+                    yield name.replace("validation", stage, 1), row["step"], member.seed or 0, row[name]
 
 
-def _drift_curves(runs: Mapping[int, Entry]) -> dict[str, list[Entry]]:
-    points: dict[str, dict[float, dict[int, float]]] = {}
+def _drift_points(runs: Mapping[int, Entry]) -> Iterator[Point]:
     for seed, run in runs.items():
         for name, values in run["drift"].items():
-            for number, value in enumerate(values, 1):
-                points.setdefault(name, {}).setdefault(number, {})[seed] = value
-    return _averaged(points, "round")
+            yield from ((name, number, seed, value) for number, value in enumerate(values, 1))
 
 
 def _changes(member: Member, baseline: Member) -> Entry:
@@ -123,8 +121,8 @@ def summarise(plan: Plan, data: Data, scored: Scored, failed: Mapping[Name, str]
             "same_for_all_seeds": _shared_stages(own),
             "runs": {str(one.seed): one.path.relative_to(plan.out).as_posix() for one in finished[name]},
             "scores": compare(runs[name], None if name == baseline else runs[baseline]),
-            "curves": _validation_curves(finished[name]),
-            "drift": _drift_curves(runs[name]),
+            "curves": _averaged(_validation_points(finished[name]), "step"),
+            "drift": _averaged(_drift_points(runs[name]), "round"),
         }
         for name, own in members.items()
     ]

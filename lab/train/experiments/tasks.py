@@ -1,7 +1,7 @@
 """The work of an experiment, cut into tasks. A stage that runs share is trained by one of them, and then copied."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from mirrorlab.common.files import key_of
@@ -19,7 +19,7 @@ class Task:
     member: Member
     what: str  # a stage, or SCORING
     sources: Mapping[str, Path]  # for each earlier stage, the run that trains it
-    after: frozenset[Name] = field(default_factory=frozenset)
+    after: frozenset[Name]
 
     @property
     def name(self) -> Name:
@@ -58,18 +58,16 @@ def make_tasks(plan: Plan) -> tuple[list[Task], set[Name]]:
     tasks = []
     for member in members:
         sources: dict[str, Path] = {}
-        source_run = [ready[plan.redescriber]] if member.settings.redescriber and plan.redescriber in ready else []
+        earlier = frozenset[Name]()
+        source_run = {ready[plan.redescriber]} if member.settings.redescriber and plan.redescriber in ready else set()
         for stage in member.stages:
             trainer = max(sharers[_work_of(stage, member)], key=lambda path: progress[path].get(stage.name, 0))
             if trainer == member.path:
-                waits = [
-                    *((path, name) for name, path in sources.items()),
-                    *(source_run if stage.name in ADVERSARIAL_STAGES else ()),
-                ]
-                tasks.append(Task(member, stage.name, dict(sources), frozenset(waits)))
+                waits = earlier | source_run if stage.name in ADVERSARIAL_STAGES else earlier
+                tasks.append(Task(member, stage.name, dict(sources), waits))
             sources[stage.name] = trainer
+            earlier |= {(trainer, stage.name)}
         if member.seed is not None:
-            judge = [ready[plan.judge]] if plan.judge in ready else []
-            waits = [*((path, name) for name, path in sources.items()), *judge]
-            tasks.append(Task(member, SCORING, sources, frozenset(waits)))
+            waits = earlier | {ready[plan.judge]} if plan.judge in ready else earlier
+            tasks.append(Task(member, SCORING, sources, waits))
     return tasks, {task.name for task in tasks if progress[task.member.path].get(task.what) == 2}
