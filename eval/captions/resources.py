@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from mirrorlab.eval.captions.frequencies import DocumentFrequencies
-from mirrorlab.eval.captions.toolkit import toolkit_folder
+
+
+def toolkit_folder(name: str) -> Path | None:
+    """A folder of an installed pycocoevalcap, found without running any of its code."""
+    spec = find_spec("pycocoevalcap")
+    folders = [Path(root) / name for root in (spec.submodule_search_locations if spec else None) or ()]
+    return next((folder for folder in folders if folder.is_dir()), None)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 RESAMPLES = 1000
+TRIALS = 10_000  # of a randomisation test
 _CELLS = 1 << 19  # resampling weights held at a time
 
 
@@ -83,16 +84,14 @@ def interval_of(draws: np.ndarray) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def randomisation_test(
-    first: SentenceStatistics, second: SentenceStatistics, seed: int, trials: int = 10 * RESAMPLES
-) -> float:
+def randomisation_test(first: SentenceStatistics, second: SentenceStatistics, seed: int) -> float:
     """Two-sided p: how often swapping the two systems' captions, image by image, gives as large a gap."""
     gap = abs(first.value() - second.value())
     change = (second.rows - first.rows).astype(np.float64)
     rng = np.random.default_rng(seed)
     as_large = 0
-    for size in _batches(len(change), trials):
+    for size in _batches(len(change), TRIALS):
         moved = rng.integers(2, size=(size, len(change)), dtype=bool).astype(np.float64) @ change
         gaps = first.formula(first.rows.sum(axis=0) + moved) - second.formula(second.rows.sum(axis=0) - moved)
         as_large += int((np.abs(gaps) >= gap - 1e-12).sum())
-    return (as_large + 1) / (trials + 1)
+    return (as_large + 1) / (TRIALS + 1)

@@ -3,13 +3,11 @@
 import csv
 import io
 from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
-
-from jinja2 import Environment, StrictUndefined
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.common.outputs import Outputs
+from mirrorlab.common.pages import render_page
 from mirrorlab.eval.comparison import escaping, protocols
 from mirrorlab.eval.comparison.latex import as_latex
 from mirrorlab.eval.comparison.table import LEGEND, Column, Comparison, Row, scores_of
@@ -68,12 +66,11 @@ def as_csv(comparison: Comparison) -> str:
 
 def as_html(comparison: Comparison) -> str:
     """One file that loads nothing from elsewhere."""
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    page = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     measured = {
         column.name: protocols.groups(scores_of(comparison.systems, column.name)) for column in comparison.columns
     }
-    return page.render(
+    return render_page(
+        Path(__file__).with_name("page.html"),
         tables=[*comparison.tables, *comparison.further_tables],
         protocols=measured,
         legend=LEGEND,

@@ -31,6 +31,14 @@ def check_widths(first: int, second: int) -> None:
         raise InputError(f"Vectors of {first} and of {second} numbers cannot be compared: they are of two networks.")
 
 
+def both_sets(generated: Any, real: Any, metric: str, least: tuple[int, int] = (2, 2)) -> tuple[np.ndarray, np.ndarray]:
+    """The vectors of both, of one width. `least` has the fewest rows of each."""
+    ours = as_rows(generated, "generated images", metric, least[0])
+    theirs = as_rows(real, "real images", metric, least[1])
+    check_widths(ours.shape[1], theirs.shape[1])
+    return ours, theirs
+
+
 def blocks(count: int, width: int) -> Iterator[slice]:
     """Slices over `count` rows, so small that a block of `width` columns takes a few megabytes."""
     step = max(1, BLOCK_VALUES // width)

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping
-from typing import Self
+from contextlib import AbstractContextManager
 
 from mirrorlab.common.errors import log
 from mirrorlab.common.files import cache_dir, key_of
@@ -10,7 +10,7 @@ from mirrorlab.common.files import cache_dir, key_of
 FORMAT = 1
 
 
-class Store:
+class Store(AbstractContextManager["Store"]):
     """The records made by one function, which `maker` describes. With None, nothing is kept."""
 
     def __init__(self, maker: object | None) -> None:
@@ -26,9 +26,6 @@ class Store:
             self._database.execute("CREATE TABLE IF NOT EXISTS records (key BLOB PRIMARY KEY, value BLOB)")
         except (OSError, sqlite3.Error) as error:
             self._give_up(error)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

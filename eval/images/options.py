@@ -8,13 +8,14 @@ from pydantic import ValidationError
 
 from mirrorlab.common.errors import InputError, log, unknown
 from mirrorlab.corpus.options import ReadOptions
+from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.pairing import CaptionFileOptions
 from mirrorlab.eval.images.inputs.read import LocatedInputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.networks.backbones import network_family
 from mirrorlab.eval.images.networks.detectors import DETECTORS
 from mirrorlab.eval.images.networks.lpips import BACKBONES
-from mirrorlab.eval.images.selection import Request
+from mirrorlab.eval.images.selection import Request, WeightsArgument
 from mirrorlab.eval.metric import Input, Role, image_metrics
 
 GIVEN_JUDGE = "judge"
@@ -56,25 +57,24 @@ class UserOptions:
 
     networks: Sequence[str]
     trained_with: Sequence[str]
+    real: object
     captions: object
     fit_on: object
-    judge: object
+    judge: FeatureExtractor | None
     boxes: object
     size: int | None
+    weights: WeightsArgument
+    device: str | None
     save_statistics: object
     overwrite: bool
 
 
-def fits_a_judge(inputs: LocatedInputs, judge: object) -> bool:
-    return (
-        bool(inputs.training)
-        and judge is None
-        and (inputs.protocol is None or inputs.protocol.judge in (None, "fitted"))
-    )
+def fits_a_judge(inputs: LocatedInputs) -> bool:
+    return bool(inputs.training) and (inputs.protocol is None or inputs.protocol.judge in (None, "fitted"))
 
 
 def warn_of_unused(
-    asked: UserOptions, requests: Sequence[Request], networks: Collection[str], inputs: LocatedInputs, real: object
+    asked: UserOptions, requests: Sequence[Request], networks: Collection[str], inputs: LocatedInputs
 ) -> None:
     """`networks` are all that will be loaded."""
 
@@ -88,11 +88,11 @@ def warn_of_unused(
     for name in asked.trained_with:
         if network_family(name) not in map(network_family, networks):
             reasons[f"--trained-with {name}"] = no_network
-    if real is not None and not read(Input.REAL | Input.STATISTICS):
+    if asked.real is not None and not read(Input.REAL | Input.STATISTICS):
         reasons["REAL"] = "none of these metrics reads real images"
     if asked.captions is not None and not read(Input.CAPTIONS):
         reasons["--captions"] = "none of these metrics reads captions"
-    if asked.fit_on is not None and not (matching and fits_a_judge(inputs, asked.judge)):
+    if asked.fit_on is not None and not (matching and asked.judge is None and fits_a_judge(inputs)):
         reasons["--fit-on"] = f"it serves {matching_keys}, where they have no other judge"
     if asked.judge is not None and not matching:
         reasons["judge"] = f"it serves {matching_keys}"
@@ -103,14 +103,14 @@ def warn_of_unused(
         reasons["--size"] = "none of these metrics has a network whose input size can be set"
     if asked.overwrite and asked.save_statistics is None:
         reasons["--overwrite"] = "only --save-statistics writes a file"
-    reasons |= _unused_reading(asked, inputs, real)
+    reasons |= _unused_reading(asked, inputs)
     for option, reason in reasons.items():
         log.warning("%s has no effect: %s.", option, reason)
 
 
-def _unused_reading(asked: UserOptions, inputs: LocatedInputs, real: object) -> dict[str, str]:
+def _unused_reading(asked: UserOptions, inputs: LocatedInputs) -> dict[str, str]:
     caption_file = isinstance(inputs.captions, str | os.PathLike)
-    data_set = inputs.protocol and isinstance(real, str | os.PathLike) and isinstance(inputs.real, ImageSet)
+    data_set = inputs.protocol and isinstance(asked.real, str | os.PathLike) and isinstance(inputs.real, ImageSet)
     reasons = {}
     if inputs.reading.split and not caption_file:
         reasons["--split"] = "it chooses among the captions of --captions"

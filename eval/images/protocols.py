@@ -108,10 +108,6 @@ class Protocol(BaseModel):
         sides = [min(example.image.open().size) for example in examples[:: len(examples) // MEASURED + 1]]
         return self.size is not None and median(sides) < self.size / 1.5
 
-    def stated(self, departures: Sequence[str] = ()) -> dict[str, Any]:
-        """Entries for a score's protocol."""
-        return {"name": self.name, **({"departures": list(departures)} if departures else {})}
-
 
 def _differs(count: int | None, published: int | None) -> bool:
     return count is not None and published is not None and abs(count - published) > COUNT_TOLERANCE * published

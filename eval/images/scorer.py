@@ -14,8 +14,8 @@ from mirrorlab.eval.images.networks.fitted_judge import LEAST_IMAGES, FittedJudg
 from mirrorlab.eval.images.networks.loader import MetricNetwork, NetworkLoader
 from mirrorlab.eval.images.networks.matching import Matcher
 from mirrorlab.eval.images.selection import Request
-from mirrorlab.eval.metric import ImageMetric, Input, Role
-from mirrorlab.eval.score import Scores
+from mirrorlab.eval.metric import Input, Role
+from mirrorlab.eval.score import Scores, stating
 from mirrorlab.shared_encoders.hub import WeightsUnavailable
 
 FITTING_CAPTIONS = 3
@@ -56,9 +56,7 @@ class Failures:
 
 
 @dataclass(frozen=True)
-class Task:
-    metric: ImageMetric
-    network: str
+class Task(Request):
     fitted: bool = False  # a map to the sentence encoder's space is fitted on top of the network
     deferred: bool = False  # the network is loaded only when the images are scored, since training makes it
 
@@ -152,9 +150,7 @@ class ImageScorer:
         network = (
             self._matcher(task, inputs.reference) if task.metric.network is Role.MATCHING else self.network_of(task)
         )
-        scores: Scores = task.metric.load()(inputs, network)
-        remark = self._remark(task)
-        return {name: replace(score, protocol={**score.protocol, **remark}) for name, score in scores.items()}
+        return stating(task.metric.load()(inputs, network), self._remark(task))
 
     def _matcher(self, task: Task, reference: Reference) -> Matcher:
         network = self.network_of(task)
@@ -202,6 +198,8 @@ def _protocol_entries(inputs: ScoringInputs) -> dict[str, Any]:
     departures = protocol.departures(len(inputs.generated), size, own_reference, real_count)
     if protocol.size and reference.training and protocol.enlarges(reference.training.examples):
         departures.append(f"real images enlarged to {protocol.size} px")
+    stated: dict[str, Any] = {"name": protocol.name}
     if departures:
+        stated["departures"] = departures
         log.warning("This departs from the protocol %s: %s.", protocol.name, "; ".join(departures))
-    return {**protocol.stated(departures), **reference.held_out, "picture_size": min(size)}
+    return {**stated, **reference.held_out, "picture_size": min(size)}

@@ -14,12 +14,7 @@ from mirrorlab.eval.images.inputs.pairing import Captions
 from mirrorlab.eval.images.inputs.read import LocatedInputs, locate, open_inputs
 from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.inputs.statistics import FidStatistics, statistics_output
-from mirrorlab.eval.images.networks.backbones import (
-    INCEPTIONS,
-    is_clip_like,
-    network_family,
-    resolve_device,
-)
+from mirrorlab.eval.images.networks.backbones import INCEPTIONS, is_clip_like, network_family
 from mirrorlab.eval.images.networks.loader import NetworkLoader
 from mirrorlab.eval.images.options import (
     GIVEN_JUDGE,
@@ -50,6 +45,7 @@ from mirrorlab.eval.images.selection import (
 from mirrorlab.eval.metric import Input, Names, Role, image_metrics, listed
 from mirrorlab.eval.score import Score
 from mirrorlab.shared_encoders.hub import WeightsUnavailable
+from mirrorlab.training.devices import choose_device
 
 ADVICE = {
     "clip": "Other judges are --network siglip and --fit-on DATA.",
@@ -86,16 +82,9 @@ def score_images(
     If none is left, the first cause is raised.
     """
     named = load_protocol(protocol) if protocol else None
+    networks, trained = network_names(network), network_names(trained_with)
     asked = UserOptions(
-        network_names(network),
-        network_names(trained_with),
-        captions,
-        fit_on,
-        judge,
-        boxes,
-        size,
-        save_statistics,
-        overwrite,
+        networks, trained, real, captions, fit_on, judge, boxes, size, weights, device, save_statistics, overwrite
     )
     if named is not None and named.dataset and size is not None:
         raise InputError(f"The protocol {named.name} fixes the network's input size.")
@@ -105,51 +94,7 @@ def score_images(
     with tempfile.TemporaryDirectory(prefix="mirrorlab-") as scratch:
         located = locate(generated, real, captions, fit_on, named, reading, Path(scratch))
         layouts = read_boxes(Path(boxes).expanduser()) if boxes is not None else Layouts()
-        given = _given(located, layouts)
-        saving = save is not None
-        wanted = _requests(listed(metrics), located, given, saving)
-        serving, fitted = _serving(asked, located, weights)
-        requests = with_networks(wanted, serving, usual=not metrics)
-        used = _networks_of(requests, serving, saving)
-        loader = NetworkLoader(
-            resolve_device(device),
-            weights_by_network(weights, used, asked.networks) if requests or save else {},
-            _input_sizes(asked, located),
-            {DAMSM: _no_damsm} | ({GIVEN_JUDGE: lambda: judge} if judge else {}),
-            ADVICE,
-        )
-        if idle := [name for name in loader.weights if name not in used]:
-            raise InputError(
-                f"Weights are given for {idle[0]}, but these metrics use {', '.join(used) or 'no network'}."
-            )
-        published = bool(named and named.dataset)
-        statistics = [side for side in (located.generated, located.real) if isinstance(side, FidStatistics)]
-        meeting = [request.network for request in requests if Input.STATISTICS in request.metric.needs]
-        for side in statistics:
-            side.check_origin(
-                meeting, published or not {*asked.networks, *(r.network for r in wanted)}.isdisjoint(meeting)
-            )
-        if not published:
-            roles = open_roles(wanted) | ({Role.FEATURES} if saving else set())
-            serving = with_stand_ins(serving, roles, loader, asked.networks)
-            requests = with_networks(wanted, serving, usual=not metrics)
-            used = _networks_of(requests, serving, saving)
-        warn_of_unused(asked, requests, used, located, real)
-
-        # Every network is loaded before the images are read, so that missing weights are known at once.
-        families = set(map(network_family, asked.trained_with))
-        scorer = ImageScorer(loader, lambda name: network_family(name) in families or None)
-        statistics_network = _statistics_network(scorer, located, used[0]) if save else None
-        for request in requests:
-            if error := why_impossible(request.metric, given, isinstance(located.generated, ImageSet)):
-                scorer.failures.add(request.metric.key, error)
-            else:
-                scorer.add(request, fit=request.network == fitted)
-        nothing_left = not (scorer.tasks or statistics_network)
-        scorer.failures.report(fatal=nothing_left)
-        if nothing_left:
-            raise InputError("Nothing can be scored from this alone: give REAL images, or --captions.")
-
+        scorer, statistics_network = _scorer(metrics, asked, located, _given(located, layouts))
         reads_captions = any(task.metric.reads(Input.CAPTIONS) for task in scorer.tasks)
         inputs = open_inputs(located, layouts, with_captions=reads_captions or captions is not None)
         if isinstance(inputs.generated_side, ImageSet):
@@ -158,8 +103,54 @@ def score_images(
             save(inputs.generated, statistics_network)
         scores = scorer.score(inputs)
     scorer.failures.report(fatal=not (scores or statistics_network))
-    _warn_of_training(scorer.tasks, families)
+    _warn_of_training(scorer.tasks, set(map(network_family, trained)))
     return scores
+
+
+def _scorer(
+    metrics: Names, asked: UserOptions, located: LocatedInputs, given: Input
+) -> tuple[ImageScorer, FeatureExtractor | None]:
+    """With the network on which statistics are saved, if any.
+
+    Every network is loaded before the images are read, so that missing weights are known at once.
+    """
+    saving = asked.save_statistics is not None
+    wanted = _requests(listed(metrics), located, given, saving)
+    serving, fitted = _serving(asked, located)
+    requests = with_networks(wanted, serving, usual=not metrics)
+    used = _networks_of(requests, serving, saving)
+    weights = weights_by_network(asked.weights, used, asked.networks) if requests or saving else {}
+    judge = asked.judge
+    custom = {DAMSM: _no_damsm} | ({GIVEN_JUDGE: lambda: judge} if judge else {})
+    loader = NetworkLoader(choose_device(asked.device), weights, _input_sizes(asked, located), custom, ADVICE)
+    if idle := [name for name in weights if name not in used]:
+        raise InputError(f"Weights are given for {idle[0]}, but these metrics use {', '.join(used) or 'no network'}.")
+    published = bool(located.protocol and located.protocol.dataset)
+    meeting = [request.network for request in requests if Input.STATISTICS in request.metric.needs]
+    chosen = {*asked.networks, *(request.network for request in wanted)}
+    for side in (located.generated, located.real):
+        if isinstance(side, FidStatistics):
+            side.check_origin(meeting, named=published or not chosen.isdisjoint(meeting))
+    if not published:
+        roles = open_roles(wanted) | ({Role.FEATURES} if saving else set())
+        serving = with_stand_ins(serving, roles, loader, asked.networks)
+        requests = with_networks(wanted, serving, usual=not metrics)
+        used = _networks_of(requests, serving, saving)
+    warn_of_unused(asked, requests, used, located)
+
+    families = set(map(network_family, asked.trained_with))
+    scorer = ImageScorer(loader, lambda name: network_family(name) in families or None)
+    statistics_network = _statistics_network(scorer, located, used[0]) if saving else None
+    for request in requests:
+        if error := why_impossible(request.metric, given, isinstance(located.generated, ImageSet)):
+            scorer.failures.add(request.metric.key, error)
+        else:
+            scorer.add(request, fit=request.network == fitted)
+    nothing_left = not (scorer.tasks or statistics_network)
+    scorer.failures.report(fatal=nothing_left)
+    if nothing_left:
+        raise InputError("Nothing can be scored from this alone: give REAL images, or --captions.")
+    return scorer, statistics_network
 
 
 def _given(located: LocatedInputs, layouts: Layouts) -> Input:
@@ -172,15 +163,13 @@ def _given(located: LocatedInputs, layouts: Layouts) -> Input:
     return Input(sum(kind.value for kind, is_present in present.items() if is_present))
 
 
-def _serving(asked: UserOptions, located: LocatedInputs, weights: WeightsArgument) -> tuple[Serving, str | None]:
+def _serving(asked: UserOptions, located: LocatedInputs) -> tuple[Serving, str | None]:
     """The networks in each role, and the one on which a judge is fitted, if any."""
-    protocol = located.protocol
-    serving = serving_networks(protocol, asked.networks, weights if isinstance(weights, Mapping) else ())
+    weighted = asked.weights if isinstance(asked.weights, Mapping) else ()
+    serving = serving_networks(located.protocol, asked.networks, weighted)
     if asked.judge is not None:
         return {**serving, Role.MATCHING: [GIVEN_JUDGE]}, None
-    if not fits_a_judge(located, asked.judge):
-        return serving, None
-    if asked.fit_on is None and any(map(is_clip_like, asked.networks)):
+    if not fits_a_judge(located) or (asked.fit_on is None and any(map(is_clip_like, asked.networks))):
         return serving, None
     fitted = next((name for name in serving[Role.FEATURES] if name not in INCEPTIONS), "dinov2")
     beside = [] if asked.fit_on is not None or asked.networks else serving[Role.MATCHING]

@@ -20,7 +20,7 @@ from mirrorlab.evaluation.networks import image_scorer
 from mirrorlab.evaluation.outputs import ScoredFiles
 from mirrorlab.evaluation.samples import OUR_PROTOCOL, Samples
 from mirrorlab.evaluation.selection import SelectedMetrics, select_metrics
-from mirrorlab.inference.pipeline import Pipeline, open_pipeline
+from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.data import Data, data_of, load_with
 from mirrorlab.runs.folder import Run
 from mirrorlab.training.devices import own_device
@@ -29,6 +29,7 @@ from mirrorlab.training.distributed import is_main_process
 Place = str | PathLike[str]
 CAPTION_METRICS = ("coco", "diversity")
 FURTHER = ("clip_score", "cmmd")
+NOT_GIVEN = "This kind of run does not give it."
 
 
 def evaluate(
@@ -89,16 +90,16 @@ def evaluate(
             pipeline, loaded, named, quiet, requests, named=networks, weights=weights, further=FURTHER
         )
         _report_missing_networks(scorer, selected, named)
-    if scorer and reference:
-        meeting = [task.network for task in scorer.tasks if Input.STATISTICS in task.metric.needs][:1]
-        chosen = {*networks, *(request.network for request in requests or ())}
-        reference.check_origin(meeting, named=bool(named.dataset) or not chosen.isdisjoint(meeting))
+        if reference:
+            meeting = [task.network for task in scorer.tasks if Input.STATISTICS in task.metric.needs][:1]
+            chosen = {*networks, *(request.network for request in requests or ())}
+            reference.check_origin(meeting, named=bool(named.dataset) or not chosen.isdisjoint(meeting))
     test = Samples(pipeline, loaded, named, scorer, samples, quiet, reference, networks, weights)
-    for option, reason in _unused(test, samples, networks, weights, reference, second, selected).items():
+    test.second = second
+    for option, reason in _unused(test, samples, networks, weights, reference, selected).items():
         log.warning("%s has no effect: %s.", option, reason)
     scored_files = None if out is None else ScoredFiles(test, Path(out), overwrite)
     caption_metrics = selected.captions if selected else [*CAPTION_METRICS, *own_caption_metrics()]
-    test.second = second
     scores = score_samples(test, "captioner" in parts, caption_metrics, selected.run_keys if selected else None)
     if scored_files and is_main_process():
         scored_files.write()
@@ -106,11 +107,9 @@ def evaluate(
     if selected:
         for name in selected.of_run:
             if not any(score.startswith(name) for score in scores):
-                failures.add(
-                    name, InputError(f"This kind of run does not give it. {impossible.get(name, '')}".rstrip())
-                )
-    if selected and selected.captions and not any(isinstance(find(name), CaptionMetric) for name in scores):
-        failures.add(", ".join(selected.captions), InputError("This kind of run does not give it."))
+                failures.add(name, InputError(f"{NOT_GIVEN} {impossible.get(name, '')}".rstrip()))
+        if selected.captions and not any(isinstance(find(name), CaptionMetric) for name in scores):
+            failures.add(", ".join(selected.captions), InputError(NOT_GIVEN))
     failures.report(fatal=not scores)
     return scores
 
@@ -145,7 +144,6 @@ def _unused(
     networks: Collection[str],
     weights: WeightsArgument,
     statistics: FidStatistics | None,
-    second: Pipeline | None,
     selected: SelectedMetrics | None,
 ) -> dict[str, str]:
     """The options that change no score, and why."""
@@ -160,7 +158,7 @@ def _unused(
     if statistics is not None and test.reference.statistics is None:
         reasons["--statistics"] = why
     without_cycle = selected is not None and "cycle" not in selected.run_keys
-    if second and (not scorer or without_cycle or test.pipeline.generation.conditioning.edits):
+    if test.second and (not scorer or without_cycle or test.pipeline.generation.conditioning.edits):
         reasons["--captioner"] = why
     count = len(test.prompts if scorer else test.examples)
     if samples is not None and samples > count:

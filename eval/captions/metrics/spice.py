@@ -11,9 +11,8 @@ from pathlib import Path
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.eval.captions.pairing import PairedCaptions
-from mirrorlab.eval.captions.resources import Resources
+from mirrorlab.eval.captions.resources import Resources, toolkit_folder
 from mirrorlab.eval.captions.statistics import SentenceStatistics, mean_of
-from mirrorlab.eval.captions.toolkit import toolkit_folder
 
 _PARSER = ("stanford-corenlp-3.6.0.jar", "stanford-corenlp-3.6.0-models.jar")
 _CATEGORIES = {

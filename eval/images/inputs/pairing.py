@@ -341,16 +341,13 @@ def _with_caption_ids(path: Path, known: Annotated, options: ReadOptions) -> lis
     """COCO's captions that have ids of their own, as yet without an image. An id with two texts stands for neither."""
     data = parse_json(unfenced(read_text(path, options)), str(path))
     notes = data.get("annotations") if isinstance(data, dict) else data
+    if not isinstance(notes, list):
+        return []
     by_id = defaultdict(set)
-    if isinstance(notes, list):
-        for note in notes:
-            if (
-                isinstance(note, dict)
-                and "id" in note
-                and isinstance(note.get("caption"), str)
-                and note["caption"].strip()
-            ):
-                caption = _cleaned(note["caption"], path, options)
-                if as_text(note.get("image_id")) in known.keys:
-                    by_id[as_text(note["id"])].add((caption, as_text(note["image_id"])))
+    for note in notes:
+        match note:
+            case {"id": key, "caption": str(text)} if text.strip():
+                caption = _cleaned(text, path, options)
+                if (image := as_text(note.get("image_id"))) in known.keys:
+                    by_id[as_text(key)].add((caption, image))
     return [Pair(-1, text, key, image) for key, found in by_id.items() if len(found) == 1 for text, image in found]

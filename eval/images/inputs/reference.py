@@ -31,12 +31,7 @@ def without_protocol(path: Path) -> ImageSet:
             f"{path} is not a folder, an archive or an .npz file. To take the held-out images of a data set, "
             "add --protocol mirrorlab."
         )
-    found = from_path(path)
-    splits = _rows_by_split(found)
-    if len(splits) < 2:
-        return found
-    split = "test" if "test" in splits else "val"
-    return replace(found.at(splits[split]), origin=f"the {split} split of {path}")
+    return _held_out_folder(path, None)
 
 
 def held_out(path: Path, protocol: Protocol, options: ReadOptions) -> HeldOut:
@@ -66,20 +61,18 @@ def _training_pairs(corpus: Corpus) -> Sequence[Example]:
         return corpus.splits["train"]
 
 
-def _held_out_folder(path: Path, protocol: Protocol) -> ImageSet:
+def _held_out_folder(path: Path, protocol: Protocol | None) -> ImageSet:
+    """Splits go by the names of sub-folders. Without a protocol, a single one does not count."""
     found = from_path(path)
-    splits = _rows_by_split(found)
-    if not splits:
-        return found
-    split = protocol.split_among(splits)
-    return replace(found.at(splits[split]), origin=f"the {split} split of {path}")
-
-
-def _rows_by_split(found: ImageSet) -> dict[str, list[int]]:
-    """By the names of sub-folders."""
-    rows: dict[str, list[int]] = {}
     folders = SplitFolders(found.names)
+    rows: dict[str, list[int]] = {}
     for row, name in enumerate(found.names):
         if split := folders.split_of(name):
             rows.setdefault(split, []).append(row)
-    return rows
+    if protocol and rows:
+        chosen = protocol.split_among(rows)
+    elif len(rows) > 1:
+        chosen = "test" if "test" in rows else "val"
+    else:
+        return found
+    return replace(found.at(rows[chosen]), origin=f"the {chosen} split of {path}")

@@ -19,7 +19,7 @@ from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.inputs.statistics import FidStatistics
 from mirrorlab.eval.images.pixels import ImageInput
 from mirrorlab.eval.images.protocols import Protocol
-from mirrorlab.eval.score import Score, Scores
+from mirrorlab.eval.score import Score, Scores, stating
 
 Item = TypeVar("Item")
 Repeated = Callable[[], tuple[Sequence[ImageInput], Sequence[int]]]
@@ -156,13 +156,21 @@ class ScoringInputs:
         except InputError as error:
             log.warning("The training images give no real value. %s", error)
             return scores
-        remark = {"real_value": "training images against the same reference"}
-        return {
-            name: replace(score, protocol={**score.protocol, **remark}, real=real[name].value)
-            if name in real
-            else score
-            for name, score in scores.items()
-        }
+        known = {name: replace(score, real=real[name].value) for name, score in scores.items() if name in real}
+        return scores | stating(known, {"real_value": "training images against the same reference"})
+
+    def against_real(
+        self, network: FeatureExtractor, measure: Callable[..., Score | Sequence[Score]], *names: str
+    ) -> Scores:
+        """`measure` takes the generated and the real vectors and a `protocol`, and gives a score for each name."""
+        real = self.real.features(network).vectors
+        stated = {**network.protocol, **self.reference.protocol()}
+
+        def named(images: ImageSet) -> Scores:
+            found = measure(images.features(network).vectors, real, protocol=stated)
+            return dict(zip(names, [found] if isinstance(found, Score) else found, strict=True))
+
+        return self.with_baseline(named)
 
     def against_captions(self, network: FeatureExtractor, measure: Callable[[np.ndarray], Score]) -> Score:
         """`measure` of the vectors [captions, D] of the generated images, and of the real ones where known."""

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -20,7 +20,7 @@ from mirrorlab.common.files import naming
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.io.archives import TAR_SUFFIXES, unpacked
 from mirrorlab.corpus.io.images import find_images
-from mirrorlab.corpus.io.sources import ImageFile, ImageSource, refuse_almost_black
+from mirrorlab.corpus.io.sources import ImageFile, refuse_almost_black
 from mirrorlab.eval.images import limits
 from mirrorlab.eval.images.cache import Store
 from mirrorlab.eval.images.features import ExtractedFeatures, FeatureExtractor, batches, extract, with_progress
@@ -41,13 +41,14 @@ class ImageSet:
     images: Sequence[ImageInput]
     names: Sequence[str]
     labels: Sequence[str | None]
-    looks: np.ndarray
+    looks: np.ndarray = field(default_factory=lambda: np.empty(0, LOOK))
     in_order: bool = False
     """Whether the caller gave the images one by one, so that captions may be given in the same order."""
     origin: str = "memory"
     """Where they were found, for a notice."""
     cached: bool = False
     """Whether their features are kept on disk, as is worth it for real images."""
+    _features: dict[str, ExtractedFeatures] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -79,10 +80,6 @@ class ImageSet:
             with suppress(InputError):
                 return as_rgb(image).size
         raise InputError(f"None of the images of {self.title} can be read.")
-
-    @cached_property
-    def _features(self) -> dict[str, ExtractedFeatures]:
-        return {}
 
     @cached_property
     def _content_keys(self) -> list[bytes]:
@@ -121,7 +118,7 @@ def in_memory(images: Sequence[ImageInput]) -> ImageSet:
         raise InputError("There are no images to score.")
     limits.check_range("The number of images", len(images), 1, limits.IMAGES)
     names = [item.name if isinstance(item, Path) else f"{index:05}" for index, item in enumerate(images)]
-    return ImageSet("images in memory", images, names, [None] * len(names), np.empty(0, LOOK), in_order=True)
+    return ImageSet("images in memory", images, names, [None] * len(names), in_order=True)
 
 
 def _saved(image: Path | Image.Image, folder: Path, index: int) -> Path:
@@ -145,7 +142,7 @@ def from_path(path: Path) -> ImageSet:
     limits.check_range(f"The number of images in {path}", len(paths), 1, limits.IMAGES)
     names = [file.relative_to(folder).as_posix() for file in paths]
     labels = [PurePosixPath(name).parent.name or None for name in names]
-    return ImageSet(path.resolve().name, paths, names, labels, np.empty(0, LOOK), origin=str(path))
+    return ImageSet(path.resolve().name, paths, names, labels, origin=str(path))
 
 
 def folder_of(path: Path) -> Path:
@@ -183,10 +180,8 @@ def _array_of_images(path: Path) -> Any:
 
 
 def of_examples(title: str, examples: Sequence[Example]) -> ImageSet:
-    images: list[ImageSource] = [example.image for example in examples]
-    return ImageSet(
-        title, images, [e.id for e in examples], [e.label for e in examples], np.empty(0, LOOK), cached=True
-    )
+    images = [example.image for example in examples]
+    return ImageSet(title, images, [e.id for e in examples], [e.label for e in examples], cached=True)
 
 
 def framed(found: ImageSet, frame: Frame) -> ImageSet:

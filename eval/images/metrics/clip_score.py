@@ -29,8 +29,6 @@ def clip_scores(
 
     `weights` is a Hub name or a folder. With another CLIP-like model, the names end in its own: "clip_score_siglip".
     """
-    if len(images) != len(captions):
-        raise InputError(f"CLIPScore needs one caption per image, and has {len(captions)} for {len(images)}.")
     network = load_network("clip", weights=weights, device=device)
     return clip_scores_of(network, extract(network, images, cache=True).vectors, captions, references)
 

@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.eval.images.arrays import Z_95, Stated, as_rows, blocks, check_widths, unit
+from mirrorlab.eval.images.arrays import Z_95, Stated, blocks, both_sets, unit
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
-from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.networks.backbones import network_suffix
 from mirrorlab.eval.score import Score, Scores
 
@@ -21,9 +20,7 @@ def cmmd(generated: Any, real: Any, *, protocol: Stated = None) -> Score:
 
     As in the authors' code, each vector also meets itself, which adds at most 10 / count for each side.
     """
-    ours = unit(as_rows(generated, "generated images", "CMMD", least=2))
-    theirs = unit(as_rows(real, "real images", "CMMD", least=2))
-    check_widths(ours.shape[1], theirs.shape[1])
+    ours, theirs = map(unit, both_sets(generated, real, "CMMD"))
     witnesses = [_mean_kernel(own, own) - _mean_kernel(own, other) for own, other in ((ours, theirs), (theirs, ours))]
     value = SCALE * float(sum(witness.mean() for witness in witnesses))
     half = SCALE * 2 * Z_95 * float(sum(witness.var(ddof=1) / len(witness) for witness in witnesses)) ** 0.5
@@ -38,11 +35,5 @@ def _mean_kernel(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
-    real = inputs.real.features(network).vectors
-    stated = {**network.protocol, **inputs.reference.protocol()}
     name = "cmmd" if STANDARD.items() <= network.protocol.items() else f"cmmd_{network_suffix(network.name)}"
-
-    def measure(images: ImageSet) -> Scores:
-        return {name: cmmd(images.features(network).vectors, real, protocol=stated)}
-
-    return inputs.with_baseline(measure)
+    return inputs.against_real(network, cmmd, name)

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from mirrorlab.eval.images import limits
-from mirrorlab.eval.images.arrays import Stated, as_rows, check_widths
+from mirrorlab.eval.images.arrays import Stated, both_sets
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
-from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.metrics.precision_recall import squared_distances, squared_radii
 from mirrorlab.eval.images.networks.backbones import score_name
 from mirrorlab.eval.score import Score, Scores
@@ -21,9 +20,7 @@ def density_coverage(generated: Any, real: Any, *, neighbours: int = 5, protocol
     Coverage is the share of balls that hold any generated image.
     """
     limits.check_range("neighbours", neighbours, 1, limits.NEIGHBOURS)
-    ours = as_rows(generated, "generated images", "Density and coverage", least=2)
-    theirs = as_rows(real, "real images", "Density and coverage", least=neighbours + 1)
-    check_widths(ours.shape[1], theirs.shape[1])
+    ours, theirs = both_sets(generated, real, "Density and coverage", least=(2, neighbours + 1))
     radii = squared_radii(theirs, neighbours)
     held = sum((distances < radii).sum(axis=0) for _, distances in squared_distances(ours, theirs))  # by each ball
     stated = {"generated": len(ours), "real": len(theirs), "neighbours": neighbours, **(protocol or {})}
@@ -31,11 +28,5 @@ def density_coverage(generated: Any, real: Any, *, neighbours: int = 5, protocol
 
 
 def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
-    real = inputs.real.features(network).vectors
-    stated = {**network.protocol, **inputs.reference.protocol()}
-
-    def measure(images: ImageSet) -> Scores:
-        density, coverage = density_coverage(images.features(network).vectors, real, protocol=stated)
-        return {score_name("density", network): density, score_name("coverage", network): coverage}
-
-    return inputs.with_baseline(measure)
+    names = score_name("density", network), score_name("coverage", network)
+    return inputs.against_real(network, density_coverage, *names)

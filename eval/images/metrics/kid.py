@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from mirrorlab.eval.images import limits
-from mirrorlab.eval.images.arrays import Z_95, Stated, as_rows, blocks, check_widths
+from mirrorlab.eval.images.arrays import Z_95, Stated, blocks, both_sets
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
-from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.networks.backbones import score_name
 from mirrorlab.eval.score import Score, Scores
 
@@ -20,9 +19,7 @@ def kernel_distance(
 
     Subsets shrink to the smaller set. The value is not multiplied by 100 or 1,000, and may fall just below zero.
     """
-    ours = as_rows(generated, "generated images", "The kernel distance", least=2)
-    theirs = as_rows(real, "real images", "The kernel distance", least=2)
-    check_widths(ours.shape[1], theirs.shape[1])
+    ours, theirs = both_sets(generated, real, "The kernel distance")
     limits.check_range("subsets", subsets, 1, limits.KID_SUBSETS)
     limits.check_range("subset_size", subset_size, 2, limits.KID_SUBSET_SIZE)
     limits.check_range("seed", seed, 0, limits.SEED)
@@ -82,10 +79,4 @@ def _kernel_sums(
 
 
 def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
-    real = inputs.real.features(network).vectors
-    stated = {**network.protocol, **inputs.reference.protocol()}
-
-    def measure(images: ImageSet) -> Scores:
-        return {score_name("kid", network): kernel_distance(images.features(network).vectors, real, protocol=stated)}
-
-    return inputs.with_baseline(measure)
+    return inputs.against_real(network, kernel_distance, score_name("kid", network))

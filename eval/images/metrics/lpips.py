@@ -8,7 +8,7 @@ import numpy as np
 
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.eval.images import limits
-from mirrorlab.eval.images.arrays import Stated, mean_interval, numbered
+from mirrorlab.eval.images.arrays import mean_interval, numbered
 from mirrorlab.eval.images.features import with_progress
 from mirrorlab.eval.images.inputs.pairing import sample_group
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
@@ -17,26 +17,18 @@ from mirrorlab.eval.images.pixels import ImageInput, as_rgb
 from mirrorlab.eval.score import Score, Scores
 
 SMALLEST = 32
+MOST_IMAGES = 4000
 
 
-def lpips_diversity(
-    network: Lpips,
-    images: Sequence[ImageInput],
-    groups: Sequence[Hashable] | None = None,
-    *,
-    pairs: int = 2000,
-    seed: int = 0,
-    protocol: Stated = None,
-) -> Score:
+def lpips_diversity(network: Lpips, images: Sequence[ImageInput], groups: Sequence[Hashable] | None = None) -> Score:
     """The mean distance between images of one group, such as one caption's, averaged over the groups; without
     groups, between any two.
 
-    All such pairs count. Beyond twice `pairs` images, a seeded sample of that many is taken.
+    All such pairs count. Beyond MOST_IMAGES images, a seeded sample of that many is taken.
     """
-    limits.check_range("pairs", pairs, 1, limits.LPIPS_PAIRS)
     if groups is not None and len(groups) != len(images):
         raise InputError(f"LPIPS diversity has {len(images)} images but {len(groups)} groups.")
-    chosen = _choose_groups(np.zeros(len(images), int) if groups is None else numbered(groups), 2 * pairs, seed)
+    chosen = _choose_groups(np.zeros(len(images), int) if groups is None else numbered(groups), MOST_IMAGES, seed=0)
     size = as_rgb(images[chosen[0][0]]).size
     if min(size) < SMALLEST:
         raise InputError(f"LPIPS needs images of at least {SMALLEST} px, not {min(size)}.")
@@ -51,7 +43,7 @@ def lpips_diversity(
         "pairs": sum(math.comb(len(rows), 2) for rows in chosen),
         "between": "any two images" if groups is None else "images of one caption",
     }
-    return Score(float(means.mean()), {**stated, **(protocol or {})}, mean_interval(means, low=0))
+    return Score(float(means.mean()), stated, mean_interval(means, low=0))
 
 
 def _choose_groups(groups: np.ndarray, most: int, seed: int) -> list[np.ndarray]:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from mirrorlab.eval.images import limits
-from mirrorlab.eval.images.arrays import Stated, as_rows, blocks, check_widths
+from mirrorlab.eval.images.arrays import Stated, blocks, both_sets
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
-from mirrorlab.eval.images.inputs.sets import ImageSet
 from mirrorlab.eval.images.networks.backbones import score_name
 from mirrorlab.eval.score import Score, Scores
 
@@ -36,9 +35,7 @@ def precision_recall(generated: Any, real: Any, *, neighbours: int = 3, protocol
     There is no interval: a few large neighbourhoods can decide many images at once.
     """
     limits.check_range("neighbours", neighbours, 1, limits.NEIGHBOURS)
-    ours = as_rows(generated, "generated images", "Precision and recall", least=neighbours + 1)
-    theirs = as_rows(real, "real images", "Precision and recall", least=neighbours + 1)
-    check_widths(ours.shape[1], theirs.shape[1])
+    ours, theirs = both_sets(generated, real, "Precision and recall", least=(neighbours + 1, neighbours + 1))
     our_radii = squared_radii(ours, neighbours)
     their_radii = squared_radii(theirs, neighbours)
     precise = np.zeros(len(ours), bool)
@@ -51,11 +48,5 @@ def precision_recall(generated: Any, real: Any, *, neighbours: int = 3, protocol
 
 
 def compute(inputs: ScoringInputs, network: FeatureExtractor) -> Scores:
-    real = inputs.real.features(network).vectors
-    stated = {**network.protocol, **inputs.reference.protocol()}
-
-    def measure(images: ImageSet) -> Scores:
-        precision, recall = precision_recall(images.features(network).vectors, real, protocol=stated)
-        return {score_name("precision", network): precision, score_name("recall", network): recall}
-
-    return inputs.with_baseline(measure)
+    names = score_name("precision", network), score_name("recall", network)
+    return inputs.against_real(network, precision_recall, *names)

@@ -72,7 +72,7 @@ def load_network(
     smallest = inception.SMALLEST if name in INCEPTIONS else 32
     if size is not None:
         limits.check_range(f"The input size of {name}", size, smallest, limits.INPUT_SIZE)
-    where = resolve_device(device)
+    where = choose_device(device)
     if name in INCEPTIONS:
         return _load_inception(name, weights, size or 299, where)
     if name == "dinov2":
@@ -93,10 +93,6 @@ def is_clip_like(name: str) -> bool:
 
 def classifies(name: str) -> bool:
     return name != "dinov2" and not is_clip_like(name)
-
-
-def resolve_device(device: str | torch.device | None) -> torch.device:
-    return device if isinstance(device, torch.device) else choose_device(device)
 
 
 def score_name(metric: str, network: FeatureExtractor | str) -> str:

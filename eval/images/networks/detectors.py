@@ -9,13 +9,13 @@ import torch
 from PIL import Image
 
 from mirrorlab.common.errors import unknown
-from mirrorlab.eval.images.networks.backbones import IMAGENET, resolve_device
+from mirrorlab.eval.images.networks.backbones import IMAGENET
 from mirrorlab.eval.images.networks.weights import describe_file, describe_model, judge_source, weights_file
 from mirrorlab.eval.images.pixels import normalised, to_tensor
 from mirrorlab.shared_encoders.hub import WeightsUnavailable
 from mirrorlab.shared_encoders.image.detr import load_detr
 from mirrorlab.shared_encoders.image.yolo import load_yolo
-from mirrorlab.training.devices import laid_out
+from mirrorlab.training.devices import choose_device, laid_out
 
 DETECTORS = ("yolo", "detr")
 YOLO = "https://github.com/ultralytics/assets/releases/download/v8.3.0/yolov3u.pt"
@@ -42,7 +42,7 @@ def load_detector(name: str = "yolo", *, weights: str | Path | None = None, devi
     """`weights` is an ultralytics checkpoint for YOLO; a hub name or a saved folder for DETR."""
     if name not in DETECTORS:
         raise unknown("detector", name, DETECTORS)
-    where = resolve_device(device)
+    where = choose_device(device)
     return _load_yolo(weights_file(YOLO, weights), where) if name == "yolo" else _load_detr(weights or DETR, where)
 
 

@@ -11,8 +11,8 @@ from scipy import linalg
 from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.arrays import as_rows, check_widths
 from mirrorlab.eval.images.features import embed_texts
-from mirrorlab.eval.images.networks.backbones import resolve_device
 from mirrorlab.eval.images.networks.weights import describe_model, judge_source
+from mirrorlab.training.devices import choose_device
 
 SENTENCE_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 DIMENSIONS = 64
@@ -34,7 +34,7 @@ def load_sentence_encoder(device: Any = None) -> SentenceEncoder:
     """MiniLM: the mean of the word vectors, at unit length."""
     from transformers import BertModel
 
-    where = resolve_device(device)
+    where = choose_device(device)
     source = judge_source(SENTENCE_MODEL)
     model = source.model(BertModel)
     tokenizer = source.tokenizer(model.config.vocab_size)
@@ -72,23 +72,18 @@ class FittedJudge:
 
 
 def fit_judge(
-    image_vectors: Any,
-    captions: Sequence[str] | Sequence[Sequence[str]],
-    *,
-    device: Any = None,
-    encoder: SentenceEncoder | None = None,
+    image_vectors: Any, captions: Sequence[Sequence[str]], encoder: SentenceEncoder | None = None
 ) -> FittedJudge:
     """Canonical correlation between real images' vectors [N, D] and MiniLM's of their captions.
 
-    `captions` has one caption, or several, per image. Fit on pairs other than those to be scored.
+    `captions` has those of each image. Fit on pairs other than those to be scored.
     """
     rows = as_rows(image_vectors, "real images with captions", "Fitting a judge", least=LEAST_IMAGES)
-    grouped = [[entry] if isinstance(entry, str) else list(entry) for entry in captions]
-    if len(grouped) != len(rows) or not all(grouped):
+    if len(captions) != len(rows) or not all(captions):
         raise InputError(f"Fitting a judge needs captions for each of the {len(rows)} images.")
-    encoder = encoder or load_sentence_encoder(device)
-    counts = np.array([len(group) for group in grouped])
-    texts = encoder([text for group in grouped for text in group], cache=True).astype(np.float64)
+    encoder = encoder or load_sentence_encoder()
+    counts = np.array([len(group) for group in captions])
+    texts = encoder([text for group in captions for text in group], cache=True).astype(np.float64)
     image_mean = np.average(rows, axis=0, weights=counts.astype(float))
     text_mean = texts.mean(axis=0)
     images = rows - image_mean

@@ -11,9 +11,9 @@ from PIL import Image
 
 from mirrorlab.common.errors import unknown
 from mirrorlab.eval.images.features import batches, full_precision, with_progress
-from mirrorlab.eval.images.networks.backbones import resolve_device
 from mirrorlab.eval.images.networks.weights import describe_file, load_state, read_state, weights_file
 from mirrorlab.eval.images.pixels import ImageInput, as_rgb, to_tensor
+from mirrorlab.training.devices import choose_device
 
 BACKBONES = {
     "alex": "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth",
@@ -61,7 +61,7 @@ def load_lpips(name: str = "alex", *, weights: str | Path | None = None, device:
     if name not in BACKBONES:
         raise unknown("LPIPS network", name, BACKBONES)
     path = weights_file(BACKBONES[name], weights, ON_HUB.get(name))
-    where = resolve_device(device)
+    where = choose_device(device)
     state = read_state(path)
     import lpips
 

@@ -19,15 +19,12 @@ TIMEOUT_SECONDS = 10
 FILE_ENDINGS = (".bin", ".ckpt", ".pt", ".pth", ".safetensors")
 
 
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def describe_file(path: Path) -> dict[str, str]:
     """The protocol entries that identify a weights file. One of the Hub's cache goes by its model's name."""
     cached = re.search(r"models--([^/]+)/snapshots/", path.as_posix())
-    return {"network": cached[1].replace("--", "/") if cached else path.name, "weights": file_digest(path)[:16]}
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"network": cached[1].replace("--", "/") if cached else path.name, "weights": digest[:16]}
 
 
 def weights_file(address: str, given: str | Path | None = None, on_hub: str | None = None) -> Path:
@@ -51,14 +48,21 @@ def weights_file(address: str, given: str | Path | None = None, on_hub: str | No
 
 
 def _downloaded(address: str, path: Path) -> Path:
+    """Checkpoint names usually end in the first digits of their SHA-256; those are checked."""
     advice = f"Get it from {address} and put it in {path.parent}."
     if not downloads_allowed():
         raise WeightsUnavailable(f"{path.name} is not on this machine, and MIRRORLAB_NO_DOWNLOAD is set. {advice}")
     log.info("Downloading %s", address)
+    digits = torch.hub.HASH_REGEX.search(path.name)
+    timeout = socket.getdefaulttimeout()
+    socket.setdefaulttimeout(TIMEOUT_SECONDS)  # torch.hub sets none, and would wait minutes behind a firewall
     try:
-        _download(address, path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(address, str(path), digits[1] if digits else None, progress=False)
     except (OSError, RuntimeError, http.client.HTTPException) as error:
         raise WeightsUnavailable(f"{path.name} could not be downloaded ({error}). {advice}") from error
+    finally:
+        socket.setdefaulttimeout(timeout)
     return path
 
 
@@ -70,18 +74,6 @@ def given_weights(given: str | Path) -> Path:
     if path.is_dir() or (is_hub_name(given) and "/" in str(given) and path.suffix.lower() not in FILE_ENDINGS):
         return judge_source(path if path.is_dir() else given).weights_file()
     raise InputError(f"There is no weights file {path}.")
-
-
-def _download(address: str, path: Path) -> None:
-    """Checkpoint names usually end in the first digits of their SHA-256; those are checked."""
-    digits = torch.hub.HASH_REGEX.search(path.name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(TIMEOUT_SECONDS)  # torch.hub sets none, and would wait minutes behind a firewall
-    try:
-        torch.hub.download_url_to_file(address, str(path), digits[1] if digits else None, progress=False)
-    finally:
-        socket.setdefaulttimeout(timeout)
 
 
 def read_state(path: Path) -> dict[str, torch.Tensor]:

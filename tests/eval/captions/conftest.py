@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import pytest
 
-from mirrorlab.eval.captions.toolkit import toolkit_folder
+from mirrorlab.eval.captions.resources import toolkit_folder
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def small_language(save, tmp_path):
 
 @pytest.fixture
 def no_toolkit(monkeypatch):
-    monkeypatch.setattr("mirrorlab.eval.captions.toolkit.find_spec", lambda name: None)
+    monkeypatch.setattr("mirrorlab.eval.captions.resources.find_spec", lambda name: None)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from mirrorlab.eval.captions import score_captions
-from mirrorlab.eval.captions.toolkit import toolkit_folder
+from mirrorlab.eval.captions.resources import toolkit_folder
 
 
 def start(arguments, folder, **environment):
