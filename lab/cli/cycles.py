@@ -35,13 +35,11 @@ def interpolate(
         raise InputError(f"--out must name a .png file, not {out}.")
     check_count("--frames", frames, 2, counts.FRAMES)
     outputs = Outputs([out], overwrite=overwrite)
-    import numpy as np
-
-    from mirrorlab.evaluation.cycles.figures import png, strip
+    from mirrorlab.evaluation.cycles.figures import strip
     from mirrorlab.inference.model import Model
 
     images = Model(pipeline_of(model, device)).interpolate(text, other, frames=frames, seed=seed, guidance=guidance)
-    outputs.write(out, png(strip([np.asarray(image) for image in images])))
+    outputs.write(out, strip(images))
     print(out)
 
 
@@ -87,17 +85,23 @@ def probe(
     options.check()
     if not options.measures:
         raise InputError("--measures names no measure.")
-    for field, measure in options.unused().items():
+    for field, name in options.unused().items():
         option = {"rounds": "--rounds", "best_of": "--best-of", "swaps": "--swap"}[field]
-        log.warning("%s has no effect, since %s is not among the --measures.", option, measure)
+        log.warning("%s has no effect, since %s is not among the --measures.", option, name)
     if chart and ("drift" not in options.measures or chart.suffix.lower() != ".png"):
         raise InputError("--chart must name a .png file, and needs drift among the --measures.")
     reading = read_options(settings)
     outputs = Outputs([chart], inputs=[data], overwrite=overwrite, option="--chart")
     from mirrorlab.evaluation.cycles.figures import drift_chart
-    from mirrorlab.evaluation.cycles.measures import probe
+    from mirrorlab.evaluation.cycles.measures import measure
+    from mirrorlab.inference.pipeline import open_pipeline
+    from mirrorlab.runs.data import data_of, load_with
 
-    found = probe(run, judge, data, options, device, reading)
+    pipeline, second = open_pipeline(run, device), open_pipeline(judge, device)
+    pipeline.components.trained("generator")
+    second.components.trained("captioner")
+    own = pipeline.components.run
+    found = measure(pipeline, second, load_with(data_of(own, data), own, reading), options)
     if as_json:
         print_json(scores_to_json(found.scores) | {"drift": found.drift})
     else:

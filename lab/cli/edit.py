@@ -34,7 +34,7 @@ def edit(
     from mirrorlab.corpus.io.sources import ImageFile, refuse_almost_black
 
     refuse_almost_black([ImageFile(picture)])
-    from mirrorlab.evaluation.cycles.figures import png
+    from mirrorlab.inference.figures import png
     from mirrorlab.inference.model import load
 
     outputs.write(out, png(load(model, device=device).edit(picture, text, seed=seed, strength=strength, mask=mask)))

@@ -33,6 +33,6 @@ def command(
     found = ranked(pipeline_of(model, device), image_named(query) or query, files)[:top]
     if as_json:
         print_json([{"file": str(file), "score": round(score, 4)} for file, score in found])
-    if not as_json:
+    else:
         for file, score in found:
             print(file, f"{score:.3f}", sep="\t")

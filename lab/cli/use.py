@@ -1,6 +1,5 @@
 """`mirrorlab generate` and `cycle`."""
 
-import io
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -17,9 +16,8 @@ from mirrorlab.common.errors import InputError, log, some, some_quoted
 from mirrorlab.common.outputs import MARKS, Outputs, other_files
 
 if TYPE_CHECKING:
-    from mirrorlab.inference.generation import Pixels
-    from mirrorlab.inference.model import Round
     from mirrorlab.inference.pipeline import Pipeline
+    from mirrorlab.runs.conditioning.generator import Pixels
 
 NUMBERED = re.compile(r"\d{5,6}(-\d+)?\.png")
 ROUND = re.compile(r"round-\d+\.png")
@@ -87,7 +85,7 @@ def generate(
     if grid and grid.suffix.lower() not in GRID_FORMATS:
         raise InputError(f"--grid must end in one of {', '.join(GRID_FORMATS)}, unlike {grid}.")
     pipeline = pipeline_of(model, device, step).with_guidance(guidance).with_sampling(best_of, captioner_guidance)
-    from mirrorlab.evaluation.cycles.figures import png
+    from mirrorlab.inference.figures import png
     from mirrorlab.inference.model import drawn_from
 
     drawn, images = drawn_from(pipeline, lines, given, seed, count)
@@ -130,14 +128,14 @@ def _figure(
     captions: Sequence[str], dropped: Sequence[Sequence[str]], images: Sequence["Pixels"], file_format: str
 ) -> bytes:
     from mirrorlab.evaluation.report.grids import labelled_grid, undrawable
+    from mirrorlab.inference.figures import encoded
 
     if lacking := undrawable(captions):
         log.warning("The font of --grid lacks %s, which it draws as boxes.", some_quoted(lacking))
     count = len(images) // len(captions)
     rows = [images[start : start + count] for start in range(0, len(images), count)]
     remarks = [f"Dropped: {', '.join(words)}" if words else "" for words in dropped]
-    labelled_grid(captions, rows, remarks).save(buffer := io.BytesIO(), file_format, quality=95)
-    return buffer.getvalue()
+    return encoded(labelled_grid(captions, rows, remarks), file_format, quality=95)
 
 
 def _prompts(texts: Sequence[str], files: Sequence[Path]) -> list[str]:
@@ -212,10 +210,13 @@ def cycle(
     others = [out / name for name in ("strip.png", "drift.png", "cycle.json")]
     outputs = Outputs([*paths, *others], inputs=[origin], overwrite=overwrite)
     pipeline = pipeline_of(model, device).with_guidance(guidance)
-    from mirrorlab.evaluation.cycles.figures import png
-    from mirrorlab.inference.model import round_trips
+    from mirrorlab.evaluation.cycles.captioner import RunCaptioner
+    from mirrorlab.evaluation.cycles.drift import kept
+    from mirrorlab.evaluation.cycles.figures import drift_chart, strip
+    from mirrorlab.inference.figures import png
+    from mirrorlab.inference.model import Round, round_trips
 
-    trips = list["Round"]()
+    trips: list[Round] = []
     record = []
     for path, trip in zip(paths, round_trips(pipeline, origin or start, rounds, seed, keep_layout), strict=True):
         if not trips:
@@ -224,25 +225,13 @@ def cycle(
         print(f"-> {path} -> {trip.caption}")
         trips.append(trip)
         record.append({"text": trip.text, "picture": path.name, "caption": trip.caption})
-    drift = _draw_drift(pipeline, origin, trips, outputs, out)
+    drawn = [pipeline.pixels(trip.picture) for trip in trips]
+    shown = drawn if origin is None else [pipeline.captioning.pixels(origin), *drawn]
+    judge = RunCaptioner(pipeline)
+    left = kept(judge, [trips[0].text] * rounds, shown[:1] * rounds, [trip.caption for trip in trips], drawn)
+    drift = {name: values.round(4).tolist() for name, values in left.items()}
+    outputs.write(out / "strip.png", strip(shown))
+    outputs.write(out / "drift.png", drift_chart({f"{name} kept": values for name, values in drift.items()}))
     summary = {"format": 1, "start": start, "seed": seed, "rounds": record, "drift": drift}
     outputs.write_json(out / "cycle.json", summary)
     outputs.remove_earlier(other_files(out, ROUND, paths))
-
-
-def _draw_drift(
-    pipeline: "Pipeline", origin: Path | None, trips: Sequence["Round"], outputs: Outputs, out: Path
-) -> dict[str, list[float]]:
-    """Writes the strip and the curves, and returns those. The run's own networks judge them."""
-    from mirrorlab.evaluation.cycles.captioner import RunCaptioner
-    from mirrorlab.evaluation.cycles.drift import kept
-    from mirrorlab.evaluation.cycles.figures import drift_chart, png, strip
-
-    drawn = [pipeline.pixels(trip.picture) for trip in trips]
-    said = [trip.caption for trip in trips]
-    shown = drawn if origin is None else [pipeline.captioning.pixels(origin), *drawn]
-    left = kept(RunCaptioner(pipeline), [trips[0].text] * len(trips), shown[:1] * len(trips), said, drawn)
-    curves = {name: values.round(4).tolist() for name, values in left.items()}
-    outputs.write(out / "strip.png", png(strip(shown)))
-    outputs.write(out / "drift.png", drift_chart({f"{name} kept": values for name, values in curves.items()}))
-    return curves

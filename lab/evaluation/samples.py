@@ -32,9 +32,9 @@ from mirrorlab.eval.metric import Input
 from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.held_out import TrainingView, held_out_split
 from mirrorlab.evaluation.networks import image_scorer
-from mirrorlab.inference.generation import BATCH, Pixels
+from mirrorlab.inference.generation import BATCH
 from mirrorlab.inference.pipeline import Pipeline
-from mirrorlab.runs.conditioning.generator import ExtraInput
+from mirrorlab.runs.conditioning.generator import ExtraInput, Pixels
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.trained_on import held_out_rows
@@ -139,9 +139,8 @@ class Samples:
     def features(self, backbone: Backbone) -> Iterator[ImageFeatures]:
         """Of the examples, a batch at a time. Asking fills the cache."""
         rows = np.array([self.row_of(example) for example in self.examples])
-        features = StageContext(self.pipeline.components, self.data, self.quiet).features_for_captioner(
-            backbone, self.stated["split"], rows
-        )
+        context = StageContext(self.pipeline.components, self.data, self.quiet)
+        features = context.features_for_captioner(backbone, self.stated["split"], rows)
         return (features.at(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
 
     # Generated images
@@ -197,9 +196,8 @@ class Samples:
 
     def score_images(self, scorer: ImageScorer, images: ImageSet, repeated: Repeated) -> dict[str, Score]:
         pairs = [Pair(row, caption, caption, example.id) for row, (example, caption) in enumerate(self.prompts)]
-        return scorer.score(
-            ScoringInputs(images, self.reference, Pairing("", pairs, ()), self.protocol, repeated=repeated)
-        )
+        inputs = ScoringInputs(images, self.reference, Pairing("", pairs, ()), self.protocol, repeated=repeated)
+        return scorer.score(inputs)
 
     # Captions
 
@@ -209,9 +207,8 @@ class Samples:
         captioning = self.pipeline.captioning
         decoding = captioning.decoding()
         features = self.features(self.pipeline.components.trained("trunk"))
-        return [
-            one for part in distributed_map(lambda image: captioning.caption(image, decoding), features) for one in part
-        ]
+        parts = distributed_map(lambda image: captioning.caption(image, decoding), features)
+        return [one for part in parts for one in part]
 
     @property
     def captions(self) -> list[str]:

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from os import PathLike
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 
 from mirrorlab.caption.captioner import Caption, Decoding
 from mirrorlab.caption.decoding.constraints import Constraints
@@ -21,7 +19,7 @@ from mirrorlab.corpus.extras.types import NONE, Extras
 from mirrorlab.corpus.framing import framed
 from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.eval.images.features import batches
-from mirrorlab.eval.images.pixels import as_rgb
+from mirrorlab.eval.images.pixels import ImageInput, as_rgb
 from mirrorlab.inference.prompts import SHOWN_WORDS
 from mirrorlab.runs.components import DISCRIMINATIVE_CAPTIONER, Components
 from mirrorlab.runs.conditioning.generator import Pixels
@@ -30,8 +28,6 @@ from mirrorlab.runs.settings import decoding_of
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.randomness import seeded
-
-ImageInput = str | PathLike[str] | Image.Image | np.ndarray | torch.Tensor
 
 HYPOTHESES = 1024  # of beam search, over all images of a batch
 

@@ -6,11 +6,9 @@ from numpy.typing import NDArray
 
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.batches import to_pixels, to_tensor
-from mirrorlab.eval.images.pixels import as_rgb
-from mirrorlab.inference.captioning import ImageInput
-from mirrorlab.inference.generation import Pixels
+from mirrorlab.eval.images.pixels import ImageInput, as_rgb
 from mirrorlab.inference.pipeline import Pipeline
-from mirrorlab.runs.conditioning.generator import ExtraInput
+from mirrorlab.runs.conditioning.generator import ExtraInput, Pixels
 
 STRENGTH = 0.7
 
@@ -51,9 +49,8 @@ def edit_image(
         if hole is None and pipeline.generation.conditioning.takes_mask:
             log.warning("Without a mask, the middle of the image is filled.")
         prompts = pipeline.prompts.clean([text], warn=True)
-        return next(
-            pipeline.generation.images(prompts, [(seed, 0, 0)], extra_inputs=[ExtraInput(image=pixels, mask=hole)])
-        )
+        inputs = [ExtraInput(image=pixels, mask=hole)]
+        return next(pipeline.generation.images(prompts, [(seed, 0, 0)], extra_inputs=inputs))
     if (editor := pipeline.generation.generator.editor(pipeline.components.trained)) is None:
         raise InputError(
             "This model cannot edit. The recipes mirrorgan-latent, manigan and tagan train models that can."

@@ -1,4 +1,4 @@
-"""Images and attention maps, as addresses that hold their own data."""
+"""Images and attention maps, as files or as addresses that hold their own data."""
 
 import base64
 import io
@@ -13,17 +13,22 @@ from PIL import Image
 from torch import Tensor
 
 from mirrorlab.caption.captioner import Caption
-from mirrorlab.inference.generation import Pixels
+from mirrorlab.runs.conditioning.generator import Pixels
 
 SHADE = 0.15  # brightness where there is no attention
 THUMBNAIL = 96
+TILE = 128
 BOX_GRID = 48
 
 
-def png(pixels: Pixels) -> bytes:
+def encoded(image: Image.Image | Pixels, file_format: str, **options: Any) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(np.asarray(pixels)).save(buffer, "PNG")
+    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(buffer, file_format, **options)
     return buffer.getvalue()
+
+
+def png(image: Image.Image | Pixels) -> bytes:
+    return encoded(image, "PNG")
 
 
 def inline(data: bytes, kind: str = "png") -> str:
@@ -40,6 +45,12 @@ def lit(pixels: Pixels, attention: Tensor) -> Pixels:
 def thumbnail(pixels: Pixels) -> Pixels:
     side = min(len(pixels), THUMBNAIL)
     return np.asarray(Image.fromarray(np.asarray(pixels)).resize((side, side), Image.Resampling.LANCZOS))
+
+
+def tile(pixels: Pixels) -> Image.Image:
+    """A small image is enlarged by a whole factor, and keeps its pixels."""
+    side = len(pixels) * max(TILE // len(pixels), 1)
+    return Image.fromarray(pixels).resize((side, side), Image.Resampling.NEAREST)
 
 
 def word_maps(caption: Caption) -> Tensor | None:
@@ -62,8 +73,6 @@ def sheet(images: Sequence[Pixels], columns: int = 8) -> Pixels:
 
 def word_strip(pixels: Pixels, words: Sequence[str], maps: Tensor | None) -> dict[str, Any]:
     pixels = thumbnail(pixels)
-    lights = [
-        (word, inline(png(lit(pixels, light))))
-        for word, light in zip(words, () if maps is None else maps, strict=False)
-    ]
+    mapped = zip(words, () if maps is None else maps, strict=False)
+    lights = [(word, inline(png(lit(pixels, light)))) for word, light in mapped]
     return {"picture": inline(png(pixels)), "words": lights}

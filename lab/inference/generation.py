@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from mirrorlab.common.errors import InputError
@@ -16,15 +15,13 @@ from mirrorlab.corpus.batches import to_pixels
 from mirrorlab.eval.images.protocols import Truncation
 from mirrorlab.inference.prompts import Prompts
 from mirrorlab.runs.components import Components
-from mirrorlab.runs.conditioning.generator import ExtraInput, GeneratorConditioning
+from mirrorlab.runs.conditioning.generator import ExtraInput, GeneratorConditioning, Pixels
 from mirrorlab.runs.conditioning.table import generator_conditioning
 from mirrorlab.runs.redescriber import refuse_as_reader
 from mirrorlab.runs.settings import SamplingSettings
 from mirrorlab.t2i.base.generator import Generated, Generator, ImageLoss
 from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.randomness import numpy_rng
-
-Pixels = NDArray[np.uint8]
 
 BATCH = 64
 
@@ -113,3 +110,9 @@ class Generation:
 
         for pixels in distributed_map(draw, range(0, len(prompts), size)):
             yield from pixels
+
+    def for_scoring(
+        self, texts: Sequence[str], keys: Sequence[object], inputs: Sequence[ExtraInput] = ()
+    ) -> list[Pixels]:
+        """Of the data's captions: words are dropped without a warning, and images are drawn in batches."""
+        return list(self.images(self.prompts.clean(texts, warn=False), keys, exact=False, extra_inputs=inputs))

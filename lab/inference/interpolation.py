@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mirrorlab.corpus.batches import to_pixels
-from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.shared_encoders.text import TextFeatures
 
 

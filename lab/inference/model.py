@@ -14,16 +14,13 @@ from mirrorlab.common import counts
 from mirrorlab.common.counts import check_count
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.extras.types import NONE, Spot
-from mirrorlab.inference.captioning import CaptionerInput, ImageInput
+from mirrorlab.inference.captioning import CaptionerInput
 from mirrorlab.inference.editing import KeptLayout, edit_image, hole_of
-from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.interpolation import interpolation
 from mirrorlab.inference.pipeline import Pipeline, open_pipeline
-from mirrorlab.inference.torch_model import TorchModel, is_one_image
-from mirrorlab.runs.conditioning.generator import ExtraInput
-from mirrorlab.runs.conditioning.given import Given, for_each
-
-Words = str | Iterable[str]
+from mirrorlab.inference.torch_model import Images, OneImage, Texts, TorchModel, is_one_image
+from mirrorlab.runs.conditioning.base import Given, for_each
+from mirrorlab.runs.conditioning.generator import ExtraInput, Pixels
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ class Model(TorchModel):
     ) -> list[Image.Image]: ...
     def generate(
         self,
-        text: str | Iterable[str] = (),
+        text: Texts = (),
         *,
         given: Given | None = None,
         seed: int = 0,
@@ -107,12 +104,12 @@ class Model(TorchModel):
 
     def edit(
         self,
-        picture: ImageInput,
+        picture: OneImage,
         text: str,
         *,
         seed: int = 0,
         strength: float | None = None,
-        mask: ImageInput | None = None,
+        mask: OneImage | None = None,
     ) -> Image.Image:
         """The image's central square, at the run's size, changed to fit the text; by the default recipe or an editor.
 
@@ -135,55 +132,50 @@ class Model(TorchModel):
 
     @overload
     def caption(  # type: ignore[overload-overlap]
-        self, picture: ImageInput, *, given: Given | None = None, beam: int | None = None, include: Words = ()
+        self, picture: OneImage, *, given: Given | None = None, beam: int | None = None, include: Texts = ()
     ) -> str: ...
     @overload
     def caption(
         self,
-        picture: Iterable[ImageInput],
+        picture: Iterable[OneImage],
         *,
         given: Given | None = None,
         beam: int | None = None,
-        include: Words = (),
+        include: Texts = (),
     ) -> list[str]: ...
     def caption(
         self,
-        picture: ImageInput | Iterable[ImageInput],
+        picture: Images,
         *,
         given: Given | None = None,
         beam: int | None = None,
-        include: Words = (),
+        include: Texts = (),
     ) -> str | list[str]:
         """Captions of paths, PIL images, arrays or tensors of any size. `include` takes up to three phrases to say."""
         if is_one_image(picture):
             return self.caption([picture], given=given, beam=beam, include=include)[0]
-        pipeline = self._pipeline
+        captioning = self._pipeline.captioning
         wanted = Constraints.every([include] if isinstance(include, str) else list(include), {})
-        pipeline.captioning.check_wanted(wanted, decoding := pipeline.captioning.decoding(beam))
-        listed = pipeline.captioning.conditioning.read_given(given)
-        several = cast(Iterable[ImageInput], picture)
+        captioning.check_wanted(wanted, decoding := captioning.decoding(beam))
+        listed = captioning.conditioning.read_given(given)
+        several = cast(Iterable[OneImage], picture)
         images = list(several) if listed else several
         extras = for_each(listed, len(list(images)), "images") if listed else repeat(NONE)
         shown = (
-            CaptionerInput(
-                pipeline.captioning.pixels(one), (str(one),) if isinstance(one, str | PathLike) else (), wanted, own
-            )
+            CaptionerInput(captioning.pixels(one), (str(one),) if isinstance(one, str | PathLike) else (), wanted, own)
             for one, own in zip(images, extras, strict=False)
         )
-        return [caption.text for caption in pipeline.captioning.describe(shown, decoding)]
+        return [caption.text for caption in captioning.describe(shown, decoding)]
 
-    def regions(self, picture: ImageInput) -> list[Spot]:
+    def regions(self, picture: OneImage) -> list[Spot]:
         """Of a dense captioner: phrases with their boxes in the centre square, the most confident first."""
-        pipeline = self._pipeline
-        if not pipeline.captioning.conditioning.finds_regions:
+        captioning = self._pipeline.captioning
+        if not captioning.conditioning.finds_regions:
             raise InputError(
                 "This model finds no regions. `mirrorlab run DATA --recipe densecap` trains one that does."
             )
-        return list(
-            next(
-                pipeline.captioning.describe([CaptionerInput(pipeline.pixels(picture))], pipeline.captioning.decoding())
-            ).spots
-        )
+        (caption,) = captioning.describe([CaptionerInput(self._pipeline.pixels(picture))], captioning.decoding())
+        return list(caption.spots)
 
     def cycle(
         self,

@@ -17,7 +17,6 @@ from mirrorlab.corpus.batches import Text, to_tensor
 from mirrorlab.eval.images.features import batches
 from mirrorlab.eval.images.pixels import ROUNDING
 from mirrorlab.eval.images.protocols import Truncation
-from mirrorlab.inference.captioning import ImageInput
 from mirrorlab.inference.generation import truncated
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.redescriber import refuse_as_reader
@@ -30,10 +29,11 @@ from mirrorlab.t2i.base.generator import Generator
 from mirrorlab.t2i.models.mirrorgan import STREAM
 
 Texts = str | Iterable[str]
-Images = ImageInput | Iterable[ImageInput]
+OneImage = str | PathLike[str] | Image.Image | np.ndarray | Tensor
+Images = OneImage | Iterable[OneImage]
 
 
-def is_one_image(images: Any) -> TypeGuard[ImageInput]:
+def is_one_image(images: Any) -> TypeGuard[OneImage]:
     if isinstance(images, Tensor | np.ndarray):
         return images.ndim != 4
     return isinstance(images, str | PathLike | Image.Image)
@@ -129,9 +129,7 @@ class TorchModel:
             if not truncation > 0:
                 raise InputError(f"Truncation must be above 0, not {truncation}.")
             noise = truncated(noise, self.generator.truncated_width, Truncation(bound=truncation, scale=1.0))
-        return (
-            pipeline.generation.generator(self.text_encoder(pipeline.prompts.text(prompts)), noise).images[-1] + 1
-        ) / 2
+        return (pipeline.generation.generator(pipeline.prompts.encode(prompts), noise).images[-1] + 1) / 2
 
     def embed_texts(self, texts: Texts) -> Tensor:
         """Unit vectors [B, D], in the space of `embed_images`."""
@@ -176,7 +174,7 @@ class TorchModel:
             raise InputError("Give at least one image.")
         return parts
 
-    def _as_input(self, image: ImageInput) -> Tensor:
+    def _as_input(self, image: OneImage) -> Tensor:
         pipeline = self._pipeline
         if not (isinstance(image, Tensor) and image.is_floating_point() and image.ndim == 3 and len(image) == 3):
             return to_tensor(pipeline.pixels(image)[None], pipeline.device)[0]

@@ -15,10 +15,9 @@ from mirrorlab.corpus.vocabulary import detokenize, tokenize
 from mirrorlab.inference.captioning import CaptionerInput
 from mirrorlab.inference.editing import KeptLayout, edit_image
 from mirrorlab.inference.figures import inline, png, word_maps, word_strip
-from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.pipeline import Pipeline
-from mirrorlab.runs.conditioning.generator import ExtraInput
-from mirrorlab.runs.conditioning.given import Given
+from mirrorlab.runs.conditioning.base import Given
+from mirrorlab.runs.conditioning.generator import ExtraInput, Pixels
 
 Json = dict[str, Any]
 MOST_IMAGES = 64

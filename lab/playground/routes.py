@@ -1,8 +1,7 @@
 """The addresses of the playground and of the rating page."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from threading import Lock
 
 from flask import Blueprint, render_template, request
@@ -20,9 +19,8 @@ TURN = Lock()
 """Requests compute one at a time: they share the networks, torch's random state and the log."""
 
 
-@contextmanager
-def _computing() -> Iterator[Json]:
-    """Yield a reply. Warnings meanwhile are meant for the visitor, and go there in place of the terminal."""
+def _computed(work: Callable[[], Json]) -> Json:
+    """The reply of `work`. Warnings meanwhile are meant for the visitor, and go there in place of the terminal."""
     warnings: dict[str, None] = {}
 
     def divert(record: logging.LogRecord) -> bool:
@@ -30,14 +28,12 @@ def _computing() -> Iterator[Json]:
             warnings[record.getMessage()] = None
         return record.levelno != logging.WARNING
 
-    reply: Json = {}
     with TURN:
         log.addFilter(divert)
         try:
-            yield reply
+            return work() | {"warnings": list(warnings)}
         finally:
             log.removeFilter(divert)
-    reply["warnings"] = list(warnings)
 
 
 def _pipeline(subjects: Sequence[Subject], draws: bool = False, describes: bool = False) -> Pipeline:
@@ -48,6 +44,10 @@ def _pipeline(subjects: Sequence[Subject], draws: bool = False, describes: bool 
     if describes and not subject.describes:
         raise InputError(subject.offline or f"{subject.name} has no captioner, so it cannot describe images.")
     return subject.pipeline
+
+
+def _guided(pipeline: Pipeline) -> Pipeline:
+    return pipeline.with_guidance(forms.decimal("guidance"))
 
 
 def _drawing() -> results.Drawing:
@@ -67,19 +67,13 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
     @routes.post("/api/draw")
     def draw() -> Json:
         pipeline = _pipeline(subjects, draws=True)
-        with _computing() as reply:
-            reply |= results.drawn(
-                pipeline.with_guidance(forms.decimal("guidance")), _drawing(), forms.number("count", 1)
-            )
-        return reply
+        return _computed(lambda: results.drawn(_guided(pipeline), _drawing(), forms.number("count", 1)))
 
     @routes.post("/api/explain")
     def explain() -> Json:
         pipeline = _pipeline(subjects, draws=True)
         copy = forms.number("copy", 0, results.MOST_IMAGES - 1)
-        with _computing() as reply:
-            reply |= results.explained(pipeline.with_guidance(forms.decimal("guidance")), _drawing(), copy)
-        return reply
+        return _computed(lambda: results.explained(_guided(pipeline), _drawing(), copy))
 
     @routes.post("/api/describe")
     def describe() -> Json:
@@ -88,9 +82,7 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
         include = [phrase for phrase in forms.text("include").split(",") if phrase.strip()]
         if (image := forms.image()) is None:
             raise InputError("Choose an image first.")
-        with _computing() as reply:
-            reply |= results.described(pipeline, image, include, beam, forms.captioner_extras())
-        return reply
+        return _computed(lambda: results.described(pipeline, image, include, beam, forms.captioner_extras()))
 
     @routes.post("/api/edit")
     def edit() -> Json:
@@ -100,22 +92,16 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
         if (image := forms.image("source")) is None:
             raise InputError("Choose an image to edit first.")
         asked = forms.text("text"), forms.number("seed", 0), forms.decimal("strength")
-        with _computing() as reply:
-            reply |= results.edited(pipeline.with_guidance(forms.decimal("guidance")), image, *asked)
-        return reply
+        return _computed(lambda: results.edited(_guided(pipeline), image, *asked))
 
     @routes.post("/api/cycle")
     def cycle() -> Json:
         pipeline = _pipeline(subjects, draws=True, describes=True)
-        with _computing() as reply:
-            reply |= results.round_trip(
-                pipeline.with_guidance(forms.decimal("guidance")),
-                _drawing(),
-                forms.image(),
-                forms.number("rounds", 1),
-                forms.keeps_layout(),
+        return _computed(
+            lambda: results.round_trip(
+                _guided(pipeline), _drawing(), forms.image(), forms.number("rounds", 1), forms.keeps_layout()
             )
-        return reply
+        )
 
     return routes
 

@@ -1,6 +1,5 @@
 """Blind rating studies: showing a rater's next question, and keeping the answer."""
 
-import io
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,10 +28,10 @@ from mirrorlab.evaluation.ratings.answers import (
     remove_answer,
 )
 from mirrorlab.evaluation.report.ratings import add_ratings, shows_ratings
-from mirrorlab.inference.figures import inline
-from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.figures import encoded, inline
 from mirrorlab.playground.questions import Question, questions_for
 from mirrorlab.playground.subject import Subject
+from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.runs.data import data_of, load_with
 from mirrorlab.runs.folder import Run, sole_writer
 from mirrorlab.runs.trained_on import held_out_rows
@@ -47,9 +46,7 @@ class HeldOut:
 
 def _blind(pixels: Pixels, size: int) -> str:
     """Without compression or metadata, so that every image takes the same number of bytes."""
-    buffer = io.BytesIO()
-    Image.fromarray(square(Image.fromarray(pixels), size)).save(buffer, "BMP")
-    return inline(buffer.getvalue(), "bmp")
+    return inline(encoded(square(Image.fromarray(pixels), size), "BMP"), "bmp")
 
 
 def _source(run: Run, given: Path | None) -> Path | None:
@@ -155,9 +152,8 @@ class Studies:
             raise InputError("The study has changed since this question was shown. Reload the page.")
         if (example := self.held_out.examples[question.row].id) in self._answered(study, rater):
             return
-        time = datetime.now(UTC).isoformat(timespec="seconds")
         answer = Answer(
-            time=time,
+            time=datetime.now(UTC).isoformat(timespec="seconds"),
             rater=rater,
             study=study,
             example=example,
@@ -165,9 +161,6 @@ class Studies:
             shown=question.shown,
             choice=choice,
         )
-        self._keep(answer)
-
-    def _keep(self, answer: Answer) -> None:
         try:
             append_answer(self.path, answer)
         except OSError as error:

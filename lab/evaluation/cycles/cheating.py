@@ -7,7 +7,8 @@ import numpy as np
 from PIL import Image
 
 from mirrorlab.evaluation.cycles.context import CycleContext, CycleResults
-from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.figures import encoded
+from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.training.randomness import numpy_rng
 
 QUALITY = 75
@@ -16,13 +17,8 @@ DEVIATION = 4
 
 def after_jpeg(images: Sequence[Pixels]) -> list[Pixels]:
     """Colour keeps its resolution: halving it would change what small images show."""
-
-    def stored(pixels: Pixels) -> Pixels:
-        buffer = io.BytesIO()
-        Image.fromarray(np.asarray(pixels)).save(buffer, "JPEG", quality=QUALITY, subsampling=0)
-        return np.array(Image.open(buffer))
-
-    return [stored(pixels) for pixels in images]
+    files = (encoded(pixels, "JPEG", quality=QUALITY, subsampling=0) for pixels in images)
+    return [np.array(Image.open(io.BytesIO(file))) for file in files]
 
 
 def after_noise(images: Sequence[Pixels]) -> list[Pixels]:
@@ -41,25 +37,18 @@ DISTORTIONS: dict[str, tuple[str, Callable[[Sequence[Pixels]], Sequence[Pixels]]
 
 def cheating(context: CycleContext) -> CycleResults:
     """Two captioners differ on real images too, so only a gap above theirs speaks of cheating."""
-    teacher_protocol = context.teacher.protocol(True) | {"trained_the_generator": context.pipeline.settings.redescribes}
-    gap_protocol = {
-        **teacher_protocol,
-        "against": context.independent_protocol["network"],
-        "independent": context.independent_protocol["captioner"],
-    }
+    captioners = context.teacher, context.independent
+    teacher = context.teacher.protocol(True) | {"trained_the_generator": context.pipeline.settings.redescribes}
+    independent = context.independent_protocol
+    both = teacher | {"against": independent["network"], "independent": independent["captioner"]}
     scores = {}
     for ending, (after, distort) in DISTORTIONS.items():
         generated = distort(context.generated)
-        own, other = (captioner.nll(generated, context.texts) for captioner in (context.teacher, context.independent))
-        own_real, other_real = (
-            captioner.nll(distort(context.real_for(captioner)), context.texts)
-            for captioner in (context.teacher, context.independent)
-        )
+        own, other = (one.nll(generated, context.texts) for one in captioners)
+        own_real, other_real = (one.nll(distort(context.real_for(one)), context.texts) for one in captioners)
         loss = f"re-description loss in nats per token{after}; lower is better"
         gap = f"the independent captioner's loss minus the generator's own captioner's{after}"
-        scores[f"redescription_own{ending}"] = context.score(own, loss, teacher_protocol, own_real)
-        scores[f"redescription_independent{ending}"] = context.score(
-            other, loss, context.independent_protocol, other_real
-        )
-        scores[f"cheating_gap{ending}"] = context.score(other - own, gap, gap_protocol, other_real - own_real)
+        scores[f"redescription_own{ending}"] = context.score(own, loss, teacher, own_real)
+        scores[f"redescription_independent{ending}"] = context.score(other, loss, independent, other_real)
+        scores[f"cheating_gap{ending}"] = context.score(other - own, gap, both, other_real - own_real)
     return CycleResults(scores)

@@ -16,9 +16,9 @@ from mirrorlab.eval.score import Score
 from mirrorlab.evaluation.cycles.captioner import RunCaptioner, Values
 from mirrorlab.evaluation.cycles.options import CycleOptions
 from mirrorlab.evaluation.metrics.cycle import share_a_network
-from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.components import Components
+from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.redescriber import source_run_of
 from mirrorlab.runs.trained_on import held_out_rows
@@ -63,7 +63,7 @@ class CycleContext:
         return self.real if framed is self._data else [framed.prepared.images["test"][row] for row in self._rows]
 
     def generate(self, texts: Sequence[str], keys: Sequence[object]) -> list[Pixels]:
-        return list(self.pipeline.generation.images(self.pipeline.prompts.clean(texts, warn=False), keys, exact=False))
+        return self.pipeline.generation.for_scoring(texts, keys)
 
     @cached_property
     def generated(self) -> list[Pixels]:

@@ -9,7 +9,7 @@ from mirrorlab.caption.words import FUNCTION_WORDS
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.evaluation.cycles.captioner import RunCaptioner, Values
 from mirrorlab.evaluation.cycles.context import ORACLE, CycleContext, CycleResults
-from mirrorlab.inference.generation import Pixels
+from mirrorlab.runs.conditioning.generator import Pixels
 
 DESCRIPTIONS = {
     "words": "F1 of the content words of the round's caption and of the first text",

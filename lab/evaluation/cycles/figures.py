@@ -1,4 +1,4 @@
-"""PNG files, a strip of images, and a chart of drift curves."""
+"""A strip of images and a chart of drift curves."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -6,26 +6,20 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.figures import png, tile
+from mirrorlab.runs.conditioning.generator import Pixels
 
-TILE = 128
 GAP = 4
 
 
-def png(image: Image.Image | Pixels) -> bytes:
-    buffer = io.BytesIO()
-    (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(buffer, "PNG")
-    return buffer.getvalue()
-
-
-def strip(images: Sequence[Pixels]) -> Image.Image:
-    """Side by side. Small images are enlarged by a whole factor, and keep their pixels."""
-    side = len(images[0]) * max(TILE // len(images[0]), 1)
-    whole = Image.new("RGB", (len(images) * (side + GAP) - GAP, side), "white")
-    for number, pixels in enumerate(images):
-        tile = Image.fromarray(np.asarray(pixels)).resize((side, side), Image.Resampling.NEAREST)
-        whole.paste(tile, (number * (side + GAP), 0))
-    return whole
+def strip(images: Sequence[Image.Image | Pixels]) -> bytes:
+    """A PNG file with the images side by side."""
+    tiles = [tile(np.asarray(image)) for image in images]
+    side = tiles[0].width
+    whole = Image.new("RGB", (len(tiles) * (side + GAP) - GAP, side), "white")
+    for number, one in enumerate(tiles):
+        whole.paste(one, (number * (side + GAP), 0))
+    return png(whole)
 
 
 def drift_chart(curves: Mapping[str, Sequence[float]]) -> bytes:

@@ -1,21 +1,18 @@
 """The cycle's measures of a run, on held-out data and under an independent captioner."""
 
 from collections.abc import Callable
-from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
 from mirrorlab.common.errors import log
-from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.evaluation.cycles.cheating import cheating
 from mirrorlab.evaluation.cycles.context import ORACLE, CycleContext, CycleResults
 from mirrorlab.evaluation.cycles.drift import drift
 from mirrorlab.evaluation.cycles.options import CycleOptions
 from mirrorlab.evaluation.cycles.swaps import swaps
 from mirrorlab.inference.interpolation import interpolation
-from mirrorlab.inference.pipeline import Pipeline, open_pipeline
-from mirrorlab.runs.data import Data, data_of, load_with
+from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.runs.data import Data
 
 FRAMES = 8
 PATHS = 32
@@ -24,19 +21,15 @@ PATHS = 32
 def best_of(context: CycleContext) -> CycleResults:
     """The run's own captioner picks; others judge the pick against the first try."""
     tries = context.options.best_of
-    prompts = context.pipeline.prompts.clean(context.texts, warn=False)
-    first, best = (
-        list(context.pipeline.with_sampling(best_of=count).generation.images(prompts, context.keys, exact=False))
-        for count in (1, tries)
-    )
+    pipelines = (context.pipeline.with_sampling(best_of=count) for count in (1, tries))
+    first, best = (pipeline.generation.for_scoring(context.texts, context.keys) for pipeline in pipelines)
     fall = context.independent.nll(first, context.texts) - context.independent.nll(best, context.texts)
     what = f"fall of the re-description loss, from one try to the best of {tries}"
     found = CycleResults({"best_of_gain": context.score(fall, what, context.independent_protocol)})
     if context.is_scenes:
         what = f"rise of the percent of images with just the named objects, from one try to the best of {tries}"
-        found.scores["best_of_gain_objects"] = context.score(
-            context.oracle_accuracy(best) - context.oracle_accuracy(first), what, ORACLE
-        )
+        rise = context.oracle_accuracy(best) - context.oracle_accuracy(first)
+        found.scores["best_of_gain_objects"] = context.score(rise, what, ORACLE)
     return found
 
 
@@ -50,9 +43,8 @@ def smoothness(context: CycleContext) -> CycleResults:
         "noises": [([prompts[a]] * 2, [keys[a], keys[b]]) for a, b in pairs],
     }
     for between, paths in ends.items():
-        vectors = np.stack(
-            [context.independent.vectors(interpolation(context.pipeline, *path, FRAMES)) for path in paths]
-        )
+        frames = (interpolation(context.pipeline, *path, FRAMES) for path in paths)
+        vectors = np.stack([context.independent.vectors(images) for images in frames])
         steps = np.linalg.norm(np.diff(vectors, axis=1), axis=2)
         if len(moving := steps[steps.sum(axis=1) > 1e-6]):
             what = f"percent of the path between two {between} that the longest of its {FRAMES - 1} steps takes"
@@ -84,20 +76,3 @@ def measure(pipeline: Pipeline, judge: Pipeline, data: Data, options: CycleOptio
         found.scores |= part.scores
         found.drift |= part.drift
     return found
-
-
-def probe(
-    run: str | PathLike[str],
-    judge: str | PathLike[str],
-    data: Path | None,
-    options: CycleOptions,
-    device: str | None,
-    reading: ReadOptions | None = None,
-) -> CycleResults:
-    """`measure`, from folders."""
-    pipeline = open_pipeline(run, device)
-    second = open_pipeline(judge, device)
-    pipeline.components.trained("generator")
-    second.components.trained("captioner")
-    own = pipeline.components.run
-    return measure(pipeline, second, load_with(data_of(own, data), own, reading), options)

@@ -11,7 +11,7 @@ from mirrorlab.corpus.scenes.oracle import hear, see
 from mirrorlab.corpus.scenes.shapes import COLOURS, PLURALS, SHAPES
 from mirrorlab.corpus.vocabulary import detokenize, tokenize
 from mirrorlab.evaluation.cycles.context import ORACLE, CycleContext, CycleResults
-from mirrorlab.inference.generation import Pixels
+from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.t2i.base.extra_input import COLOUR_WORDS
 from mirrorlab.training.randomness import numpy_rng
 
@@ -83,9 +83,8 @@ def _by_oracle(
     context: CycleContext, names: Sequence[tuple[str, str]], before: list[Pixels], **others: list[Pixels]
 ) -> CycleResults:
     hits = [100 * appeared(new, *pair) for (_, new), *pair in zip(names, before, others["word"], strict=True)]
-    found = CycleResults(
-        {"swap_success": context.score(hits, "percent of swaps after which the new thing appears", ORACLE)}
-    )
+    what = "percent of swaps after which the new thing appears"
+    found = CycleResults({"swap_success": context.score(hits, what, ORACLE)})
     for cause, after in others.items():
         changes = [change_around(old, *pair) for (old, _), *pair in zip(names, before, after, strict=True)]
         if measured := [change for change in changes if change is not None]:
@@ -112,11 +111,8 @@ def _by_captioner(
 
 def swaps(context: CycleContext) -> CycleResults:
     groups = context.options.swaps or (OF_SCENES if context.is_scenes else OF_PHOTOGRAPHS)
-    cases = list(
-        swaps_in(
-            context.texts, groups, set(context.pipeline.prompts.vocabulary.words), context.pipeline.prompts.max_words
-        )
-    )
+    prompts = context.pipeline.prompts
+    cases = list(swaps_in(context.texts, groups, set(prompts.vocabulary.words), prompts.max_words))
     if not cases:
         log.warning("No test caption has a word to swap, so none is swapped. Name groups of words that they use.")
         return CycleResults()

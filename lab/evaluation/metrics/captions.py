@@ -54,9 +54,8 @@ def regions(samples: Samples) -> Scores:
     examples, said = samples.examples, samples.described
 
     def meteor(phrases: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
-        return [
-            *captions.score_each(dict(enumerate(phrases)), dict(enumerate(references)), ["meteor"])["meteor"].values()
-        ]
+        scores = captions.score_each(dict(enumerate(phrases)), dict(enumerate(references)), ["meteor"])
+        return list(scores["meteor"].values())
 
     try:
         value = dense_map([one.spots for one in said], [one.extras.regions for one in examples], meteor, METEORS)

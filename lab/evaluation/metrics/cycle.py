@@ -1,15 +1,10 @@
 """Captions of generated images, against the captions of the real image that the prompt came from."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
-from PIL import Image
-
-from mirrorlab.corpus.io.images import square
 from mirrorlab.eval.score import Scores, stating
 from mirrorlab.evaluation.samples import Samples
 from mirrorlab.inference.pipeline import Pipeline
-from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.runs.data import Data
 from mirrorlab.training.checkpoints import digest
 
@@ -23,16 +18,11 @@ def why_not(pipeline: Pipeline, data: Data) -> str | None:
 
 def compute(samples: Samples) -> Scores:
     captioner = samples.second or samples.pipeline
-
-    def describe(images: Iterable[Pixels]) -> list[str]:
-        return captioner.captioning.captions(
-            square(Image.fromarray(pixels), captioner.settings.size) for pixels in images
-        )
-
     count = min(len(samples.examples), len(samples.prompts))
-    samples.redescribed = describe(samples.generated[:count])
+    samples.redescribed = captioner.captioning.captions(map(captioner.pixels, samples.generated[:count]))
     if samples.second:
-        of_real = describe(samples.captioned_pixels(example, captioner) for example in samples.examples[:count])
+        seen = (samples.captioned_pixels(example, captioner) for example in samples.examples[:count])
+        of_real = captioner.captioning.captions(map(captioner.pixels, seen))
     else:
         of_real = samples.captions[:count]
     real = samples.against_references(of_real, CYCLE_METRICS, intervals=False)

@@ -11,21 +11,18 @@ from mirrorlab.corpus.scenes.faithfulness import MEASURES, Verdicts, judge_capti
 from mirrorlab.eval.images.arrays import share_interval
 from mirrorlab.eval.score import Score, Scores
 from mirrorlab.evaluation.samples import Samples
-from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.conditioning.captioner import CaptionerExtras
-from mirrorlab.runs.conditioning.generator import ExtraInput, GeneratorExtras
+from mirrorlab.runs.conditioning.generator import GeneratorExtras
 from mirrorlab.runs.data import Data
 
 
 def _scores(ours: Verdicts, real: Verdicts) -> dict[str, Score]:
-    return {
-        f"oracle_{name}": replace(
-            _score(fmean(verdicts), MEASURES[name], len(verdicts)),
-            real=100 * fmean(real[name]) if name in real else None,
-        )
-        for name, verdicts in ours.items()
-    }
+    scores = {}
+    for name, verdicts in ours.items():
+        score = _score(fmean(verdicts), MEASURES[name], len(verdicts))
+        scores[f"oracle_{name}"] = replace(score, real=100 * fmean(real[name]) if name in real else None)
+    return scores
 
 
 def _every_wording(examples: Sequence[Example]) -> list[str]:
@@ -36,18 +33,11 @@ def why_not(pipeline: Pipeline, data: Data) -> str | None:
     return None if data.is_scenes else "It reads only the built-in scenes, and this data is not those."
 
 
-def _generate(
-    pipeline: Pipeline, texts: Sequence[str], keys: Sequence[object], inputs: Sequence[ExtraInput] = ()
-) -> list[Pixels]:
-    prompts = pipeline.prompts.clean(texts, warn=False)
-    return list(pipeline.generation.images(prompts, keys, exact=False, extra_inputs=inputs))
-
-
 def of_images(samples: Samples) -> Scores:
     if samples.extra_inputs:
         return _images_following_input(samples)
     captions = _every_wording(samples.examples)
-    images = _generate(samples.pipeline, captions, [("oracle", example.id) for example in samples.examples])
+    images = samples.pipeline.generation.for_scoring(captions, [("oracle", example.id) for example in samples.examples])
     return _scores(judge_images(images, captions), judge_images([*map(samples.pixels, samples.examples)], captions))
 
 
@@ -76,7 +66,7 @@ def _images_following_input(samples: Samples) -> Scores:
     conditioning = samples.pipeline.generation.conditioning
     assert isinstance(conditioning, GeneratorExtras)
     examples, texts = zip(*samples.prompts, strict=True)
-    generate = partial(_generate, samples.pipeline, keys=[*map(samples.noise_key, range(len(texts)))])
+    generate = partial(samples.pipeline.generation.for_scoring, keys=[*map(samples.noise_key, range(len(texts)))])
     other_texts, other_inputs, how = conditioning.shuffled(texts, samples.extra_inputs)
     both = generate(texts, inputs=samples.extra_inputs), generate(other_texts, inputs=other_inputs)
     shares = [fmean(conditioning.follows(images, examples, texts)) for images in both]

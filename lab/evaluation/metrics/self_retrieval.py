@@ -38,9 +38,8 @@ def compute(samples: Samples) -> Scores:
         people = [next(filter(has_words, example.captions)) for example in samples.examples]
         for matcher, remark in scorer.matchers(reference):
             if matcher.network.name != DAMSM:
-                scores |= stating(
-                    self_retrieval(matcher, reference.images, samples.captions, people), samples.stated | remark
-                )
+                found = self_retrieval(matcher, reference.images, samples.captions, people)
+                scores |= stating(found, samples.stated | remark)
     if scorer is not samples.scorer:
         scorer.failures.report()
     return scores

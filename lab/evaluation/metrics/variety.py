@@ -14,8 +14,8 @@ from mirrorlab.eval.images.networks.backbones import network_suffix
 from mirrorlab.eval.score import Score, Scores, stating
 from mirrorlab.evaluation.networks import network_for_distances
 from mirrorlab.evaluation.samples import REPEATED_PROMPTS, NearPair, Samples
-from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.runs.data import Data
 from mirrorlab.shared_encoders.pooling import adaptive_average
 

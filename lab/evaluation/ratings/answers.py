@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, Self
@@ -130,27 +129,23 @@ def _parsed(line: bytes) -> Answer | None:
         raise InputError(f"is damaged: {' '.join([*map(str, error['loc']), error['msg'].lower()])}.") from None
 
 
-def _lines(path: Path) -> Iterator[Answer]:
+def read_answers(path: Path) -> list[Answer]:
+    """Each rater's first answer to each question, so files may be joined. No file, no answers."""
+    if not path.exists():
+        return []
     data = path.read_bytes()
     if OPENING[1:-1] not in data and not OPENING.startswith(data.strip(b"\0\r\n ")):
         raise InputError(
             f"{path} holds no answers written by `mirrorlab serve`, or is no longer UTF-8. It is left alone."
         )
+    first: dict[object, Answer] = {}
     for number, line in enumerate(data.splitlines(), 1):
         try:
             answer = _parsed(line)
         except InputError as error:
             raise InputError(f"Line {number} of {path} {error}") from None
         if answer:
-            yield answer
+            first.setdefault(answer.key, answer)
         elif line.strip():
             log.warning("Line %d of %s is incomplete, and is left out.", number, path)
-
-
-def read_answers(path: Path) -> list[Answer]:
-    """Each rater's first answer to each question, so files may be joined. No file, no answers."""
-    first: dict[object, Answer] = {}
-    if path.exists():
-        for answer in _lines(path):
-            first.setdefault(answer.key, answer)
     return list(first.values())

@@ -6,12 +6,10 @@ from pathlib import Path
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.eval.comparison import load_scores
-from mirrorlab.eval.score import Score
+from mirrorlab.eval.score import Scores
 from mirrorlab.evaluation.ratings import ANSWERS
 from mirrorlab.evaluation.ratings.answers import Answer, read_answers
 from mirrorlab.evaluation.ratings.scores import PREFIX, RatingScore, rating_scores_in, rating_scores_of
-
-Scores = dict[str, Score]
 
 
 def _scores(ratings: Mapping[str, RatingScore]) -> Scores:

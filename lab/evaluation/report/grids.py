@@ -1,6 +1,5 @@
 """Images with their captions, drawn as one figure."""
 
-import io
 import json
 import textwrap
 from collections.abc import Sequence
@@ -11,9 +10,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from PIL.PngImagePlugin import PngInfo
 
-from mirrorlab.inference.generation import Pixels
+from mirrorlab.inference.figures import encoded, tile
+from mirrorlab.runs.conditioning.generator import Pixels
 
-TILE = 128  # the least side; smaller images are enlarged by a whole factor
 GAP = 6
 COLUMNS = 8
 LINES = 5  # of a caption under its image, in a sheet
@@ -49,16 +48,11 @@ def wrapped(text: str, font: ImageFont.FreeTypeFont, width: int, most: int | Non
     return lines
 
 
-def _tile(pixels: Pixels) -> Image.Image:
-    side = len(pixels) * max(TILE // len(pixels), 1)
-    return Image.fromarray(np.asarray(pixels)).resize((side, side), Image.Resampling.NEAREST)
-
-
 def labelled_grid(
     captions: Sequence[str], rows: Sequence[Sequence[Pixels]], remarks: Sequence[str] = ()
 ) -> Image.Image:
     """A row of images for each caption, which stands whole on their left, above its remark in red."""
-    side = _tile(rows[0][0]).width
+    side = tile(rows[0][0]).width
     font = font_of(side // 9)
     margin = 2 * side
     leading = round(1.25 * font.size)
@@ -74,14 +68,14 @@ def labelled_grid(
         for number, (line, ink) in enumerate(lines):
             pen.text((GAP, top + (height - leading * len(lines)) // 2 + number * leading), line, ink, font)
         for column, pixels in enumerate(row):
-            figure.paste(_tile(pixels), (margin + column * (side + GAP), top))
+            figure.paste(tile(pixels), (margin + column * (side + GAP), top))
         top += height
     return figure
 
 
 def sample_sheet(captions: Sequence[str], images: Sequence[Pixels]) -> bytes:
     """A PNG file with each caption under its image. `first_row` reads it back."""
-    side = _tile(images[0]).width
+    side = tile(images[0]).width
     font = font_of(11)
     height = side + LINES * 13 + 2 * GAP
     sheet = Image.new("RGB", (GAP + COLUMNS * (side + GAP), GAP + -(-len(images) // COLUMNS) * height), "white")
@@ -89,14 +83,12 @@ def sample_sheet(captions: Sequence[str], images: Sequence[Pixels]) -> bytes:
     for number, (caption, pixels) in enumerate(zip(captions, images, strict=True)):
         row, column = divmod(number, COLUMNS)
         left, top = GAP + column * (side + GAP), GAP + row * height
-        sheet.paste(_tile(pixels), (left, top))
+        sheet.paste(tile(pixels), (left, top))
         for place, line in enumerate(wrapped(caption, font, side, LINES)):
             pen.text((left, top + side + 2 + 13 * place), line, INK, font)
     notes = PngInfo()
     notes.add_itxt("captions", json.dumps(list(captions)))
-    buffer = io.BytesIO()
-    sheet.save(buffer, "PNG", pnginfo=notes, compress_level=3)
-    return buffer.getvalue()
+    return encoded(sheet, "PNG", pnginfo=notes, compress_level=3)
 
 
 def first_row(path: Path) -> list[tuple[str, Pixels]]:

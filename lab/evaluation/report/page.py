@@ -35,15 +35,14 @@ def _trips(samples: Samples, described: Sequence[Caption]) -> Iterator[dict[str,
         example = samples.examples[row]
         spots = described[row].spots if described else ()
         after = None if example.extras.after is None else square(example.extras.after.open(), settings.size)
+        given = conditioning.for_report(samples.extra_inputs[row].extras) if samples.extra_inputs else None
         yield {
-            "given": overlays.shown(conditioning.for_report(samples.extra_inputs[row].extras))
-            if samples.extra_inputs
-            else None,
+            "given": overlays.shown(given) if given else None,
             "found": overlays.found(spots) if spots else None,
             "after": None if after is None else inline(png(after)),
             "style": samples.pipeline.captioning.conditioning.style_for(example, samples.row_of(example)),
             "text": samples.prompts[row][1],
-            "real": inline(png(samples.pixels(samples.examples[row]))),
+            "real": inline(png(samples.pixels(example))),
             "generated": inline(png(samples.generated[row])) if len(samples.generated) else None,
             "again": samples.redescribed[row] if samples.redescribed else None,
             "of_real": described[row].text if described else None,
@@ -54,9 +53,8 @@ def _generator_attention(samples: Samples) -> Iterator[dict[str, Any]]:
     if len(samples.generated):
         for row in spread(range(len(samples.examples)), SHOWN_ATTENTION):
             (prompt,) = samples.pipeline.prompts.clean([samples.prompts[row][1]], warn=False)
-            if attention := samples.pipeline.generation.generate(
-                [prompt], [samples.noise_key(row)], extra_inputs=samples.extra_inputs[row : row + 1]
-            ).attention:
+            keys, inputs = [samples.noise_key(row)], samples.extra_inputs[row : row + 1]
+            if attention := samples.pipeline.generation.generate([prompt], keys, extra_inputs=inputs).attention:
                 yield word_strip(samples.generated[row], tokenize(prompt), attention[-1][0])
 
 

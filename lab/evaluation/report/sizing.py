@@ -54,13 +54,8 @@ def sizes_for(
     few = few if costly else 0
     if budget is None:
         return Sizes(samples, few)
-    scoring, heavy, own = distributed.broadcast(
-        (
-            _seconds_to_score(context, scorer, PROBE),
-            _seconds_to_score(context, costly, COSTLY_PROBE),
-            _own(context, parts),
-        )
-    )
+    timed = _seconds_to_score(context, scorer, PROBE), _seconds_to_score(context, costly, COSTLY_PROBE)
+    scoring, heavy, own = distributed.broadcast((*timed, _own(context, parts)))
 
     def further(count: int) -> int:  # for variety and copies
         return min(count, REPEATED_PROMPTS) + 2 * min(count, SEARCHED_IMAGES)

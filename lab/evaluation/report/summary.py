@@ -68,9 +68,8 @@ def cards(scores: Saved, missing: Mapping[str, str]) -> Iterator[Card]:
         if name := _leading(key, scores):
             title = describe(name).heading if key.startswith("oracle") else " ".join(filter(None, heading(name)))
             stands_for = MAIN[key] if key in ("fid", "is") and name not in (key, f"{key}_torchvision") else None
-            yield Card(
-                name, title, stands_for, describe(name), meaning, _comparable(key, name, scores[name]["protocol"])
-            )
+            comparable = _comparable(key, name, scores[name]["protocol"])
+            yield Card(name, title, stands_for, describe(name), meaning, comparable)
         elif key in missing:
             yield Card(None, MAIN[key], None, describe(key), meaning, missing[key])
 

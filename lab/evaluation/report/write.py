@@ -67,12 +67,8 @@ class Reporter:
             costly = scorer.split_off(COSTLY)
         sizes = sizes_for(context, scorer, costly if costly and costly.tasks else None, self.parts, budget)
         self.seconds = sizes.seconds
-        if (
-            costly
-            and context.settings.report.judges != "small"
-            and (costly.tasks or not worth)
-            and not sizes.costly_samples
-        ):
+        wanted = costly and context.settings.report.judges != "small" and (costly.tasks or not worth)
+        if wanted and not sizes.costly_samples:
             self.reason = NO_TIME
             log.warning(NO_TIME)
         if scorer:

@@ -14,9 +14,9 @@ from mirrorlab.inference.bulk.request import CaptionPlan, CaptionRequest
 from mirrorlab.inference.bulk.results import open_results
 from mirrorlab.inference.captioning import CaptionerInput
 from mirrorlab.inference.figures import word_maps, word_strip
-from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.pipeline import Pipeline
-from mirrorlab.runs.conditioning.given import for_each
+from mirrorlab.runs.conditioning.base import for_each
+from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.shared_encoders.image import Backbone
 from mirrorlab.shared_encoders.pretrained import pretrained_in
 from mirrorlab.training.checkpoints import digest

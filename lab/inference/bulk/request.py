@@ -6,11 +6,12 @@ from pathlib import Path
 
 from mirrorlab.common import counts
 from mirrorlab.common.counts import check_count
-from mirrorlab.common.errors import InputError
+from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.common.outputs import Outputs
 from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.io.sources import ImageFile, refuse_almost_black
-from mirrorlab.inference.bulk.results import Results, check_ending, listed_ids, place_of
+from mirrorlab.inference.bulk.formats import FORMATS
+from mirrorlab.inference.bulk.results import Results, listed_ids, place_of
 
 
 @dataclass(frozen=True)
@@ -78,8 +79,8 @@ def _check_options(request: CaptionRequest) -> None:
         raise InputError("--ids needs --out.")
     if request.attention and request.attention.suffix.lower() != ".html":
         raise InputError(f"--attention writes a page, so its name must end in .html, unlike {request.attention}.")
-    if request.out:
-        check_ending(request.out)
+    if request.out and request.out.suffix.lower() not in FORMATS:
+        raise unknown("ending of --out,", request.out.suffix, FORMATS)
 
 
 def _image_files(places: Sequence[Path]) -> list[Path]:

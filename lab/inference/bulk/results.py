@@ -10,13 +10,13 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
-from mirrorlab.common.errors import InputError, log, some, some_quoted, unknown
+from mirrorlab.common.errors import InputError, log, some, some_quoted
 from mirrorlab.common.files import append_line, naming, write_text
 from mirrorlab.common.outputs import Outputs
 from mirrorlab.corpus.formats.locate import key_of_image
@@ -31,11 +31,6 @@ class Written(NamedTuple):
     name: str  # the row's file, or else its id
     text: str
     image: str | None
-
-
-def check_ending(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS:
-        raise unknown("ending of --out,", path.suffix, FORMATS)
 
 
 def place_of(file: Path) -> Path:
@@ -226,9 +221,8 @@ class Results:
         listing = self.path.with_name(f"{self.path.name}.unreadable.txt")
         try:
             if problems:
-                outputs.write_all(
-                    {listing: "".join(f"{line}\n" for line in problems).encode(errors="backslashreplace")}
-                )
+                text = "".join(f"{line}\n" for line in problems)
+                outputs.write_all({listing: text.encode(errors="backslashreplace")})
                 log.warning("%s lists the files that got no caption: %d.", listing, len(problems))
             else:
                 outputs.remove(listing)
@@ -243,10 +237,10 @@ def open_results(path: Path, ids: Mapping[Path, int | str] | None, source: str, 
     try:
         with naming(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
+            locked = lock.acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another command is writing to {path}. Wait for it, or name another --out.") from None
-    try:
+    with locked:
         results = Results(path, ids, overwrite)
         stored = results.beside("source").read_bytes().decode(errors="replace") if results.marked else None
         if results.rows and stored != source:
@@ -259,9 +253,5 @@ def open_results(path: Path, ids: Mapping[Path, int | str] | None, source: str, 
         if not results.rows:
             results.beside("pictures").unlink(missing_ok=True)
         write_text(results.beside("source"), source)
-        try:
+        with closing(results.format):
             yield results
-        finally:
-            results.format.close()
-    finally:
-        lock.release()

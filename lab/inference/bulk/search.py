@@ -9,8 +9,8 @@ import torch
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.batches import to_tensor
 from mirrorlab.eval.images.features import batches
-from mirrorlab.inference.generation import Pixels
 from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.training.progress import meter
 
 

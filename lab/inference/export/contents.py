@@ -88,13 +88,12 @@ def _shared_index(run: Run, local: dict[str, str], with_captions: bool) -> Index
         named={key: values[key] for key in index.origin.named if key in values},
     )
     renamed = with_places(index.pretrained, {path: name for name, path in local.items()})
-    data = index.data
     return Index(
         recipe=index.recipe,
         preset=index.preset,
         settings=settings,
         origin=origin,
-        data=data.model_copy(update={"path": None}),
+        data=index.data.model_copy(update={"path": None}),
         vocabulary=index.vocabulary,
         examples=index.examples if with_captions else [],
         names=index.names,

@@ -4,7 +4,7 @@ import json
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from typing import Any
 
@@ -39,13 +39,11 @@ def as_onnx(pipeline: Pipeline) -> bytes:
     import onnxruntime
 
     network = TextToImage(pipeline.components.trained("text_encoder"), pipeline.generation.generator)
-    known = pipeline.prompts.vocabulary.words[UNKNOWN + 1 :]
+    prompts = pipeline.prompts
+    known = prompts.vocabulary.words[UNKNOWN + 1 :]
     traced, other = (
-        (
-            pipeline.prompts.text([" ".join(known[:count])]).padded(pipeline.prompts.max_words).ids,
-            pipeline.generation.noise([count]),
-        )
-        for count in (pipeline.prompts.max_words, 2)
+        (prompts.text([" ".join(known[:count])]).padded(prompts.max_words).ids, pipeline.generation.noise([count]))
+        for count in (prompts.max_words, 2)
     )
     with _quiet_exporter(), torch.no_grad():
         program = torch.onnx.export(
@@ -55,7 +53,7 @@ def as_onnx(pipeline: Pipeline) -> bytes:
     assert program is not None
     graph = program.model_proto
     _clear_annotations(graph)
-    graph.metadata_props.add(key="vocabulary", value=json.dumps(pipeline.prompts.vocabulary.words))
+    graph.metadata_props.add(key="vocabulary", value=json.dumps(prompts.vocabulary.words))
     components = pipeline.components
     if components.snapshot and "generator" not in components.changed():
         graph.metadata_props.add(key="step", value=str(components.snapshot.step))
@@ -91,13 +89,8 @@ def _check(pipeline: Pipeline) -> None:
 
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
-    levels = [logger.level for logger in loggers]
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            for logger in loggers:
-                logger.setLevel(logging.ERROR)
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+    with ExitStack() as restore, warnings.catch_warnings(action="ignore"):
+        for logger in map(logging.getLogger, ("torch.onnx", "onnxscript", "onnx_ir")):
+            restore.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.ERROR)
+        yield

@@ -1,13 +1,20 @@
 """What the conditioning of a generator and of a captioner have in common."""
 
-from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar
 
 from mirrorlab.common.errors import InputError
+from mirrorlab.common.text import read_json
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.extras.types import NEEDS, Extras
+from mirrorlab.corpus.extras.parse import parse_extras
+from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras
 from mirrorlab.runs.components import Components
-from mirrorlab.runs.conditioning.given import Given, read_given
+
+Given = Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | PathLike[str]
+"""One JSON object, a list of them, or a file that holds either."""
 
 
 class Conditioning:
@@ -21,7 +28,7 @@ class Conditioning:
     @property
     def given_fields(self) -> tuple[str, ...]:
         """Those of `Extras` that a user may pass with `--given`."""
-        return ()
+        return NEEDS[self.need].fields if self.need else ()
 
     def prepare(self, train: Sequence[Example]) -> None:
         """Learns what it must from the training examples, such as the names of their keypoints."""
@@ -31,7 +38,16 @@ class Conditioning:
             return []
         if self.need is None or not self.given_fields:
             raise InputError("This model takes no extra input. Drop --given.")
-        return read_given(given, self.given_fields, NEEDS[self.need].what)
+        path = Path(given) if isinstance(given, str | PathLike) else None
+        value, where, folder = (read_json(path), str(path), path.parent) if path else (given, "`given`", Path())
+        if isinstance(value, list | tuple) and value:
+            listed = [parse_extras(one, f"item {number} of {where}", folder) for number, one in enumerate(value, 1)]
+        else:
+            listed = [parse_extras(value, where, folder)]
+        for name in (field.name for field in fields(Extras) if field.name not in self.given_fields):
+            if any(getattr(extras, name) for extras in listed):
+                raise InputError(f"This model takes {NEEDS[self.need].what}, and would ignore the {name} in {where}.")
+        return listed
 
     def learn_names(self, names: Iterable[str], room: int, setting: str) -> None:
         """Numbers the training data's keypoints or styles, after any that the run knows."""
@@ -41,3 +57,11 @@ class Conditioning:
             raise InputError(
                 f"The data has {len(index.names)} kinds, such as {index.names[-1]!r}. Raise {setting} from {room}."
             )
+
+
+def for_each(given: Sequence[Extras], count: int, things: str) -> list[Extras]:
+    if len(given) > 1 and len(given) != count:
+        raise InputError(
+            f"There are {len(given)} extra inputs for {count} {things}. Give one for all, or one for each."
+        )
+    return list(given) if len(given) > 1 else [given[0] if given else NONE] * count

@@ -16,6 +16,8 @@ from mirrorlab.runs.conditioning.base import Conditioning
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.cache import FeatureLookup
 
+Extract = Callable[[Sequence[ImageSource]], ImageFeatures]
+
 
 class CaptionerConditioning(Conditioning):
     """An image, and nothing else."""
@@ -38,9 +40,7 @@ class CaptionerConditioning(Conditioning):
             chosen += [own[(first + number) % len(own)] for number in range(self.settings.caption.captions)]
         return image, chosen
 
-    def from_user(
-        self, image: ImageFeatures, given: Sequence[Extras], extract: Callable[[Sequence[ImageSource]], ImageFeatures]
-    ) -> ImageFeatures:
+    def from_user(self, image: ImageFeatures, given: Sequence[Extras], extract: Extract) -> ImageFeatures:
         """What the captioner reads of a user's images. `extract` takes further ones through the backbone."""
         return image
 

@@ -10,9 +10,8 @@ from mirrorlab.caption.captioner import Caption
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.extras.types import Extras
-from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.corpus.scenes import following
-from mirrorlab.runs.conditioning.captioner import CaptionerExtras
+from mirrorlab.runs.conditioning.captioner import CaptionerExtras, Extract
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.cache import FeatureLookup, Rows
 
@@ -20,10 +19,6 @@ from mirrorlab.shared_encoders.image.cache import FeatureLookup, Rows
 class Change(CaptionerExtras):
     need = "change"
     percent_of = "captions that name the change and its object, word for word"
-
-    @property
-    def given_fields(self) -> tuple[str, ...]:
-        return ("after",)
 
     def features(self, cached: Callable[[bool], FeatureLookup], examples: Sequence[Example]) -> FeatureLookup:
         before = cached(False)
@@ -35,9 +30,7 @@ class Change(CaptionerExtras):
 
         return FeatureLookup(lambda rows: _joined(before.at(rows), after.at(rows)), prefetch)
 
-    def from_user(
-        self, image: ImageFeatures, given: Sequence[Extras], extract: Callable[[Sequence[ImageSource]], ImageFeatures]
-    ) -> ImageFeatures:
+    def from_user(self, image: ImageFeatures, given: Sequence[Extras], extract: Extract) -> ImageFeatures:
         later = [extras.after for extras in given if extras.after]
         if len(later) < len(given):
             raise InputError('This captioner compares two images. Name the later with --given: {"after": "FILE"}.')

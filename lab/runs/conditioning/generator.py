@@ -11,13 +11,12 @@ from numpy.typing import NDArray
 
 from mirrorlab.corpus.batches import Batch, Pairs, Text, to_pixels
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras
+from mirrorlab.corpus.extras.types import NONE, Extras
 from mirrorlab.corpus.scenes import following
 from mirrorlab.corpus.scenes.extended import FRAMES
 from mirrorlab.corpus.scenes.faithfulness import judge_images
 from mirrorlab.corpus.vocabulary import detokenize
-from mirrorlab.runs.conditioning.base import Conditioning
-from mirrorlab.runs.conditioning.given import for_each
+from mirrorlab.runs.conditioning.base import Conditioning, for_each
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.extra_input import ConditionalGenerator, PromptInputs
 from mirrorlab.t2i.base.generator import Generator
@@ -117,10 +116,6 @@ class GeneratorExtras(GeneratorConditioning):
     """A caption with an extra input, of which the generator makes its own `Prompt`."""
 
     need: ClassVar[str]
-
-    @property
-    def given_fields(self) -> tuple[str, ...]:
-        return NEEDS[self.need].fields
 
     def prompt_inputs(self, texts: Sequence[str], inputs: Sequence[ExtraInput], max_words: int) -> PromptInputs:
         extras = [one.extras for one in inputs]

@@ -37,9 +37,8 @@ class Inpaint(Edit):
 
     def prompt_inputs(self, texts: Sequence[str], inputs: Sequence[ExtraInput], max_words: int) -> PromptInputs:
         holes = torch.tensor(np.stack([self._hole(one) for one in inputs]), dtype=torch.get_default_dtype())
-        return replace(
-            super().prompt_inputs(texts, inputs, max_words), holes=to_device(holes[:, None], self.components.device)
-        )
+        plain = super().prompt_inputs(texts, inputs, max_words)
+        return replace(plain, holes=to_device(holes[:, None], self.components.device))
 
     @classmethod
     def expected(cls, example: Example, text: str) -> Example:

@@ -36,6 +36,10 @@ class Regions(CaptionerExtras):
     finds_regions = True
     percent_of = "the best possible mAP, over overlaps of 0.3 to 0.7, where a phrase must be right word for word"
 
+    @property
+    def given_fields(self) -> tuple[str, ...]:
+        return ()  # it finds the regions itself
+
     def training_captions(
         self, image: ImageFeatures, examples: Sequence[Example], part: slice, rng: np.random.Generator
     ) -> tuple[ImageFeatures, list[str]]:

@@ -11,10 +11,9 @@ from mirrorlab.caption.captioner import Caption
 from mirrorlab.common.errors import unknown
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.extras.types import Extras
-from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.corpus.loading.join import PLAIN_STYLE
 from mirrorlab.corpus.scenes import following
-from mirrorlab.runs.conditioning.captioner import CaptionerExtras
+from mirrorlab.runs.conditioning.captioner import CaptionerExtras, Extract
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.cache import FeatureLookup
 
@@ -22,10 +21,6 @@ from mirrorlab.shared_encoders.image.cache import FeatureLookup
 class Style(CaptionerExtras):
     need = "style"
     percent_of = "captions in the style asked for that name every object"
-
-    @property
-    def given_fields(self) -> tuple[str, ...]:
-        return ("styles",)
 
     def prepare(self, train: Sequence[Example]) -> None:
         if not self.run.holds("captioner"):
@@ -59,9 +54,7 @@ class Style(CaptionerExtras):
         styles = [example.extras.styles[number] for example, number in chosen[part]]
         return self._in_styles(image, styles), [example.captions[number] for example, number in chosen]
 
-    def from_user(
-        self, image: ImageFeatures, given: Sequence[Extras], extract: Callable[[Sequence[ImageSource]], ImageFeatures]
-    ) -> ImageFeatures:
+    def from_user(self, image: ImageFeatures, given: Sequence[Extras], extract: Extract) -> ImageFeatures:
         known = self.run.index.names
         usual = PLAIN_STYLE if PLAIN_STYLE in known else known[0]
         return self._in_styles(image, [extras.styles[0] if extras.styles else usual for extras in given])
