@@ -26,12 +26,13 @@ from mirrorlab.shared_encoders.image.cache import live_features
 from mirrorlab.shared_encoders.pretrained import Pretrained
 from mirrorlab.train import disk
 from mirrorlab.train.conflicts import refuse_conflicts
+from mirrorlab.train.create import learn_words
 from mirrorlab.train.lengths import most_steps
 from mirrorlab.train.memory import build_within_memory
 from mirrorlab.train.missing_gradients import learners, untaught_networks, untaught_weights
 from mirrorlab.train.preflight import check_batch, device_and_precision, explaining_memory
 from mirrorlab.train.request import Request
-from mirrorlab.train.resume import fitted_to_data, learn_words
+from mirrorlab.train.resume import fitted_to_data
 from mirrorlab.train.stages.graph import Stage, stages_for
 from mirrorlab.training.kernels import winograd
 from mirrorlab.training.progress import clock_time

@@ -3,23 +3,22 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.common.files import key_of
 from mirrorlab.runs import redescriber
-from mirrorlab.runs.data import Data
-from mirrorlab.runs.folder import INDEX, REDESCRIBER, Origin, Run
+from mirrorlab.runs.folder import INDEX, REDESCRIBER, Origin
 from mirrorlab.runs.locate import find_run
 from mirrorlab.runs.recipes import built_in, merged, nested
 from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image import SMALL
+from mirrorlab.train.create import NewRun
 from mirrorlab.train.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
 from mirrorlab.train.experiments.unread import check_variants_differ, warn_of_unread
 from mirrorlab.train.request import Request
-from mirrorlab.train.resume import new_run, run_on_encoders
 from mirrorlab.train.stages.graph import Stage, stages_for
 
 HELPER_SEEDS = {"judge": -1, "redescriber": -2}  # no variant's seed is negative
@@ -29,19 +28,14 @@ SET_HERE = {"steps": "steps", "minutes": "steps", "seed": "seeds", "gan_seed": "
 FILES = ("text.vectors", "unpaired.pictures", "unpaired.captions", "caption.labelled")
 
 
-@dataclass(frozen=True)
-class Member:
+@dataclass(frozen=True, kw_only=True)
+class Member(NewRun):
     """One run of an experiment."""
 
     name: str  # of its variant, or its role
     seed: int | None  # None for a helper
     path: Path
-    recipe: str
-    preset: str
-    settings: RunSettings
-    origin: Origin
-    start_from: Path | None = None
-    encoders: Path | None = None
+    origin: Origin = field(kw_only=False)
 
     @property
     def label(self) -> str:
@@ -50,12 +44,6 @@ class Member:
     @property
     def stages(self) -> list[Stage]:
         return stages_for(self.settings, None)
-
-    def create(self, path: Path, place: Path | None, data: Data, words: list[str] | None = None) -> Run:
-        arguments = path, self.recipe, self.preset, self.settings, place, data
-        if self.encoders:
-            return run_on_encoders(*arguments, Run.open(self.encoders))
-        return new_run(*arguments, Run.open(self.start_from) if self.start_from else None, words=words)
 
 
 @dataclass(frozen=True)
@@ -140,7 +128,7 @@ class _Resolver:
             if definition.redescriber and found[2].redescribes:
                 changes |= {"redescriber": REDESCRIBER}
                 found = self._resolve(variant.recipe, changes, definition.steps, *parents)
-        return Member(name, seed, self.out / "runs" / folder_name(name, seed), *found, *parents)
+        return Member(*found, *parents, name=name, seed=seed, path=self.out / "runs" / folder_name(name, seed))
 
     def helper(self, role: str, helper: Helper, like: RunSettings) -> Member:
         """Without a recipe of its own it is the base's captioner, on all pairs; a judge gets its own backbone."""
@@ -157,7 +145,7 @@ class _Resolver:
         with blaming(f"[{role}]"):
             found = self._resolve(helper.recipe, merged(base, self._given(helper.settings)) | fixed, steps)
             redescriber.refuse_as_reader(found[2], "This captioner")
-        return Member(role, None, self.out / role, *found)
+        return Member(*found, name=role, seed=None, path=self.out / role)
 
 
 def _check_alike(definition: Definition, members: Sequence[Member]) -> None:

@@ -13,11 +13,11 @@ from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data, load_data
 from mirrorlab.runs.folder import DataRecord, Run, copy_file, sole_writer
 from mirrorlab.runs.settings import ADVERSARIAL_STAGES
+from mirrorlab.train.create import data_record
 from mirrorlab.train.experiments.checks import begun
 from mirrorlab.train.experiments.plan import Plan
 from mirrorlab.train.experiments.scoring import score_run
 from mirrorlab.train.experiments.tasks import SCORING, Task
-from mirrorlab.train.resume import data_record
 from mirrorlab.train.run import work
 from mirrorlab.train.stages.graph import Stage
 from mirrorlab.training.devices import choose_device

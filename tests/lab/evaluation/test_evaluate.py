@@ -193,3 +193,22 @@ def test_a_network_is_chosen_by_name(trained, cli, tmp_path):
     torch.save(timm.create_model("test_resnet", num_classes=7).state_dict(), tmp_path / "w.pth")
     options = ("--metrics", "fid,kid", "--network", "timm/test_resnet", "--weights", tmp_path / "w.pth", "--json")
     assert json.loads(cli("evaluate", trained, *options).out)["scores"].keys() == {"fd_test_resnet", "kid_test_resnet"}
+
+
+def test_the_oxford_protocol_takes_every_test_caption_and_states_its_departures(seen, tmp_path, empty_hub):
+    data = tmp_path / "flowers"
+    (data / "jpg").mkdir(parents=True)
+    for number in range(15):
+        label = data / "text_c10" / f"class_{number // 3 + 1:05}"
+        label.mkdir(parents=True, exist_ok=True)
+        noise(number, (400, 300)).save(data / "jpg" / f"image_{number:05}.jpg")
+        captions = "".join(f"a red circle {number} {line}\n" for line in range(10))
+        (label / f"image_{number:05}.txt").write_text(captions, encoding="utf-8")
+    (data / "testclasses.txt").write_text("class_00001\n", encoding="utf-8")
+    out = tmp_path / "out"
+    stated = mirrorlab.evaluate(STORED, data, protocol="oxford-102", metrics="fid", out=out)["fid_torchvision"].protocol
+    prompts = (out / "generated" / "captions.txt").read_text(encoding="utf-8").splitlines()
+    assert sorted(prompts) == [f"a red circle {number} {line}" for number in range(3) for line in range(10)]
+    assert {Image.open(file).size for file in (out / "real").glob("*.png")} == {(256, 256)}
+    assert (stated["name"], stated["split"], stated["real"], stated["generated"]) == ("oxford-102", "test", 3, 30)
+    assert {"30 images instead of 11,550", "16×16 px instead of 256×256"} < set(stated["departures"])

@@ -364,7 +364,7 @@ def test_runs_learn_only_the_words_that_they_read_unless_the_experiment_began_wi
         return ["unread" in Run.open(run).index.vocabulary for run in (out / "runs").iterdir()]
 
     with monkeypatch.context() as earlier:
-        earlier.setattr("mirrorlab.train.resume.words_past_the_cut", lambda corpus, settings: set())
+        earlier.setattr("mirrorlab.train.create.words_past_the_cut", lambda corpus, settings: set())
         assert words(tmp_path / "begun", text) == [True]
     assert words(tmp_path / "begun", text + "variants.b.settings.t2i.batch = 2\n") == [True, True]
     assert words(tmp_path / "new", text) == [False]
