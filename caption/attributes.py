@@ -6,10 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mirrorlab.caption.attention import (
-    padding_mask,
-    projection,
-)
+from mirrorlab.caption.attention import padding_mask, projection
 from mirrorlab.caption.autoregressive import LossInputs, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.words import content_words

@@ -108,21 +108,5 @@ class Vocabulary:
         unknown = list(dict.fromkeys(word for word in words if word not in self._ids))
         return Encoded([self._ids.get(word, UNKNOWN) for word in words], words, unknown, every[max_words:])
 
-    def decode(self, ids: Iterable[int]) -> str:
-        """The text up to the first END, without PAD and START."""
-        words = []
-        for number in map(int, ids):
-            if number == END:
-                break
-            if number not in (PAD, START):
-                words.append(self.words[number])
-        return detokenize(words)
-
     def __len__(self) -> int:
         return len(self.words)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Vocabulary) and self.words == other.words
-
-    def __hash__(self) -> int:
-        return hash(self.words)

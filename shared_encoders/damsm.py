@@ -15,12 +15,7 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.training.distributed import gathered
 from mirrorlab.training.job import Term
 from mirrorlab.training.options import PartOptions
-from mirrorlab.training.settings import (
-    LoopSettings,
-    OptimiserSettings,
-    PositiveFactor,
-    Weights,
-)
+from mirrorlab.training.settings import LoopSettings, OptimiserSettings, PositiveFactor, Weights
 
 
 class EncoderSettings(LoopSettings):

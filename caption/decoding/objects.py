@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from mirrorlab.caption.decoding.constraints import MOST_PHRASES, MOST_WORDS, Constraints, Phrase
 from mirrorlab.caption.words import plural
+from mirrorlab.corpus.extras.types import overlap
 from mirrorlab.corpus.formats.object_files import Detection
 from mirrorlab.corpus.vocabulary import tokenize
 
@@ -25,13 +26,6 @@ SAID_AS = {
     **{"sports ball": "ball", "dining table": "table", "kitchen & dining room table": "table"},
     **{"luggage and bags": "luggage", "power plugs and sockets": "plugs", "salt and pepper shakers": "shakers"},
 }
-
-
-def overlap(first: Sequence[float], second: Sequence[float]) -> float:
-    """Intersection over union."""
-    across, down = (max(min(first[i + 2], second[i + 2]) - max(first[i], second[i]), 0) for i in (0, 1))
-    union = sum((box[2] - box[0]) * (box[3] - box[1]) for box in (first, second)) - across * down
-    return across * down / union if union > 0 else 0.0
 
 
 @dataclass(frozen=True)

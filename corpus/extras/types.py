@@ -1,6 +1,6 @@
 """What may come with an image beside its captions. Lengths are shares of a side; y points down."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -150,7 +150,7 @@ NEEDS: Mapping[str, Need] = {
 }
 
 
-def overlap(first: Corners, second: Corners) -> float:
+def overlap(first: Sequence[float], second: Sequence[float]) -> float:
     """Intersection over union."""
     width, height = (max(min(first[n + 2], second[n + 2]) - max(first[n], second[n]), 0) for n in (0, 1))
     areas = sum((box[2] - box[0]) * (box[3] - box[1]) for box in (first, second))

@@ -34,16 +34,6 @@ class Annotated:
     elsewhere: frozenset[tuple[str, str]]  # the split and bare name of each image that `split` left out
 
 
-def read_captions(
-    path: Path | str, split: str | None = None, options: ReadOptions | None = None
-) -> dict[str, list[str]]:
-    """Captions by image id, from an annotation file or a data set's folder.
-
-    The id is COCO's or Karpathy's number as text, and otherwise the image's name as the file gives it.
-    """
-    return read_annotated(path, split, options).captions
-
-
 @collector_paused()
 def read_annotated(
     path: Path | str, split: str | None = None, options: ReadOptions | None = None, without: Sequence[Path] = ()

@@ -21,16 +21,7 @@ from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.t2i.base.generator import Generator, generator_class
 from mirrorlab.t2i.models import GanTable
 from mirrorlab.training.options import with_options
-from mirrorlab.training.settings import (
-    Batch,
-    Count,
-    Factor,
-    Fraction,
-    Limit,
-    PositiveCount,
-    PositiveFactor,
-    Settings,
-)
+from mirrorlab.training.settings import Batch, Count, Factor, Fraction, Limit, PositiveCount, PositiveFactor, Settings
 
 PRE_STAGES = ("layout", "sketch")
 """The stages that a generator may ask for before its own. Their settings are tables in `t2i`."""

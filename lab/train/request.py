@@ -13,16 +13,7 @@ from mirrorlab.corpus.options import ReadOptions
 from mirrorlab.runs.checks import check_combination
 from mirrorlab.runs.folder import Origin, Run
 from mirrorlab.runs.migrate import fits_best
-from mirrorlab.runs.recipes import (
-    DEFAULT_RECIPE,
-    PRESETS,
-    Recipe,
-    Values,
-    built_in,
-    load_recipe,
-    merged,
-    nested,
-)
+from mirrorlab.runs.recipes import DEFAULT_RECIPE, PRESETS, Recipe, Values, built_in, load_recipe, merged, nested
 from mirrorlab.runs.settings import PRE_STAGES, RunSettings, check_limits, flattened, parse_settings
 from mirrorlab.t2i.base.generator import GENERATORS
 from mirrorlab.train.budgets import SECTIONS, with_budget

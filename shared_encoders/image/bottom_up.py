@@ -9,12 +9,7 @@ from torch import Tensor, nn
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.formats.region_files import RegionFiles
-from mirrorlab.shared_encoders.image.base import (
-    Backbone,
-    Counted,
-    Names,
-    register_backbone,
-)
+from mirrorlab.shared_encoders.image.base import Backbone, Counted, Names, register_backbone
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 from mirrorlab.shared_encoders.pretrained import Pretrained
 

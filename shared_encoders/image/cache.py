@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 from mirrorlab.common.errors import log
 from mirrorlab.common.files import atomic, cache_dir, prefetch_rows, read_rows
 from mirrorlab.corpus.batches import Batch, Pairs, to_device, to_tensor
-from mirrorlab.shared_encoders.image.base import (
-    Backbone,
-)
+from mirrorlab.shared_encoders.image.base import Backbone
 from mirrorlab.shared_encoders.image.features import ImageFeatures
 
 Rows = NDArray[np.int64]

@@ -10,11 +10,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from mirrorlab.shared_encoders.image.base import (
-    Backbone,
-    BackboneOptions,
-    register_backbone,
-)
+from mirrorlab.shared_encoders.image.base import Backbone, BackboneOptions, register_backbone
 from mirrorlab.shared_encoders.image.features import ImageFeatures
 
 IMPORTED = "imported-inception"

@@ -7,12 +7,7 @@ from torch import Tensor
 from mirrorlab.shared_encoders.folding import fold_normalisation
 from mirrorlab.shared_encoders.frozen import speed_up_convolutions
 from mirrorlab.shared_encoders.hub import building
-from mirrorlab.shared_encoders.image.base import (
-    HubBackbone,
-    WithLevels,
-    check_regions,
-    register_backbone,
-)
+from mirrorlab.shared_encoders.image.base import HubBackbone, WithLevels, check_regions, register_backbone
 from mirrorlab.training.settings import Depth
 
 

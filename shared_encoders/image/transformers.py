@@ -9,11 +9,7 @@ from torch import Tensor
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.hub import Source, building
-from mirrorlab.shared_encoders.image.base import (
-    HubBackbone,
-    OnGrid,
-    register_backbone,
-)
+from mirrorlab.shared_encoders.image.base import HubBackbone, OnGrid, register_backbone
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

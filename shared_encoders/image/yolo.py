@@ -25,9 +25,7 @@ from PIL import Image
 from torch import Tensor
 
 from mirrorlab.common.errors import InputError
-from mirrorlab.shared_encoders.image.base import (
-    register_backbone,
-)
+from mirrorlab.shared_encoders.image.base import register_backbone
 from mirrorlab.shared_encoders.image.detector import Detector, WithPlaces, pool_boxes
 from mirrorlab.shared_encoders.image.features import ImageFeatures
 from mirrorlab.shared_encoders.pretrained import Pretrained

@@ -8,14 +8,7 @@ from torch import Tensor, nn
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
-from mirrorlab.training.settings import (
-    Count,
-    Fraction,
-    Limit,
-    PositiveCount,
-    Settings,
-    Width,
-)
+from mirrorlab.training.settings import Count, Fraction, Limit, PositiveCount, Settings, Width
 
 
 class TextOptions(Settings):

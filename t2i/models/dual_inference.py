@@ -13,13 +13,7 @@ from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.generator import Conditioned, Generated, Narrowing, conditioning, register_generator
 from mirrorlab.t2i.losses.adversarial import g_criterion, real_against_fake
 from mirrorlab.t2i.losses.base import d_loss, g_loss
-from mirrorlab.t2i.models.bigan import (
-    InvertibleGenerator,
-    PairDiscriminator,
-    Synthesis,
-    image_encoder,
-    redrawn,
-)
+from mirrorlab.t2i.models.bigan import InvertibleGenerator, PairDiscriminator, Synthesis, image_encoder, redrawn
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 

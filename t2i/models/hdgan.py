@@ -9,14 +9,7 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Features, Head, register_discriminator
-from mirrorlab.t2i.base.generator import (
-    Conditioned,
-    Generated,
-    Narrowing,
-    Residual,
-    conditioning,
-    register_generator,
-)
+from mirrorlab.t2i.base.generator import Conditioned, Generated, Narrowing, Residual, conditioning, register_generator
 from mirrorlab.t2i.base.multistage import MultiScaleGenerator
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, doublings, rectified, seed_map
 from mirrorlab.t2i.models.stacked import StackedDiscriminator, StackedHead

@@ -15,13 +15,7 @@ from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Discriminator, Features, Head, register_discriminator
 from mirrorlab.t2i.base.extra_input import ConditionalGenerator, Editing, Prompt, PromptInputs
-from mirrorlab.t2i.base.generator import (
-    Conditioned,
-    Generated,
-    Residual,
-    conditioning,
-    register_generator,
-)
+from mirrorlab.t2i.base.generator import Conditioned, Generated, Residual, conditioning, register_generator
 from mirrorlab.t2i.layers import RectifiedResidual, conv3x3, doublings, joined, rectified
 from mirrorlab.t2i.losses.base import d_loss, g_loss, total
 from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mirrorlab.common.errors import InputError
-from mirrorlab.corpus.loading.annotations import read_captions
+from mirrorlab.corpus.loading.annotations import read_annotated
 from mirrorlab.corpus.loading.attach import attach_extras
 from mirrorlab.corpus.loading.read import read_corpus
 
@@ -159,7 +159,7 @@ def test_the_contact_sheet_replaces_nothing_of_the_users(data, cli, tmp_path):
 def test_a_copy_of_the_annotations_doubles_no_caption(data):
     rows = [{"image": "0.png", "caption": "a dog"}]
     folder = data({"0.png": 0, "c.json": rows, "c.jsonl": rows, "0.txt": "A dog."})
-    assert list(read_captions(folder).values()) == [["A dog."]]
+    assert list(read_annotated(folder).captions.values()) == [["A dog."]]
 
 
 def test_extras_come_from_the_images_own_split(data):

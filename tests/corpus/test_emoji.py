@@ -20,7 +20,9 @@ def test_emoji_are_words(text, words):
 
 def test_captions_that_differ_in_an_emoji_stay_apart_however_rare_it_is():
     vocabulary = Vocabulary.build(["a 🔴 shape", "a 🔵 shape"], min_count=2)
-    assert [vocabulary.decode(vocabulary.encode(f"a {dot} shape", 9).ids) for dot in "🔴🔵"] == [
+    assert [
+        detokenize([vocabulary.words[n] for n in vocabulary.encode(f"a {dot} shape", 9).ids]) for dot in "🔴🔵"
+    ] == [
         "a 🔴 shape",
         "a 🔵 shape",
     ]

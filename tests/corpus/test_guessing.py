@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from mirrorlab.common.errors import InputError
-from mirrorlab.corpus.loading.annotations import read_captions
+from mirrorlab.corpus.loading.annotations import read_annotated
 from mirrorlab.corpus.loading.read import read_corpus
 from mirrorlab.corpus.options import ReadOptions
 
@@ -72,7 +72,7 @@ def test_a_folder_is_a_split_only_if_its_siblings_are(data, splits):
     folder = data(files | {name.replace(".png", ".txt"): f"thing {shade}" for name, shade in files.items()})
     assert read(folder) == {shade: (split, f"thing {shade}") for shade, split in enumerate(splits.values())}
     trained = [[f"thing {shade}"] for shade, split in enumerate(splits.values()) if split == "train"]
-    assert sorted(read_captions(folder, "train").values()) == trained
+    assert sorted(read_annotated(folder, "train").captions.values()) == trained
 
 
 @pytest.mark.parametrize(
@@ -121,7 +121,7 @@ def test_questions_are_no_captions_unless_asked_for(data, pairs, table, cause):
 def test_answers_may_begin_late(data, pairs):
     waiting = "".join(f"{number}.png,Describe it.,\n" for number in range(1, 200))
     folder = data({"0.png": 0, "c.csv": f"image,prompt,response\n{waiting}0.png,Describe it.,a dot\n"})
-    assert read_captions(folder / "c.csv") == {"0.png": ["a dot"]}
+    assert read_annotated(folder / "c.csv").captions == {"0.png": ["a dot"]}
 
 
 @pytest.mark.parametrize("shape", [{"points": [[1, 2]]}, {"format": "rle", "rle": [1]}, {"x": 1, "y": 2}])

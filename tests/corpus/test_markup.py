@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from mirrorlab.common.errors import InputError
-from mirrorlab.corpus.loading.annotations import read_captions
+from mirrorlab.corpus.loading.annotations import read_annotated
 
 DOG = "a dog on a lawn"
 SETTINGS = "Steps: 20, Sampler: Euler a, CFG scale: 7, Seed: 1, Size: 512x512"
@@ -118,7 +118,7 @@ def test_each_line_of_a_file_is_cleaned_and_it_is_said_once(data, pairs, caplog)
 def test_a_few_unclear_captions_are_named_and_left_out(data, caplog):
     rows = {f"{number}.png": [f"dog number {number}"] for number in range(12)}
     folder = data({"c.json": rows | {"3.png": ["dog number 3", '{"legs": 4}']}})
-    assert read_captions(folder / "c.json") == rows
+    assert read_annotated(folder / "c.json").captions == rows
     assert "3.png holds a piece of JSON" in caplog.text
 
 

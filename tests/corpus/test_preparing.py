@@ -120,8 +120,8 @@ def test_words_survive_being_written_out(text):
 @given(st.permutations(["a red bird", "A blue bird!", "一只红色的鸟"]))
 def test_the_vocabulary_ignores_order_and_reports_what_it_drops(captions):
     vocabulary = Vocabulary.build(captions, 1)
-    assert vocabulary == Vocabulary.build(sorted(captions), 1)
+    assert vocabulary.words == Vocabulary.build(sorted(captions), 1).words
     assert vocabulary.extended(["zzzz"], 1).words == (*vocabulary.words, "zzzz")
-    assert vocabulary.decode(vocabulary.encode("一只红色的鸟。", 9).ids) == "一只红色的鸟"
+    assert detokenize([vocabulary.words[n] for n in vocabulary.encode("一只红色的鸟。", 9).ids]) == "一只红色的鸟"
     encoded = vocabulary.encode("zzzz red bird", 2)
     assert (encoded.ids[0], encoded.unknown, encoded.dropped) == (UNKNOWN, ["zzzz"], ["bird"])

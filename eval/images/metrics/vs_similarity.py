@@ -4,12 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from mirrorlab.eval.images.arrays import (
-    Stated,
-    caption_groups,
-    mean_interval,
-    paired_units,
-)
+from mirrorlab.eval.images.arrays import Stated, caption_groups, mean_interval, paired_units
 from mirrorlab.eval.images.inputs.scoring_inputs import ScoringInputs
 from mirrorlab.eval.images.networks.backbones import network_suffix
 from mirrorlab.eval.images.networks.matching import Matcher

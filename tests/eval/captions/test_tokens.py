@@ -53,9 +53,9 @@ def test_one_chinese_sign_does_not_change_the_tokenizer(candidates, references):
 
 
 def test_real_chinese_captions_match_their_own_image_best(real_data):
-    from mirrorlab.corpus.loading.annotations import read_captions
+    from mirrorlab.corpus.loading.annotations import read_annotated
 
-    groups = list(read_captions(real_data / "formats/flickr8k_cn/flickr8kzhc.caption.txt").values())[:300]
+    groups = list(read_annotated(real_data / "formats/flickr8k_cn/flickr8kzhc.caption.txt").captions.values())[:300]
     rest = {n: group[1:] for n, group in enumerate(groups)}
     own, other = (
         score_captions({n: groups[n - shift][0] for n in rest}, rest, ["cider_d"])["cider_d"].value for shift in (0, 1)
