@@ -102,7 +102,8 @@ class PretrainedCaptioner(Captioner):
 
     def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
         pieces = self.tokenizer(list(map(detokenize, text.words)), add_special_tokens=False)["input_ids"]
-        rows = [[*ids, self.last] if whole else ids for ids, whole in zip(pieces, text.whole.tolist(), strict=True)]
+        ended = zip(pieces, text.whole.tolist(), strict=True)
+        rows: list[list[Any]] = [[*ids, self.last] if whole else ids for ids, whole in ended]
         return self._read(image, rows)
 
     @torch.no_grad()

@@ -4,13 +4,14 @@ Heads on a pretrained backbone learn in minutes what heads on pixels alone learn
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import Annotated
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.nn.utils.parametrizations import spectral_norm
+from torch.nn.utils.parametrize import ParametrizationList
 
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
@@ -25,6 +26,7 @@ from mirrorlab.t2i.base.discriminator import (
 )
 from mirrorlab.t2i.layers import doublings
 from mirrorlab.t2i.ops.convolutions import Convolution
+from mirrorlab.t2i.ops.spectral_norm import normalised_together, spectral_norm, spectral_norms_in
 from mirrorlab.training.settings import PositiveFactor
 
 
@@ -140,6 +142,14 @@ class ProjectedDiscriminator(Discriminator):
             if settings.losses.get("word_contrast"):
                 head.to_regions = nn.Conv2d(head.to_sentence.in_features, text, 1)
         return [*on_pixels, *on_backbone]
+
+    def forward(self, inputs: Sequence[Tensor]) -> list[tuple[Head, Features]]:
+        with normalised_together(self._spectral_norms):
+            return super().forward(inputs)
+
+    @cached_property
+    def _spectral_norms(self) -> list[ParametrizationList]:
+        return spectral_norms_in(self.heads)
 
     def inputs(self, view: View) -> list[Tensor]:
         return [*view.images, *view.features.maps]
