@@ -18,6 +18,8 @@ from mirrorlab.common.errors import InputError
 T = TypeVar("T")
 LONGEST_CAUSE = 400
 WEIGHTS = "model.safetensors"
+FIXED_LENGTH = ("siglip", "siglip2")
+"""These architectures take a text's vector from the last of a fixed number of tokens, so shorter padding spoils it."""
 
 
 class WeightsUnavailable(InputError):

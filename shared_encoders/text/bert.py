@@ -1,6 +1,7 @@
-"""Any pretrained BERT-like model as a text encoder."""
+"""A pretrained transformer as a text encoder: BERT and its kin, T5's encoder, or the text tower of CLIP or SigLIP."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -8,21 +9,31 @@ from torch import Tensor, nn
 
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary, detokenize
-from mirrorlab.shared_encoders.hub import Source
+from mirrorlab.shared_encoders.hub import FIXED_LENGTH, Source
 from mirrorlab.shared_encoders.pretrained import Pretrained
 from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextOptions
 from mirrorlab.training.settings import Fraction
 
+NO_WORD = (-1, -1)
 
-def load_bert(source: Source) -> tuple[Any, Any]:
-    """The network and its tokenizer."""
-    from transformers import AutoModel
+
+def load_text_model(source: Source) -> tuple[Any, Any]:
+    """The network that reads text, and its tokenizer."""
+    from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoModel, AutoModelForTextEncoding
 
     config = source.config()
-    if getattr(config, "is_encoder_decoder", False) or not hasattr(config, "vocab_size"):
-        raise source.refusal(f"is a {config.model_type} model, not a BERT-like text encoder.")
-    tokenizer = source.tokenizer(config.vocab_size, add_prefix_space=True)
-    return source.model(AutoModel, unused="pooler."), tokenizer
+    of_text = getattr(config, "text_config", config)
+    refusal = source.refusal(f"is a {config.model_type} model, whose text encoder cannot be used by itself.")
+    has_decoder = getattr(config, "is_encoder_decoder", False)
+    if not hasattr(of_text, "vocab_size") or (has_decoder and type(config) not in MODEL_FOR_TEXT_ENCODING_MAPPING):
+        raise refusal
+    tokenizer = source.tokenizer(of_text.vocab_size, add_prefix_space=True)
+    model = source.model(AutoModelForTextEncoding if has_decoder else AutoModel, unused="pooler.")
+    if of_text is config:
+        return model, tokenizer
+    if not hasattr(model, "text_model"):
+        raise refusal
+    return model.text_model, tokenizer
 
 
 def _as_written(words: Sequence[str]) -> tuple[list[str], list[list[int]]]:
@@ -41,23 +52,31 @@ def _covered(owners: Sequence[int], start: int, end: int) -> tuple[int, int]:
 
 
 class Bert(TextEncoder):
-    """A frozen BERT-like model whose pieces are averaged into words, under two learned projections."""
+    """A frozen transformer whose pieces are averaged into words, under two learned projections.
+
+    The sentence is the mean of its words. A text tower has a vector of its own for that, which was matched with images.
+    """
 
     reads_unknown_words = True
 
     class Options(TextOptions):
         model: str = "google-bert/bert-base-uncased"
-        """A BERT-like model's hub name or folder."""
+        """The hub name or folder of a BERT-like model, a T5, or a CLIP-like model such as SigLIP."""
         dropout: Fraction = 0.5
 
     def __init__(self, settings: Options, vocabulary: Vocabulary) -> None:
         super().__init__()
         source = Source(settings.model, "Set another text.model, or text.encoder=bilstm.")
-        network, self.tokenizer = load_bert(source)
-        if not self.tokenizer.is_fast or self.tokenizer.pad_token is None:
-            raise source.refusal("has a tokenizer that cannot pad, or cannot tell which word a piece belongs to.")
+        network, self.tokenizer = load_text_model(source)
+        if self.tokenizer.pad_token is None:
+            raise source.refusal("has a tokenizer that cannot pad.")
+        config = source.config()
+        self.is_tower = hasattr(config, "text_config")
+        self.padding = "max_length" if config.model_type in FIXED_LENGTH else "longest"
+        self.longest = network.config.max_position_embeddings if self.is_tower else None  # else the tokenizer's own
         self.bert = Pretrained(settings.model, network, unused="pooler.")
-        self.embedding = nn.Embedding.from_pretrained(self._table(network.get_input_embeddings(), vocabulary.words))
+        pieces = network.embeddings.token_embedding if self.is_tower else network.get_input_embeddings()
+        self.embedding = nn.Embedding.from_pretrained(self._table(pieces, vocabulary.words))
         self.dropout = nn.Dropout(settings.dropout)
         self.to_words = nn.Linear(network.config.hidden_size, settings.width)
         self.to_sentence = nn.Linear(network.config.hidden_size, settings.width)
@@ -68,28 +87,39 @@ class Bert(TextEncoder):
         table[: UNKNOWN + 1] = torch.randn(UNKNOWN + 1, table.shape[1]) * table.std()
         return table
 
+    def _pieces(self, text: Text) -> tuple[Any, list[list[tuple[int, int]]]]:
+        """The network's input, and for each piece the first and the last word that it covers."""
+        chunks, owners = zip(*map(_as_written, text.words), strict=True)
+        padded = partial(
+            self.tokenizer, padding=self.padding, max_length=self.longest, truncation=True, return_tensors="pt"
+        )
+        if self.tokenizer.is_fast:
+            pieces = padded(list(chunks), is_split_into_words=True, return_offsets_mapping=True)
+            return pieces, [
+                [
+                    NO_WORD if chunk is None else _covered(own[chunk], *at)
+                    for chunk, at in zip(pieces.word_ids(row), offsets, strict=True)
+                ]
+                for row, (own, offsets) in enumerate(zip(owners, pieces.pop("offset_mapping").tolist(), strict=True))
+            ]
+        # SigLIP's tokenizer gives no offsets. No piece crosses a space, so those of each chunk are counted.
+        pieces = padded([" ".join(row) for row in chunks], return_special_tokens_mask=True)
+        spans = []
+        for row, own, specials in zip(chunks, owners, pieces.pop("special_tokens_mask").tolist(), strict=True):
+            counted = zip(own, map(self.tokenizer.tokenize, row), strict=True)
+            covered = iter([(letters[0], letters[-1]) for letters, split in counted for _ in split])
+            spans.append([NO_WORD if special else next(covered, NO_WORD) for special in specials])
+        return pieces, spans
+
     def forward(self, text: Text) -> TextFeatures:
         mask = text.mask
-        chunks, owners = zip(*map(_as_written, text.words), strict=True)
-        pieces = self.tokenizer(
-            list(chunks),
-            is_split_into_words=True,
-            padding=True,
-            truncation=True,
-            return_offsets_mapping=True,
-            return_tensors="pt",
-        )
-        spans = [  # the first and the last word that each piece covers
-            [
-                (-1, -1) if chunk is None else _covered(own[chunk], *at)
-                for chunk, at in zip(pieces.word_ids(row), offsets, strict=True)
-            ]
-            for row, (own, offsets) in enumerate(zip(owners, pieces.pop("offset_mapping").tolist(), strict=True))
-        ]
+        pieces, spans = self._pieces(text)
         (first, last) = torch.tensor(spans)[:, None].unbind(dim=-1)
         places = torch.arange(mask.shape[1])[:, None]
         belongs = (first <= places) & (places <= last)  # [B, T, pieces]
         pooling = (belongs / belongs.sum(dim=-1, keepdim=True).clamp(min=1)).to(mask.device)
-        words = self.dropout(pooling @ self.bert(**pieces.to(mask.device)).last_hidden_state)
-        sentence = self.to_sentence(words.sum(dim=1) / mask.sum(dim=1, keepdim=True))
+        read = self.bert(**pieces.to(mask.device))
+        words = self.dropout(pooling @ read.last_hidden_state)
+        whole = self.dropout(read.pooler_output) if self.is_tower else words.sum(dim=1) / mask.sum(dim=1, keepdim=True)
+        sentence = self.to_sentence(whole)
         return TextFeatures(sentence, self.to_words(words) * mask[..., None], mask)

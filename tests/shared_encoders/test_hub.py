@@ -54,10 +54,10 @@ def test_a_text_model_without_its_tokenizer_is_refused(use, bert):
         use(bert)
 
 
-@pytest.mark.parametrize("kind", ["siglip", "t5"])
+@pytest.mark.parametrize("kind", ["vit", "bart"])
 def test_a_text_encoder_of_another_kind_is_refused_by_its_configuration(kind, tmp_path):
     transformers.AutoConfig.for_model(kind).save_pretrained(tmp_path)
-    with pytest.raises(InputError, match=f"is a {kind} model, not a BERT-like"):
+    with pytest.raises(InputError, match=f"is a {kind} model, whose text encoder cannot"):
         TEXT_USERS[0](tmp_path)
 
 

@@ -197,3 +197,26 @@ def test_what_vectors_cannot_serve_is_refused_before_training(tmp_path, vectors,
     with pytest.raises(InputError, match=message):
         train(tmp_path / "run", settings=SENTENCES_ONLY | {"text.vectors": str(vectors[0])} | changes)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["google-t5/t5-small", "google/siglip-base-patch16-224"])
+@torch.no_grad()
+def test_t5_and_siglip_give_each_word_its_own_pieces(model, vocabulary, text):
+    from transformers import AutoModel, AutoTokenizer
+
+    encoder = build(vocabulary, "bert", model=model).eval()
+    caption = "a chrysanthemum on a sofa"
+    tokenizer, network = AutoTokenizer.from_pretrained(model), AutoModel.from_pretrained(model)
+    if "siglip" in model:
+        read = network.text_model(**tokenizer([caption], padding="max_length", max_length=64, return_tensors="pt"))
+    else:
+        read = network.encoder(**tokenizer([caption], return_tensors="pt"))
+    counts = [len(tokenizer.tokenize(word)) for word in caption.split()]
+    assert counts[1] > 1
+    words = torch.stack([pieces.mean(dim=0) for pieces in read.last_hidden_state[0, : sum(counts)].split(counts)])
+    sentence = read.pooler_output[0] if "siglip" in model else words.mean(dim=0)
+    ours = encoder(text(caption, "one two three four five six"))
+    torch.testing.assert_close(ours.words[0, :5], encoder.to_words(words), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(ours.sentence[0], encoder.to_sentence(sentence), atol=1e-4, rtol=1e-4)
+    assert not ours.words[0, 5:].any()

@@ -12,12 +12,10 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.eval.images.features import FeatureExtractor
 from mirrorlab.eval.images.networks.weights import describe_model, judge_source
 from mirrorlab.eval.images.pixels import centre_square, normalised
-from mirrorlab.shared_encoders.hub import Source
+from mirrorlab.shared_encoders.hub import FIXED_LENGTH, Source
 
 CLIP_LIKE = {"clip": "openai/clip-vit-base-patch32", "siglip": "google/siglip-base-patch16-224"}
 CLIP_PIXELS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
-FIXED_LENGTH = ("siglip", "siglip2")
-"""These take a text's vector from the last of a fixed number of tokens, so shorter padding spoils it."""
 
 
 def load_clip(name: str | Path, size: int | None, device: torch.device) -> FeatureExtractor:
