@@ -16,7 +16,7 @@ def import_parts() -> None:
     """A generator, discriminator or loss registers itself when its file is imported, so no list names them."""
     for module in (*walk_packages(losses.__path__, f"{losses.__name__}."), *walk_packages(__path__, f"{__name__}.")):
         import_module(module.name)
-    for name in {name for generator in GENERATORS.values() for name in generator.own_losses}:
+    for name in (name for generator in GENERATORS.values() for name in generator.own_losses):
         G_LOSSES[name] = own_loss(name)
 
 
