@@ -75,7 +75,7 @@ def test_mps_pools_unequal_cells(tmp_path, request):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_doctor_passes_old_cuda_and_names_a_planted_wrong_gradient():
     """The planted kernel is the gated unit's, which DF-GAN, XMC-GAN and Inception lack."""
     done = on_strict("cuda", STRICT, "doctor", "--json", STRICT_FAULT="glu_backward")

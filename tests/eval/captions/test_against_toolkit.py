@@ -68,7 +68,7 @@ def test_random_tokens_score_as_in_the_toolkit(toolkit, seed):
     assert_equal_scores(toolkit_scores(*captions), *captions, 1e-9, tokenizer="spaces")
 
 
-@pytest.mark.parametrize(("pictures", "longest"), [pytest.param(400, 16, marks=pytest.mark.slow), (12, 150)])
+@pytest.mark.parametrize(("pictures", "longest"), [pytest.param(400, 16, marks=pytest.mark.release), (12, 150)])
 def test_meteor_searches_like_the_jar_where_many_alignments_tie(meteor_jar, pictures, longest):
     captions = random_captions(7, pictures, longest)
     assert_equal_scores(meteor_jar(*captions), *captions, 1e-9, tokenizer="spaces")

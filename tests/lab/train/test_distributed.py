@@ -59,7 +59,7 @@ def test_scores_are_those_of_one_process(outcomes):
     assert two == pytest.approx(one, rel=1e-4, abs=1e-6)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_command_runs_under_accelerate_and_speaks_once(micro, tmp_path):
     launcher = ["accelerate.commands.launch", "--multi_gpu", "--num_processes=2", f"--main_process_port={free_port()}"]
     job = ["run", "--out", tmp_path / "run", "--recipe", micro, "--minutes=0.1", "--set=report.write=true"]
