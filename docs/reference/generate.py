@@ -171,7 +171,8 @@ def undescribed() -> list[str]:
 
 
 def settings_page() -> str:
-    at_presets = [parse_settings(load_recipe(DEFAULT_RECIPE).values(preset)) for preset in PRESETS]
+    recipe = load_recipe(DEFAULT_RECIPE)
+    at_presets = [parse_settings(recipe.values(preset, photographs=preset != "tiny")) for preset in PRESETS]
     lines = [SETTINGS_HEAD.rstrip()]
     for prefix, model in tables(RunSettings):
         if descriptions(model) and not issubclass(model, OptimiserSettings):

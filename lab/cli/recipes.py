@@ -1,5 +1,6 @@
 """`mirrorlab recipes`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import tomli_w
@@ -53,7 +54,8 @@ def _resolved(name: str, preset: str) -> Values:
     from mirrorlab.train.request import Request
     from mirrorlab.train.unread import unread
 
-    request = Request(None, name, preset, None, None, None, {}, None, None)
+    data = None if preset == "tiny" else Path()  # as at each size's usual data, which is not read
+    request = Request(data, name, preset, None, None, None, {}, None, None)
     _, _, settings = request.resolve(None)
     values = flattened(settings.model_dump(mode="json", exclude_none=True))
     without_effect = unread(settings, values)

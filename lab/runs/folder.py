@@ -61,6 +61,7 @@ class Origin(BaseModel):
     preset: str
     built_in: str | None  # the built-in recipe that was used or extended
     named: dict[str, Any]  # what the user's files set, by dotted name
+    photographs: bool = False  # whether the recipe's tables of that name were applied
 
 
 class Index(BaseModel):

@@ -16,6 +16,8 @@ FOLDER = Path(__file__).resolve().parents[1] / "recipes"
 DEFAULT_RECIPE = "mirrorgan-latent"
 PRESETS = ("tiny", "laptop", "studio", "paper", "paper-coco")
 BUILDS_ON = {"studio": ("laptop",), "paper-coco": ("paper",)}
+PHOTOGRAPHS = "photographs"
+"""A table of a recipe, or of its entry for a preset. It holds on the user's data, and not on the built-in scenes."""
 
 Values = dict[str, Any]
 
@@ -29,17 +31,29 @@ class Recipe:
     own_layers: tuple[Values, ...] = ()  # those of the user's files. Any layer may hold a table of `presets`.
     built_in: str | None = None  # the built-in recipe that it is, or extends
 
-    def values(self, preset: str, kept: Values | None = None) -> Values:
-        """Later layers win: the preset, what is `kept` of a run, then each recipe and its entry for that preset."""
-        return merged(self.built_in_values(preset, kept), self.own_values(preset))
+    def values(self, preset: str, kept: Values | None = None, photographs: bool = False) -> Values:
+        """Later layers win: the preset, what is `kept` of a run, then each recipe and its entry for that preset.
 
-    def built_in_values(self, preset: str, kept: Values | None = None) -> Values:
+        With `photographs`, the tables of that name are laid over the rest of their recipe.
+        """
+        return merged(self.built_in_values(preset, kept, photographs), self.own_values(preset, photographs))
+
+    def built_in_values(self, preset: str, kept: Values | None = None, photographs: bool = False) -> Values:
         tables = [_read(FOLDER / "presets" / f"{size}.toml") for size in _sizes(preset)]
-        tables += [kept or {}, _at_preset(self.layers, preset)]
+        values = _at_preset(self.layers, preset)
+        on_photographs = values.pop(PHOTOGRAPHS, {})
+        tables += [kept or {}, values]
+        if photographs:
+            tables.append({name: value for name, value in on_photographs.items() if name not in (kept or {})})
         return reduce(merged, tables, {"task": self.task} if self.task == "caption" else {})
 
-    def own_values(self, preset: str) -> Values:
-        return _at_preset(self.own_layers, preset)
+    def own_values(self, preset: str, photographs: bool = False) -> Values:
+        values: Values = {}
+        for layer in self.own_layers:
+            own = _at_preset([layer], preset)
+            on_photographs = own.pop(PHOTOGRAPHS, {})
+            values = merged(merged(values, own), on_photographs if photographs else {})
+        return values
 
 
 def _sizes(preset: str) -> tuple[str, ...]:
@@ -142,6 +156,8 @@ def load_recipe(name: str | Path, beside: Path = Path(), descendants: tuple[Path
     for preset in presets:
         if preset not in PRESETS:
             raise unknown(f"preset in {path}:", preset, PRESETS)
+    if not all(isinstance(entry.get(PHOTOGRAPHS, {}), dict) for entry in (table, *presets.values())):
+        raise InputError(f"In {path}, `{PHOTOGRAPHS}` must be a table of settings, such as [{PHOTOGRAPHS}.text].")
     parent = Recipe("", "t2i", "", ())
     if "extends" in table:
         parent = load_recipe(str(table.pop("extends")), path.parent, (*descendants, path))

@@ -83,9 +83,16 @@ class Request:
     def _preset(self, earlier: Run | None) -> str:
         return self.preset or (earlier.index.preset if earlier else "laptop" if self.data else "tiny")
 
+    def _photographs(self, source: Run | None) -> bool:
+        """Whether the recipe's tables for photographs hold. A run passes its answer on, so that its weights fit."""
+        if source is None:
+            return self.data is not None
+        return source.index.origin is not None and source.index.origin.photographs
+
     def own_values(self, earlier: Run | None) -> Values:
         """The settings that the user's recipe files give."""
-        return self._loaded.own_values(self._preset(earlier or self._parent)) if self._loaded else {}
+        source = earlier or self._parent
+        return self._loaded.own_values(self._preset(source), self._photographs(source)) if self._loaded else {}
 
     def origin(self, earlier: Run | None, with_options: bool = False) -> Origin | None:
         """To store with the run. `with_options` where those come from a file too, as an experiment's do."""
@@ -97,6 +104,7 @@ class Request:
             preset=self._preset(source),
             built_in=self._loaded.built_in if self._loaded else DEFAULT_RECIPE,
             named=to_jsonable_python(named, inf_nan_mode="strings", fallback=str),
+            photographs=self._photographs(source),
         )
 
     def resolve(self, earlier: Run | None) -> tuple[str, str, RunSettings]:
@@ -140,15 +148,16 @@ class Request:
             return name, source.settings.model_dump()
         recipe = self._loaded or load_recipe(name)
         origin = self.origin(earlier)
-        fresh = _settings_of(recipe, preset)
-        own = recipe.own_values(preset)
+        photographs = self._photographs(source)
+        fresh = _settings_of(recipe, preset, photographs)
+        own = recipe.own_values(preset, photographs)
         if source is None:
             return recipe.name, with_budget(fresh.model_dump(), own, None)
         same_file = self._is_file and (earlier or recipe.name == source.index.recipe)
         if same_file and origin and _same_base(source, fresh, origin):
             settings = with_stored_defaults(source, fresh, origin, flattened(self.options))
         else:
-            settings = _settings_of(recipe, preset, _kept(source, preset))
+            settings = _settings_of(recipe, preset, photographs, _kept(source, preset))
         values = with_budget(settings.model_dump(), own, source.settings if earlier else None)
         return recipe.name, merged(values, nested(_outlasting(source, flattened(own), earlier is not None)))
 
@@ -160,7 +169,8 @@ def _floors(parent: Run) -> Values:
         return {}
     name = (index.origin and index.origin.built_in) or index.recipe
     recipe = load_recipe(name if name in built_in() else DEFAULT_RECIPE)
-    stored, fresh = (flattened(one.model_dump()) for one in (parent.settings, _settings_of(recipe, index.preset)))
+    today = _settings_of(recipe, index.preset, index.origin is not None and index.origin.photographs)
+    stored, fresh = (flattened(one.model_dump()) for one in (parent.settings, today))
     floors = {f"{section}.min_steps": f"{section}.epochs" for section in SECTIONS}
     return {key: fresh[key] for key, epochs in floors.items() if not stored[key] and stored[epochs] == fresh[epochs]}
 
@@ -178,10 +188,10 @@ def _check_frozen(settings: RunSettings, fine_tuned: bool) -> None:
                 )
 
 
-def _settings_of(recipe: Recipe, preset: str, kept: Values | None = None) -> RunSettings:
+def _settings_of(recipe: Recipe, preset: str, photographs: bool, kept: Values | None = None) -> RunSettings:
     """A table that the user's files give in part keeps the rest; but a recipe from scratch lists all GAN losses."""
-    defaults = parse_settings(recipe.built_in_values(preset, kept)).model_dump()
-    own = recipe.own_values(preset)
+    defaults = parse_settings(recipe.built_in_values(preset, kept, photographs)).model_dump()
+    own = recipe.own_values(preset, photographs)
     if recipe.built_in is None:
         for network in ("generator", "discriminator"):
             if any(name.startswith(f"t2i.{network}.losses.") for name in flattened(own)):

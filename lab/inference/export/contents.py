@@ -86,6 +86,7 @@ def _shared_index(run: Run, local: dict[str, str], with_captions: bool) -> Index
         preset=index.origin.preset,
         built_in=index.origin.built_in,
         named={key: values[key] for key in index.origin.named if key in values},
+        photographs=index.origin.photographs,
     )
     renamed = with_places(index.pretrained, {path: name for name, path in local.items()})
     return Index(

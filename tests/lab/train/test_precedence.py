@@ -168,3 +168,25 @@ def test_a_quoted_dotted_key_is_taken(line, recipe):
 def test_a_misspelt_task_is_refused(recipe):
     with pytest.raises(mirrorlab.InputError, match="task cannot be 'captions'"):
         resolved(recipe('task = "captions"'))
+
+
+ON_PHOTOGRAPHS = """extends = "attngan"
+t2i.batch = 3
+photographs.t2i.batch = 5
+presets.studio.photographs.t2i.batch = 7"""
+
+
+def test_a_table_for_photographs_holds_on_data_and_not_on_the_scenes(recipe):
+    file = recipe(ON_PHOTOGRAPHS)
+    assert [resolved(file, preset=preset).t2i.batch for preset in ("laptop", "studio")] == [3, 3]
+    assert [resolved(file, preset=preset, data=Path()).t2i.batch for preset in ("laptop", "studio")] == [5, 7]
+    assert resolved(recipe('extends = "micro.toml"\nt2i.batch = 9', "child.toml"), data=Path()).t2i.batch == 9
+    with pytest.raises(mirrorlab.InputError, match="`photographs` must be a table"):
+        resolved(recipe("photographs = true"))
+
+
+def test_a_run_keeps_its_choice_of_the_tables_for_photographs(recipe):
+    file = recipe(ON_PHOTOGRAPHS)
+    assert resolved(file, as_stored(file, data=Path())).t2i.batch == 5  # continued without naming the data
+    assert resolved(file, as_stored(file, data=Path()), preset="studio").t2i.batch == 7
+    assert resolved(file, start_from=FORMAT_1, data=Path(), preset="studio").t2i.batch == 3
