@@ -57,7 +57,7 @@ def training_command(stage: str | None) -> Callable[..., None]:
         ] = None,
         recipe: Annotated[str | None, typer.Option(help="A name from `mirrorlab recipes`, or a TOML file.")] = None,
         preset: Annotated[
-            str | None, typer.Option(help="tiny (scenes' default), laptop (yours), studio, paper.")
+            str | None, typer.Option(help="tiny (scenes' default), laptop (yours), studio (yours on a GPU), paper.")
         ] = None,
         minutes: Annotated[float | None, typer.Option(help="Wall time of the whole job, over all restarts.")] = None,
         steps: Annotated[int | None, typer.Option(help="Steps of each stage, in place of --minutes.")] = None,
@@ -94,9 +94,10 @@ def training_command(stage: str | None) -> Callable[..., None]:
 
         if dry_run:
             parent, lender = (None if place is None else find_run(place) for place in (start_from, encoders))
-            request = Request(data, recipe, preset, minutes, steps, seed, changes, parent, lender, stage)
+            chosen = local_device(device)
+            request = Request(data, recipe, preset, minutes, steps, seed, changes, parent, lender, stage, device=chosen)
             with keeping_freed_memory():
-                for line in dry_run_report(request, out or request.default_folder(), stage, local_device(device)):
+                for line in dry_run_report(request, out or request.default_folder(), stage, chosen):
                     print(line, flush=True)
             return
         with sigterm_as_interrupt(), keeping_freed_memory():

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -22,13 +22,14 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data, data_of, decode, read_splits, training_texts
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
+from mirrorlab.runs.settings import flattened
 from mirrorlab.shared_encoders.image.cache import live_features
 from mirrorlab.shared_encoders.pretrained import Pretrained
 from mirrorlab.train import disk
 from mirrorlab.train.conflicts import refuse_conflicts
 from mirrorlab.train.create import learn_words
 from mirrorlab.train.lengths import most_steps
-from mirrorlab.train.memory import build_within_memory
+from mirrorlab.train.memory import build_within_memory, memory_of, total_memory
 from mirrorlab.train.missing_gradients import learners, untaught_networks, untaught_weights
 from mirrorlab.train.preflight import check_batch, device_and_precision, explaining_memory
 from mirrorlab.train.request import Request
@@ -53,6 +54,7 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
         refuse_conflicts(earlier, settings)
     corpus = read_splits(data_of(earlier, request.data) if earlier else request.data, settings)
     if earlier is None:
+        request.say_size(settings)
         refuse_almost_black([example.image for example in corpus.splits["train"]])
         settings = fitted_to_data(request, preset, settings, corpus)
     stages = stages_for(settings, None if stage is None else [stage])
@@ -60,7 +62,7 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
     words = learn_words(Vocabulary(()), training_texts(corpus), settings.text).words
     yield f"{recipe}, {preset}, {settings.size} px, on {device}: {count:,} training images, {len(words):,} words"
     yield device_and_precision(device, stages)
-    few = 2 * max(one.settings.batch for one in stages)
+    few = 2 * max(size for one in stages for size in _batches(one))
     sample = replace(corpus, splits={name: _varied(examples, few) for name, examples in corpus.splits.items()})
     data = Data(decode(sample, settings.size, True, settings.framing), settings.framing)
     record = DataRecord(path=None, format=corpus.format, fingerprint="", pictures={})
@@ -73,10 +75,11 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
             check_batch(context, one, count)
         for one in stages:
             with explaining_memory(one, device):
-                seconds, idle = _try_stage(context, one)
-            if not seconds:
+                trial = _try_stage(context, one)
+            if trial is None:
                 yield f"{one.name}: nothing to train"
                 continue
+            seconds = trial.seconds
             steps = one.settings.steps or settings.steps
             if steps is None:
                 steps = most_steps(one.settings, steps_per_epoch(count, one.settings.batch * one.settings.accumulate))
@@ -85,8 +88,9 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
                     steps = min(steps, math.ceil(60 * settings.minutes * share / seconds))
             total += steps * seconds
             yield f"{one.name}: {seconds:.3f} s a step; about {steps:,} steps, {clock_time(steps * seconds)}"
-            if idle:
-                yield f"  {len(idle)} weight tensors got no gradient, such as {idle[0]}"
+            yield f"  a batch of {one.settings.batch} needs {disk.size_in_words(trial.memory)} beside the networks"
+            if trial.idle:
+                yield f"  {len(trial.idle)} weight tensors got no gradient, such as {trial.idle[0]}"
         if settings.task == "caption" and settings.trunk.fixed:
             total_images = sum(map(len, corpus.splits.values()))
             yield f"Features, unless cached: about {clock_time(total_images * _seconds_an_image(context))}"
@@ -94,6 +98,11 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
         yield f"Memory: {_peak_memory(device)}"
         yield from _disk(context, stages, corpus)
         yield f"Downloads, unless cached: {', '.join(_downloads(context, stages)) or 'none'}"
+
+
+def _batches(stage: Stage) -> list[int]:
+    """Its own, and those of its parts, such as a prior."""
+    return [size for name, size in flattened(stage.settings.model_dump()).items() if name.split(".")[-1] == "batch"]
 
 
 def _varied(examples: Sequence[Example], count: int) -> Sequence[Example]:
@@ -110,12 +119,19 @@ def _varied(examples: Sequence[Example], count: int) -> Sequence[Example]:
     return [examples[row] for _, row in sorted(turns)[:count]]
 
 
-def _try_stage(context: StageContext, stage: Stage) -> tuple[float, list[str]]:
-    """Seconds a step, and the names of the trained weights that no gradient reached."""
+@dataclass(frozen=True)
+class Trial:
+    seconds: float  # of a step
+    memory: int  # the bytes that a step with all its losses takes, beyond weights and optimisers
+    idle: list[str]  # the trained weights that no gradient reached
+
+
+def _try_stage(context: StageContext, stage: Stage) -> Trial | None:
+    """None where it takes no steps."""
     if stage.settings.frozen:
         for name in stage.makes:
             context.components.run.save_weights(name, context.components.built(name).state_dict())
-        return 0.0, []
+        return None
     trainer = Trainer(stage.job(context), stage.settings, context.components.device, (stage.name,))
     steps = range(UNTIMED + TIMED if trainer.job.phases else 0)
     for step in steps[:UNTIMED]:
@@ -124,6 +140,7 @@ def _try_stage(context: StageContext, stage: Stage) -> tuple[float, list[str]]:
     for step in steps[UNTIMED:]:
         trainer.step(step)
     seconds = (time.perf_counter() - started) / TIMED if steps else 0.0
+    memory = memory_of(lambda: trainer.step(0), trainer.device) if steps else 0  # the lazy losses are due at step 0
     names = learners(context, stage) if steps else []
     for step in range(len(steps), MOST_STEPS):  # a batch may lack negatives, and fp16 leaves out its first updates
         if any(untaught_networks(trainer, names)):
@@ -132,7 +149,7 @@ def _try_stage(context: StageContext, stage: Stage) -> tuple[float, list[str]]:
         raise InputError(f"No loss of the {stage.name} stage gives the {name} a gradient.")
     for name in stage.makes:
         context.components.run.save_weights(name, under(f"{name}.", trainer.live.state_dict()))
-    return seconds, list(untaught_weights(trainer, names))
+    return Trial(seconds, memory, list(untaught_weights(trainer, names))) if steps else None
 
 
 def _seconds_an_image(context: StageContext) -> float:
@@ -157,7 +174,7 @@ def _disk(context: StageContext, stages: list[Stage], corpus: Corpus) -> Iterato
 
 def _peak_memory(device: torch.device) -> str:
     if device.type == "cuda":
-        return f"{torch.cuda.max_memory_allocated(device) / 1e9:.1f} GB on the GPU"
+        return f"{torch.cuda.memory_reserved(device) / 1e9:.1f} GB of the GPU's {total_memory(device) / 1e9:.1f} GB"
     if sys.platform == "win32":
         return "not measured on Windows"
     import resource

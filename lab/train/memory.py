@@ -1,12 +1,16 @@
-"""Refuses networks that cannot fit in memory, as soon as their layers add up to that."""
+"""Refuses networks that cannot fit in memory, as soon as their layers add up to that. Measures what a step needs."""
 
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import psutil
 import torch
 from torch import nn
 from torch.nn.modules.module import register_module_parameter_registration_hook
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.models import CAPTIONERS
@@ -87,3 +91,42 @@ def _counting_weights(most: int | None) -> Iterator[None]:
 
     with register_module_parameter_registration_hook(count):
         yield
+
+
+def memory_of(work: Callable[[], object], device: torch.device) -> int:
+    """The most bytes that `work` holds at once, beyond those held before. Only CUDA counts its kernels' own too."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        work()
+        return torch.cuda.max_memory_allocated(device) - before
+    with _NewTensors() as tensors:
+        work()
+    return tensors.most
+
+
+class _NewTensors(TorchDispatchMode):
+    """Counts the bytes of each operator's results until they are freed. A view of its input takes none."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.held = 0
+        self.most = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        results = func(*args, **(kwargs or {}))
+        given = _storages((args, kwargs))
+        for address, storage in _storages(results).items():
+            if address not in given:
+                self._hold(storage.nbytes())
+                weakref.finalize(storage, self._hold, -storage.nbytes())
+        return results
+
+    def _hold(self, change: int) -> None:
+        self.held += change
+        self.most = max(self.most, self.held)
+
+
+def _storages(values: object) -> dict[int, torch.UntypedStorage]:
+    storages = (value.untyped_storage() for value in tree_leaves(values) if isinstance(value, torch.Tensor))
+    return {storage.data_ptr(): storage for storage in storages}

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from pydantic_core import to_jsonable_python
 
 from mirrorlab.common.errors import InputError, log, some
@@ -17,10 +18,17 @@ from mirrorlab.runs.recipes import DEFAULT_RECIPE, PRESETS, Recipe, Values, buil
 from mirrorlab.runs.settings import PRE_STAGES, RunSettings, check_limits, flattened, parse_settings
 from mirrorlab.t2i.base.generator import GENERATORS
 from mirrorlab.train.budgets import SECTIONS, with_budget
+from mirrorlab.train.memory import total_memory
 from mirrorlab.train.stages.graph import Stage, stage_graph
+from mirrorlab.training import hardware
 
 LENT = {"size", "text", "trunk", "encoders"}
 """The settings that come with another run's encoders."""
+ON_CPU, ON_GPU = "laptop", "studio"
+"""The presets for the user's data, where none is named."""
+LEAST_GPU_MEMORY = 3.5e9  # in bytes; a card that is sold as 4 GB has more
+SIZING = {"task", "size", "t2i.generator.widths"}
+"""Whoever sets one of these has chosen a size."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,7 @@ class Request:
     encoders: Path | None
     stage: str | None = None  # to train only this, and what it needs
     overwrite: bool = False
+    device: torch.device | None = None  # where it may decide the preset
 
     def default_folder(self) -> Path:
         name = "scenes" if self.data is None else self.data.resolve().stem
@@ -81,7 +90,30 @@ class Request:
         return parent
 
     def _preset(self, earlier: Run | None) -> str:
-        return self.preset or (earlier.index.preset if earlier else "laptop" if self.data else "tiny")
+        if self.preset:
+            return self.preset
+        if earlier:
+            return earlier.index.preset
+        return ON_GPU if self._sized_for_gpu else ON_CPU if self.data else "tiny"
+
+    @cached_property
+    def _sized_for_gpu(self) -> bool:
+        """Whether a new run draws larger images than on a CPU: nothing else decides its size, and its GPU has room."""
+        if self.preset or self.start_from or self.encoders or self.data is None:
+            return False
+        if self.device is None or self.device.type == "cpu" or total_memory(self.device) < LEAST_GPU_MEMORY:
+            return False
+        recipe = self._loaded or load_recipe(DEFAULT_RECIPE)
+        named = flattened(merged(recipe.own_values(ON_CPU, photographs=True), self.options))
+        return recipe.task == "t2i" and SIZING.isdisjoint(named)
+
+    def say_size(self, settings: RunSettings) -> None:
+        """Of a new run, where its device has decided that."""
+        if self.device and self._sized_for_gpu:
+            log.info(
+                "On %s this run takes the preset %s, and draws %d px. --preset %s gives the size for a CPU.",
+                *(hardware.describe(self.device), ON_GPU, settings.size, ON_CPU),
+            )
 
     def _photographs(self, source: Run | None) -> bool:
         """Whether the recipe's tables for photographs hold. A run passes its answer on, so that its weights fit."""
@@ -152,6 +184,8 @@ class Request:
         fresh = _settings_of(recipe, preset, photographs)
         own = recipe.own_values(preset, photographs)
         if source is None:
+            if self._sized_for_gpu:  # the device changes the size, and not how long the user waits
+                fresh = fresh.model_copy(update={"minutes": _settings_of(recipe, ON_CPU, photographs).minutes})
             return recipe.name, with_budget(fresh.model_dump(), own, None)
         same_file = self._is_file and (earlier or recipe.name == source.index.recipe)
         if same_file and origin and _same_base(source, fresh, origin):

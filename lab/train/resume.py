@@ -46,6 +46,7 @@ def open_or_create(path: Path, request: Request, quiet: bool) -> tuple[Run, Data
             run.weights_path(name, INITIAL).unlink(missing_ok=True)
     new = NewRun(*request.resolve(None), request.origin(None), request.start_from, request.encoders)
     new.check()
+    request.say_size(new.settings)
     data = load_data(request.data, new.settings, quiet)
     new = replace(new, settings=fitted_to_data(request, new.preset, new.settings, data.corpus))
     warn_of_no_effect(request, new.settings, None)

@@ -63,9 +63,11 @@ def run(
     source = None if data is None else Path(data)
     parent, source_run = (None if place is None else find_run(place) for place in (start_from, encoders))
     name = None if recipe is None else str(recipe)
-    request = Request(source, name, preset, minutes, steps, seed, settings or {}, parent, source_run, stage, overwrite)
-    path = Path(out) if out else request.default_folder()
     chosen = own_device(device)
+    request = Request(
+        source, name, preset, minutes, steps, seed, settings or {}, parent, source_run, stage, overwrite, chosen
+    )
+    path = Path(out) if out else request.default_folder()
     with _writing(path) if distributed.is_main_process() else nullcontext(), recorded_warnings():
         folder, loaded = open_run(path, request, quiet)
         while True:

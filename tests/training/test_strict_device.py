@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.runs.recipes import built_in
 
 STRICT = Path(__file__).parents[1] / "strict_device.py"
@@ -97,3 +99,16 @@ maps = torch.ones(2, 3, 4, 4).to("strict", memory_format=torch.channels_last).re
 torch.nn.functional.avg_pool2d(maps, 2, stride=1, padding=1).sum().backward()
 """
     assert "avg_pool2d_backward is wrong" in on_strict("cuda", "-c", program).stderr
+
+
+@pytest.mark.slow
+def test_a_gpu_gets_its_own_size_and_a_dry_run_gives_the_memory_of_a_batch(tmp_path):
+    for example in scenes(32, 16).splits["train"]:
+        example.image.open().save(tmp_path / f"{example.id}.png")
+        (tmp_path / f"{example.id}.txt").write_text(example.captions[0], encoding="utf-8")
+    small = ["--set", "trunk.name=small", "--set", "trunk.width=4", "--set", "encoders.batch=4"]
+    done = on_strict("cuda", STRICT, "train", "encoders", tmp_path, "--out", tmp_path / "run", "--dry-run", *small)
+    assert done.returncode == 0, done.stderr
+    assert "this run takes the preset studio, and draws 128 px" in done.stderr
+    assert "studio, 128 px, on strict" in done.stdout
+    assert re.search(r"a batch of 4 needs \d+ MB", done.stdout)
