@@ -9,10 +9,12 @@ import torch
 
 import mirrorlab
 from mirrorlab.caption import discriminative
+from mirrorlab.caption.decoding.beam import beam_search
 from mirrorlab.caption.decoding.guidance import Guided, blanked
+from mirrorlab.caption.decoding.state import State
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
-from mirrorlab.corpus.vocabulary import START
+from mirrorlab.corpus.vocabulary import END, SPECIALS, START
 from mirrorlab.runs.checks import check_combination
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import StageContext
@@ -20,6 +22,7 @@ from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.recipes import merged, nested
 from mirrorlab.runs.settings import parse_settings
+from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.models.mirrorgan import STREAM
 from mirrorlab.train.stages.graph import stage_graph
@@ -179,9 +182,40 @@ def test_guidance_sharpens_the_words_against_a_blank_image(latent):
     start = torch.full((4,), START)
     seen, blank = (model.step(model.start(one), start)[0] for one in (image, blanked(image, start > 0)))
     guided = Guided(model, 3.0)
-    expected = 3 * seen - 2 * blank
-    expected[:, START] = torch.minimum(expected, blank)[:, START]  # the word before gains nothing
-    torch.testing.assert_close(guided.step(guided.start(image), start)[0], expected.log_softmax(dim=1))
+    steered = seen.exp() >= 0.1 * seen.exp().amax(dim=1, keepdim=True)
+    steered[:, START] = False
+    sharpened = (3 * seen - 2 * blank).exp() * steered
+    sharpened *= (seen.exp() * steered).sum(dim=1, keepdim=True) / sharpened.sum(dim=1, keepdim=True)
+    expected = torch.where(steered, sharpened.log(), seen)
+    torch.testing.assert_close(guided.step(guided.start(image), start)[0], expected)
+
+
+class Bigrams:
+    """A decoder that follows one table [V, V] of probabilities with an image, and another with a blank one."""
+
+    def __init__(self, seen, blank):
+        self.tables = torch.stack([blank, seen]).log()
+
+    def start(self, image):
+        sees = image.pooled.any(dim=1).long()
+        return State((sees,), (sees,))
+
+    def step(self, state, token):
+        return self.tables[state.memory[0], token], state, torch.zeros(len(token), 0)
+
+
+@pytest.mark.parametrize("scale", [2.0, 10.0])
+def test_guidance_neither_loops_on_telling_words_nor_forces_an_implausible_one(scale):
+    bunched, mound, odd = range(len(SPECIALS), len(SPECIALS) + 3)
+    seen, blank = torch.full((2, odd + 1, odd + 1), 1e-9)
+    seen[START, [bunched, odd]] = torch.tensor([0.99, 0.01])
+    blank[START, [bunched, odd]] = torch.tensor([0.99, 1e-6])
+    seen[bunched, mound] = blank[bunched, mound] = seen[odd, END] = blank[odd, END] = 1
+    seen[mound, [END, bunched]] = torch.tensor([0.7, 0.3])
+    blank[mound, [END, bunched]] = torch.tensor([0.99, 0.01])
+    image = ImageFeatures([], torch.ones(1, 1, 1), torch.ones(1, 1))
+    (said,) = beam_search(Guided(Bigrams(seen, blank), scale), image, beam=1, max_words=8)
+    assert said.ids == [bunched, mound]
 
 
 def test_guidance_may_change_after_training(added, train, weights, tmp_path):
