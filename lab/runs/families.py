@@ -12,7 +12,7 @@ _NAMES = {
     "Captioners by template or retrieval": "template retrieval",
     "Recurrent and convolutional captioners": """nic merge deep-bilstm lstm-a sat sat-hard adaptive sca-cnn
         semantic-attention skeleton updown rdn recall aoa nbt convcap""",
-    "Transformer captioners": "dino-transformer transformer m2 eta dlct pretrained",
+    "Transformer captioners": "siglip-transformer dino-transformer transformer m2 eta dlct pretrained",
     "Captioners with an extra input or output": "gcn-lstm densecap densecap-context stylenet change",
 }
 FAMILIES = {family: names.split() for family, names in _NAMES.items()}

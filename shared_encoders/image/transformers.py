@@ -29,9 +29,12 @@ class TransformersBackbone(HubBackbone):
 
     needs_source = True
     tunable = True
-    Options = OnGrid
 
-    def __init__(self, settings: OnGrid, image_size: int) -> None:
+    class Options(OnGrid):
+        pooler: bool = False
+        """The model's own pooled output, such as SigLIP's image embedding, stands in place of a class token."""
+
+    def __init__(self, settings: Options, image_size: int) -> None:
         from transformers import AutoModel
 
         super().__init__(settings, image_size)
@@ -44,18 +47,24 @@ class TransformersBackbone(HubBackbone):
         if "pixel_values" not in arguments:
             raise InputError(f"{settings.source} is a {type(network).__name__}, which does not read images.")
         self.options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in arguments else {}
+        self.pooler = settings.pooler
         self.patch = getattr(network.config, "patch_size", None)
         self.adopt(settings, network, *pixel_statistics(source.image_processor()))
-        with building(settings.source, "Check trunk.name and trunk.size."):
+        with building(settings.source, "Check trunk.name, trunk.size and trunk.pooler."):
             self.probe()
 
     def features(self, images: Tensor) -> ImageFeatures:
-        level = self.network(pixel_values=self.normalised(images), **self.options).last_hidden_state
+        output = self.network(pixel_values=self.normalised(images), **self.options)
+        level = output.last_hidden_state
         leading = []
         if level.ndim == 3:  # [B, class and register tokens + patches, C]
             side = math.isqrt(level.shape[1])
             side = min(side, self.size // self.patch) if isinstance(self.patch, int) else side
             leading = [level[:, 0]] if level.shape[1] > side**2 else []
             level = level[:, -(side**2) :].mT.unflatten(2, (side, side))
+        if self.pooler:
+            if getattr(output, "pooler_output", None) is None:
+                raise InputError("It has no pooled output of its own.")
+            leading = [output.pooler_output.flatten(1)]
         pooled = torch.cat([standardise(summary) for summary in (*leading, level.mean(dim=(2, 3)))], dim=-1)
         return ImageFeatures([level], self.as_regions(level), pooled)

@@ -61,3 +61,24 @@ def test_a_backbone_gives_what_it_declares(name):
     assert (features.boxes is not None) == backbone.gives_boxes
     assert (features.kinds is not None) == backbone.detects_objects
     assert backbone.frozen != backbone.weights_from_run
+
+
+def test_a_models_own_pooled_output_can_lead_the_pooled_vector(tmp_path):
+    from transformers import SiglipImageProcessor, SiglipVisionConfig, SiglipVisionModel, ViTConfig, ViTModel
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"image_size": 16, "patch_size": 8}
+    siglip = SiglipVisionModel(SiglipVisionConfig(**sizes)).eval()
+    for name, model in (("siglip", siglip), ("vit", ViTModel(ViTConfig(**sizes)))):
+        model.save_pretrained(tmp_path / name)
+        SiglipImageProcessor().save_pretrained(tmp_path / name)
+
+    def backbone(name, pooler):
+        return build_backbone(BackboneSettings(name=f"transformers:{tmp_path / name}", pooler=pooler), 16)
+
+    images = 2 * torch.rand(2, 3, 16, 16) - 1
+    own = torch.nn.functional.layer_norm(siglip(pixel_values=images).pooler_output, (8,))
+    expected = torch.cat([own, backbone("siglip", False)(images).pooled], dim=1)
+    torch.testing.assert_close(backbone("siglip", True)(images).pooled, expected)
+    with pytest.raises(InputError, match="no pooled output"):
+        backbone("vit", True)
