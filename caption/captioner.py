@@ -66,6 +66,7 @@ class Caption:
     attention: Tensor | None = None  # [words, R], on the CPU
     boxes: Tensor | None = None  # [R, 4] of those regions, unless they are a grid
     spots: Sequence[Spot] = ()  # of a dense captioner, the most confident first
+    unfamiliar: bool | None = None  # whether the image is unlike the training images; None where that is not known
 
     @property
     def text(self) -> str:

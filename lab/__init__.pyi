@@ -26,6 +26,7 @@ from .eval.own_metrics import register_metric
 from .eval.score import Score
 from .evaluation.evaluate import evaluate
 from .inference.bulk.files import caption_files
+from .inference.captioning import CaptionText
 from .inference.model import Model, Round, load
 from .runs.plugins import (
     register_captioner,
@@ -42,8 +43,8 @@ from .train.trackers import Validation
 
 __version__: str
 __all__ = [
-    "Discriminator", "Generated", "Generator", "Head", "InputError", "Model", "RecurrentCaptioner", "Round", "Score",
-    "State",
+    "CaptionText", "Discriminator", "Generated", "Generator", "Head", "InputError", "Model", "RecurrentCaptioner",
+    "Round", "Score", "State",
     "Validation", "caption_files", "compare_captions", "document_frequencies", "evaluate", "experiment", "extract",
     "frechet_distance", "inception_score", "kernel_distance", "load", "load_network", "perplexity",
     "precision_recall", "r_precision", "register_captioner", "register_discriminator", "register_generator",

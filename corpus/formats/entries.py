@@ -18,6 +18,9 @@ from mirrorlab.corpus.options import ReadOptions
 UNLISTED = "unlisted"
 """The split of an image that the data set's own lists leave out."""
 
+MODEL_LABELLED = "model-labelled"
+"""In the column `origin`, it marks a caption that a model wrote."""
+
 PLAIN_TABLE = (
     "A layout that is not recognised can be converted to one table, such as a captions.csv beside the images, with a "
     "row for each caption:\n  image,caption,split\n  images/1.jpg,a dog runs on a lawn,train"
@@ -78,6 +81,7 @@ class Annotations:
     marked_up: list[str] = field(default_factory=list)  # a message for each caption that is left out for its markup
     several_images: int = 0  # rows left out
     flagged: int = 0  # captions left out
+    model_labelled: int = 0  # rows
     later_answers: int = 0  # in conversations
 
     def leaves_out(self, record: Mapping[str, object], options: ReadOptions) -> bool:

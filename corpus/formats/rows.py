@@ -7,7 +7,7 @@ from mirrorlab.corpus.formats.caption_columns import ambiguous
 from mirrorlab.corpus.formats.cells import Row, captions_in, names_image, written_out
 from mirrorlab.corpus.formats.chats import answers_in, since_image, turns_in
 from mirrorlab.corpus.formats.columns import Columns
-from mirrorlab.corpus.formats.entries import Annotations, Entry, as_text, repeated_caption
+from mirrorlab.corpus.formats.entries import MODEL_LABELLED, Annotations, Entry, as_text, repeated_caption
 from mirrorlab.corpus.formats.locate import without_caption_number
 from mirrorlab.corpus.formats.names import TAG_NAMES, fold
 from mirrorlab.corpus.formats.paragraphs import add_parts, joined_tags
@@ -30,6 +30,7 @@ def add_rows(
             entry = entries[image, split] = Entry(name, image, [], split, label or None)
         if found.leaves_out(row, options):
             continue
+        found.model_labelled += row.get("origin") == MODEL_LABELLED
         known = len(entry.captions)
         for column in columns.captions.names:
             add_cell(found, entry, column, row.get(column), options)

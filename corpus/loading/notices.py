@@ -63,6 +63,8 @@ def _say_what_was_taken(files: Sequence[Annotations], options: ReadOptions) -> N
             notes.append(
                 f"{flagged:,} rejected or pre-canned captions are left out; {setting}.keep_flagged=true keeps them."
             )
+        if labelled := sum(found.model_labelled for found in group):
+            notes.append(f"{labelled:,} captions are model-labelled.")
         if older := dict.fromkeys(name for found in group for name in found.encodings):
             notes.append(f"Text that is not Unicode was read as {some(older)}.")
         if cleaned := sum((found.cleaned for found in group), Counter[str]()):

@@ -68,7 +68,8 @@ Warnings and notices go to the logger `mirrorlab`. Importing the package loads n
 process, and training leaves torch's random state as it found it. `mirrorlab.__version__` is the release.
 """
 PYTHON_SECTIONS = {
-    "Training and using a run": "run Validation load Model Round caption_files evaluate experiment InputError",
+    "Training and using a run": "run Validation load Model CaptionText Round caption_files evaluate experiment "
+    "InputError",
     "Your own parts": "register_generator Generator Generated register_discriminator Discriminator Head "
     "register_captioner RecurrentCaptioner State register_refiner register_loss register_metric",
     "Caption scores": "Score score_captions score_references score_each compare_captions document_frequencies "
@@ -190,7 +191,8 @@ def signature(function: Any) -> str:
 
 
 def entry(name: str, thing: Any) -> Iterator[str]:
-    never_constructed = thing in (mirrorlab.Model, mirrorlab.InputError, mirrorlab.Head) or isinstance(thing, property)
+    given = mirrorlab.Model, mirrorlab.CaptionText, mirrorlab.InputError, mirrorlab.Head
+    never_constructed = thing in given or isinstance(thing, property)
     yield f"\n**`{name}{'' if never_constructed else signature(thing)}`**\n"
     yield "\n\n".join(" ".join(paragraph.split()) for paragraph in inspect.cleandoc(thing.__doc__).split("\n\n"))
     if thing is mirrorlab.Model:

@@ -7,7 +7,7 @@ import typer
 
 from mirrorlab.cli.options import Device, Given, Json, ModelFolder, Plugins
 from mirrorlab.cli.output import print_json
-from mirrorlab.cli.use import pipeline_of
+from mirrorlab.cli.use import pipeline_of, warn_of_unfamiliar
 from mirrorlab.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -98,6 +98,8 @@ def caption(
 
 def _as_json(file: Path, result: "Caption") -> dict[str, Any]:
     row: dict[str, Any] = {"file": str(file), "caption": result.text}
+    if result.unfamiliar:
+        row["unfamiliar"] = True
     if result.spots:
         row["regions"] = [
             {"caption": phrase, "box": [round(at, 4) for at in box], "confidence": round(confidence, 4)}
@@ -112,3 +114,5 @@ def _print_lines(file: Path, result: "Caption") -> None:
         print(file, result.text, sep="\t")
     for phrase, box, confidence in result.spots:
         print(file, phrase, " ".join(f"{at:.3f}" for at in box), f"{confidence:.3f}", sep="\t")
+    if result.unfamiliar:
+        warn_of_unfamiliar(file)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -34,6 +35,12 @@ def pipeline_of(model: Path | None, device: str | None, step: str | None = None)
         hint = f", such as --model {nearby[0]}" if nearby else ""
         log.info("Using the built-in model, which knows only flowers. Name your own run with --model%s.", hint)
     return pipeline
+
+
+def warn_of_unfamiliar(file: Path) -> None:
+    """Directly after the line with its caption."""
+    sys.stdout.flush()
+    log.warning("%s is unlike the model's training images, so its caption may be wrong.", file)
 
 
 def image_named(argument: str) -> Path | None:
@@ -221,6 +228,8 @@ def cycle(
     for path, trip in zip(paths, round_trips(pipeline, origin or start, rounds, seed, keep_layout), strict=True):
         if not trips:
             print(trip.text)
+            if origin and getattr(trip.text, "unfamiliar", None):
+                warn_of_unfamiliar(origin)
         outputs.write(path, png(trip.picture))
         print(f"-> {path} -> {trip.caption}")
         trips.append(trip)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 from mirrorlab.caption.captioner import Caption, Decoding
 from mirrorlab.caption.decoding.constraints import Constraints
+from mirrorlab.caption.familiarity import Familiar
 from mirrorlab.caption.settings import MOST_CAPTION_GUIDANCE
 from mirrorlab.common import counts
 from mirrorlab.common.counts import check_count
@@ -24,8 +26,10 @@ from mirrorlab.inference.prompts import SHOWN_WORDS
 from mirrorlab.runs.components import DISCRIMINATIVE_CAPTIONER, Components
 from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.runs.conditioning.table import captioner_conditioning
+from mirrorlab.runs.folder import FAMILIAR
 from mirrorlab.runs.settings import decoding_of
 from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.training.checkpoints import load_tensors
 from mirrorlab.training.distributed import distributed_map
 from mirrorlab.training.randomness import seeded
 
@@ -41,12 +45,39 @@ class CaptionerInput(NamedTuple):
     extras: Extras = NONE
 
 
+class CaptionText(str):
+    """A caption: a string with the attribute `unfamiliar`.
+
+    That is true if the image is unlike the model's training images, so that the caption may be wrong. It is None
+    for a model without a record of those.
+    """
+
+    unfamiliar: bool | None = None
+
+
+def text_of(caption: Caption) -> CaptionText:
+    text = CaptionText(caption.text)
+    text.unfamiliar = caption.unfamiliar
+    return text
+
+
 class Captioning:
     def __init__(self, components: Components) -> None:
         self.components = components
         self.device = components.device
         self.settings = components.run.settings
         self.conditioning = captioner_conditioning(components)
+
+    @cached_property
+    def familiar(self) -> Familiar | None:
+        """What the training images look like, if the run has a record of that."""
+        path = self.components.run.path / FAMILIAR
+        if not path.is_file():
+            return None
+        tensors, _ = load_tensors(path)
+        if tensors.keys() != {*Familiar._fields}:
+            raise InputError(f"{path} is damaged (it holds other tensors). The run also works without that file.")
+        return Familiar(**tensors)
 
     def decoding(
         self,
@@ -119,9 +150,11 @@ class Captioning:
         def work(numbered: tuple[int, Sequence[CaptionerInput]]) -> list[Caption]:
             pixels, names, wanted, extras = zip(*numbered[1], strict=True)
             image = backbone.extract(to_tensor(np.stack(pixels), self.device), names).rounded()
+            marks = self.familiar.excludes(image.pooled) if self.familiar else [None] * len(pixels)
             image = self.conditioning.from_user(image, extras, extract)
             with seeded(self.device, seed, "sampling", numbered[0]):
-                return self.caption(image, decoding, wanted)
+                said = self.caption(image, decoding, wanted)
+            return [replace(caption, unfamiliar=mark) for caption, mark in zip(said, marks, strict=True)]
 
         searched = 1 if decoding.temperature else decoding.beam
         size = min(backbone.batch_size, max(1, HYPOTHESES // searched))
@@ -130,6 +163,10 @@ class Captioning:
 
     def captions(self, images: Iterable[Pixels], beam: int | None = None) -> list[str]:
         return [caption.text for caption in self.describe(map(CaptionerInput, images), self.decoding(beam))]
+
+    def caption_of(self, pixels: Pixels) -> Caption:
+        (caption,) = self.describe([CaptionerInput(pixels)], self.decoding())
+        return caption
 
     def pixels(self, image: ImageInput) -> Pixels:
         """Framed as the captioner was trained to see it."""

@@ -14,7 +14,7 @@ from mirrorlab.common import counts
 from mirrorlab.common.counts import check_count
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.extras.types import NONE, Spot
-from mirrorlab.inference.captioning import CaptionerInput
+from mirrorlab.inference.captioning import CaptionerInput, CaptionText, text_of
 from mirrorlab.inference.editing import KeptLayout, edit_image, hole_of
 from mirrorlab.inference.interpolation import interpolation
 from mirrorlab.inference.pipeline import Pipeline, open_pipeline
@@ -29,7 +29,7 @@ class Round:
 
     text: str
     picture: Image.Image
-    caption: str
+    caption: CaptionText
 
 
 def drawn_from(
@@ -133,7 +133,7 @@ class Model(TorchModel):
     @overload
     def caption(  # type: ignore[overload-overlap]
         self, picture: OneImage, *, given: Given | None = None, beam: int | None = None, include: Texts = ()
-    ) -> str: ...
+    ) -> CaptionText: ...
     @overload
     def caption(
         self,
@@ -142,7 +142,7 @@ class Model(TorchModel):
         given: Given | None = None,
         beam: int | None = None,
         include: Texts = (),
-    ) -> list[str]: ...
+    ) -> list[CaptionText]: ...
     def caption(
         self,
         picture: Images,
@@ -150,7 +150,7 @@ class Model(TorchModel):
         given: Given | None = None,
         beam: int | None = None,
         include: Texts = (),
-    ) -> str | list[str]:
+    ) -> CaptionText | list[CaptionText]:
         """Captions of paths, PIL images, arrays or tensors of any size. `include` takes up to three phrases to say."""
         if is_one_image(picture):
             return self.caption([picture], given=given, beam=beam, include=include)[0]
@@ -165,7 +165,7 @@ class Model(TorchModel):
             CaptionerInput(captioning.pixels(one), (str(one),) if isinstance(one, str | PathLike) else (), wanted, own)
             for one, own in zip(images, extras, strict=False)
         )
-        return [caption.text for caption in captioning.describe(shown, decoding)]
+        return [text_of(caption) for caption in captioning.describe(shown, decoding)]
 
     def regions(self, picture: OneImage) -> list[Spot]:
         """Of a dense captioner: phrases with their boxes in the centre square, the most confident first."""

@@ -93,7 +93,8 @@ def described(pipeline: Pipeline, image: Image.Image, include: Sequence[str], be
     pipeline.captioning.check_wanted(wanted, decoding)
     (said,) = pipeline.captioning.describe([CaptionerInput(pixels, (), wanted, extras)], decoding)
     words = word_strip(pixels, said.words, word_maps(said))["words"]
-    return {"picture": _image(pixels), "caption": said.text, "confidence": said.confidence, "words": words}
+    caption = {"caption": said.text, "confidence": said.confidence, "unfamiliar": said.unfamiliar}
+    return {"picture": _image(pixels), **caption, "words": words}
 
 
 def changes(before: str, after: str) -> list[tuple[str, bool]]:
@@ -113,7 +114,8 @@ def edited(pipeline: Pipeline, image: Image.Image, text: str, seed: int, strengt
 def round_trip(pipeline: Pipeline, start: Drawing, image: Image.Image | None, rounds: int, keep_layout: bool) -> Json:
     """It has settled in the first round whose caption is the text that it was drawn from."""
     seen = None if image is None else pipeline.captioning.pixels(image)
-    first = text = start.text if seen is None else pipeline.captioning.captions([seen])[0]
+    said = None if seen is None else pipeline.captioning.caption_of(seen)
+    first = text = said.text if said else start.text
     kept = KeptLayout(pipeline, start.seed, None if image is None else pipeline.pixels(image)) if keep_layout else None
 
     def draw(text: str) -> Pixels:
@@ -127,4 +129,5 @@ def round_trip(pipeline: Pipeline, start: Drawing, image: Image.Image | None, ro
         trips.append({"picture": _image(pixels), "caption": caption, "changes": changes(text, caption)})
         settled = settled or (number if tokenize(caption) == tokenize(text) else None)
         text = caption
-    return {"picture": None if seen is None else _image(seen), "text": first, "rounds": trips, "settled": settled}
+    began = {"picture": None if seen is None else _image(seen), "text": first, "unfamiliar": said and said.unfamiliar}
+    return {**began, "rounds": trips, "settled": settled}

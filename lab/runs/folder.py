@@ -25,6 +25,7 @@ NUMBERS = "report.json"
 LOCK = ".lock"
 VECTORS = "sentence-vectors.safetensors"
 TRAINED_ON = "trained-on.safetensors"
+FAMILIAR = "familiar.safetensors"
 REDESCRIBER = "redescriber"
 FOLDERS = ("initial", "components", REDESCRIBER)  # those that a run may have before it trains
 SCRATCH = f".*.{'[0-9a-f]' * 8}{PARTIAL}"  # what a write that was killed leaves behind
@@ -173,6 +174,8 @@ class Run:
         weights, notes = load_tensors(path)
         if notes and notes["vocabulary"] != key_of(self.vocabulary.words):
             raise InputError(f"{path} was trained with other words, or another order of them, than {INDEX} lists.")
+        if notes and notes.get("halved"):  # a shipped model's weights, stored in half precision
+            return {name: tensor.float() if tensor.is_floating_point() else tensor for name, tensor in weights.items()}
         return weights
 
 

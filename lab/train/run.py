@@ -142,6 +142,8 @@ def work(
             try:
                 with explaining_memory(stage, context.components.device):
                     _train(context, stage, clock, share, reporter.seconds if reporter else 0.0, callback)
+                    if stage.finish:
+                        stage.finish(context)
             except OutOfMemory:
                 if record := folder.stage(stage.name):
                     record.out_of_memory = True

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mirrorlab.caption.captioner import Caption, Decoding
-from mirrorlab.common.errors import InputError, log
+from mirrorlab.common.errors import InputError, log, some
 from mirrorlab.common.files import key_of
 from mirrorlab.common.pages import render_page
 from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.inference.bulk.objects import constraints_for
 from mirrorlab.inference.bulk.request import CaptionPlan, CaptionRequest
 from mirrorlab.inference.bulk.results import open_results
-from mirrorlab.inference.captioning import CaptionerInput
+from mirrorlab.inference.captioning import CaptionerInput, CaptionText, text_of
 from mirrorlab.inference.figures import word_maps, word_strip
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.conditioning.base import for_each
@@ -55,16 +55,21 @@ class BulkCaptioner:
         yield from self._describe(self.plan.files, quiet)
         self._refuse_if_none_readable()
 
-    def write_results(self, path: Path, quiet: bool = False) -> dict[Path, str]:
+    def write_results(self, path: Path, quiet: bool = False) -> dict[Path, CaptionText]:
         """Continues the file: only the images that it lacks, or that have changed, are captioned. Returns those."""
         made = {}
         with open_results(path, self.plan.ids, self._source(), self.request.overwrite) as results:
             remaining = results.resume(self.plan.ids or self.plan.files)
             for file, caption in self._describe(remaining, quiet):
-                made[file] = caption.text
-                results.add(file, caption.text, caption.confidence)
+                made[file] = text_of(caption)
+                results.add(file, caption.text, caption.confidence, caption.unfamiliar)
             results.list_unreadable(self.problems, self.plan.outputs)
             self._refuse_if_none_readable()
+        if unfamiliar := [str(file) for file, text in made.items() if text.unfamiliar]:
+            log.warning(
+                "%d of the %d images are unlike the model's training images, so their captions may be wrong: %s.",
+                *(len(unfamiliar), len(made), some(unfamiliar)),
+            )
         return made
 
     def write_attention(self, path: Path) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from mirrorlab.inference.bulk.captioning import BulkCaptioner
 from mirrorlab.inference.bulk.request import CaptionRequest, plan_captions
+from mirrorlab.inference.captioning import CaptionText, text_of
 from mirrorlab.inference.model import Model, load
 
 Place = str | PathLike[str]
@@ -19,7 +20,7 @@ def caption_files(
     beam: int | None = None,
     overwrite: bool = False,
     quiet: bool = True,
-) -> dict[Path, str]:
+) -> dict[Path, CaptionText]:
     """Caption image files and folders, as `mirrorlab caption` does; one that cannot be read is named and skipped.
 
     Returns the captions that this call made. With `out` (.csv, .jsonl or .json) they are written as they come, and
@@ -30,4 +31,4 @@ def caption_files(
     captioner = BulkCaptioner((model if isinstance(model, Model) else load(model))._pipeline, plan)
     if out is not None:
         return captioner.write_results(Path(out), quiet)
-    return {file: caption.text for file, caption in captioner.captions(quiet)}
+    return {file: text_of(caption) for file, caption in captioner.captions(quiet)}

@@ -40,7 +40,8 @@ class JsonLines:
 
     errors = "backslashreplace"
 
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
+    def __init__(self, path: Path, columns: Sequence[str], optional: Sequence[str]) -> None:
+        """A file must have the `columns`. A new one has the `optional` ones too."""
         self.path = path
         self.columns = columns
         self.growing = path  # where new rows go
@@ -95,9 +96,9 @@ class Table(JsonLines):
 
     errors = "surrogateescape"
 
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        super().__init__(path, columns)
-        self.header = list(columns)
+    def __init__(self, path: Path, columns: Sequence[str], optional: Sequence[str]) -> None:
+        super().__init__(path, columns, optional)
+        self.header = [*columns, *optional]
         self.separator = ","
         self.ending = "\r\n"
 
@@ -134,7 +135,7 @@ class Table(JsonLines):
         return texts[-1].count('"') % 2 == 1 or texts[-1].count(self.separator) < len(self.header) - 1
 
     def line(self, row: Row) -> str:
-        cells = [str(row.get(name, "")) for name in self.header]
+        cells = [row.get(name) for name in self.header]
         text = io.StringIO()
         csv.writer(text, delimiter=self.separator).writerow(cells)
         return text.getvalue().removesuffix("\r\n") + self.ending
@@ -149,8 +150,8 @@ class Table(JsonLines):
 class CocoResults(JsonLines):
     """One JSON list. New rows go to a hidden journal until it is closed."""
 
-    def __init__(self, path: Path, columns: Sequence[str]) -> None:
-        super().__init__(path, columns)
+    def __init__(self, path: Path, columns: Sequence[str], optional: Sequence[str]) -> None:
+        super().__init__(path, columns, optional)
         self.growing = path.with_name(f".{path.name}.journal")
         self.numbers_itself = "image_id" not in columns
 

@@ -19,12 +19,15 @@ from filelock import FileLock, Timeout
 from mirrorlab.common.errors import InputError, log, some, some_quoted
 from mirrorlab.common.files import append_line, naming, write_text
 from mirrorlab.common.outputs import Outputs
+from mirrorlab.corpus.formats.entries import MODEL_LABELLED
 from mirrorlab.corpus.formats.locate import key_of_image
 from mirrorlab.corpus.formats.object_files import read_image_list
 from mirrorlab.eval.comparison.escaping import spreadsheet
 from mirrorlab.inference.bulk.formats import FORMATS, Line, Row, is_utf8, left_alone
 
 COLUMNS = ["file", "caption", "confidence"]
+MARKS = ["unfamiliar", "origin"]
+"""Further columns of a new file. One that lacks them can be continued."""
 
 
 class Written(NamedTuple):
@@ -73,7 +76,8 @@ class Results:
         self.ending = path.suffix.lower()
         self.submission = self.ending == ".json" and ids is not None
         self.columns = COLUMNS if ids is None else ["image_id", *(["caption"] if self.submission else COLUMNS)]
-        self.format = FORMATS[self.ending](path, self.columns)
+        self.marks = [] if self.submission else MARKS
+        self.format = FORMATS[self.ending](path, self.columns, self.marks)
         self.marked = self.beside("source").is_file()
         self.written = {} if overwrite else {one.name: one for one in self._written()}
         self.cut, self.lines = (None, []) if overwrite else self._read()
@@ -119,15 +123,16 @@ class Results:
     def _key(self, row: Row) -> str:
         return str(row["image_id"] if self.submission else place_of(Path(_name(row))))
 
-    def _row(self, file: Path, caption: str, confidence: float) -> Row:
+    def _row(self, file: Path, caption: str, confidence: float, unfamiliar: bool | None = None) -> Row:
         name = str(file)
         key = None if self.ids is None else self.ids[file]
         if self.ending == ".csv":  # no cell may be a formula to a spreadsheet, and a path must stay a path
             name = f"./{name}" if name.startswith(("=", "+", "-", "@", "\t", "\r", " ")) else name
             caption = spreadsheet(caption)
             key = spreadsheet(str(key))
-        values = {"image_id": key, "file": name, "caption": caption, "confidence": round(confidence, 4)}
-        return {column: values[column] for column in self.columns}
+        values: Row = {"image_id": key, "file": name, "caption": caption, "confidence": round(confidence, 4)}
+        values |= {"unfamiliar": unfamiliar, "origin": MODEL_LABELLED}
+        return {column: values[column] for column in (*self.columns, *self.marks)}
 
     def _is_as_written(self, line: Line) -> bool:
         written = self.written.get(_name(line.row)) if line.row else None
@@ -211,8 +216,8 @@ class Results:
         if self.rows:
             log.info("%s holds %d captions already; %d images are left.", self.path, len(self.rows), len(left))
 
-    def add(self, file: Path, caption: str, confidence: float) -> None:
-        row = self._row(file, caption, confidence)
+    def add(self, file: Path, caption: str, confidence: float, unfamiliar: bool | None) -> None:
+        row = self._row(file, caption, confidence, unfamiliar)
         text = self.format.line(row)
         self._record(Written(_name(row), text, _hash_of(file)))
         self.format.append(text)

@@ -15,7 +15,7 @@ from mirrorlab.common.files import key_of
 from mirrorlab.runs import snapshots
 from mirrorlab.runs.components import BUILDERS, Components
 from mirrorlab.runs.exported import LOCAL, Contents, with_places
-from mirrorlab.runs.folder import INDEX, REDESCRIBER, TRAINED_ON, VECTORS, Index, Origin, Run
+from mirrorlab.runs.folder import FAMILIAR, INDEX, REDESCRIBER, TRAINED_ON, VECTORS, Index, Origin, Run
 from mirrorlab.runs.locate import BUILT_IN
 from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.hub import is_hub_name
@@ -45,6 +45,8 @@ def contents_of(run: Run, components: Components, with_captions: bool, with_hash
     if (run.path / REDESCRIBER / INDEX).is_file():
         index = _add_run(contents, f"{REDESCRIBER}/", Run.open(run.path / REDESCRIBER), {}, with_captions)
         contents.indexes[f"{REDESCRIBER}/{INDEX}"] = index.model_dump(mode="json")
+    if (run.path / FAMILIAR).is_file():
+        contents.files[FAMILIAR] = load_tensors(run.path / FAMILIAR)
     if with_hashes and (run.path / TRAINED_ON).is_file():
         contents.files[TRAINED_ON] = load_tensors(run.path / TRAINED_ON)
     elif with_hashes:

@@ -5,6 +5,8 @@ import { element, paragraph, post, reporting } from "./common.js";
 const block = (className, ...children) => element("div", { className }, ...children);
 const heading = (text) => element("h3", {}, text);
 const warnings = (reply) => reply.warnings.map((text) => paragraph("warning", text));
+const unfamiliar = (reply) =>
+  reply.unfamiliar && paragraph("warning", "Your image is unlike this model's training images, so its caption may be wrong.");
 const fileName = (name) => `${name.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-").slice(0, 100)}.png`;
 const saver = (src, name, ...children) =>
   element("a", { href: src, download: fileName(name), title: "Save this image" }, ...children);
@@ -64,6 +66,7 @@ export async function description(fields) {
   const said = block(
     "attention",
     paragraph("said", reply.caption),
+    unfamiliar(reply),
     paragraph("note", `Confidence ${reply.confidence.toFixed(2)}`),
     heading("Where it looks for each word"),
     reply.words.length ? wordMaps(reply.words) : paragraph("note", "This captioner gives no attention over places."),
@@ -106,6 +109,7 @@ export async function roundTrip(fields) {
   return block(
     "",
     warnings(reply),
+    unfamiliar(reply),
     paragraph("note", "Each image is drawn from the caption before it, and then described. New words are marked."),
     paragraph("ending", ending),
     element("ol", { className: "trip" }, step("Start", reply.picture, reply.text), rounds),

@@ -11,7 +11,7 @@ from mirrorlab.runs import redescriber
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data, load_data
-from mirrorlab.runs.folder import DataRecord, Run, copy_file, sole_writer
+from mirrorlab.runs.folder import FAMILIAR, DataRecord, Run, copy_file, sole_writer
 from mirrorlab.runs.settings import ADVERSARIAL_STAGES
 from mirrorlab.train.create import data_record
 from mirrorlab.train.experiments.checks import begun
@@ -31,6 +31,8 @@ def adopt(run: Run, stage: Stage, source: Run) -> None:
         return
     assert record is not None and record.done
     files = *map(source.weights_path, stage.makes), source.log_path(stage.name), *source.checkpoints(stage.name).paths()
+    if "captioner" in stage.makes:
+        files += (source.path / FAMILIAR,)
     for path in filter(Path.is_file, files):
         copy_file(path, run.path / path.relative_to(source.path))
     if own:

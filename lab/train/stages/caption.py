@@ -13,7 +13,9 @@ from mirrorlab.caption.autoregressive import AutoregressiveCaptioner
 from mirrorlab.caption.captioner import Captioner, CaptionerOutput, shifted
 from mirrorlab.caption.checks import reads_text_encoder
 from mirrorlab.caption.decoding.sampling import scheduled_inputs
+from mirrorlab.caption.familiarity import Familiar
 from mirrorlab.caption.losses import BACKBONE_TERMS, CaptionStep, terms_of
+from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.common.errors import InputError, some_quoted
 from mirrorlab.corpus.batches import Pairs, Text
 from mirrorlab.corpus.vocabulary import END, SPECIALS, tokenize
@@ -21,6 +23,7 @@ from mirrorlab.eval.captions import score_captions
 from mirrorlab.eval.captions.reward import CiderReward
 from mirrorlab.runs.components import SCST_CAPTIONER, captioners_of
 from mirrorlab.runs.context import CHUNK, StageContext
+from mirrorlab.runs.folder import FAMILIAR
 from mirrorlab.runs.settings import decoding_of, needs_encoders
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.bottom_up import BottomUp
@@ -28,8 +31,11 @@ from mirrorlab.shared_encoders.image.cache import Rows, live_features
 from mirrorlab.shared_encoders.text.word_vectors import word_vectors
 from mirrorlab.train.stages.partial_supervision import with_labelled_images
 from mirrorlab.training import distributed
+from mirrorlab.training.checkpoints import save_tensors
 from mirrorlab.training.job import Components, Job, Phase
 from mirrorlab.training.randomness import numpy_rng, steps_per_epoch
+
+FITTED_IMAGES = 2048
 
 
 def check_sources(context: StageContext) -> None:
@@ -171,6 +177,32 @@ def caption_job(context: StageContext) -> Job:
     components = {"captioner": captioner} | ({} if needs_encoders(context.settings) else {"trunk": backbone})
     job = captioner_job(context, components, phases, context_at, settings.batch)
     return with_labelled_images(job, context) if settings.labelled else job
+
+
+def record_familiar(context: StageContext) -> None:
+    """After the captioner's stage: stores what its training images look like, so that others can be marked.
+
+    A captioner that is frozen, or has its own image encoder, knows images of which the run's data says nothing.
+    """
+    settings = context.settings
+    if settings.caption.frozen or CAPTIONERS[settings.caption.model].reads_images or not context.can_compare:
+        return
+    framed = context.for_captioner()
+    backbone = context.components.trained("trunk")
+
+    @torch.no_grad()
+    def pooled(split: str, count: int) -> torch.Tensor:
+        pairs = framed.pairs(split)
+        rows = pairs.spread(count)
+        validated = rows if split == "val" else None  # as the stage has cached them
+        features = (
+            live_features(backbone, pairs) if settings.trunk.tune else framed.features(backbone, split, validated)
+        )
+        return torch.cat([features.at(rows[at : at + CHUNK]).pooled.cpu() for at in range(0, len(rows), CHUNK)])
+
+    familiar = Familiar.fit(pooled("train", FITTED_IMAGES), pooled("val", settings.caption.validation_pictures))
+    if distributed.is_main_process():
+        save_tensors(context.components.run.path / FAMILIAR, familiar._asdict())
 
 
 def continued_captioner(context: StageContext, name: str) -> Captioner:

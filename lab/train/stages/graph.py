@@ -11,7 +11,7 @@ from mirrorlab.runs.components import DISCRIMINATIVE_CAPTIONER, SCST_CAPTIONER, 
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.settings import PRE_STAGES, RunSettings, needs_encoders, refuse_as_redescriber
 from mirrorlab.t2i.base.stages import PreStage
-from mirrorlab.train.stages.caption import caption_job, check_sources, scst_job
+from mirrorlab.train.stages.caption import caption_job, check_sources, record_familiar, scst_job
 from mirrorlab.train.stages.discriminative import check_images, discriminative_job
 from mirrorlab.train.stages.encoders import check_pairs, encoders_job
 from mirrorlab.train.stages.frozen import frozen_job
@@ -35,6 +35,7 @@ class Stage:
     job: Callable[[StageContext], Job]
     # Runs before any stage trains: checks the data, and decodes what it needs.
     check: Callable[[StageContext], None] | None = None
+    finish: Callable[[StageContext], None] | None = None  # runs once its weights are stored
 
     @property
     def section(self) -> str:
@@ -73,6 +74,7 @@ def _built_in_stages(settings: RunSettings) -> list[Stage]:
     caption = Stage(
         "caption", (encoders,), ("captioner",), settings.caption, identity("caption"), caption_job, check_sources
     )
+    caption = replace(caption, finish=record_familiar)
     if not needs_encoders(settings):
         own = identity("seed", "size", "text", "trunk", "caption", "unpaired.kept")
         caption = replace(caption, needs=(), makes=("trunk", "captioner"), identity=own)
