@@ -108,5 +108,8 @@ class Vocabulary:
         unknown = list(dict.fromkeys(word for word in words if word not in self._ids))
         return Encoded([self._ids.get(word, UNKNOWN) for word in words], words, unknown, every[max_words:])
 
+    def __contains__(self, word: str) -> bool:
+        return word in self._ids
+
     def __len__(self) -> int:
         return len(self.words)

@@ -45,7 +45,7 @@ class Pipeline:
 
     @cached_property
     def prompts(self) -> Prompts:
-        return Prompts(self.components, self.max_words or self.settings.text.max_words)
+        return Prompts(self.components, self.max_words or self.settings.prompt_words)
 
     @cached_property
     def generation(self) -> Generation:

@@ -20,10 +20,12 @@ class Prompts:
         self.components = components
         self.vocabulary = components.run.vocabulary
         self.max_words = max_words
+        longer = max_words == components.run.settings.sampling.max_words
+        self.limited_by = "sampling.max_words" if longer else "text.max_words"
 
     def clean(self, texts: Sequence[str], warn: bool) -> list[str]:
         """Each text as the encoder will read it: without words that it does not know, or has no room for."""
-        limit = self.max_words
+        limit, key = self.max_words, self.limited_by
         prompts = []
         remarks = []
         too_long = 0
@@ -45,7 +47,7 @@ class Prompts:
             elif unknown or len(known) > limit:
                 lost = [f"the unknown {some_quoted(unknown, SHOWN_WORDS)}"] if unknown else []
                 if cut := known[limit:]:
-                    lost.append(f"all after word {limit} (the run's text.max_words): {some_quoted(cut, SHOWN_WORDS)}")
+                    lost.append(f"all after word {limit} (the run's {key}): {some_quoted(cut, SHOWN_WORDS)}")
                 remarks.append(f"{which}: dropped {'; and '.join(lost)}.")
         if warn:
             for remark in remarks[:SHOWN_WARNINGS]:
@@ -53,12 +55,14 @@ class Prompts:
         if warn and len(remarks) > SHOWN_WARNINGS:
             log.warning("Words were dropped from %d more prompts.", len(remarks) - SHOWN_WARNINGS)
             if too_long:
-                log.warning("%d prompts in all were cut to %d words (the run's text.max_words).", too_long, limit)
+                log.warning("%d prompts in all were cut to %d words (the run's %s).", too_long, limit, key)
         return prompts
 
+    def _unread(self, unknown: Sequence[str]) -> list[str]:
+        return self.components.trained("text_encoder").unread(unknown)
+
     def _unknown_words(self, text: str) -> list[str]:
-        reads_any = self.components.trained("text_encoder").reads_unknown_words
-        unknown = [] if reads_any else self.vocabulary.encode(text, sys.maxsize).unknown
+        unknown = self._unread(self.vocabulary.encode(text, sys.maxsize).unknown)
         if not self.vocabulary.reads_symbols:
             unknown += dict.fromkeys(filter(is_symbol, tokenize(text)))
         return unknown
@@ -74,17 +78,18 @@ class Prompts:
         texts = [text for extras in given for text in (*extras.texts(), *extras.captions) if not extras.story]
         encoded = [self.vocabulary.encode(text, sys.maxsize) for text in texts if text != "object"]
         unknown = sorted({word for one in encoded for word in one.unknown})
-        if unknown and not self.components.trained("text_encoder").reads_unknown_words:
+        if unknown and (unknown := self._unread(unknown)):
             log.warning("In the extra input, this model does not know %s.", some_quoted(unknown, SHOWN_WORDS))
         if any(len(one.words) > self.max_words for one in encoded):
             log.warning(
-                "Of each text in the extra input, this model reads the first %d words (text.max_words).", self.max_words
+                "Of each text in the extra input, this model reads the first %d words (%s).",
+                self.max_words,
+                self.limited_by,
             )
 
     def knows_a_word(self, text: str) -> bool:
         encoded = self.vocabulary.encode(text, sys.maxsize)
-        reads_any = self.components.trained("text_encoder").reads_unknown_words
-        return any(reads_any or word not in encoded.unknown for word in encoded.words)
+        return bool({*encoded.words} - {*self._unread(encoded.unknown)})
 
     def text(self, captions: Sequence[str]) -> Text:
         return Text.encode(captions, self.vocabulary, self.max_words, self.components.device)

@@ -44,7 +44,9 @@ def _check_discriminative(settings: RunSettings) -> None:
             "re-describe for that nor train jointly with it. Set discriminative.through=damsm."
         )
     if own.losses.get("straight_through") and not TEXT_ENCODERS[settings.text.encoder].reads_embeddings:
-        raise InputError("The straight_through loss passes a gradient to word embeddings. Set text.encoder=bilstm.")
+        raise InputError(
+            "The straight_through loss passes a gradient to word embeddings. Set text.encoder=bilstm or subword."
+        )
     if own.guidance > 1 and not own.sees_blanks:
         raise InputError(
             "Guidance compares with a blank image, which only the weighted loss shows, with image_dropout above 0. "

@@ -66,8 +66,10 @@ class UnpairedSettings(Settings):
 
 
 class SamplingSettings(Settings):
-    """How the captioner helps when images are generated. Training does not read these."""
+    """How images are generated. Training does not read these."""
 
+    max_words: Annotated[int, Field(ge=0, le=2048)] = 0
+    """A prompt is read to this length, where that is more than `text.max_words`."""
     best_of: Annotated[int, Field(ge=1, le=counts.BEST_OF)] = 1
     """As `--best-of`; reports and the playground use it too."""
     captioner_guidance: Annotated[float, Field(ge=0, le=MOST_CAPTIONER_GUIDANCE)] = 0.0
@@ -158,6 +160,10 @@ class RunSettings(Settings):
         if self.task == "caption":
             return CAPTIONERS[self.caption.model].needs
         return self.generator.needs
+
+    @property
+    def prompt_words(self) -> int:
+        return max(self.text.max_words, self.sampling.max_words)
 
     @property
     def caption_framing(self) -> Framing:

@@ -25,6 +25,7 @@ from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
 from mirrorlab.runs.settings import flattened
 from mirrorlab.shared_encoders.image.cache import live_features
 from mirrorlab.shared_encoders.pretrained import Pretrained
+from mirrorlab.shared_encoders.text.subword import Subword
 from mirrorlab.train import disk
 from mirrorlab.train.conflicts import refuse_conflicts
 from mirrorlab.train.create import learn_words
@@ -187,5 +188,7 @@ def _downloads(context: StageContext, stages: list[Stage]) -> Iterator[str]:
     for part in (part for name in made for part in context.components.built(name).modules()):
         if isinstance(part, Pretrained):
             yield f"{part.name} (at least {sum(p.numel() for p in part.network.parameters()) * 4 / 1e6:.0f} MB)"
+    if "text_encoder" in made and isinstance(encoder := context.components.built("text_encoder"), Subword):
+        yield f"{encoder.pieces.model} (for its word pieces)"
     if "generator" in made and context.settings.report.write and context.settings.report.judges == "pretrained":
         yield f"the judges {JUDGES}"

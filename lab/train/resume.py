@@ -7,6 +7,7 @@ from typing import cast
 
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus
+from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.runs.caption_length import say_what_is_cut, with_caption_length
 from mirrorlab.runs.components import BUILDERS, INITIAL
 from mirrorlab.runs.data import Data, data_of, load_data
@@ -116,6 +117,8 @@ def fitted_to_data(request: Request, preset: str, settings: RunSettings, corpus:
     """Of a new run. Encoders that are borrowed, frozen or imported keep their caption length."""
     named = flattened(merged(request.own_values(None), request.options))
     settings = _for_single_captions(settings, corpus, named)
+    if not (request.encoders or request.start_from):
+        settings = _for_other_scripts(settings, corpus, named)
     if (
         request.encoders
         or settings.encoders.frozen
@@ -136,3 +139,18 @@ def _for_single_captions(settings: RunSettings, corpus: Corpus, named: Collectio
         return settings
     log.info("Each image has one caption, so the discriminative stage, which chooses among several, is left out.")
     return settings.model_copy(update={"discriminative": own.model_copy(update={"enabled": False})})
+
+
+def _for_other_scripts(settings: RunSettings, corpus: Corpus, named: Collection[str]) -> RunSettings:
+    """A recipe's own pretrained model knows English. It lacks the letters of most other scripts, or their marks."""
+    if not settings.text.pretrained or "text.encoder" in named or "text.model" in named:
+        return settings
+    words = [word for example in corpus.splits["train"] for word in tokenize(example.captions[0])]
+    if 2 * sum(map(str.isascii, words)) >= len(words):
+        return settings
+    log.info(
+        "Most of the captions' words have letters that %s cannot read, so this run learns its words from the data. "
+        "--set text.model=NAME takes a multilingual model instead.",
+        settings.text.model,
+    )
+    return settings.model_copy(update={"text": settings.text.model_copy(update={"encoder": "bilstm"})})

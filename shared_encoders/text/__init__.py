@@ -8,6 +8,7 @@ from mirrorlab.shared_encoders.text.bilstm import BiLSTM
 from mirrorlab.shared_encoders.text.characters import CharCnnRnn
 from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextOptions
 from mirrorlab.shared_encoders.text.precomputed import Precomputed
+from mirrorlab.shared_encoders.text.subword import Subword
 from mirrorlab.training.options import all_options
 from mirrorlab.training.settings import Weights
 
@@ -24,6 +25,7 @@ __all__ = [
 PRECOMPUTED = "precomputed"
 TEXT_ENCODERS: dict[str, type[TextEncoder]] = {
     "bilstm": BiLSTM,
+    "subword": Subword,
     "bert": Bert,
     "char-cnn-rnn": CharCnnRnn,
     PRECOMPUTED: Precomputed,
@@ -33,6 +35,11 @@ _OfEncoders: Any = all_options(TEXT_ENCODERS.values())
 
 class TextSettings(_OfEncoders, TextOptions):
     """The table `text`."""
+
+    @property
+    def pretrained(self) -> str:
+        """The model that the encoder reads, or else empty."""
+        return self.model if "model" in TEXT_ENCODERS[self.encoder].Options.model_fields else ""
 
 
 def check_text(settings: TextSettings, encoder_losses: Weights, word_reader: str | None) -> None:

@@ -5,16 +5,20 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
-from mirrorlab.corpus.batches import Text
+from mirrorlab.corpus.batches import Text, to_device
 from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary, detokenize
 from mirrorlab.shared_encoders.hub import FIXED_LENGTH, Source
 from mirrorlab.shared_encoders.pretrained import Pretrained
 from mirrorlab.shared_encoders.text.encoder import TextEncoder, TextFeatures, TextOptions
+from mirrorlab.shared_encoders.text.readings import Readings, Words
 from mirrorlab.training.settings import Fraction
 
 NO_WORD = (-1, -1)
+WAY_OUT = "Set another text.model, or text.encoder=bilstm."
 
 
 def load_text_model(source: Source) -> tuple[Any, Any]:
@@ -34,6 +38,12 @@ def load_text_model(source: Source) -> tuple[Any, Any]:
     if not hasattr(model, "text_model"):
         raise refusal
     return model.text_model, tokenizer
+
+
+def piece_embeddings(network: Any) -> nn.Embedding:
+    """The first layer of a network from `load_text_model`. A text tower has it under a name of its own."""
+    of_tower = getattr(getattr(network, "embeddings", None), "token_embedding", None)
+    return network.get_input_embeddings() if of_tower is None else of_tower
 
 
 def _as_written(words: Sequence[str]) -> tuple[list[str], list[list[int]]]:
@@ -66,7 +76,7 @@ class Bert(TextEncoder):
 
     def __init__(self, settings: Options, vocabulary: Vocabulary) -> None:
         super().__init__()
-        source = Source(settings.model, "Set another text.model, or text.encoder=bilstm.")
+        source = Source(settings.model, WAY_OUT)
         network, self.tokenizer = load_text_model(source)
         if self.tokenizer.pad_token is None:
             raise source.refusal("has a tokenizer that cannot pad.")
@@ -75,8 +85,8 @@ class Bert(TextEncoder):
         self.padding = "max_length" if config.model_type in FIXED_LENGTH else "longest"
         self.longest = network.config.max_position_embeddings if self.is_tower else None  # else the tokenizer's own
         self.bert = Pretrained(settings.model, network, unused="pooler.")
-        pieces = network.embeddings.token_embedding if self.is_tower else network.get_input_embeddings()
-        self.embedding = nn.Embedding.from_pretrained(self._table(pieces, vocabulary.words))
+        self.readings = Readings()
+        self.embedding = nn.Embedding.from_pretrained(self._table(piece_embeddings(network), vocabulary.words))
         self.dropout = nn.Dropout(settings.dropout)
         self.to_words = nn.Linear(network.config.hidden_size, settings.width)
         self.to_sentence = nn.Linear(network.config.hidden_size, settings.width)
@@ -87,9 +97,9 @@ class Bert(TextEncoder):
         table[: UNKNOWN + 1] = torch.randn(UNKNOWN + 1, table.shape[1]) * table.std()
         return table
 
-    def _pieces(self, text: Text) -> tuple[Any, list[list[tuple[int, int]]]]:
+    def _pieces(self, captions: Sequence[Words]) -> tuple[Any, list[list[tuple[int, int]]]]:
         """The network's input, and for each piece the first and the last word that it covers."""
-        chunks, owners = zip(*map(_as_written, text.words), strict=True)
+        chunks, owners = zip(*map(_as_written, captions), strict=True)
         padded = partial(
             self.tokenizer, padding=self.padding, max_length=self.longest, truncation=True, return_tensors="pt"
         )
@@ -111,15 +121,27 @@ class Bert(TextEncoder):
             spans.append([NO_WORD if special else next(covered, NO_WORD) for special in specials])
         return pieces, spans
 
+    @torch.no_grad()
+    def _read(self, captions: Sequence[Words], device: torch.device) -> list[Tensor]:
+        """For each caption [1 + words, H] on the host: a text tower's own vector or else zeros, and then its words'."""
+        pieces, spans = self._pieces(captions)
+        (first, last) = torch.tensor(spans)[:, None].unbind(dim=-1)
+        places = torch.arange(max(map(len, captions)))[:, None]
+        belongs = (first <= places) & (places <= last)  # [B, T, pieces]
+        with torch.autocast(device.type, enabled=False):
+            read = self.bert(**pieces.to(device))
+            pooling = belongs / belongs.sum(dim=-1, keepdim=True).clamp(min=1)
+            words = pooling.to(read.last_hidden_state) @ read.last_hidden_state
+            whole = read.pooler_output if self.is_tower else torch.zeros_like(words[:, 0])
+            features = torch.cat([whole[:, None], words], dim=1).cpu()
+        return [rows[: 1 + len(caption)].clone() for rows, caption in zip(features, captions, strict=True)]
+
     def forward(self, text: Text) -> TextFeatures:
         mask = text.mask
-        pieces, spans = self._pieces(text)
-        (first, last) = torch.tensor(spans)[:, None].unbind(dim=-1)
-        places = torch.arange(mask.shape[1])[:, None]
-        belongs = (first <= places) & (places <= last)  # [B, T, pieces]
-        pooling = (belongs / belongs.sum(dim=-1, keepdim=True).clamp(min=1)).to(mask.device)
-        read = self.bert(**pieces.to(mask.device))
-        words = self.dropout(pooling @ read.last_hidden_state)
-        whole = self.dropout(read.pooler_output) if self.is_tower else words.sum(dim=1) / mask.sum(dim=1, keepdim=True)
-        sentence = self.to_sentence(whole)
-        return TextFeatures(sentence, self.to_words(words) * mask[..., None], mask)
+        # A CPU reads each caption alone, so that not even rounding depends on which others were new in its batch.
+        together = 1 if mask.is_cpu else len(mask)
+        read = self.readings.of([*map(tuple, text.words)], partial(self._read, device=mask.device), together)
+        frozen = to_device(pad_sequence(read, batch_first=True), mask.device).to(self.to_words.weight.dtype)
+        words = self.dropout(F.pad(frozen[:, 1:], (0, 0, 0, 1 + mask.shape[1] - frozen.shape[1])))
+        whole = self.dropout(frozen[:, 0]) if self.is_tower else words.sum(dim=1) / mask.sum(dim=1, keepdim=True)
+        return TextFeatures(self.to_sentence(whole), self.to_words(words) * mask[..., None], mask)

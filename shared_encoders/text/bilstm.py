@@ -12,11 +12,19 @@ from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.shared_encoders.text.encoder import Embedded, TextEncoder, TextFeatures
 
 
-class BiLSTM(TextEncoder):
-    """The text encoder of AttnGAN and of MirrorGAN's STEM: word features w and the sentence vector s.
+def both_ways(ahead: nn.LSTM, back: nn.LSTM, embedded: Tensor, mask: Tensor) -> TextFeatures:
+    """Of word vectors [B, T, E]. Two plain LSTMs equal one on packed sequences, and have fast CPU kernels."""
+    last = mask.sum(dim=1, keepdim=True) - 1  # [B, 1]
+    positions = torch.arange(mask.shape[1], device=mask.device)
+    mirrored = torch.where(mask, last - positions, positions)[..., None]  # reverses the words, not the padding
+    forwards = ahead(embedded)[0]
+    backwards = back(embedded.take_along_dim(mirrored, dim=1))[0].take_along_dim(mirrored, dim=1)
+    sentence = torch.cat([forwards.take_along_dim(last[..., None], dim=1)[:, 0], backwards[:, 0]], dim=-1)
+    return TextFeatures(sentence, torch.cat([forwards, backwards], dim=-1) * mask[..., None], mask)
 
-    Two plain LSTMs equal one on packed sequences, and have fast CPU kernels.
-    """
+
+class BiLSTM(TextEncoder):
+    """The text encoder of AttnGAN and of MirrorGAN's STEM: word features w and the sentence vector s."""
 
     reads_embeddings = True
 
@@ -37,11 +45,4 @@ class BiLSTM(TextEncoder):
         return self._encode(embedded, mask)
 
     def _encode(self, embedded: Tensor, mask: Tensor) -> TextFeatures:
-        last = mask.sum(dim=1, keepdim=True) - 1  # [B, 1]
-        positions = torch.arange(mask.shape[1], device=mask.device)
-        mirrored = torch.where(mask, last - positions, positions)[..., None]  # reverses the words, not the padding
-        embedded = self.dropout(embedded)
-        ahead = self.ahead(embedded)[0]
-        back = self.back(embedded.take_along_dim(mirrored, dim=1))[0].take_along_dim(mirrored, dim=1)
-        sentence = torch.cat([ahead.take_along_dim(last[..., None], dim=1)[:, 0], back[:, 0]], dim=-1)
-        return TextFeatures(sentence, torch.cat([ahead, back], dim=-1) * mask[..., None], mask)
+        return both_ways(self.ahead, self.back, self.dropout(embedded), mask)

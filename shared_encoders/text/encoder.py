@@ -1,5 +1,6 @@
 """What every text encoder offers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -8,12 +9,13 @@ from torch import Tensor, nn
 
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
+from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.training.settings import Count, Fraction, Limit, PositiveCount, Settings, Width
 
 
 class TextOptions(Settings):
     encoder: str = "bilstm"
-    """`bilstm`, `char-cnn-rnn`, `bert` or `precomputed`."""
+    """`bilstm`, `subword`, `char-cnn-rnn`, `bert` or `precomputed`."""
     vectors: str | None = None
     """Of `precomputed`: the file of sentence vectors."""
     width: Width = 256
@@ -56,6 +58,17 @@ class TextEncoder(nn.Module):
             raise InputError(
                 "text.vectors is read only by text.encoder=precomputed. Set that too, or text.vectors=none."
             )
+
+    def prepare(self) -> None:
+        """Before it is trained: load what is not learned."""
+
+    def unread(self, unknown: Sequence[str]) -> list[str]:
+        """Those of these words from outside the vocabulary that say nothing to it."""
+        return [] if self.reads_unknown_words else [*unknown]
+
+    def by_ids(self, vocabulary: Vocabulary) -> "tuple[TextEncoder, Vocabulary]":
+        """Where it `reads_embeddings`: an encoder that needs only `Text.ids`, and all words that have such an id."""
+        return self, vocabulary
 
     def forward(self, text: Text) -> TextFeatures:
         raise NotImplementedError

@@ -46,7 +46,7 @@ def _opened(source: str, version: int) -> tuple[Lookup, int]:
     return _of_glove(path) if path.is_file() or path.suffix in (".txt", ".vec") else _of_bert(source)
 
 
-def _rotation(inputs: int, outputs: int) -> Tensor:
+def rotation(inputs: int, outputs: int) -> Tensor:
     """[inputs, outputs], fixed and orthogonal: angles stay as they are, or nearly so where it narrows."""
     side = max(inputs, outputs)
     random = np.random.RandomState(0)  # a stream that never changes
@@ -61,4 +61,4 @@ def word_vectors(source: str, words: Sequence[str], width: int) -> Tensor:
     for row, phrase in enumerate(words):
         if found := [vector for vector in map(lookup, phrase.split()) if vector is not None]:
             table[row] = torch.stack(found).mean(dim=0)
-    return standardise(torch.nn.functional.normalize(table, dim=1) @ _rotation(own_width, width) * own_width**0.5)
+    return standardise(torch.nn.functional.normalize(table, dim=1) @ rotation(own_width, width) * own_width**0.5)

@@ -15,6 +15,7 @@ from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.vocabulary import UNKNOWN
 from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 
 MOST_ERROR = 1  # in levels of 255, between torch's image and onnxruntime's
 
@@ -38,8 +39,9 @@ def as_onnx(pipeline: Pipeline) -> bytes:
     log.info("Tracing the graph. This can take minutes, since each sampling step of a prior becomes part of it.")
     import onnxruntime
 
-    network = TextToImage(pipeline.components.trained("text_encoder"), pipeline.generation.generator)
     prompts = pipeline.prompts
+    text_encoder, vocabulary = pipeline.components.trained("text_encoder").by_ids(prompts.vocabulary)
+    network = TextToImage(text_encoder, pipeline.generation.generator)
     known = prompts.vocabulary.words[UNKNOWN + 1 :]
     traced, other = (
         (prompts.text([" ".join(known[:count])]).padded(prompts.max_words).ids, pipeline.generation.noise([count]))
@@ -53,7 +55,7 @@ def as_onnx(pipeline: Pipeline) -> bytes:
     assert program is not None
     graph = program.model_proto
     _clear_annotations(graph)
-    graph.metadata_props.add(key="vocabulary", value=json.dumps(prompts.vocabulary.words))
+    graph.metadata_props.add(key="vocabulary", value=json.dumps(vocabulary.words))
     components = pipeline.components
     if components.snapshot and "generator" not in components.changed():
         graph.metadata_props.add(key="step", value=str(components.snapshot.step))
@@ -81,8 +83,10 @@ def _check(pipeline: Pipeline) -> None:
         raise InputError('ONNX needs the extra `onnx`: pip install ".[onnx]" in mirrorlab\'s folder.')
     if pipeline.generation.generator.needs:
         raise InputError(f"ONNX export takes generators of one caption; {settings.t2i.generator.kind!r} needs more.")
-    if settings.text.encoder != "bilstm":
-        raise InputError(f"ONNX export takes text.encoder=bilstm, which reads word ids; not {settings.text.encoder}.")
+    if not TEXT_ENCODERS[settings.text.encoder].reads_embeddings:
+        raise InputError(
+            f"ONNX export takes text.encoder=bilstm or subword, which read word ids; not {settings.text.encoder}."
+        )
     if pipeline.device.type != "cpu":
         raise InputError('ONNX is exported on the CPU. Load the model with device="cpu".')
 

@@ -39,6 +39,8 @@ def has_negatives(examples: Sequence[Example]) -> bool:
 
 
 def check_pairs(context: StageContext) -> None:
+    if not context.settings.encoders.frozen:
+        context.components.built("text_encoder").prepare()  # whatever it cannot load fails now
     if not has_negatives(_training_pairs(context).examples):
         log.info("All training images have one and the same caption, so no network can learn what its words mean.")
 
@@ -48,6 +50,7 @@ def encoders_job(context: StageContext) -> Job:
     train = _training_pairs(context)
     val = _with_all_sentences(context.pairs("val"))
     components = {name: context.components.to_train(name) for name in settings.components}
+    components["text_encoder"].prepare()
     terms = weighted("encoders.losses", settings.losses, TERMS)
     validated = [terms[name] for name in ("sentence", "words", "autoencoder") if name in terms] or [
         (1.0, TERMS["sentence"])
