@@ -17,6 +17,9 @@ def adaptive_average(maps: Tensor, side: int) -> Tensor:
 def block_means(kernel: Tensor) -> Tensor:
     """[O, I, 3, 3] to [O, I, 4, 4]: the mean of each 2x2 block, with zeros around the kernel.
 
-    The pool itself does not pad: before torch 2.14, CUDA's backward pass forgets that padding on channels-last input.
+    Only on a CPU does the pool itself pad, which is far quicker there. Before torch 2.14, CUDA's backward pass forgets
+    that padding on channels-last input.
     """
+    if kernel.is_cpu:
+        return F.avg_pool2d(kernel, 2, stride=1, padding=1)
     return F.avg_pool2d(F.pad(kernel, (1, 1, 1, 1)), 2, stride=1)

@@ -99,9 +99,12 @@ def test_pooling_by_products_is_adaptive_pooling(monkeypatch, height, side):
     torch.testing.assert_close(adaptive_average(maps, side), expected)
 
 
-def test_block_means_are_the_padded_pool():
+def test_block_means_are_the_same_on_every_device(monkeypatch):
     kernel = torch.randn(4, 5, 3, 3, generator=torch.Generator().manual_seed(0))
-    assert torch.equal(block_means(kernel), F.avg_pool2d(kernel, 2, stride=1, padding=1))
+    on_a_cpu = block_means(kernel)
+    torch.testing.assert_close(on_a_cpu[..., 0, 1], kernel[..., 0, :2].sum(dim=-1) / 4)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    assert torch.equal(block_means(kernel), on_a_cpu)
 
 
 def test_doctor_passes_a_cpu_and_notices_an_idle_gpu(cli, monkeypatch, caplog):

@@ -16,6 +16,7 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.features import standardise
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.t2i.models.latent.options import CodeSettings
+from mirrorlab.training.distributed import drawn
 
 THUMBNAIL_SIDE = 8
 SEMANTIC_GAIN = 1.3
@@ -25,6 +26,14 @@ NEGLIGIBLE = 1e-6  # a component's variance, as a share of the first one's
 def split_code(code: Tensor, settings: CodeSettings) -> tuple[Tensor, Tensor]:
     """The part for the whole image [B, whole], and the cells [B, grid grid, channels]."""
     return code[:, : settings.whole], code[:, settings.whole :].unflatten(1, (-1, settings.channels))
+
+
+def nested_dropout(code: Tensor, settings: CodeSettings, most: float) -> Tensor:
+    """Each row loses up to `most` of the components of each part, from the weakest up (Rippel et al. 2014)."""
+    sizes = settings.summary, settings.semantic, *[settings.channels] * settings.grid**2
+    ranks = torch.cat([torch.arange(size, device=code.device) / size for size in sizes])
+    kept = (1 - most) ** drawn(lambda rows: torch.rand(rows, 1, device=code.device), len(code))
+    return code * (ranks < kept)
 
 
 class PrincipalComponents(nn.Module):

@@ -74,4 +74,11 @@ class PriorSettings(Settings):
 class LatentOptions(ModulatedOptions):
     code: CodeSettings = CodeSettings()
     prior: PriorSettings = PriorSettings()
+    depth: Depth = 0
+    """Residual blocks before each upsampling block of the decoder's first stage."""
+    embedding: Width | None = None
+    """The width of the decoder's learned embedding of the code. Without one, it reads a fixed projection."""
+    code_dropout: Fraction = 0.0
+    """In training, the decoder goes without up to this share of a code's weakest components, so it can read coarser
+    codes too."""
     tiled_mask: Ignored[bool] = False  # the cells of a code have no padding

@@ -15,7 +15,7 @@ from mirrorlab.t2i import augment
 from mirrorlab.t2i.base.discriminator import View
 from mirrorlab.t2i.base.generator import Generated
 from mirrorlab.t2i.base.stages import RunData, StepAt, Uncaptioned
-from mirrorlab.t2i.models.latent.code import CodeEncoder
+from mirrorlab.t2i.models.latent.code import CodeEncoder, nested_dropout
 from mirrorlab.t2i.models.latent.options import LatentOptions
 from mirrorlab.t2i.models.latent.stage import real_codes
 from mirrorlab.t2i.settings import GanSettings
@@ -66,6 +66,9 @@ class ReconstructionStep(CodeStep):
         images = self.batch.images
         with torch.no_grad():
             code = self.code_encoder(self._unshifted.features) if self.cached_code is None else self.cached_code
+        options = self.generator.settings
+        if options.code_dropout:
+            code = nested_dropout(code, options.code, options.code_dropout)
         return self.generator.decoder.decode(code, self.generator.decoder.noise_for(len(images), images.device))
 
     @cached_property
