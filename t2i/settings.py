@@ -86,7 +86,16 @@ class SketchSettings(LoopSettings):
     """Replaces both optimisers' `decay_epochs` in StackGAN's Stage I."""
 
 
+class PriorStageSettings(LoopSettings):
+    enabled: bool = False
+    """A latent generator's prior first trains alone, and keeps the weights with the lowest validation loss."""
+    patience: PositiveCount | None = None
+    """The stage ends after so many epochs, and as many validations, without a lower validation loss."""
+    optimiser: OptimiserSettings = OptimiserSettings()
+
+
 class GanSettings(LoopSettings):
+    prior: PriorStageSettings = PriorStageSettings()  # the prior of a "latent" generator, before its decoder trains
     layout: PlannerSettings = PlannerSettings()  # the box generator of an "object-driven" one
     sketch: SketchSettings = SketchSettings()  # the first stage of a "two-stage" generator
     generator: GeneratorOptions = GeneratorOptions()

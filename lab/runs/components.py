@@ -252,12 +252,10 @@ class Components:
         return self.run.weights_path(name, INITIAL).is_file() and name not in self._partial
 
     def _layers_that_fit(self, name: str, earlier: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """With another size or recipe, a layer keeps its weights if all of them still have their names and shapes."""
+        """For a run of another size or recipe than the earlier one."""
         fresh = self._fresh(name).state_dict()
-        weights = grown(earlier, fresh, len(self.run.vocabulary))
-        misfits = [key for key in fresh if key not in weights or weights[key].shape != fresh[key].shape]
-        new_layers = list(dict.fromkeys(map(_layer_of, misfits)))
-        taken = {key: weights[key] for key in fresh if _layer_of(key) not in new_layers}
+        taken = layers_that_fit(fresh, grown(earlier, fresh, len(self.run.vocabulary)))
+        new_layers = list(dict.fromkeys(_layer_of(key) for key in fresh if key not in taken))
         anew = f"; these layers start anew: {some(new_layers, 6)}" if new_layers else ""
         log.warning("The %s takes %d of its %d tensors from the earlier run%s.", name, len(taken), len(fresh), anew)
         return fresh | taken
@@ -310,6 +308,12 @@ class Components:
         except RuntimeError as error:
             cause = str(error).splitlines()[1].strip()[:200]
             raise InputError(f"The stored {name} does not fit the settings of {self.run.name}: {cause}") from None
+
+
+def layers_that_fit(own: Mapping[str, Tensor], offered: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Of the `offered` weights, those of each layer that they fit whole: by the names and shapes of its `own`."""
+    misfits = {_layer_of(key) for key in own if key not in offered or offered[key].shape != own[key].shape}
+    return {key: offered[key] for key in own if _layer_of(key) not in misfits}
 
 
 def _layer_of(key: str) -> str:

@@ -23,11 +23,11 @@ from mirrorlab.t2i.models import GanTable
 from mirrorlab.training.options import with_options
 from mirrorlab.training.settings import Batch, Count, Factor, Fraction, Limit, PositiveCount, PositiveFactor, Settings
 
-PRE_STAGES = ("layout", "sketch")
+PRE_STAGES = ("prior", "layout", "sketch")
 """The stages that a generator may ask for before its own. Their settings are tables in `t2i`."""
 ADVERSARIAL_STAGES = ("sketch", "t2i")
 """The stages that train a generator against a discriminator."""
-_GAN_STAGES = {*PRE_STAGES, "t2i", "prior", "statistics"}
+_GAN_STAGES = {*PRE_STAGES, "t2i", "statistics"}
 GAN_PARTS = frozenset(
     {*_GAN_STAGES, "planner", "sketcher", "sketch_discriminator", "generator", "discriminator", "joint_captioner"}
 )
@@ -140,6 +140,8 @@ class RunSettings(Settings):
     discriminative: DiscriminativeSettings = DiscriminativeSettings()
     t2i: GanTable = GanTable()
     sampling: SamplingSettings = SamplingSettings()
+    starter: str | None = None
+    """A run whose decoder and discriminator a latent generator starts from, unless `--start-from` gives it those."""
     redescriber: str | None = None
     """A run whose captioner re-describes in place of this run's."""
     unpaired: UnpairedSettings = UnpairedSettings()

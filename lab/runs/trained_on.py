@@ -57,11 +57,27 @@ def _stored(run: Run) -> tuple[Mapping[str, Tensor], bool]:
 def record(run: Run, data: Data, parent: Run | None) -> None:
     """The scenes are left out: they are drawn anew for each split, and simple ones repeat."""
     inherited, complete = _stored(parent) if parent else ({}, not run.index.started_from)
-    hashes = dict(inherited)
+    save_tensors(run.path / TRAINED_ON, inherited, {"complete": complete})
     if not data.is_scenes:
-        own = _hashes(data.prepared.images["train"])
-        hashes[data.framing] = torch.cat([hashes.get(data.framing, own[:0]), own]).unique(dim=0)
-    save_tensors(run.path / TRAINED_ON, hashes, {"complete": complete})
+        _add(run, {data.framing: _hashes(data.prepared.images["train"])}, True)
+
+
+def inherit(run: Run, starter: Run) -> None:
+    """Adds the images that the run's starter trained on."""
+    _add(run, *_stored(starter))
+
+
+def record_further(run: Run, images: np.ndarray) -> None:
+    """Adds the central squares of images from outside the run's data."""
+    _add(run, {"centre": _hashes(images)}, True)
+
+
+def _add(run: Run, further: Mapping[str, Tensor], whole: bool) -> None:
+    stored, complete = _stored(run)
+    hashes = dict(stored)
+    for framing, new in further.items():
+        hashes[framing] = torch.cat([hashes.get(framing, new[:0]), new]).unique(dim=0)
+    save_tensors(run.path / TRAINED_ON, hashes, {"complete": complete and whole})
 
 
 def held_out_rows(run: Run, data: Data, split: str, quiet: bool, keep_seen: bool = False) -> tuple[list[int], Flags]:
@@ -92,7 +108,7 @@ def seen_in_training(run: Run, data: Data, split: str, quiet: bool) -> tuple[np.
     """
     hashes, complete = _stored(run)
     own_data = data.prepared.fingerprint == run.index.data.fingerprint
-    parent = run.index.started_from or run.index.encoders_from
+    parent = run.index.started_from or run.index.encoders_from or run.settings.starter
     seen = np.zeros(len(data.corpus.splits[split]), bool)
     if data.is_scenes:
         return seen, True

@@ -3,7 +3,7 @@
 from mirrorlab.runs.recipes import Values, merged, nested
 from mirrorlab.runs.settings import RunSettings, flattened
 
-SECTIONS = ("encoders", "caption", "scst", "discriminative", "t2i.layout", "t2i.sketch", "t2i")
+SECTIONS = ("encoders", "caption", "scst", "discriminative", "t2i.prior", "t2i.layout", "t2i.sketch", "t2i")
 """Where the stages' settings stand."""
 
 

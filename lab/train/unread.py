@@ -22,6 +22,7 @@ _ALSO_OF = {
     "t2i": (
         "snapshots",
         "gan_seed",
+        "starter",
         "redescriber",
         "mutual",
         "unpaired.pictures",
@@ -163,6 +164,7 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
         "caption.sampling_rise above 0": (caption.sampling_rise > 0, "caption.sampling_most"),
         "mutual.captioner=joint": (mutual.joint, "mutual.generated mutual.after mutual.batch mutual.optimiser"),
         "a latent generator": (settings.generator.learns_from_uncaptioned, "unpaired.decoder unpaired.prior"),
+        "a generator with a decoder of codes": (settings.generator.takes_starter, "starter"),
         "a generator that can be steered": (settings.generator.steerable, "sampling.captioner_guidance"),
         "uncaptioned images": (settings.unpaired.has_images, "unpaired.prior"),
         "discriminative.losses.weighted": (

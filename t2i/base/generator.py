@@ -131,6 +131,7 @@ class Generator(nn.Module):
     guidance: float | None = None  # the strength of its classifier-free guidance, if it has any
     steerable: ClassVar[bool] = False  # it has `steered`
     has_likelihood: ClassVar[bool] = False  # it has `likelihood`
+    takes_starter: ClassVar[bool] = False  # it has `starter_weights`
     learns_from_uncaptioned: ClassVar[bool] = False  # its `make_step` uses uncaptioned images
 
     # Its input beside the caption, and the discriminator that compares an image with that input:
@@ -165,6 +166,13 @@ class Generator(nn.Module):
 
     def likelihood(self, run: RunData) -> Callable[[Rows, TextFeatures], Tensor]:
         """For P training images and N captions, the loss [N] with which each caption leads to its image."""
+        raise NotImplementedError
+
+    def take_earlier_stages(self, run: RunData, settings: GanSettings) -> None:
+        """Before it trains, it copies what its `pre_stages` have learned for it."""
+
+    def starter_weights(self, starter: Callable[[str], Any], run: RunData) -> dict[str, Tensor]:
+        """The weights that it can take from another run, under its own names. `starter` gives that run's components."""
         raise NotImplementedError
 
     def make_step(self, plain: StepAt, run: RunData, settings: GanSettings, uncaptioned: Uncaptioned) -> StepAt:

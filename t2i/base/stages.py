@@ -35,17 +35,6 @@ class RunData(Protocol):
 
 
 @dataclass(frozen=True)
-class PreStage:
-    """A stage between the encoders' and the GAN's, which makes one component."""
-
-    name: str
-    component: str
-    build: Callable[[GanSettings, Vocabulary, Callable[[str], Any], int], nn.Module]  # also of the components, and D
-    job: Callable[[RunData, GanSettings], Job]
-    fitted_by: tuple[str, ...] = ()  # the settings of a fit in closed form; without any, it trains by `t2i.NAME`
-
-
-@dataclass(frozen=True)
 class Uncaptioned:
     """What a run's images without captions add to a step. Each field is None where they add nothing."""
 
@@ -54,6 +43,19 @@ class Uncaptioned:
     # For a name and a size: the data that holds both kinds, and batches of it in which captions were found for some.
     labelled: Callable[[str, int], tuple[RunData, Callable[[int], Batch]]] | None
     in_batch: bool  # whether the plain step's batch holds some
+
+
+@dataclass(frozen=True)
+class PreStage:
+    """A stage between the encoders' and the GAN's, which makes one component. It needs the `pre_stages` before it."""
+
+    name: str
+    component: str
+    build: Callable[[GanSettings, Vocabulary, Callable[[str], Any], int], nn.Module]  # also of the components, and D
+    job: Callable[[RunData, GanSettings, Callable[[], Uncaptioned]], Job]
+    decided_by: tuple[str, ...] = ()  # the settings that decide its result; without any, all of the GAN's do
+    takes_steps: bool = True  # by the settings `t2i.NAME`; otherwise it is a fit in closed form
+    wanted: Callable[[GanSettings], bool] = lambda settings: True
 
 
 class Editor(Protocol):

@@ -104,7 +104,7 @@ def _shared_index(run: Run, local: dict[str, str], with_captions: bool) -> Index
         imported={f"file {number}": checksum for number, checksum in enumerate(index.imported.values(), 1)},
         pretrained={name: checksum for name, checksum in renamed.items() if _is_public(name, local)},
         encoders_from=_parent(index.encoders_from),
-        started_from=_parent(index.started_from),
+        started_from=_parent(index.started_from or run.settings.starter),
         stages=[record.model_copy(deep=True) for record in index.stages],
     )
 

@@ -14,7 +14,7 @@ from mirrorlab.evaluation.cycles.options import CycleOptions
 from mirrorlab.evaluation.selection import select_metrics
 from mirrorlab.training.settings import Settings
 
-STAGES = ("encoders", "caption", "scst", "discriminative", "sketch", "t2i")
+STAGES = ("encoders", "caption", "scst", "discriminative", "prior", "sketch", "t2i")
 Seed = Annotated[int, Field(ge=0, le=2**64 - 1)]
 
 

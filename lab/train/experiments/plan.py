@@ -13,7 +13,7 @@ from mirrorlab.runs import redescriber
 from mirrorlab.runs.folder import INDEX, REDESCRIBER, Origin
 from mirrorlab.runs.locate import find_run
 from mirrorlab.runs.recipes import built_in, merged, nested
-from mirrorlab.runs.settings import RunSettings, flattened
+from mirrorlab.runs.settings import PRE_STAGES, RunSettings, flattened
 from mirrorlab.shared_encoders.image import SMALL
 from mirrorlab.train.create import NewRun
 from mirrorlab.train.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
@@ -24,6 +24,7 @@ from mirrorlab.train.stages.graph import Stage, stages_for
 HELPER_SEEDS = {"judge": -1, "redescriber": -2}  # no variant's seed is negative
 COMMON = {"task", "size", "scenes", "data", "report"}
 """Scores are comparable only where these are equal."""
+AS_LONG_AS = {"discriminative": "caption", "prior": "t2i"}  # stages whose steps need not be given
 SET_HERE = {"steps": "steps", "minutes": "steps", "seed": "seeds", "gan_seed": "seeds", "redescriber": "[redescriber]"}
 FILES = ("text.vectors", "unpaired.pictures", "unpaired.captions", "caption.labelled")
 
@@ -99,12 +100,11 @@ class _Resolver:
         """Recipe name, preset, settings and origin."""
         recipe = recipe or self.definition.recipe
         lent = ["encoders"] if encoders else []
-        as_caption = {"discriminative": steps["caption"]} if "caption" in steps else {}
-        steps = {**as_caption, **steps}
+        steps = {name: steps[like] for name, like in AS_LONG_AS.items() if like in steps} | dict(steps)
         if recipe is not None and recipe not in built_in() and recipe.endswith(".toml"):
             recipe = str(self.beside / recipe)
         lengths = nested(
-            {f"{'t2i.sketch' if name == 'sketch' else name}.steps": n for name, n in steps.items() if name not in lent}
+            {f"{'t2i.' if name in PRE_STAGES else ''}{name}.steps": n for name, n in steps.items() if name not in lent}
         )
         values = merged(changes, lengths)
         longest = max(steps.values(), default=1)

@@ -17,7 +17,7 @@ from mirrorlab.train.stages.encoders import check_pairs, encoders_job
 from mirrorlab.train.stages.frozen import frozen_job
 from mirrorlab.train.stages.identity import identity_of
 from mirrorlab.train.stages.own_losses import with_own_losses
-from mirrorlab.train.stages.t2i import check_data, gan_job, gan_stages
+from mirrorlab.train.stages.t2i import check_data, gan_job, gan_stages, uncaptioned_of
 from mirrorlab.training.job import Job
 from mirrorlab.training.settings import LoopSettings
 
@@ -110,7 +110,8 @@ def _generating(settings: RunSettings, earlier: tuple[Stage, ...]) -> list[Stage
     identity = partial(identity_of, settings)
     encoders = earlier[0]
     needs = earlier if settings.gan_reads_captioner else (encoders,)
-    keys = ["t2i", "gan_seed", "redescriber", "mutual", "unpaired.pictures", "unpaired.captions", "unpaired.decoder"]
+    keys = ["t2i", "gan_seed", "starter", "redescriber", "mutual"]
+    keys += ["unpaired.pictures", "unpaired.captions", "unpaired.decoder"]
     if settings.labels_for_prior:
         keys.append("unpaired.prior")
     if settings.discriminates and settings.gan_reads_captioner:
@@ -118,12 +119,14 @@ def _generating(settings: RunSettings, earlier: tuple[Stage, ...]) -> list[Stage
     if settings.discriminative.redescribes and settings.mutual.pictures > 0:
         keys.append("discriminative.guidance")
     own = identity(*keys)
-    stages = []
+    stages: list[Stage] = []
     for pre in settings.generator.pre_stages:
-        loop, decided = (
-            (NO_STEPS, identity(*pre.fitted_by)) if pre.fitted_by else (getattr(settings.t2i, pre.name), own)
-        )
-        stages.append(Stage(pre.name, (encoders,), (pre.component,), loop, decided, partial(_pre_stage_job, pre)))
+        if not pre.wanted(settings.t2i):
+            continue
+        loop = getattr(settings.t2i, pre.name) if pre.takes_steps else NO_STEPS
+        decided = identity(*pre.decided_by) if pre.decided_by else own
+        job = partial(_pre_stage_job, pre)
+        stages.append(Stage(pre.name, (encoders, *stages), (pre.component,), loop, decided, job))
         needs = (*needs, stages[-1])
     for gan in gan_stages(settings):
         stages.append(Stage(gan.name, needs, gan.makes, gan.loop, own, partial(gan_job, gan), check_data))
@@ -132,7 +135,7 @@ def _generating(settings: RunSettings, earlier: tuple[Stage, ...]) -> list[Stage
 
 
 def _pre_stage_job(stage: PreStage, context: StageContext) -> Job:
-    return stage.job(context, context.settings.t2i)
+    return stage.job(context, context.settings.t2i, partial(uncaptioned_of, context))
 
 
 def stages_for(settings: RunSettings, targets: Iterable[str] | None) -> list[Stage]:

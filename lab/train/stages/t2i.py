@@ -27,6 +27,7 @@ from mirrorlab.t2i.step import GanStep, Networks
 from mirrorlab.t2i.train import phases, train_step
 from mirrorlab.train.stages import gan_validation, mutual
 from mirrorlab.train.stages.caption import continued_captioner
+from mirrorlab.train.stages.starter import start_from_starter, starter_of
 from mirrorlab.train.stages.uncaptioned import images_from, partly_labelled
 from mirrorlab.train.stages.unpaired import check_unpaired, gather
 from mirrorlab.training import distributed
@@ -62,6 +63,8 @@ def gan_job(stage: GanStage, context: StageContext) -> Job:
     train = _training_pairs(context)
     joint = continued_captioner(context, JOINT_CAPTIONER) if stage.trains_captioner else None
     networks = _networks(stage, context, joint)
+    networks.generator.take_earlier_stages(context, settings.t2i)
+    start_from_starter(context, networks)
     batch_at = _batches(stage, context, train, joint)
     keep_highest, slack = gan_validation.best_checkpoint(context)
     job = Job(
@@ -89,6 +92,7 @@ def check_data(context: StageContext) -> None:
         _class_table(context.pairs("train"), settings.discriminator.classes)
     if source_run := source_run_of(context.components.run):
         ExternalRedescriber(Components(source_run, context.components.device))
+    starter_of(context)
     context.generator_conditioning.prepare(context.data.corpus.splits["train"])
     context.generator_conditioning.batches("t2i", context.pairs("train"), settings.batch)
     check_unpaired(context)
@@ -191,13 +195,16 @@ def _steps(
         number = torch.full((), step, dtype=torch.float32, device=train.device)
         return GanStep(networks, settings, batch, features, classes(batch) if classes else None, number)
 
+    return networks.generator.make_step(step_at, context, settings, uncaptioned_of(context))
+
+
+def uncaptioned_of(context: StageContext) -> Uncaptioned:
     images = gather(context).images if context.settings.decodes_unpaired else ()
-    uncaptioned = Uncaptioned(
-        partial(images_from, context, [train, _for_training(context, images)]) if images else None,
+    return Uncaptioned(
+        partial(images_from, context, [_training_pairs(context), _for_training(context, images)]) if images else None,
         partial(partly_labelled, context) if context.settings.labels_for_prior else None,
         in_batch=context.settings.mutual.pictures > 0,
     )
-    return networks.generator.make_step(step_at, context, settings, uncaptioned)
 
 
 def _class_table(pairs: Pairs, room: int) -> Callable[[Batch], Tensor]:

@@ -15,9 +15,11 @@ from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.loading.cache import Prepared, stamps_of
 from mirrorlab.corpus.loading.copies import FINE, copies_in
 from mirrorlab.corpus.vocabulary import has_words
+from mirrorlab.runs import trained_on
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data, decode, decode_again, warn_of
 from mirrorlab.runs.settings import ADVERSARIAL_STAGES, learns_from_uncaptioned
+from mirrorlab.training import distributed
 
 
 @dataclass(frozen=True)
@@ -109,12 +111,15 @@ def check_unpaired(context: StageContext) -> None:
         mutual.captions and not found.captions
     ):
         raise InputError("unpaired.kept hides none of so few pairs. Lower it.")
-    readers = (
-        (*ADVERSARIAL_STAGES, "discriminative") if context.settings.discriminative.unpaired else ADVERSARIAL_STAGES
-    )
+    readers = ["prior", *ADVERSARIAL_STAGES]
+    if context.settings.discriminative.unpaired:
+        readers.append("discriminative")
     if run.index.unpaired and any(map(run.stage, readers)) and run.index.unpaired != found.fingerprint:
         raise InputError(
             f"The unpaired images or captions have changed since {run.path} began to learn from them. Put them "
             f"back, or name a new folder with --out and add --start-from {run.path}."
         )
+    if run.index.unpaired != found.fingerprint and context.settings.unpaired.pictures and distributed.is_main_process():
+        further = decode(Corpus("unpaired", {"train": found.images}), context.settings.size, context.quiet)
+        trained_on.record_further(run, further.images["train"])
     run.index.unpaired = found.fingerprint

@@ -19,11 +19,13 @@ from mirrorlab.shared_encoders.image.cache import Rows
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.generator import Generated, Generator, ImageLoss, register_generator
 from mirrorlab.t2i.base.stages import RunData, StepAt, Uncaptioned
+from mirrorlab.t2i.models.latent.code_stage import CODE_STAGE, codes_at, real_codes
 from mirrorlab.t2i.models.latent.decoder import Decoder
 from mirrorlab.t2i.models.latent.editing import CodeEditor
 from mirrorlab.t2i.models.latent.options import LatentOptions
 from mirrorlab.t2i.models.latent.prior import HEAD_WIDTH, Prior
-from mirrorlab.t2i.models.latent.stage import CODE_STAGE, real_codes
+from mirrorlab.t2i.models.latent.prior_stage import PRIOR_STAGE
+from mirrorlab.t2i.models.latent.starter import adapted_decoder
 from mirrorlab.t2i.models.latent.step import ReconstructionStep, reconstruction_steps
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.job import Phase
@@ -31,8 +33,8 @@ from mirrorlab.training.job import Phase
 
 @register_generator("latent")
 class LatentGenerator(Generator):
-    pre_stages = (CODE_STAGE,)
-    steerable = has_likelihood = learns_from_uncaptioned = True
+    pre_stages = (CODE_STAGE, PRIOR_STAGE)
+    steerable = has_likelihood = takes_starter = learns_from_uncaptioned = True
     guidance: float
     attends = True
     needs_words = False
@@ -82,7 +84,14 @@ class LatentGenerator(Generator):
 
     def likelihood(self, run: RunData) -> Callable[[Rows, TextFeatures], Tensor]:
         codes = real_codes(run)
-        return lambda rows, text: self.prior.errors(codes.at(rows).regions[:, 0], text)
+        return lambda rows, text: self.prior.errors(codes_at(codes, rows), text)
+
+    def take_earlier_stages(self, run: RunData, settings: GanSettings) -> None:
+        if PRIOR_STAGE.wanted(settings):
+            self.prior.load_state_dict(run.components.trained("prior").state_dict())
+
+    def starter_weights(self, starter: Callable[[str], Any], run: RunData) -> dict[str, Tensor]:
+        return {f"decoder.{name}": tensor for name, tensor in adapted_decoder(starter, run, self.decoder).items()}
 
     def make_step(self, plain: StepAt, run: RunData, settings: GanSettings, uncaptioned: Uncaptioned) -> StepAt:
         return reconstruction_steps(plain, run, settings, uncaptioned)

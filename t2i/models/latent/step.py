@@ -1,34 +1,25 @@
 """The step of a latent generator. Its decoder redraws real images from their codes, so each has a real twin."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from mirrorlab.corpus.batches import Batch
-from mirrorlab.shared_encoders.image.cache import FeatureLookup, Rows
-from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.base.discriminator import View
 from mirrorlab.t2i.base.generator import Generated
 from mirrorlab.t2i.base.stages import RunData, StepAt, Uncaptioned
 from mirrorlab.t2i.models.latent.code import CodeEncoder, nested_dropout
+from mirrorlab.t2i.models.latent.code_stage import codes_at, real_codes
 from mirrorlab.t2i.models.latent.options import LatentOptions
-from mirrorlab.t2i.models.latent.stage import real_codes
+from mirrorlab.t2i.models.latent.prior_stage import PriorBatch, prior_batches
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.distributed import drawn
-
-
-@dataclass(frozen=True)
-class PriorBatch:
-    """The prior is cheap, and learns from more examples than the GAN does."""
-
-    codes: Tensor  # [B, K]
-    text: TextFeatures
 
 
 @dataclass(frozen=True)
@@ -101,7 +92,8 @@ def reconstruction_steps(plain: StepAt, run: RunData, settings: GanSettings, unc
     """The decoder reconstructs the images of the `plain` step, or as many that need no caption."""
     code_encoder = run.components.trained("code_encoder")
     codes = real_codes(run)
-    prior_batch_at = _prior_batches(run, settings, codes, uncaptioned)
+    size = LatentOptions.of(settings.generator).prior.batch
+    prior_batch_at = prior_batches(run, settings, size, uncaptioned)
     is_cached = not (uncaptioned.images_at or uncaptioned.in_batch) and settings.augment.crop == 1
 
     def reconstruction_at(number: int) -> ReconstructionStep:
@@ -113,36 +105,9 @@ def reconstruction_steps(plain: StepAt, run: RunData, settings: GanSettings, unc
         return ReconstructionStep(
             *(step.networks, step.settings, batch, step.text, step.classes, step.number),
             code_encoder=code_encoder,
-            cached_code=_codes_of(batch.rows, batch.mirrored, codes) if is_cached else None,
+            cached_code=codes_at(codes, batch.rows, batch.mirrored) if is_cached else None,
             prior_batch=prior_batch_at(number),
             captioned=step.batch,
         )
 
     return reconstruction_at
-
-
-def _codes_of(rows: Rows, mirrored: Tensor | None, codes: FeatureLookup) -> Tensor:
-    code, of_mirror_image = codes.at(rows).regions.to(torch.get_default_dtype()).unbind(dim=1)
-    return code if mirrored is None else torch.where(mirrored[:, None], of_mirror_image, code)
-
-
-def _prior_batches(
-    run: RunData, settings: GanSettings, codes: FeatureLookup, uncaptioned: Uncaptioned
-) -> Callable[[int], PriorBatch]:
-    train = run.pairs("train").without_images()
-    text_encoder = run.components.trained("text_encoder")
-    size = LatentOptions.of(settings.generator).prior.batch
-    batch_at: Callable[[int], Batch] = partial(run.batch_at, "prior", train, size)
-    if uncaptioned.labelled:
-        pooled, batch_at = uncaptioned.labelled("prior", size)
-        codes = real_codes(pooled)
-
-    @torch.no_grad()
-    def prior_batch_at(step: int) -> PriorBatch:
-        batch = batch_at(step)
-        mirrored = augment.rows_to_flip(batch.text) if settings.augment.flip else None
-        with torch.autocast(train.device.type, enabled=False):
-            text = text_encoder(run.replayable(batch.text, settings))
-            return PriorBatch(_codes_of(batch.rows, mirrored, codes), text)
-
-    return prior_batch_at

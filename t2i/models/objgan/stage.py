@@ -10,14 +10,14 @@ from torch import Tensor
 from mirrorlab.corpus.batches import Batch
 from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.t2i.base.layout import WithObjects
-from mirrorlab.t2i.base.stages import PreStage, RunData
+from mirrorlab.t2i.base.stages import PreStage, RunData, Uncaptioned
 from mirrorlab.t2i.models.objgan.planner import Plan, Planner, in_caption_order
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.job import Components, Job, Phase, Term
 from mirrorlab.training.randomness import steps_per_epoch
 
 
-def layout_job(run: RunData, gan: GanSettings) -> Job:
+def layout_job(run: RunData, gan: GanSettings, uncaptioned: Callable[[], Uncaptioned]) -> Job:
     settings = gan.layout
     most = WithObjects.of(gan.generator).objects
     train = run.pairs("train")

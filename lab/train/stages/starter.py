@@ -1,0 +1,40 @@
+"""A new GAN takes its first weights from the run that the setting `starter` names."""
+
+from mirrorlab.common.errors import InputError, log, some
+from mirrorlab.runs import trained_on
+from mirrorlab.runs.components import INITIAL, Components, layers_that_fit
+from mirrorlab.runs.context import StageContext
+from mirrorlab.runs.folder import Run
+from mirrorlab.runs.locate import find_run, name_of
+from mirrorlab.t2i.step import Networks
+from mirrorlab.training import distributed
+
+
+def starter_of(context: StageContext) -> Run | None:
+    """None also where the generator has weights already: a parent's, or those of its own checkpoints."""
+    run = context.components.run
+    name = context.settings.starter
+    has_weights = run.weights_path("generator", INITIAL).is_file() or run.checkpoints("t2i").paths()
+    if name is None or has_weights or not context.settings.generator.takes_starter:
+        return None
+    starter = Run.open(find_run(name))
+    if starter.settings.generator is not context.settings.generator or not starter.holds("generator"):
+        raise InputError(f"The starter {name} has no trained generator of this run's kind.")
+    return starter
+
+
+def start_from_starter(context: StageContext, networks: Networks) -> None:
+    if (starter := starter_of(context)) is None:
+        return
+    part = Components(starter, context.components.device).trained
+    offered = networks.generator.starter_weights(part, context)
+    own = networks.generator.state_dict()
+    taken = layers_that_fit(own, offered)
+    networks.generator.load_state_dict(own | taken)
+    heads = networks.discriminator.state_dict()
+    networks.discriminator.load_state_dict(heads | layers_that_fit(heads, starter.load_weights("discriminator")))
+    log.info("The decoder starts from that of %s.", name_of(starter))
+    if misfits := [name for name in offered if name in own and name not in taken]:
+        log.warning("The starter's %s have other shapes than this run's, and are not used.", some(misfits, 4))
+    if distributed.is_main_process():
+        trained_on.inherit(context.components.run, starter)

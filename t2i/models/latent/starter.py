@@ -1,0 +1,57 @@
+"""A decoder that learned from other images, made to read this run's code.
+
+Each run fits a code of its own. Both codes are linear in a backbone's features, so least squares on the run's images
+gives a map from the run's code to the starter's. That map is folded into the layers through which the code enters.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mirrorlab.common.errors import InputError
+from mirrorlab.t2i.base.stages import RunData
+from mirrorlab.t2i.models.latent.code import split_code
+from mirrorlab.t2i.models.latent.code_stage import spread_features
+from mirrorlab.t2i.models.latent.decoder import Decoder
+from mirrorlab.training import distributed
+
+FITTED_IMAGES = 1024
+RIDGE = 1e-3  # few images leave some components without variance
+
+
+def regression(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """For [B, places, I] and [B, places, O]: a matrix [O, I] that all places share, and their offsets [places, O]."""
+    centred, wanted = ((one - one.mean(dim=0)).flatten(0, 1).double() for one in (inputs, targets))
+    gram = centred.T @ centred + RIDGE * len(centred) * torch.eye(centred.shape[1])
+    matrix = torch.linalg.solve(gram, centred.T @ wanted).T.to(inputs.dtype)
+    return matrix, targets.mean(dim=0) - inputs.mean(dim=0) @ matrix.T
+
+
+def _codes(part: Callable[[str], Any], run: RunData) -> Tensor:
+    batches = spread_features(part("trunk"), run.training_images(), FITTED_IMAGES)
+    return distributed.mean(torch.cat([part("code_encoder")(features) for features in batches])).cpu()
+
+
+@torch.no_grad()
+def adapted_decoder(starter: Callable[[str], Any], run: RunData, decoder: Decoder) -> dict[str, Tensor]:
+    """The starter's weights, for this run's `decoder`."""
+    settings = decoder.settings
+    theirs = starter("generator").settings
+    if not (settings.embedding and theirs.embedding and settings.code.grid == theirs.code.grid):
+        raise InputError(
+            "A run and its starter both need t2i.generator.embedding, and the same t2i.generator.code.grid "
+            f"({theirs.code.grid} in the starter). To train the decoder from nothing, add --set starter=none."
+        )
+    whole, cells = split_code(_codes(run.components.trained, run), settings.code)
+    their_whole, their_cells = split_code(_codes(starter, run), theirs.code)
+    weights = {name: tensor.cpu() for name, tensor in starter("generator").decoder.state_dict().items()}
+    weights["projection"] = decoder.projection  # the discriminator's view of the code stays this run's own
+    matrix, offsets = regression(whole[:, None], their_whole[:, None])
+    weights["to_sentence.bias"] = weights["to_sentence.bias"] + weights["to_sentence.weight"] @ offsets[0]
+    weights["to_sentence.weight"] = weights["to_sentence.weight"] @ matrix
+    matrix, offsets = regression(cells, their_cells)
+    weights["places"] = weights["places"] + offsets @ weights["to_words.weight"].T
+    weights["to_words.weight"] = weights["to_words.weight"] @ matrix
+    return weights
