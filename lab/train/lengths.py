@@ -70,6 +70,11 @@ def ended_by(folder: Run, stage: Stage, record: StageRecord, steps_per_epoch: in
     return "min_steps" if most > math.ceil(stage.settings.epochs * steps_per_epoch) else "epochs"
 
 
+def _patience_of(stage: Stage) -> str:
+    """The setting's name. The captioner's later stages have none of their own."""
+    return f"{stage.section if 'patience' in type(stage.settings).model_fields else 'caption'}.patience"
+
+
 def ending(stage: Stage, record: StageRecord) -> str:
     """What ended it, as a sentence."""
     own = stage.settings
@@ -78,7 +83,7 @@ def ending(stage: Stage, record: StageRecord) -> str:
         "time": "Its time ran out.",
         "epochs": f"It reached its {own.epochs:g} epochs ({stage.section}.epochs).",
         "min_steps": f"It passed its {own.epochs:g} epochs, and ended at its floor ({stage.section}.min_steps).",
-        "patience": "Its validation stopped improving (caption.patience).",
+        "patience": f"Its validation stopped improving ({_patience_of(stage)}).",
     }
     return causes.get(record.ended_by or "", "")
 
@@ -94,7 +99,7 @@ def how_to_train_on(stage: Stage, record: StageRecord) -> str:
         return f"A larger --minutes or --steps trains its {stage.name} stage longer."
     if record.ended_by == "patience":
         return (
-            f"caption.patience ends its {stage.name} stage, whatever the budget. "
+            f"{_patience_of(stage)} ends its {stage.name} stage, whatever the budget. "
             f"--set {section}.min_steps={2 * record.step} trains past that, as far as the budget allows."
         )
     return (

@@ -83,6 +83,9 @@ def _of_stages(settings: RunSettings, target: str | None) -> Iterator[Finding]:
             keys.remove("unpaired.pictures")
         if section in present:
             yield f"this command does not train the {name} stage, but stores its settings", keys
+        elif section == "t2i.prior" and settings.generator.pre_stages and not settings.t2i.prior.enabled:
+            fields = type(settings.t2i.prior).model_fields
+            yield "t2i.prior.enabled is false", [f"{section}.{name}" for name in fields if name != "enabled"]
         elif section not in ("scst", "discriminative"):
             yield f"this run has no {name} stage", keys
 

@@ -214,6 +214,10 @@ class Generator(nn.Module):
             raise InputError(f"The {kind!r} generator makes no condition. Set t2i.discriminator.reads=sentence.")
 
     @classmethod
+    def check_starter(cls, settings: Any, of_starter: Any) -> None:
+        """Raises an `InputError` if it cannot take the weights of a generator with those settings."""
+
+    @classmethod
     def variant(cls, settings: Any) -> type["Generator"]:
         """The class that is built for these settings."""
         return cls

@@ -20,6 +20,7 @@ def starter_of(context: StageContext) -> Run | None:
     starter = Run.open(find_run(name))
     if starter.settings.generator is not context.settings.generator or not starter.holds("generator"):
         raise InputError(f"The starter {name} has no trained generator of this run's kind.")
+    context.settings.generator.check_starter(context.settings.t2i.generator, starter.settings.t2i.generator)
     return starter
 
 

@@ -1,7 +1,8 @@
 """The decoder: the generator of `modulated.py`, with an image's code in place of the text."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import torch
 import torch.nn.functional as F
@@ -87,6 +88,19 @@ class Decoder(ModulatedGenerator):
         self.to_words = nn.Linear(code.channels, width)
         self.places = nn.Parameter(0.1 * torch.randn(code.grid**2, width))
         self.first = CodeStage(settings, stage_sides(settings, size)[0], width, up_blocks(settings, width, Bias))
+        if settings.skip:
+            to_rgb = [conv3x3(channels, 3) for channels in settings.widths]
+            for later in to_rgb[1:]:
+                nn.init.zeros_(later.weight)
+            self.to_rgb = nn.ModuleList(to_rgb)
+
+    def images(self, hidden: Sequence[Tensor]) -> list[Tensor]:
+        """With `skip`, as in StyleGAN2 (Karras et al. 2020), so a decoder that gains a stage keeps its images."""
+        if not self.settings.skip:
+            return super().images(hidden)
+        details = (to_rgb(features) for to_rgb, features in zip(self.to_rgb, hidden, strict=True))
+        sums = list(accumulate(details, lambda so_far, detail: _doubled(so_far) + detail))
+        return [image.tanh() for image in (sums if self.settings.side_pictures else sums[-1:])]
 
     def embed(self, code: Tensor) -> Tensor:
         """[B, K] to [B, D], as the discriminator gets it."""
@@ -98,3 +112,7 @@ class Decoder(ModulatedGenerator):
         everywhere = cells.new_ones(cells.shape[:2], dtype=torch.bool)
         as_text = TextFeatures(sentence, self.to_words(cells) + self.places, everywhere)
         return replace(self(as_text, noise), attention=(), code=code)
+
+
+def _doubled(images: Tensor) -> Tensor:
+    return F.interpolate(images, scale_factor=2.0, mode="bilinear")

@@ -115,3 +115,11 @@ class LatentGenerator(Generator):
         Decoder.check(settings, size)
         if LatentOptions.of(settings.generator).prior.width % HEAD_WIDTH:
             raise InputError(f"t2i.generator.prior.width must be a multiple of {HEAD_WIDTH}, the width of a head.")
+
+    @classmethod
+    def check_starter(cls, settings: LatentOptions, of_starter: LatentOptions) -> None:
+        if not (settings.embedding and of_starter.embedding and settings.code.grid == of_starter.code.grid):
+            raise InputError(
+                "A run and its starter both need t2i.generator.embedding, and the same t2i.generator.code.grid "
+                f"({of_starter.code.grid} in the starter). To train the decoder from nothing, add --set starter=none."
+            )

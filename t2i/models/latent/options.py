@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mirrorlab.t2i.base.multistage import IN_LATER_STAGES
 from mirrorlab.t2i.models.modulated import ModulatedOptions
 from mirrorlab.t2i.settings import MOST_GUIDANCE
 from mirrorlab.training.options import Ignored
@@ -78,6 +79,8 @@ class LatentOptions(ModulatedOptions):
     """Residual blocks before each upsampling block of the decoder's first stage."""
     embedding: Width | None = None
     """The width of the decoder's learned embedding of the code. Without one, it reads a fixed projection."""
+    skip: Annotated[bool, IN_LATER_STAGES] = False
+    """Each later stage adds detail to the enlarged image of the stage before, and at first adds none."""
     code_dropout: Fraction = 0.0
     """In training, the decoder goes without up to this share of a code's weakest components, so it can read coarser
     codes too."""

@@ -10,7 +10,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mirrorlab.common.errors import InputError
 from mirrorlab.t2i.base.stages import RunData
 from mirrorlab.t2i.models.latent.code import split_code
 from mirrorlab.t2i.models.latent.code_stage import spread_features
@@ -39,11 +38,6 @@ def adapted_decoder(starter: Callable[[str], Any], run: RunData, decoder: Decode
     """The starter's weights, for this run's `decoder`."""
     settings = decoder.settings
     theirs = starter("generator").settings
-    if not (settings.embedding and theirs.embedding and settings.code.grid == theirs.code.grid):
-        raise InputError(
-            "A run and its starter both need t2i.generator.embedding, and the same t2i.generator.code.grid "
-            f"({theirs.code.grid} in the starter). To train the decoder from nothing, add --set starter=none."
-        )
     whole, cells = split_code(_codes(run.components.trained, run), settings.code)
     their_whole, their_cells = split_code(_codes(starter, run), theirs.code)
     weights = {name: tensor.cpu() for name, tensor in starter("generator").decoder.state_dict().items()}

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from mirrorlab.t2i.models.latent.code import PrincipalComponents
+from mirrorlab.t2i.models.latent.code import PrincipalComponents, nested_dropout, split_code
+from mirrorlab.t2i.models.latent.options import CodeSettings
 
 
 def test_components_are_centred_uncorrelated_and_of_unit_mean_square():
@@ -34,3 +35,11 @@ def test_components_past_the_rank_stay_zero_also_for_unseen_images():
     code = components([torch.randn(5, 1, 8)])
     assert code[..., :2].all()
     assert not code[..., 2:].any()
+
+
+def test_nested_dropout_takes_the_weakest_components_of_each_part():
+    settings = CodeSettings(summary=8, semantic=0, grid=2, channels=4)
+    whole, cells = split_code(nested_dropout(torch.ones(500, settings.width), settings, 0.75), settings)
+    assert (whole.diff(dim=1) <= 0).all() and (cells.diff(dim=2) <= 0).all()
+    assert set(whole.sum(dim=1).tolist()) == {3, 4, 5, 6, 7, 8}
+    assert (cells == cells[:, :1]).all()
