@@ -55,8 +55,9 @@ class CodeStage(nn.Module):
         self.from_whole = nn.Linear(whole, self.side**2 * widths[0])
         self.from_cells = nn.Sequential(nn.Linear(text, 2 * text), nn.LeakyReLU(0.2), nn.Linear(2 * text, patch))
         self.blocks = nn.ModuleList(up_block(*pair) for pair in pairwise(widths))
+        style = settings.noise + text * settings.modulated
         self.residuals = nn.ModuleList(
-            nn.ModuleList(ModulatedResidual(width, settings.noise + text) for _ in range(settings.depth))
+            nn.ModuleList(ModulatedResidual(width, style) for _ in range(settings.depth))
             for width in widths[:-1]
         )
 
