@@ -107,6 +107,7 @@ def test_a_gpu_gets_its_own_size_and_a_dry_run_gives_the_memory_of_a_batch(tmp_p
         example.image.open().save(tmp_path / f"{example.id}.png")
         (tmp_path / f"{example.id}.txt").write_text(example.captions[0], encoding="utf-8")
     small = ["--set", "trunk.name=small", "--set", "trunk.width=4", "--set", "encoders.batch=4"]
+    small += ["--set", "text.min_count=9", "--set", "text.min_vocabulary=0"]  # so that some words are unseen
     done = on_strict("cuda", STRICT, "train", "encoders", tmp_path, "--out", tmp_path / "run", "--dry-run", *small)
     assert done.returncode == 0, done.stderr
     assert "this run takes the preset studio, and draws 128 px" in done.stderr

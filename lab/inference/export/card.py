@@ -28,6 +28,7 @@ def model_card(run: Run, contents: Contents, name: str, with_captions: bool) -> 
     counts = ", ".join(f"{count:,} {split}" for split, count in index.data.pictures.items())
     snapshot = snapshots.exported(shared)
     is_result = not index.changed and snapshots.result_step(shared) == snapshots.result_step(run)
+    networks = dict.fromkeys(filter(None, (*index.pretrained, index.settings.text.pretrained)))
     facts = {
         "Recipe": f"{index.recipe}, preset {index.preset}, {index.settings.size} px",
         "Data": counts and f"{index.data.format}; images: {counts}",
@@ -35,7 +36,7 @@ def model_card(run: Run, contents: Contents, name: str, with_captions: bool) -> 
         "Generator": snapshot and f"the snapshot of {snapshot.stated(shared)['checkpoint']}",
         "Changed after training": ", ".join(index.changed),
         "Started from": index.started_from or index.encoders_from,
-        "Pretrained networks, downloaded when needed": ", ".join(one for one in index.pretrained if LOCAL not in one),
+        "Pretrained networks, downloaded when needed": ", ".join(one for one in networks if LOCAL not in one),
         "Local files that it needs and does not hold": ", ".join(contents.local),
         "Of its data it holds": _held(contents, with_captions),
     }
@@ -51,7 +52,7 @@ def model_card(run: Run, contents: Contents, name: str, with_captions: bool) -> 
         lines += ["", "These are not the weights with which the run ended, so its scores do not apply."]
     elif run.index.reported and (run.path / NUMBERS).is_file():
         lines += _scores(read_stored_json(run.path / NUMBERS)["scores"])
-    lines += ["", "## Limits", "", "It knows only its data's words and images, whose terms apply to it too."]
+    lines += ["", "## Limits", "", "It has learned only from its data's captions and images, whose terms apply to it too."]
     return "\n".join(lines) + "\n"
 
 

@@ -17,6 +17,7 @@ from mirrorlab.training.devices import memory_format, precision_on, why_gpu_is_p
 LIBRARIES = ("mirrorlab", "torchvision", "transformers", "timm", "numpy")
 ON_THE_HUB = {
     "timm/resnet18.a1_in1k": "the laptop backbone",
+    "intfloat/e5-small-v2": "the default recipe's word pieces",
     "timm/inception_v3.tv_in1k": "the paper backbone, and FID and IS on torchvision's network",
     "facebook/dinov2-small": "captioners' backbone, and a judge",
     "timm/resnet50.a1_in1k": "a judge",

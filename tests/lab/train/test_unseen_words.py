@@ -10,6 +10,7 @@ import torch
 
 import mirrorlab
 from mirrorlab.corpus.examples import Corpus, Example
+from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.folder import Run
 from mirrorlab.shared_encoders.text.bert import Bert
 from mirrorlab.train.request import Request
@@ -42,6 +43,7 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="module")
 def subword(train, source, tmp_path_factory):
     settings = {"text.encoder": "subword", "text.model": str(source), "t2i.generator.prior.sampling_steps": 1}
+    settings |= {"report.write": True, "report.samples": 8}
     return train(tmp_path_factory.mktemp("runs") / "subword", recipe=LATENT, settings=settings)
 
 
@@ -85,6 +87,13 @@ def test_unseen_words_are_read_and_only_those_without_pieces_are_dropped(subword
     assert "dropped" not in caplog.text
     assert model.generate("a красный circle").tobytes() == plain
     assert "dropped the unknown 'красный'" in caplog.text
+
+
+def test_an_edit_reads_unseen_words(subword):
+    model = mirrorlab.load(subword, device="cpu")
+    image = model.generate("a red circle")
+    assert model.edit(image, "a navy circle") != model.edit(image, "a crimson circle")
+    assert open_pipeline(subword, "cpu").prompts.dropped_words("a navy circle") == []
 
 
 def test_an_unseen_word_gets_the_vector_that_the_vocabulary_would_give_it(subword):
