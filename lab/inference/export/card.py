@@ -52,7 +52,7 @@ def model_card(run: Run, contents: Contents, name: str, with_captions: bool) -> 
         lines += ["", "These are not the weights with which the run ended, so its scores do not apply."]
     elif run.index.reported and (run.path / NUMBERS).is_file():
         lines += _scores(read_stored_json(run.path / NUMBERS)["scores"])
-    lines += ["", "## Limits", "", "It has learned only from its data's captions and images, whose terms apply to it too."]
+    lines += ["", "## Limits", "", "It knows only its data's subjects, and that data's terms apply to it too."]
     return "\n".join(lines) + "\n"
 
 
