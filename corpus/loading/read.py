@@ -20,7 +20,6 @@ from mirrorlab.corpus.loading.notices import announce
 from mirrorlab.corpus.options import ReadOptions
 
 _DEFAULTS = ReadOptions()
-CAPTIONER = "Salesforce/blip-image-captioning-base"
 _BY_FOLDERS = 'To make captions of the sub-folders\' names instead, add --set "data.template=a photo of {}".'
 
 
@@ -119,8 +118,8 @@ def _captioning_advice(given: Path) -> str:
         folder = given.with_name(given.stem.removesuffix(".tar"))
         unpack = f'  python -m {"zipfile" if is_zip(given) else "tarfile"} -e "{given}" "{folder}"\n'
     return (
-        f"Or let a pretrained model write the captions:\n{unpack}"
-        f'  mirrorlab caption "{folder}" --model {CAPTIONER} --out "{folder / "captions.csv"}"\n'
+        f"Or let the everyday captioner write the captions:\n{unpack}"
+        f'  mirrorlab caption "{folder}" --out "{folder / "captions.csv"}"\n'
         f'  mirrorlab run "{folder}"'
     )
 

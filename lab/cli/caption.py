@@ -7,7 +7,7 @@ import typer
 
 from mirrorlab.cli.options import Device, Given, Json, ModelFolder, Plugins
 from mirrorlab.cli.output import print_json
-from mirrorlab.cli.use import pipeline_of, warn_of_unfamiliar
+from mirrorlab.cli.use import captioner_of, warn_of_unfamiliar
 from mirrorlab.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ def caption(
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Describe images. One that cannot be read is named and skipped."""
+    """Describe images, by default with the everyday captioner. One that cannot be read is named and skipped."""
     from mirrorlab.inference.bulk.request import CaptionRequest, plan_captions
 
     if out and as_json:
@@ -83,7 +83,7 @@ def caption(
     from mirrorlab.inference.bulk.captioning import BulkCaptioner  # after the checks, since it imports torch
     from mirrorlab.training.devices import keeping_freed_memory
 
-    captioner = BulkCaptioner(pipeline_of(model, device), plan)
+    captioner = BulkCaptioner(captioner_of(model, device), plan)
     with keeping_freed_memory():
         if out:
             captioner.write_results(out)

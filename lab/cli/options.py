@@ -17,7 +17,7 @@ Seed = Annotated[int, typer.Option(help="Chooses the noise.")]
 Guidance = Annotated[
     float | None, typer.Option(help="More follows the text better, and varies less; 1 is none. By default the run's.")
 ]
-MODEL = "A run's folder, an exported model, a Hugging Face Hub name, or builtin."
+MODEL = "A run's folder, an exported model, a Hugging Face Hub name, builtin or everyday."
 ModelFolder = Annotated[Path | None, typer.Option("--model", metavar="RUN", help=MODEL)]
 Step = Annotated[
     str | None, typer.Option(metavar="N|best", help="A snapshot of the generator, in place of its last weights.")

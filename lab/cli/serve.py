@@ -18,7 +18,7 @@ RATING = "Rating studies"
 
 
 def command(
-    run: Annotated[Path | None, typer.Argument(help=f"{MODEL} By default builtin.")] = None,
+    run: Annotated[Path | None, typer.Argument(help=f"{MODEL} By default both of those.")] = None,
     compare: Annotated[Path | None, typer.Option(metavar="RUN2", help="A second run, to set beside the first.")] = None,
     host: Annotated[str, typer.Option(help="The address to listen on. There is no password.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes any free port.")] = 7860,
@@ -60,13 +60,14 @@ def command(
     from mirrorlab.playground.app import create_app
     from mirrorlab.playground.network import Hosts, address_of, listen, server_on
     from mirrorlab.playground.studies import Studies
-    from mirrorlab.playground.subject import subjects_of
+    from mirrorlab.playground.subject import everyday_subject, subjects_of
 
     with listen(host, port) as listener:
         pipelines = [open_pipeline(path, device) for path in (run, *filter(None, [compare]))]
         subjects = subjects_of(pipelines)
         if run is None:
             log.info("Using the built-in model, which knows only flowers. `mirrorlab serve RUN` serves your own.")
+        describer = None if run or compare or rate_only else everyday_subject(device)
         default = run / ANSWERS if run == pipelines[0].components.run.path else Path(ANSWERS)
         studies = Studies(subjects, ratings or default, data, questions or 100, reading)
         if questions and not subjects[0].draws:
@@ -77,7 +78,7 @@ def command(
             studies.prepare()
         studies.publish()
         hosts = Hosts.of(listener.getsockname()[0], [host, *(allow_host or ())])
-        server = server_on(listener, create_app(subjects, studies, hosts, rate_only))
+        server = server_on(listener, create_app(subjects, studies, hosts, rate_only, describer))
         print(address_of(listener), flush=True)
         log.info("Open this address in a browser. Ctrl+C stops the server.")
         server.serve_forever()

@@ -31,10 +31,22 @@ def pipeline_of(model: Path | None, device: str | None, step: str | None = None)
 
     pipeline = open_pipeline(model, device, step)
     if model is None:
-        nearby = sorted(index.parent for index in Path("runs").glob("*/run.json"))
-        hint = f", such as --model {nearby[0]}" if nearby else ""
-        log.info("Using the built-in model, which knows only flowers. Name your own run with --model%s.", hint)
+        log.info("Using the built-in model, which knows only flowers. %s", _how_to_name_a_run())
     return pipeline
+
+
+def captioner_of(model: Path | None, device: str | None) -> "Pipeline":
+    from mirrorlab.inference.pipeline import default_captioner, open_pipeline
+
+    if model is not None:
+        return open_pipeline(model, device)
+    log.info("Using the everyday captioner; --model builtin knows flowers. %s", _how_to_name_a_run())
+    return default_captioner(device)
+
+
+def _how_to_name_a_run() -> str:
+    nearby = sorted(index.parent for index in Path("runs").glob("*/run.json"))
+    return "Name your own run with --model" + (f", such as --model {nearby[0]}." if nearby else ".")
 
 
 def warn_of_unfamiliar(file: Path) -> None:

@@ -227,9 +227,10 @@ def round_trips(
 
 
 def load(run: str | PathLike[str] | None = None, *, device: str | None = None, step: int | str | None = None) -> Model:
-    """Open a run's folder, an exported model, a Hugging Face Hub name, or "builtin". Networks are read when needed.
+    """Open a run's folder, an exported model, a Hugging Face Hub name, "builtin" or "everyday".
 
-    The default is the built-in model, which knows only flowers. `step` takes a snapshot of the generator: a step's
-    number, or "best" for the lowest Fréchet distance in validation.
+    The default is "builtin", which draws and describes only flowers; "everyday" describes everyday photographs.
+    Networks are read when needed. `step` takes a snapshot of the generator: a step's number, or "best" for the
+    lowest Fréchet distance in validation.
     """
     return Model(open_pipeline(run, device, step))

@@ -20,8 +20,10 @@ from mirrorlab.runs import snapshots
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.runs.folder import Run
-from mirrorlab.runs.locate import BUILT_IN, find_run
+from mirrorlab.runs.locate import BUILT_IN, EVERYDAY, find_run
 from mirrorlab.runs.settings import MOST_CAPTIONER_GUIDANCE, RunSettings, SamplingSettings
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
+from mirrorlab.shared_encoders.image.transformers import WAY_OUT
 from mirrorlab.t2i.settings import MOST_GUIDANCE
 from mirrorlab.training.devices import choose_device
 
@@ -105,3 +107,14 @@ def open_pipeline(run: str | PathLike[str] | None, device: str | None, step: int
     if components.snapshot:
         components.trained("generator")  # now, since a run that trains on deletes its older snapshots
     return Pipeline(components)
+
+
+def default_captioner(device: str | None) -> Pipeline:
+    """The one that describes images where no model is named, with its backbone loaded."""
+    pipeline = open_pipeline(EVERYDAY, device)
+    try:
+        pipeline.components.trained("trunk")
+    except WeightsUnavailable as error:
+        cause = str(error).removesuffix(WAY_OUT).strip()
+        raise WeightsUnavailable(f"The {EVERYDAY} captioner needs a download of 813 MB. {cause}") from None
+    return pipeline

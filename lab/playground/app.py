@@ -52,7 +52,14 @@ def _static(name: str) -> Response:
     return send_from_directory(STATIC, name, mimetype=TYPES.get(Path(name).suffix))
 
 
-def create_app(subjects: Sequence[Subject], studies: Studies, hosts: Hosts, rate_only: bool = False) -> Flask:
+def create_app(
+    subjects: Sequence[Subject],
+    studies: Studies,
+    hosts: Hosts,
+    rate_only: bool = False,
+    describer: Subject | None = None,
+) -> Flask:
+    """A `describer` is the first choice for describing an upload, ahead of the first of the `subjects`."""
     app = Flask(__name__, static_folder=None, template_folder=Path(__file__).with_name("pages"))
     app.config["MAX_CONTENT_LENGTH"] = (UPLOAD_MEGABYTES << 20) + (1 << 16)  # with room for the other fields
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
@@ -65,5 +72,5 @@ def create_app(subjects: Sequence[Subject], studies: Studies, hosts: Hosts, rate
     if rate_only:
         app.add_url_rule("/", "start", lambda: redirect("rate"))
     else:
-        app.register_blueprint(routes.playground(subjects))
+        app.register_blueprint(routes.playground(subjects, describer))
     return app

@@ -54,14 +54,19 @@ def _drawing() -> results.Drawing:
     return results.Drawing(forms.text("text"), forms.number("seed", 0), forms.given(), forms.image("source"))
 
 
-def playground(subjects: Sequence[Subject]) -> Blueprint:
+def playground(subjects: Sequence[Subject], describer: Subject | None) -> Blueprint:
     routes = Blueprint("playground", __name__)
 
     @routes.get("/")
     def page() -> str:
         limits = {**forms.LIMITS, "megabytes": forms.UPLOAD_MEGABYTES}
         return render_template(
-            "playground.html", runs=subjects, about=subjects[0].about, limits=limits, strength=STRENGTH
+            "playground.html",
+            runs=subjects,
+            describer=describer,
+            about=subjects[0].about,
+            limits=limits,
+            strength=STRENGTH,
         )
 
     @routes.post("/api/draw")
@@ -77,7 +82,7 @@ def playground(subjects: Sequence[Subject]) -> Blueprint:
 
     @routes.post("/api/describe")
     def describe() -> Json:
-        pipeline = _pipeline(subjects, describes=True)
+        pipeline = _pipeline([describer, *subjects] if describer else subjects, describes=True)
         beam = forms.number("beam", 1) if request.form.get("beam") else None
         include = [phrase for phrase in forms.text("include").split(",") if phrase.strip()]
         if (image := forms.image()) is None:

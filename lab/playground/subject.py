@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.evaluation.ratings.answers import generator_of
-from mirrorlab.inference.pipeline import Pipeline
+from mirrorlab.inference.pipeline import Pipeline, default_captioner
 from mirrorlab.playground.about import About, about
 from mirrorlab.runs.folder import Run
-from mirrorlab.runs.locate import SHIPPED
+from mirrorlab.runs.locate import EVERYDAY, SHIPPED
 from mirrorlab.shared_encoders.hub import WeightsUnavailable
 
 
@@ -52,6 +52,16 @@ def _loaded(name: str, pipeline: Pipeline) -> Subject:
         log.warning("%s only draws. %s", name, error)
         return Subject(name, pipeline, generator, False, known, f"Describing needs a download, which failed. {error}")
     return Subject(name, pipeline, generator, describes, known)
+
+
+def everyday_subject(device: str | None) -> Subject | None:
+    """It describes uploads beside the built-in model, if its backbone can be had."""
+    log.info("Loading the %s captioner, which describes uploads.", EVERYDAY)
+    try:
+        return _loaded(EVERYDAY, default_captioner(device))
+    except WeightsUnavailable as error:
+        log.warning("Only flowers can be described. %s", error)
+        return None
 
 
 def subjects_of(pipelines: Sequence[Pipeline]) -> list[Subject]:

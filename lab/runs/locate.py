@@ -12,14 +12,20 @@ from mirrorlab.runs.recipes import load_recipe, merged
 from mirrorlab.runs.settings import parse_settings
 
 BUILT_IN = "builtin"
+EVERYDAY = "everyday"
 SHIPPED = Path(__file__).parents[1] / "shipped"
 HUB_FILE = "mirrorlab.safetensors"
 TRANSFORMERS_FILE = "config.json"
 _HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*(?<!\.safetensors)", re.ASCII | re.IGNORECASE)
 
 
+def _shipped() -> dict[str, Path]:
+    """The folders of the models that come with the package."""
+    return {BUILT_IN: SHIPPED, EVERYDAY: SHIPPED / EVERYDAY}
+
+
 def find_run(place: str | PathLike[str], beside: Path = Path()) -> Path:
-    """Of a run's folder, `builtin`, an exported file or folder, a transformers captioner's folder, or a Hub name.
+    """Of a run's folder, a shipped model, an exported file or folder, a transformers captioner, or a Hub name.
 
     What exists on disk comes first. Anything else is returned as it is, for `Run.open` to say what it lacks.
     """
@@ -33,12 +39,12 @@ def find_run(place: str | PathLike[str], beside: Path = Path()) -> Path:
         return unpacked(path, path.stem)
     if (path / TRANSFORMERS_FILE).is_file():
         return _captioner_run(str(path.resolve()))
-    if name == BUILT_IN:
-        if not (SHIPPED / INDEX).is_file():
+    if shipped := _shipped().get(name):
+        if not (shipped / INDEX).is_file():
             raise InputError(
-                "This installation has no built-in model. Name a trained run, which `mirrorlab run` makes."
+                f"This installation has no built-in model {name!r}. Name a trained run, which `mirrorlab run` makes."
             )
-        return SHIPPED
+        return shipped
     if _HUB_NAME.fullmatch(name) and not path.parent.exists():
         return _from_hub(name)
     return path

@@ -15,7 +15,8 @@ from mirrorlab.runs.recipes import built_in, load_recipe
 from mirrorlab.runs.settings import RunSettings, flattened
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "lab/shipped/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("lab/shipped/**/*.md"), *ROOT.glob("docs/**/*.md")]
+PAGES.sort()
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 COMMAND = re.compile(r"(?:^|\$ |-m |bin/|Scripts\\|: )mirrorlab ([a-z-].*)")
 MIRRORLAB = typer.main.get_command(app)

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import mirrorlab
-from mirrorlab.runs.locate import SHIPPED
+from mirrorlab.runs.locate import EVERYDAY, SHIPPED
 
 
 def middle_colour(pictures):
@@ -14,7 +14,8 @@ def middle_colour(pictures):
 
 
 def test_the_built_in_model_is_small():
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) <= 30e6
+    files = {*SHIPPED.rglob("*")} - {*(SHIPPED / EVERYDAY).rglob("*")}
+    assert sum(path.stat().st_size for path in files if path.is_file()) <= 30e6
 
 
 def test_it_generates_without_a_pretrained_network_and_says_what_it_knows(cli, monkeypatch, tmp_path):

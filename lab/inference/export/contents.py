@@ -16,7 +16,7 @@ from mirrorlab.runs import snapshots
 from mirrorlab.runs.components import BUILDERS, Components
 from mirrorlab.runs.exported import LOCAL, Contents, with_places
 from mirrorlab.runs.folder import FAMILIAR, INDEX, REDESCRIBER, TRAINED_ON, VECTORS, Index, Origin, Run
-from mirrorlab.runs.locate import BUILT_IN
+from mirrorlab.runs.locate import BUILT_IN, EVERYDAY
 from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.hub import is_hub_name
 from mirrorlab.training.checkpoints import load_tensors
@@ -126,7 +126,7 @@ def _record_weights(index: Index, run: Run, components: Components) -> None:
 
 
 def _parent(name: str | None) -> str | None:
-    return name if name in (None, BUILT_IN) else PARENT
+    return name if name in (None, BUILT_IN, EVERYDAY) else PARENT
 
 
 def _shared_settings(run: Run, local: dict[str, str], with_captions: bool) -> RunSettings:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import shutil
 import socket
 import subprocess
 import sys
@@ -51,14 +52,19 @@ def test_the_command_prints_its_loopback_address_and_serves_there():
         assert "Warning" not in server.stderr.read()
 
 
-def test_without_a_run_the_built_in_one_is_served_and_never_written_to(cli, copied, tmp_path, monkeypatch):
+def test_without_a_run_the_built_in_one_is_served_and_never_written_to(cli, model, copied, tmp_path, monkeypatch):
     def rate_once(server):
         client = server.app.test_client()
         assert "<b>built-in</b>" in client.get("/").text
+        assert "everyday: people" in client.get("/").text
+        image = model.generate("a red circle")
+        said = [client.post("/api/describe", data={"picture": upload(image), "run": run}).json for run in (0, 1)]
+        assert [one["caption"] for one in said] == [one.caption(image) for one in (model, mirrorlab.load(copied))]
         token = client.post("/api/rate/hype", data={"rater": "a"}).json["token"]
         client.post("/api/rate/hype", data={"rater": "a", "token": token, "choice": "real"})
         server.server_close()
 
+    shutil.copytree(STORED, copied / "everyday")
     for module in ("runs.locate", "playground.subject"):
         monkeypatch.setattr(f"mirrorlab.{module}.SHIPPED", copied)
     monkeypatch.setattr("werkzeug.serving.BaseWSGIServer.serve_forever", rate_once)
