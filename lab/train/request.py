@@ -15,7 +15,7 @@ from mirrorlab.runs.checks import check_combination
 from mirrorlab.runs.folder import Origin, Run
 from mirrorlab.runs.migrate import fits_best
 from mirrorlab.runs.recipes import DEFAULT_RECIPE, PRESETS, Recipe, Values, built_in, load_recipe, merged, nested
-from mirrorlab.runs.settings import PRE_STAGES, RunSettings, check_limits, flattened, parse_settings
+from mirrorlab.runs.settings import PRE_STAGES, RunSettings, check_limits, flattened, needs_encoders, parse_settings
 from mirrorlab.t2i.base.generator import GENERATORS
 from mirrorlab.train.budgets import SECTIONS, with_budget
 from mirrorlab.train.memory import total_memory
@@ -115,9 +115,14 @@ class Request:
                 *(hardware.describe(self.device), ON_GPU, settings.size, ON_CPU),
             )
 
+    def _takes_only_captioner(self, source: Run) -> bool:
+        """Whether a generator's recipe starts from a captioner that stood alone, and so keeps its other settings."""
+        alone = source is self._parent and source.settings.task == "caption" and not needs_encoders(source.settings)
+        return alone and self._loaded is not None and self._loaded.task == "t2i"
+
     def _photographs(self, source: Run | None) -> bool:
         """Whether the recipe's tables for photographs hold. A run passes its answer on, so that its weights fit."""
-        if source is None:
+        if source is None or self._takes_only_captioner(source):
             return self.data is not None
         return source.index.origin is not None and source.index.origin.photographs
 
@@ -187,6 +192,8 @@ class Request:
             if self._sized_for_gpu:  # the device changes the size, and not how long the user waits
                 fresh = fresh.model_copy(update={"minutes": _settings_of(recipe, ON_CPU, photographs).minutes})
             return recipe.name, with_budget(fresh.model_dump(), own, None)
+        if self._takes_only_captioner(source):
+            return recipe.name, with_budget(merged(merged(fresh.model_dump(), _captioner_of(source)), own), own, None)
         same_file = self._is_file and (earlier or recipe.name == source.index.recipe)
         if same_file and origin and _same_base(source, fresh, origin):
             settings = with_stored_defaults(source, fresh, origin, flattened(self.options))
@@ -194,6 +201,12 @@ class Request:
             settings = _settings_of(recipe, preset, photographs, _kept(source, preset))
         values = with_budget(settings.model_dump(), own, source.settings if earlier else None)
         return recipe.name, merged(values, nested(_outlasting(source, flattened(own), earlier is not None)))
+
+
+def _captioner_of(parent: Run) -> Values:
+    """Its shape and how it learns. How long it learns, and its pull toward the sentence vector, are the recipe's."""
+    lengths = dict.fromkeys(("steps", "epochs", "min_steps", "share", "patience", "validation_pictures"), True)
+    return {"caption": parent.settings.caption.model_dump(exclude={**lengths, "losses": {"sentence"}})}
 
 
 def _floors(parent: Run) -> Values:

@@ -10,6 +10,7 @@ import mirrorlab
 from mirrorlab.runs.folder import TRAINED_ON, Run
 from mirrorlab.runs.locate import EVERYDAY, find_run
 from mirrorlab.shared_encoders.hub import Source, WeightsUnavailable
+from mirrorlab.train.request import Request
 from mirrorlab.training.checkpoints import load_tensors
 
 FOLDER = find_run(EVERYDAY)
@@ -45,6 +46,17 @@ def test_without_its_download_it_says_so(cli, tmp_path, monkeypatch):
     done = cli("caption", image)
     assert (done.code, "813 MB" in done.err, "--model builtin" in done.err) == (2, True, True)
     assert "trunk.name" not in done.err
+
+
+def test_a_paired_recipe_takes_its_captioner_and_keeps_the_rest(tmp_path):
+    def resolved(parent):
+        return Request(tmp_path, "mirrorgan-latent", None, None, None, None, {}, parent, None).resolve(None)[2]
+
+    plain, started, own = resolved(None), resolved(FOLDER), Run.open(FOLDER).settings.caption
+    assert started.model_dump(exclude={"caption"}) == plain.model_dump(exclude={"caption"})
+    assert (started.caption.model, started.caption.width) == (own.model, own.width)
+    assert (started.caption.steps, started.caption.share) == (None, plain.caption.share)
+    assert started.caption.losses["sentence"] == plain.caption.losses["sentence"] > 0
 
 
 @pytest.mark.release
