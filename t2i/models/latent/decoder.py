@@ -57,8 +57,7 @@ class CodeStage(nn.Module):
         self.blocks = nn.ModuleList(up_block(*pair) for pair in pairwise(widths))
         style = settings.noise + text * settings.modulated
         self.residuals = nn.ModuleList(
-            nn.ModuleList(ModulatedResidual(width, style) for _ in range(settings.depth))
-            for width in widths[:-1]
+            nn.ModuleList(ModulatedResidual(width, style) for _ in range(settings.depth)) for width in widths[:-1]
         )
 
     def forward(self, code: TextFeatures, condition: Tensor, style: Tensor) -> Tensor:
