@@ -67,7 +67,7 @@ class CodeStage(nn.Module):
         patches = rearrange(patches, "b (h w) (y x c) -> b c (h y) (w x)", h=self.grid, y=each, x=each)
         hidden = F.leaky_relu(seed_map(whole, self.side) + CELL_GAIN * laid_out(patches), 0.2)
         for residuals, block in zip(self.residuals, self.blocks, strict=True):
-            for residual in residuals:
+            for residual in residuals.children():
                 hidden = residual(hidden, style)
             hidden = block(hidden, style, code)
         return hidden
@@ -89,10 +89,10 @@ class Decoder(ModulatedGenerator):
         self.places = nn.Parameter(0.1 * torch.randn(code.grid**2, width))
         self.first = CodeStage(settings, stage_sides(settings, size)[0], width, up_blocks(settings, width, Bias))
         if settings.skip:
-            to_rgb = [conv3x3(channels, 3) for channels in settings.widths]
-            for later in to_rgb[1:]:
-                nn.init.zeros_(later.weight)
-            self.to_rgb = nn.ModuleList(to_rgb)
+            first, *later = (conv3x3(channels, 3) for channels in settings.widths)
+            for to_rgb in later:
+                nn.init.zeros_(to_rgb.weight)
+            self.to_rgb = nn.ModuleList([first, *later])
 
     def images(self, hidden: Sequence[Tensor]) -> list[Tensor]:
         """With `skip`, as in StyleGAN2 (Karras et al. 2020), so a decoder that gains a stage keeps its images."""

@@ -66,7 +66,7 @@ def test_an_experiment_takes_start_from_and_encoders(trained, micro, weights, tm
 def test_freezing_what_is_no_stage_lists_the_stages(name, cli, tmp_path):
     done = cli("run", "--out", tmp_path, "--start-from", "builtin", "--freeze", name)
     assert done.code == 2
-    assert "Choose from: encoders, caption, scst, discriminative, layout, sketch, t2i" in done.err
+    assert "Choose from: encoders, caption, scst, discriminative, prior, layout, sketch, t2i" in done.err
 
 
 @pytest.mark.parametrize("how", ["start_from", "encoders"])

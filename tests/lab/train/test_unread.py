@@ -170,6 +170,7 @@ OTHER_BACKBONE_OPTIONS = {
     "size": 64,
     "width": 8,
     "levels": (0,),
+    "pooler": True,
     "regions": (0,),
     "grid": 2,
     "count": 2,
