@@ -26,6 +26,7 @@ BITS = 256
 SAME = 10  # the most bits in which two copies of an image differ
 FRAMINGS: tuple[Framing, ...] = ("centre", "whole")
 Flags = dict[str, int]
+Record = tuple[Mapping[str, Tensor], bool]  # hashes by framing, and whether they cover all that was learned from
 FEWEST = 2  # held-out images from which scores can be computed
 
 
@@ -46,8 +47,7 @@ def _hashes(images: np.ndarray) -> Tensor:
     return torch.from_numpy(np.concatenate(parts))
 
 
-def _stored(run: Run) -> tuple[Mapping[str, Tensor], bool]:
-    """The hashes by framing, and whether they cover all that the run has learned from."""
+def _stored(run: Run) -> Record:
     if not (run.path / TRAINED_ON).is_file():
         return {}, run.index.data.format == "scenes" and not (run.index.started_from or run.index.encoders_from)
     hashes, notes = load_tensors(run.path / TRAINED_ON)
@@ -56,28 +56,26 @@ def _stored(run: Run) -> tuple[Mapping[str, Tensor], bool]:
 
 def record(run: Run, data: Data, parent: Run | None) -> None:
     """The scenes are left out: they are drawn anew for each split, and simple ones repeat."""
-    inherited, complete = _stored(parent) if parent else ({}, not run.index.started_from)
-    save_tensors(run.path / TRAINED_ON, inherited, {"complete": complete})
-    if not data.is_scenes:
-        _add(run, {data.framing: _hashes(data.prepared.images["train"])}, True)
+    inherited: Record = _stored(parent) if parent else ({}, not run.index.started_from)
+    own: dict[str, Tensor] = {} if data.is_scenes else {data.framing: _hashes(data.prepared.images["train"])}
+    _save_joined(run, inherited, (own, True))
 
 
 def inherit(run: Run, starter: Run) -> None:
     """Adds the images that the run's starter trained on."""
-    _add(run, *_stored(starter))
+    _save_joined(run, _stored(run), _stored(starter))
 
 
 def record_further(run: Run, images: np.ndarray) -> None:
     """Adds the central squares of images from outside the run's data."""
-    _add(run, {"centre": _hashes(images)}, True)
+    _save_joined(run, _stored(run), ({"centre": _hashes(images)}, True))
 
 
-def _add(run: Run, further: Mapping[str, Tensor], whole: bool) -> None:
-    stored, complete = _stored(run)
-    hashes = dict(stored)
-    for framing, new in further.items():
+def _save_joined(run: Run, known: Record, further: Record) -> None:
+    hashes = dict(known[0])
+    for framing, new in further[0].items():
         hashes[framing] = torch.cat([hashes.get(framing, new[:0]), new]).unique(dim=0)
-    save_tensors(run.path / TRAINED_ON, hashes, {"complete": complete and whole})
+    save_tensors(run.path / TRAINED_ON, hashes, {"complete": known[1] and further[1]})
 
 
 def held_out_rows(run: Run, data: Data, split: str, quiet: bool, keep_seen: bool = False) -> tuple[list[int], Flags]:
