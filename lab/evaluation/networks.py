@@ -73,7 +73,7 @@ def _served_training(pipeline: Pipeline, name: str) -> bool:
     """Whether the run has a pretrained network of this architecture, whatever its weights."""
     family = name.split("/")[-1].split("-")[0].lower()
     settings = pipeline.settings
-    return family in f"{settings.trunk.name} {settings.text.pretrained}".lower()
+    return family in f"{settings.trunk.name} {settings.trunk.vit.name or ''} {settings.text.pretrained}".lower()
 
 
 def _with_fallbacks(

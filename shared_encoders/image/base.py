@@ -148,6 +148,10 @@ class Backbone(nn.Module):
             features = features.each(lambda tensor: tensor.float() if tensor.is_floating_point() else tensor)
         return replace(features, images=images)
 
+    def coarse_maps(self, features: ImageFeatures) -> Sequence[Tensor]:
+        """The maps by which two images are compared: the last two of each network."""
+        return features.maps[-2:]
+
     def extract(self, images: Tensor, names: Names) -> ImageFeatures:
         """The features of real images. Only precomputed features need their `names`."""
         return self(images)

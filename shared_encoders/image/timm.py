@@ -1,5 +1,7 @@
 """Feature maps from a pretrained model of the timm library."""
 
+from collections.abc import Sequence
+
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -8,6 +10,8 @@ from mirrorlab.shared_encoders.folding import fold_normalisation
 from mirrorlab.shared_encoders.frozen import speed_up_convolutions
 from mirrorlab.shared_encoders.hub import building
 from mirrorlab.shared_encoders.image.base import HubBackbone, WithLevels, check_regions, register_backbone
+from mirrorlab.shared_encoders.image.features import ImageFeatures
+from mirrorlab.shared_encoders.image.vit import VitBackbone, VitSettings, joined
 from mirrorlab.training.settings import Depth
 
 
@@ -20,6 +24,7 @@ class TimmBackbone(HubBackbone):
     class Options(WithLevels):
         levels: tuple[Depth, ...] = Field((1, 2, 3), min_length=1)
         """The feature maps to take."""
+        vit: VitSettings = VitSettings()
 
     def __init__(self, settings: Options, image_size: int) -> None:
         import timm
@@ -33,11 +38,22 @@ class TimmBackbone(HubBackbone):
         if not settings.tune:
             speed_up_convolutions(network)
         self.channels_last = getattr(network, "output_fmt", None) == "NHWC"  # Swin and its kin
+        self.vit = VitBackbone(settings, settings.vit) if settings.vit.name else None
 
     @classmethod
     def check(cls, settings: Options) -> None:
         check_regions(settings, len(settings.levels))
         super().check(settings)
+
+    def forward(self, images: Tensor) -> ImageFeatures:
+        features = super().forward(images)
+        return features if self.vit is None else joined(features, self.vit(images))
+
+    def coarse_maps(self, features: ImageFeatures) -> Sequence[Tensor]:
+        if self.vit is None:
+            return super().coarse_maps(features)
+        own = len(features.maps) - len(self.vit.levels)
+        return [*features.maps[:own][-2:], *features.maps[own:][-2:]]
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         maps = self.network(self.normalised(images))

@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from mirrorlab.shared_encoders.image import ImageFeatures
+from mirrorlab.shared_encoders.image import Backbone, ImageFeatures
 from mirrorlab.shared_encoders.pooling import adaptive_average
 from mirrorlab.t2i.losses.base import g_loss, total
 from mirrorlab.t2i.step import GanStep
@@ -13,10 +13,10 @@ FEATURE_SIDE = 3
 THUMBNAIL_SIDE = 8
 
 
-def feature_error(generated: ImageFeatures, twins: ImageFeatures) -> Tensor:
+def feature_error(backbone: Backbone, generated: ImageFeatures, twins: ImageFeatures) -> Tensor:
     """The squared error of the backbone's coarser maps, pooled, as a share of their variance in the batch."""
     losses = []
-    for of_fake, of_real in zip(generated.maps[-2:], twins.maps[-2:], strict=True):
+    for of_fake, of_real in zip(backbone.coarse_maps(generated), backbone.coarse_maps(twins), strict=True):
         fake = adaptive_average(of_fake.float(), FEATURE_SIDE)
         real = adaptive_average(of_real.float(), FEATURE_SIDE)
         losses.append(F.mse_loss(fake, real) / gathered(real).var(dim=0).mean().clamp(min=1e-8))
@@ -25,7 +25,7 @@ def feature_error(generated: ImageFeatures, twins: ImageFeatures) -> Tensor:
 
 @g_loss("features")
 def features(step: GanStep) -> Tensor:
-    return feature_error(step.fake.features, step.real.features)
+    return feature_error(step.networks.backbone, step.fake.features, step.real.features)
 
 
 @g_loss("semantic")

@@ -84,7 +84,8 @@ def reconstruction_error(step: GanStep) -> Tensor:
     """Between the real images and their `redrawn` ones: in pixels, and in the backbone's features."""
     images = step.once(redrawn).float()
     real = step.networks.backbone(step.batch.images) if step.settings.augment.shift else step.real.features
-    return 10 * F.mse_loss(images, step.batch.images) + feature_error(step.networks.backbone(images), real)
+    backbone = step.networks.backbone
+    return 10 * F.mse_loss(images, step.batch.images) + feature_error(backbone, backbone(images), real)
 
 
 class PairDiscriminator(ExtraDiscriminator):

@@ -31,7 +31,7 @@ KEPT_TEXT = frozenset(
     }
 )
 """The settings of free text that an export keeps: the names of its parts, and how a table is read."""
-NETWORKS = ("trunk.name", "text.model", "caption.pretrained", "caption.vectors")
+NETWORKS = ("trunk.name", "trunk.vit.name", "text.model", "caption.pretrained", "caption.vectors")
 """The settings that take a Hub name or a path."""
 PARENT = "an earlier run"  # a run is by default named after its data's folder
 
