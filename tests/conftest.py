@@ -93,3 +93,20 @@ def by_winograd(compiled_winograd, monkeypatch):
     monkeypatch.setattr(Winograd, "pays", lambda self: True)
     monkeypatch.setattr(Winograd, "_run", lambda *given, **named: passes.append(named) or run(*given, **named))
     return passes
+
+
+@pytest.fixture
+def seeded_hub(monkeypatch):
+    """timm's own architectures, with seeded weights in place of downloaded ones."""
+    import timm
+    import torch
+
+    create, seed = timm.create_model, [0]
+
+    def offline(name, pretrained, **options):
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed[0])
+            return create(name, pretrained=False, **options)
+
+    monkeypatch.setattr(timm, "create_model", offline)
+    return seed

@@ -44,6 +44,8 @@ class VitBackbone(HubBackbone):
                 raise InputError(f"It is a {type(network).__name__}, not a vision transformer.")
             if self.levels[-1] >= len(network.blocks):
                 raise InputError(f"It has {len(network.blocks)} blocks, and so no level {self.levels[-1]}.")
+            if own.size % (patch := network.patch_embed.patch_size[0]):
+                raise InputError(f"trunk.vit.size must be a multiple of {patch}, the side of its patches.")
             # The hash is taken first: resized position embeddings may round differently on another machine.
             self.adopt(settings, network, network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
             network.set_input_size(img_size=own.size)

@@ -134,7 +134,7 @@ def _shared_settings(run: Run, local: dict[str, str], with_captions: bool) -> Ru
     own = flattened(run.settings.model_dump())
     texts = {key: own[key] for key in KEPT_TEXT}
     for key in NETWORKS:
-        source = run.settings.trunk.source if key == "trunk.name" else own[key]
+        source = (own[key] or "").partition(":")[2] if key.startswith("trunk.") else own[key]
         is_local = source and not _is_hub_name(source)
         texts[key] = own[key].removesuffix(source) + _local_name(source, local) if is_local else own[key]
     if run.settings.text.vectors is not None:

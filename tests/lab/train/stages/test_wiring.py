@@ -194,22 +194,6 @@ def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded
     assert len(image) == {"laptop": 64, "paper": 256}[preset]
 
 
-@pytest.fixture
-def seeded_hub(monkeypatch):
-    """timm's own architectures, with seeded weights in place of downloaded ones."""
-    import timm
-
-    create, seed = timm.create_model, [0]
-
-    def offline(name, pretrained, **options):
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed[0])
-            return create(name, pretrained=False, **options)
-
-    monkeypatch.setattr(timm, "create_model", offline)
-    return seed
-
-
 def test_a_pretrained_backbone_is_named_not_stored_and_must_be_the_same(train, index, tmp_path, seeded_hub):
     run = train(tmp_path / "run", settings={"trunk.name": "resnet10t", "trunk.levels": [1, 2]})
     picture = mirrorlab.load(run).generate("a red circle")
@@ -220,6 +204,18 @@ def test_a_pretrained_backbone_is_named_not_stored_and_must_be_the_same(train, i
     assert mirrorlab.load(run).generate("a red circle") == picture
     with pytest.raises(mirrorlab.InputError, match="not those that"):
         mirrorlab.load(run).caption(picture)
+
+
+def test_a_transformer_beside_the_backbone_is_named_and_exported(train, index, tmp_path, seeded_hub):
+    trunk = {"name": "resnet10t", "levels": [1, 2], "vit": {"name": "test_vit", "size": 32, "levels": [0, 1]}}
+    run = train(tmp_path / "run", recipe="mirrorgan-latent", settings={"trunk": trunk})
+    assert index(run)["pretrained"].keys() == {"resnet10t", "test_vit"}
+    assert (run / "components" / "trunk.safetensors").stat().st_size < 1000
+    model = mirrorlab.load(run)
+    image = model.generate("a red circle")
+    model.export(tmp_path / "model.safetensors")
+    assert mirrorlab.load(tmp_path / "model.safetensors").caption(image) == model.caption(image)
+    assert len(model.discriminator.heads) == 1 + 2 + 2
 
 
 def test_bert_feeds_both_branches_and_reads_words_that_training_lacked(train, tmp_path, caplog):
