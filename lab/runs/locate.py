@@ -13,6 +13,7 @@ from mirrorlab.runs.settings import parse_settings
 
 BUILT_IN = "builtin"
 EVERYDAY = "everyday"
+STARTER = "builtin-decoder"
 SHIPPED = Path(__file__).parents[1] / "shipped"
 HUB_FILE = "mirrorlab.safetensors"
 TRANSFORMERS_FILE = "config.json"
@@ -21,7 +22,7 @@ _HUB_NAME = re.compile(r"(?!runs/)\w[\w.-]*/\w[\w.-]*(?<!\.safetensors)", re.ASC
 
 def _shipped() -> dict[str, Path]:
     """The folders of the models that come with the package."""
-    return {BUILT_IN: SHIPPED, EVERYDAY: SHIPPED / EVERYDAY}
+    return {BUILT_IN: SHIPPED, EVERYDAY: SHIPPED / EVERYDAY, STARTER: SHIPPED / STARTER}
 
 
 def find_run(place: str | PathLike[str], beside: Path = Path()) -> Path:

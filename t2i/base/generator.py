@@ -171,6 +171,10 @@ class Generator(nn.Module):
     def take_earlier_stages(self, run: RunData, settings: GanSettings) -> None:
         """Before it trains, it copies what its `pre_stages` have learned for it."""
 
+    def why_not_starter(self, starter: Any) -> str | None:
+        """Why it cannot take the weights of that generator of its own class."""
+        return None
+
     def starter_weights(self, starter: Callable[[str], Any], run: RunData) -> dict[str, Tensor]:
         """The weights that it can take from another run, under its own names. `starter` gives that run's components."""
         raise NotImplementedError
@@ -212,10 +216,6 @@ class Generator(nn.Module):
             cls.sketch_generator.check(settings, size)
         if not cls.conditions and settings.discriminator.reads == "condition":
             raise InputError(f"The {kind!r} generator makes no condition. Set t2i.discriminator.reads=sentence.")
-
-    @classmethod
-    def check_starter(cls, settings: Any, of_starter: Any) -> None:
-        """Raises an `InputError` if it cannot take the weights of a generator with those settings."""
 
     @classmethod
     def variant(cls, settings: Any) -> type["Generator"]:

@@ -5,12 +5,15 @@ from mirrorlab.runs import trained_on
 from mirrorlab.runs.components import INITIAL, Components, layers_that_fit
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.folder import Run
-from mirrorlab.runs.locate import find_run, name_of
+from mirrorlab.runs.locate import STARTER, find_run, name_of
+from mirrorlab.shared_encoders.hub import WeightsUnavailable
 from mirrorlab.t2i.step import Networks
 from mirrorlab.training import distributed
 
+WAY_OUT = "To train the decoder from nothing, add --set starter=none."
 
-def starter_of(context: StageContext) -> Run | None:
+
+def _named(context: StageContext) -> Components | None:
     """None also where the generator has weights already: a parent's, or those of its own checkpoints."""
     run = context.components.run
     name = context.settings.starter
@@ -20,15 +23,34 @@ def starter_of(context: StageContext) -> Run | None:
     starter = Run.open(find_run(name))
     if starter.settings.generator is not context.settings.generator or not starter.holds("generator"):
         raise InputError(f"The starter {name} has no trained generator of this run's kind.")
-    context.settings.generator.check_starter(context.settings.t2i.generator, starter.settings.t2i.generator)
-    return starter
+    return Components(starter, context.components.device)
+
+
+def _misfit(context: StageContext, starter: Components) -> str | None:
+    return context.components.built("generator").why_not_starter(starter.trained("generator"))
+
+
+def check_starter(context: StageContext) -> None:
+    """The built-in one is a default, so it gives way to a decoder of another shape."""
+    if (starter := _named(context)) is None:
+        return
+    name = context.settings.starter
+    if cause := _misfit(context, starter):
+        if name != STARTER:
+            raise InputError(f"The starter {name} does not fit this run's decoder. {cause} {WAY_OUT}")
+        log.warning("The starter %s does not fit this run's decoder, which so learns from nothing. %s", name, cause)
+        return
+    try:
+        starter.trained("trunk")
+    except WeightsUnavailable as error:
+        raise WeightsUnavailable(f"The starter {name} needs its own backbone. {WAY_OUT} {error}") from None
 
 
 def start_from_starter(context: StageContext, networks: Networks) -> None:
-    if (starter := starter_of(context)) is None:
+    if (parts := _named(context)) is None or _misfit(context, parts):
         return
-    part = Components(starter, context.components.device).trained
-    offered = networks.generator.starter_weights(part, context)
+    starter = parts.run
+    offered = networks.generator.starter_weights(parts.trained, context)
     own = networks.generator.state_dict()
     taken = layers_that_fit(own, offered)
     networks.generator.load_state_dict(own | taken)

@@ -27,7 +27,7 @@ from mirrorlab.t2i.step import GanStep, Networks
 from mirrorlab.t2i.train import phases, train_step
 from mirrorlab.train.stages import gan_validation, mutual
 from mirrorlab.train.stages.caption import continued_captioner
-from mirrorlab.train.stages.starter import start_from_starter, starter_of
+from mirrorlab.train.stages.starter import check_starter, start_from_starter
 from mirrorlab.train.stages.uncaptioned import images_from, partly_labelled
 from mirrorlab.train.stages.unpaired import check_unpaired, gather
 from mirrorlab.training import distributed
@@ -92,7 +92,7 @@ def check_data(context: StageContext) -> None:
         _class_table(context.pairs("train"), settings.discriminator.classes)
     if source_run := source_run_of(context.components.run):
         ExternalRedescriber(Components(source_run, context.components.device))
-    starter_of(context)
+    check_starter(context)
     context.generator_conditioning.prepare(context.data.corpus.splits["train"])
     context.generator_conditioning.batches("t2i", context.pairs("train"), settings.batch)
     check_unpaired(context)

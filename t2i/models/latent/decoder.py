@@ -79,6 +79,7 @@ class Decoder(ModulatedGenerator):
     projection: Tensor
 
     def __init__(self, settings: LatentOptions, size: int, text: int) -> None:
+        settings = settings.at_size(size)
         width = settings.embedding or text
         super().__init__(settings, size, width, Bias)
         code = settings.code
@@ -87,7 +88,8 @@ class Decoder(ModulatedGenerator):
         self.to_sentence = nn.Linear(code.whole, width) if settings.embedding else None
         self.to_words = nn.Linear(code.channels, width)
         self.places = nn.Parameter(0.1 * torch.randn(code.grid**2, width))
-        self.first = CodeStage(settings, stage_sides(settings, size)[0], width, up_blocks(settings, width, Bias))
+        self.first_size = stage_sides(settings, size)[0]
+        self.first = CodeStage(settings, self.first_size, width, up_blocks(settings, width, Bias))
         if settings.skip:
             first, *later = (conv3x3(channels, 3) for channels in settings.widths)
             for to_rgb in later:

@@ -8,7 +8,7 @@ The decoder learns on the codes of real images (`code.py`), and never sees a cap
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -25,7 +25,7 @@ from mirrorlab.t2i.models.latent.editing import CodeEditor
 from mirrorlab.t2i.models.latent.options import LatentOptions
 from mirrorlab.t2i.models.latent.prior import HEAD_WIDTH, Prior
 from mirrorlab.t2i.models.latent.prior_stage import PRIOR_STAGE
-from mirrorlab.t2i.models.latent.starter import adapted_decoder
+from mirrorlab.t2i.models.latent.starter import adapted_decoder, why_not_adaptable
 from mirrorlab.t2i.models.latent.step import ReconstructionStep, reconstruction_steps
 from mirrorlab.t2i.settings import GanSettings
 from mirrorlab.training.job import Phase
@@ -90,6 +90,9 @@ class LatentGenerator(Generator):
         if PRIOR_STAGE.wanted(settings):
             self.prior.load_state_dict(run.components.trained("prior").state_dict())
 
+    def why_not_starter(self, starter: Self) -> str | None:
+        return why_not_adaptable(starter.decoder, self.decoder)
+
     def starter_weights(self, starter: Callable[[str], Any], run: RunData) -> dict[str, Tensor]:
         return {f"decoder.{name}": tensor for name, tensor in adapted_decoder(starter, run, self.decoder).items()}
 
@@ -108,18 +111,11 @@ class LatentGenerator(Generator):
 
     @classmethod
     def sizes(cls, settings: LatentOptions, size: int) -> list[int]:
-        return Decoder.sizes(settings, size)
+        return Decoder.sizes(LatentOptions.of(settings).at_size(size), size)
 
     @classmethod
     def check(cls, settings: GanSettings, size: int) -> None:
-        Decoder.check(settings, size)
-        if LatentOptions.of(settings.generator).prior.width % HEAD_WIDTH:
+        options = LatentOptions.of(settings.generator).at_size(size)
+        Decoder.check(settings.model_copy(update={"generator": options}), size)
+        if options.prior.width % HEAD_WIDTH:
             raise InputError(f"t2i.generator.prior.width must be a multiple of {HEAD_WIDTH}, the width of a head.")
-
-    @classmethod
-    def check_starter(cls, settings: LatentOptions, of_starter: LatentOptions) -> None:
-        if not (settings.embedding and of_starter.embedding and settings.code.grid == of_starter.code.grid):
-            raise InputError(
-                "A run and its starter both need t2i.generator.embedding, and the same t2i.generator.code.grid "
-                f"({of_starter.code.grid} in the starter). To train the decoder from nothing, add --set starter=none."
-            )

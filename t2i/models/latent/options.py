@@ -1,6 +1,6 @@
 """The options of the `latent` generator."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -75,6 +75,9 @@ class PriorSettings(Settings):
 class LatentOptions(ModulatedOptions):
     code: CodeSettings = CodeSettings()
     prior: PriorSettings = PriorSettings()
+    first_size: Literal[8, 16, 32, 64, 128, 256] | None = None
+    """The side of the decoder's first stage. Each doubling up to `size` then adds a stage, which takes the next of
+    the `widths`, or else their last."""
     depth: Depth = 0
     """Residual blocks before each upsampling block of the decoder's first stage."""
     embedding: Width | None = None
@@ -85,3 +88,10 @@ class LatentOptions(ModulatedOptions):
     """In training, the decoder goes without up to this share of a code's weakest components, so it can read coarser
     codes too."""
     tiled_mask: Ignored[bool] = False  # the cells of a code have no padding
+
+    def at_size(self, size: int) -> Self:
+        """With one of the `widths` for each stage that the decoder has."""
+        if self.first_size is None:
+            return self
+        stages = max(size // self.first_size, 1).bit_length()
+        return self.model_copy(update={"widths": (*self.widths, *self.widths[-1:] * stages)[:stages]})

@@ -20,6 +20,22 @@ FITTED_IMAGES = 1024
 RIDGE = 1e-3  # few images leave some components without variance
 
 
+def why_not_adaptable(starter: Decoder, decoder: Decoder) -> str | None:
+    """Only later stages may differ, since they can begin by adding nothing."""
+    theirs = starter.settings
+    if not (theirs.embedding and decoder.settings.embedding):
+        return "Both need t2i.generator.embedding."
+    own, offered = ({name: one.shape for name, one in it.first.state_dict().items()} for it in (decoder, starter))
+    if own == offered and theirs.code.grid == decoder.settings.code.grid:
+        return None
+    return (
+        f"Its first stage draws {starter.first_size} px and has {theirs.widths[0]} channels, "
+        f"with these settings of t2i.generator: max_width={theirs.max_width}, depth={theirs.depth}, "
+        f"embedding={theirs.embedding}, noise={theirs.noise}, condition={theirs.condition} and "
+        f"code.grid={theirs.code.grid}."
+    )
+
+
 def regression(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """For [B, places, I] and [B, places, O]: a matrix [O, I] that all places share, and their offsets [places, O]."""
     centred, wanted = ((one - one.mean(dim=0)).flatten(0, 1).double() for one in (inputs, targets))

@@ -17,8 +17,9 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
-from mirrorlab.runs.locate import find_run
+from mirrorlab.runs.locate import STARTER, find_run
 from mirrorlab.runs.trained_on import seen_in_training
+from mirrorlab.t2i.models.latent.options import LatentOptions
 from mirrorlab.t2i.models.latent.starter import regression
 from mirrorlab.train.stages.graph import stage_graph
 
@@ -84,12 +85,32 @@ def test_the_first_reconstructions_are_the_starters_though_the_code_is_new(start
 
 
 def test_a_larger_decoder_begins_with_the_enlarged_images(starter, data, train, tmp_path):
-    larger = {"size": 32, "starter": str(starter), "t2i.generator": DECODER["t2i.generator"] | {"widths": [8, 4]}}
+    larger = {"size": 32, "starter": str(starter), "t2i.generator.first_size": 16}
+    larger["t2i.generator"] = DECODER["t2i.generator"] | {"widths": [8, 4]}
     path = train(tmp_path / "run", data, recipe=RECIPE, stage="code", settings=DECODER | larger)
     decoder = first_weights(Run.open(path), data)[1]["generator"].decoder
     hidden = [torch.randn(2, 8, 16, 16), torch.randn(2, 4, 32, 32)]
     small = Components(Run.open(starter), CPU).trained("generator").decoder.images(hidden[:1])[0]
     torch.testing.assert_close(decoder.images(hidden)[0], F.interpolate(small.atanh(), 32, mode="bilinear").tanh())
+
+
+@pytest.mark.parametrize(
+    ("size", "widths"), [(32, (32,)), (64, (32,)), (128, (32, 16)), (256, (32, 16, 16)), (512, (32, 16, 16, 16))]
+)
+def test_with_a_first_size_the_stages_follow_the_size(size, widths):
+    assert LatentOptions(first_size=64, widths=(32, 16)).at_size(size).widths == widths
+    assert LatentOptions(widths=(32, 16)).at_size(size).widths == (32, 16)
+
+
+def test_the_built_in_starter_gives_way_to_another_decoder(
+    starter, data, train, weights, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr("mirrorlab.runs.locate._shipped", lambda: {STARTER: starter})
+    options = {"recipe": RECIPE, "stage": "t2i", "settings": DECODER | {"size": 32, "starter": None}}
+    alone = train(tmp_path / "alone", data, **options)
+    options["settings"]["starter"] = STARTER
+    assert weights(train(tmp_path / "run", data, **options)) == weights(alone)
+    assert caplog.text.count("does not fit this run's decoder, which so learns from nothing") == 1
 
 
 def test_the_starters_images_count_as_seen_and_it_is_not_needed_later(starter, data, train, weights, tmp_path):
@@ -121,7 +142,11 @@ def test_a_parents_generator_outranks_the_starter(starter, data, train, tmp_path
 
 @pytest.mark.parametrize(
     ("changes", "message"),
-    [({"t2i.generator.code.grid": 2}, "starter=none"), ({"starter": "nowhere"}, "nowhere")],
+    [
+        ({"t2i.generator.code.grid": 2}, "code.grid=4. To train the decoder from nothing"),
+        ({"size": 32}, "draws 16 px and has 8 channels"),
+        ({"starter": "nowhere"}, "nowhere"),
+    ],
 )
 def test_a_starter_that_cannot_serve_is_refused_before_any_training(changes, message, starter, data, train, tmp_path):
     with pytest.raises(InputError, match=message):
