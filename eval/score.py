@@ -1,18 +1,22 @@
 """A number together with how it was measured."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Score:
-    """`interval` is a 95% interval; `real` is what real images, or people's captions, get by the same protocol."""
+    """`interval` is a 95% interval; `real` is what real images, or people's captions, get by the same protocol.
+
+    Some means over prompts also give the value of `each` prompt, by which two scores can be paired.
+    """
 
     value: float
     protocol: Mapping[str, Any]
     interval: tuple[float, float] | None = None
     real: float | None = None
+    each: Sequence[float] | None = field(default=None, compare=False, repr=False)
 
     def to_json(self) -> dict[str, Any]:
         entry: dict[str, Any] = {"value": float(self.value), "protocol": dict(self.protocol)}

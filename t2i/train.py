@@ -25,7 +25,7 @@ def phases(settings: GanSettings, generator: str, discriminator: str) -> list[Ph
     g = settings.generator
     g_losses = weighted("t2i.generator.losses", g.losses, G_LOSSES)
     d_phases = []
-    if DISCRIMINATORS[d.kind].learns:
+    if DISCRIMINATORS[d.kind].learns and generator_class(g).is_adversarial(g):
         d_losses = weighted("t2i.discriminator.losses", d.losses, D_LOSSES)
         d_phases.append(Phase("discriminator", [discriminator], d_losses, d.optimiser, lazy=d.lazy))
     g_phase = Phase("generator", [generator], g_losses, g.optimiser, every=g.every, lazy=g.lazy)

@@ -12,6 +12,7 @@ import torch
 
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.training import distributed, hardware
+from mirrorlab.training.launchers import has_own_gpus
 
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
@@ -74,8 +75,8 @@ def local_device(name: str | None = None) -> torch.device:
     wants_cuda = torch.cuda.is_available() if name in (None, "auto") else str(name).startswith("cuda")
     if distributed.launched() == 1 or not wants_cuda:
         return choose_device(name)
-    index = int(os.environ.get("LOCAL_RANK", "0"))
     present = torch.cuda.device_count()
+    index = 0 if present == 1 and has_own_gpus() else int(os.environ.get("LOCAL_RANK", "0"))
     if index >= present:
         raise InputError(f"This machine has {present} GPUs, but more processes. Start one process for each GPU.")
     torch.cuda.set_device(index)

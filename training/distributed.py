@@ -1,4 +1,4 @@
-"""Several processes that train or score together, as `torchrun` and `accelerate launch` start them.
+"""Several processes that train or score together, as `torchrun`, `accelerate launch` and `srun` start them.
 
 Each takes an equal part of every batch. In a single process, everything here does nothing.
 """
@@ -18,6 +18,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mirrorlab.common.errors import InputError
+from mirrorlab.training.launchers import follow_srun
 
 TIMEOUT = timedelta(hours=12)  # the others wait while the main process decodes a large data set
 _single = ContextVar("single_process", default=False)
@@ -31,6 +32,7 @@ def _joined() -> bool:
 
 def launched() -> int:
     """How many processes the launcher started, whether or not they have met."""
+    follow_srun()
     return int(os.environ.get("WORLD_SIZE", "1"))
 
 

@@ -32,6 +32,7 @@ from mirrorlab.cli import (
 from mirrorlab.cli.output import Notices
 from mirrorlab.cli.repeats import repeated_options
 from mirrorlab.common.errors import InputError, log
+from mirrorlab.training.launchers import follow_srun
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -79,6 +80,7 @@ def main(arguments: list[str] | None = None) -> None:
     notices = Notices()
     level = log.level
     results = sys.stdout
+    follow_srun()
     if os.environ.get("RANK", "0") != "0" and "WORLD_SIZE" in os.environ:  # the first process speaks for all
         notices.setLevel(logging.ERROR)
         results = io.StringIO()

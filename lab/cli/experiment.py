@@ -25,7 +25,14 @@ def command(
         list[str] | None,
         typer.Option("--device", help="Repeat it for several workers: cuda:0 and cuda:1, or cpu twice."),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check everything, and list the work left.")] = False,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Submit the tasks to Slurm, and wait for them.")] = False,
+    sbatch: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="An option of sbatch for each job, such as gpus=1. It implies --slurm."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check everything, and list the work left with its time, memory and disk.")
+    ] = False,
     overwrite: Overwrite = False,
     plugins: Plugins = None,
 ) -> None:
@@ -35,9 +42,10 @@ def command(
     from mirrorlab.training.devices import keeping_freed_memory
 
     if dry_run:
-        for line in dry_run_report(file, out, data, judge, reading, overwrite):
+        for line in dry_run_report(file, out, data, judge, reading, overwrite, devices[0] if devices else None):
             print(line)
         return
+    of_jobs = {key.removeprefix("--"): value or True for key, _, value in (one.partition("=") for one in sbatch or ())}
     with sigterm_as_interrupt(), keeping_freed_memory():
         report = experiment(
             file,
@@ -48,7 +56,11 @@ def command(
             plugins=plugins or (),
             data_options=reading,
             overwrite=overwrite,
+            slurm=of_jobs if slurm or sbatch else None,
         )
+    for variant in report["variants"]:
+        if "answer" in variant:
+            log.info("%s", variant["answer"]["sentence"])
     print(folder_for(file, out) / "report.html")
     if report["failures"]:
         log.warning("%d of the runs failed; the report says why. The same command retries.", len(report["failures"]))

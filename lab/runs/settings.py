@@ -157,6 +157,10 @@ class RunSettings(Settings):
         return generator_class(self.t2i.generator) if self.task == "t2i" else Generator
 
     @property
+    def is_adversarial(self) -> bool:
+        return self.generator.is_adversarial(self.t2i.generator)
+
+    @property
     def needs(self) -> str | None:
         """What the generator, or else the captioner, takes beside a caption or an image; of `corpus.extras.NEEDS`."""
         if self.task == "caption":

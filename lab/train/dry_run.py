@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data, data_of, decode, read_splits, training_texts
 from mirrorlab.runs.folder import INDEX, DataRecord, Index, Run
-from mirrorlab.runs.settings import flattened
+from mirrorlab.runs.settings import RunSettings, flattened
 from mirrorlab.shared_encoders.image.cache import live_features
 from mirrorlab.shared_encoders.pretrained import Pretrained
 from mirrorlab.shared_encoders.text.subword import Subword
@@ -63,20 +64,13 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
     words = learn_words(Vocabulary(()), training_texts(corpus), settings.text).words
     yield f"{recipe}, {preset}, {settings.size} px, on {device}: {count:,} training images, {len(words):,} words"
     yield device_and_precision(device, stages)
-    few = 2 * max(size for one in stages for size in _batches(one))
-    sample = replace(corpus, splits={name: _varied(examples, few) for name, examples in corpus.splits.items()})
-    data = Data(decode(sample, settings.size, True, settings.framing), settings.framing)
-    record = DataRecord(path=None, format=corpus.format, fingerprint="", pictures={})
-    index = Index(recipe=recipe, preset=preset, settings=settings, data=record, vocabulary=list(words))
-    with tempfile.TemporaryDirectory() as folder, winograd.switched(settings.winograd):
-        context = StageContext(Components(Run(Path(folder), index), device), data, True)
-        build_within_memory(context.components, stages)
+    with trial_context(recipe, preset, settings, corpus, stages, device) as context:
         total = 0.0
         for one in stages:
             check_batch(context, one, count)
         for one in stages:
             with explaining_memory(one, device):
-                trial = _try_stage(context, one)
+                trial = try_stage(context, one)
             if trial is None:
                 yield f"{one.name}: nothing to train"
                 continue
@@ -96,9 +90,26 @@ def dry_run_report(request: Request, out: Path, stage: str | None, device: torch
             total_images = sum(map(len, corpus.splits.values()))
             yield f"Features, unless cached: about {clock_time(total_images * _seconds_an_image(context))}"
         yield f"Time: about {clock_time(total)} of training"
-        yield f"Memory: {_peak_memory(device)}"
+        yield f"Memory: {peak_memory(device)}"
         yield from _disk(context, stages, corpus)
         yield f"Downloads, unless cached: {', '.join(_downloads(context, stages)) or 'none'}"
+
+
+@contextmanager
+def trial_context(
+    recipe: str, preset: str, settings: RunSettings, corpus: Corpus, stages: Sequence[Stage], device: torch.device
+) -> Iterator[StageContext]:
+    """Of a temporary run on a little of the `corpus`, with the whole vocabulary and with its networks built."""
+    words = learn_words(Vocabulary(()), training_texts(corpus), settings.text).words
+    few = 2 * max(size for one in stages for size in _batches(one))
+    sample = replace(corpus, splits={name: _varied(examples, few) for name, examples in corpus.splits.items()})
+    data = Data(decode(sample, settings.size, True, settings.framing), settings.framing)
+    record = DataRecord(path=None, format=corpus.format, fingerprint="", pictures={})
+    index = Index(recipe=recipe, preset=preset, settings=settings, data=record, vocabulary=list(words))
+    with tempfile.TemporaryDirectory() as folder, winograd.switched(settings.winograd):
+        context = StageContext(Components(Run(Path(folder), index), device), data, True)
+        build_within_memory(context.components, stages)
+        yield context
 
 
 def _batches(stage: Stage) -> list[int]:
@@ -127,11 +138,16 @@ class Trial:
     idle: list[str]  # the trained weights that no gradient reached
 
 
-def _try_stage(context: StageContext, stage: Stage) -> Trial | None:
+def store_untrained(context: StageContext, stage: Stage) -> None:
+    """So that later stages find what it makes."""
+    for name in stage.makes:
+        context.components.run.save_weights(name, context.components.built(name).state_dict())
+
+
+def try_stage(context: StageContext, stage: Stage) -> Trial | None:
     """None where it takes no steps."""
     if stage.settings.frozen:
-        for name in stage.makes:
-            context.components.run.save_weights(name, context.components.built(name).state_dict())
+        store_untrained(context, stage)
         return None
     trainer = Trainer(stage.job(context), stage.settings, context.components.device, (stage.name,))
     steps = range(UNTIMED + TIMED if trainer.job.phases else 0)
@@ -161,19 +177,23 @@ def _seconds_an_image(context: StageContext) -> float:
     return (time.perf_counter() - started) / len(rows)
 
 
-def _disk(context: StageContext, stages: list[Stage], corpus: Corpus) -> Iterator[str]:
-    """Of the whole `corpus`, with nothing cached yet."""
+def cache_bytes(context: StageContext, stages: Sequence[Stage], corpus: Corpus) -> tuple[int, int]:
+    """Of the images and of the features of the whole `corpus`, with nothing cached yet."""
     scenes = context.data.is_scenes
-    folder = cache_dir("pictures").parent
     images = sum(image_bytes(*copy) for copy in disk.image_copies(context.settings, stages, corpus, scenes))
-    features = disk.features_bytes(context.components, stages, corpus, scenes)
+    return images, disk.features_bytes(context.components, stages, corpus, scenes)
+
+
+def _disk(context: StageContext, stages: list[Stage], corpus: Corpus) -> Iterator[str]:
+    folder = cache_dir("pictures").parent
+    images, features = cache_bytes(context, stages, corpus)
     sizes = images + features, images, features, shutil.disk_usage(folder).free
     total, of_images, of_features, free = map(disk.size_in_words, sizes)
     yield f"Disk: {total} of caches ({of_images} of images, {of_features} of features); {folder} has {free} free"
     yield f"  and up to {disk.size_in_words(disk.run_bytes(context.components, stages))} in the run's folder"
 
 
-def _peak_memory(device: torch.device) -> str:
+def peak_memory(device: torch.device) -> str:
     if device.type == "cuda":
         return f"{torch.cuda.memory_reserved(device) / 1e9:.1f} GB of the GPU's {total_memory(device) / 1e9:.1f} GB"
     if sys.platform == "win32":

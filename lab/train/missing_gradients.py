@@ -17,7 +17,7 @@ from mirrorlab.training.trainer import Trainer
 def learners(context: StageContext, stage: Stage) -> list[str]:
     """The networks that the stage's losses are meant to teach."""
     if stage.name != "encoders":
-        return list(stage.makes)
+        return [name for name in stage.makes if name != "discriminator" or context.settings.is_adversarial]
     matches = any(weight for name, weight in context.settings.encoders.losses.items() if name != "autoencoder")
     if matches and has_negatives(context.pairs("train").examples):
         return list(stage.makes)

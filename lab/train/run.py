@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mirrorlab.common.errors import InputError, log
+from mirrorlab.eval.score import Scores
 from mirrorlab.evaluation.report.files import PROGRESS
 from mirrorlab.evaluation.report.notices import recorded_warnings
 from mirrorlab.evaluation.report.progress import write_progress
@@ -110,8 +111,8 @@ def work(
     started: float,
     report: bool = True,
     callback: Callback | None = None,
-) -> None:
-    """Train those of `stages` that need it. The caller holds the run's lock."""
+) -> Scores:
+    """Train those of `stages` that need it, and return the scores of any new report. The caller holds the lock."""
     folder = context.components.run
     settings = context.settings
     report = report and settings.report.write
@@ -128,7 +129,7 @@ def work(
         folder.save()  # such settings as `sampling` may have changed
         if distributed.is_main_process():
             refresh_ratings(folder)
-        return
+        return {}
     check_stages(context, pending)
     made = {name for stage in stages for name in stage.makes}
     reporter = Reporter(context, made, clock.budget) if report else None
@@ -149,11 +150,11 @@ def work(
                     record.out_of_memory = True
                     folder.save()
                 raise
-        if reporter:
-            reporter.write(clock)
-            folder.index.reported = True
+        scores = reporter.write(clock) if reporter else {}
+        folder.index.reported = reporter is not None
         folder.index.seconds = clock.spent
         folder.save()
+    return scores
 
 
 def _say_finished(folder: Run, last: Stage) -> None:

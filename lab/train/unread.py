@@ -10,6 +10,7 @@ from mirrorlab.shared_encoders.image import BACKBONES
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
 from mirrorlab.t2i.base.generator import GENERATORS
+from mirrorlab.t2i.losses.base import G_LOSSES
 from mirrorlab.train.budgets import SECTIONS
 from mirrorlab.train.stages.graph import stage_graph, stages_for
 from mirrorlab.training.options import without_effect
@@ -111,6 +112,10 @@ def _of_parts(settings: RunSettings) -> Iterator[Finding]:
             lacks = f"the {kind!r} {what} has no such option"
             for name, reason in without_effect(known[kind], attrgetter(section)(settings), lacks):
                 yield reason, [f"{section}.{name}"]
+    if not settings.is_adversarial:
+        of_decoder = [f"t2i.generator.losses.{name}" for name, loss in G_LOSSES.items() if not loss.from_text]
+        others = ["t2i.discriminator", "t2i.generator.optimiser", "t2i.generator.code_dropout"]
+        yield "the decoder is frozen", [*of_decoder, *others]
     if settings.task == "t2i" and not DISCRIMINATORS[gan.discriminator.kind].learns:
         yield "there is no discriminator", _within("t2i.discriminator", "width reads criterion balance optimiser")
 

@@ -188,6 +188,11 @@ class Generator(nn.Module):
         """Its updates, given the `plain` one that moves all its weights by its losses."""
         return [plain]
 
+    @classmethod
+    def is_adversarial(cls, settings: Any) -> bool:
+        """Otherwise the part that draws images is frozen, so it needs trained weights, and no discriminator learns."""
+        return True
+
     def normalised(self, text: TextFeatures) -> TextFeatures:
         if not self.settings.unit_text:
             return text

@@ -48,7 +48,7 @@ def clip_scores_of(
         values["ref_clip_score"] = 2 * values["clip_score"] * nearest / total
     protocol = {**network.protocol, "pictures": len(texts), "prompt": PROMPT, "weight": WEIGHT}
     return {
-        _named(name, network): Score(float(each.mean()), protocol, mean_interval(each, low=0))
+        _named(name, network): Score(float(each.mean()), protocol, mean_interval(each, low=0), each=each.tolist())
         for name, each in values.items()
     }
 

@@ -77,7 +77,7 @@ def r_precision(
         hits[block] = 100 * _chance_of_first(beaten, tied, available, negatives)
     origin = "other captions" if labels is None else "other classes"
     stated = {"generated": len(texts), "negatives": negatives, "negatives_from": origin, **(protocol or {})}
-    return Score(float(hits.mean()), stated, mean_interval(hits, groups, 0, 100))
+    return Score(float(hits.mean()), stated, mean_interval(hits, groups, 0, 100), each=hits.tolist())
 
 
 def _chance_of_first(beaten: np.ndarray, tied: np.ndarray, available: np.ndarray, draws: int) -> np.ndarray:

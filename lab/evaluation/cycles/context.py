@@ -77,4 +77,5 @@ class CycleContext:
         """The mean over the cases."""
         cases = np.asarray(values, dtype=float)
         protocol = {"measures": what, **judge, **self._stated, "cases": len(cases)}
-        return Score(float(cases.mean()), protocol, mean_interval(cases), None if real is None else float(real.mean()))
+        of_real = None if real is None else float(real.mean())
+        return Score(float(cases.mean()), protocol, mean_interval(cases), of_real, cases.tolist())

@@ -60,7 +60,6 @@ def self_retrieval(matcher: Matcher, images: ImageSet, said: Sequence[str], refe
     for k in RANKS:
         hits = 100.0 * (ours < k)
         name = f"self_retrieval_{k}_{network_suffix(matcher.network.name)}"
-        scores[name] = Score(
-            float(hits.mean()), stated, mean_interval(hits, None, 0, 100), 100 * float((theirs < k).mean())
-        )
+        real = 100 * float((theirs < k).mean())
+        scores[name] = Score(float(hits.mean()), stated, mean_interval(hits, None, 0, 100), real, hits.tolist())
     return scores

@@ -9,9 +9,13 @@ import torch
 
 from mirrorlab.eval.images import extract
 from mirrorlab.eval.images.features import embed_texts
+from mirrorlab.eval.images.protocols import load_protocol
 from mirrorlab.eval.images.scorer import ImageScorer
+from mirrorlab.eval.metric import Names
 from mirrorlab.evaluation.metrics.variety import SEARCHED_IMAGES
-from mirrorlab.evaluation.samples import REPEATED_PROMPTS
+from mirrorlab.evaluation.networks import image_scorer
+from mirrorlab.evaluation.samples import OUR_PROTOCOL, REPEATED_PROMPTS
+from mirrorlab.evaluation.selection import select_metrics
 from mirrorlab.inference.pipeline import Pipeline
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.settings import decoding_of
@@ -69,6 +73,19 @@ def sizes_for(
         few = few // 2 if few // 2 >= FEWEST_COSTLY else 0
     after = samples * (scoring + own) + further(samples) * scoring + few * (1.25 * heavy + own)
     return Sizes(samples, few, FIXED_SECONDS + after)
+
+
+def seconds_to_evaluate(context: StageContext, parts: Collection[str], metrics: Names) -> float:
+    """A rough figure for one test image, without the work on real images, which is cached."""
+    selected = select_metrics(metrics) if metrics else None
+    scored = [
+        name for name in ("generator", "captioner") if name in parts and (not selected or name in selected.parts())
+    ]
+    scorer = None
+    if "generator" in scored:
+        protocol, requests = load_protocol(OUR_PROTOCOL), selected.images if selected else None
+        scorer = image_scorer(Pipeline(context.components), context.data, protocol, True, requests, coming=parts)
+    return _seconds_to_score(context, scorer, COSTLY_PROBE) + context.settings.sampling.best_of * _own(context, scored)
 
 
 def seen_beforehand(context: StageContext, parts: Collection[str]) -> bool:

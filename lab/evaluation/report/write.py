@@ -97,12 +97,12 @@ class Reporter:
             self.samples.scorer.failures.report()
         return results
 
-    def write(self, clock: Clock) -> None:
+    def write(self, clock: Clock) -> Scores:
         run = self.run
         with recorded_warnings() as warnings:
             results = self.evaluate()
         if not distributed.is_main_process():
-            return
+            return results
         shown = {"recipe", "preset", "settings", "pretrained", "started_from", "encoders_from", "stages", "resumed_at"}
         cut = cut_of(self.context.data.corpus, run.settings)
         scores = scores_to_json(results)["scores"]
@@ -126,3 +126,4 @@ class Reporter:
         self.outputs.write(run.path / PAGE, page)
         refresh_ratings(run)
         log.info("Wrote %s.", run.path / PAGE)
+        return results

@@ -10,9 +10,13 @@ from mirrorlab.common import counts
 from mirrorlab.common.errors import InputError, unknown
 from mirrorlab.common.text import read_toml
 from mirrorlab.eval.comparison.escaping import one_line
+from mirrorlab.eval.metric import find
 from mirrorlab.evaluation.cycles.options import CycleOptions
 from mirrorlab.evaluation.selection import select_metrics
-from mirrorlab.training.settings import Settings
+from mirrorlab.runs.recipes import nested
+from mirrorlab.runs.settings import flattened
+from mirrorlab.train.experiments import grid
+from mirrorlab.training.settings import PositiveFactor, Settings
 
 STAGES = ("encoders", "caption", "scst", "discriminative", "prior", "sketch", "t2i")
 Seed = Annotated[int, Field(ge=0, le=2**64 - 1)]
@@ -47,7 +51,10 @@ class Definition(Settings):
     seeds_vary: Literal["all", "gan"] = "all"
     baseline: str | None = None  # by default the first variant
     metrics: tuple[str, ...] | None = None  # in place of those of a run's report
-    variants: Annotated[dict[str, Variant], Field(min_length=1)]
+    score: str | None = None  # the one by which the question is answered
+    effect: PositiveFactor | None = None  # the smallest difference in it that matters
+    variants: dict[str, Variant] = Field(default_factory=dict)
+    grid: dict[str, Any] = Field(default_factory=dict)
     judge: Helper = Helper()
     redescriber: Helper | None = None
     cycles: CycleOptions = CycleOptions()
@@ -80,9 +87,27 @@ def _mistake(path: Path, errors: ValidationError) -> InputError:
     return InputError(f"In {path}, {name} cannot be {error['input']!r}: {error['msg'].lower()}.")
 
 
-def _check(definition: Definition, path: Path) -> None:
-    if (runs := len(definition.variants) * len(definition.seeds)) > counts.RUNS:
+def _with_grid(definition: Definition, path: Path) -> Definition:
+    """Each of the file's variants, if it has any, at each combination of the grid's values."""
+    if not (definition.variants or definition.grid):
+        raise InputError(f"{path} must give `variants` or a `grid`.")
+    axes = grid.axes_of(definition.grid)
+    named = definition.variants or {"": Variant()}
+    if (runs := len(named) * grid.size_of(axes) * len(definition.seeds)) > counts.RUNS:
         raise InputError(f"The variants and seeds of {path} make {runs:,} runs; the limit is {counts.RUNS:,}.")
+    if not axes:
+        return definition
+    variants = {}
+    for name, variant in named.items():
+        own = flattened(nested(variant.settings))
+        for key in sorted(own.keys() & axes.keys()):
+            raise InputError(f"In {path}, both the grid and the variant {name!r} give {key}.")
+        for cell, settings in grid.cells(axes):
+            variants[f"{name}, {cell}" if name else cell] = variant.model_copy(update={"settings": own | settings})
+    return definition.model_copy(update={"variants": variants})
+
+
+def _check(definition: Definition, path: Path) -> None:
     for stage in sorted(definition.steps.keys() - STAGES):
         raise unknown(f"stage in the steps of {path}:", stage, STAGES)
     if definition.baseline_name not in definition.variants:
@@ -97,6 +122,10 @@ def _check(definition: Definition, path: Path) -> None:
     definition.cycles.check()
     if definition.metrics is not None:
         select_metrics(definition.metrics)
+    if definition.score is not None and find(definition.score) is None:
+        raise InputError(f"The score {definition.score!r} of {path} is not known. Name one such as r_precision_dinov2.")
+    if definition.effect and definition.score is None:
+        raise InputError(f"{path} gives an `effect`, and so must name the `score` that it is of.")
 
 
 def read_definition(path: Path) -> Definition:
@@ -107,5 +136,6 @@ def read_definition(path: Path) -> Definition:
         definition = Definition.model_validate(table)
     except ValidationError as errors:
         raise _mistake(path, errors) from None
+    definition = _with_grid(definition, path)
     _check(definition, path)
     return definition

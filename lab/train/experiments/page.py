@@ -8,6 +8,7 @@ from mirrorlab.common.pages import render_page
 from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.eval.headings import heading
 from mirrorlab.eval.metric import describe, grouped
+from mirrorlab.train.experiments.answers import number
 from mirrorlab.train.experiments.charts import curve_chart, difference_charts, style_of
 from mirrorlab.train.experiments.plan import Plan
 from mirrorlab.train.experiments.summary import Entry, Scored
@@ -16,11 +17,6 @@ HEADLINES = (
     "oracle_one_object", "oracle_objects", "r_precision_dinov2", "r_precision_small_judge", "fid", "fd_dinov2",
     "fd_small_judge", "redescription_independent", "cheating_gap", "cider_d",
 )  # fmt: skip
-
-
-def number(value: float, sign: str = "") -> str:
-    digits = 0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 2 if abs(value) >= 1 else 3
-    return f"{value:{sign},.{digits}f}".replace("-", "−")
 
 
 def decided(difference: Entry) -> bool:
@@ -33,8 +29,8 @@ def _names(variants: Sequence[Entry], table: str) -> list[str]:
     return list(dict.fromkeys(name for variant in variants for name in variant[table]))
 
 
-def _headlines(variants: Sequence[Entry]) -> Iterator[Entry]:
-    for name in HEADLINES:
+def _headlines(variants: Sequence[Entry], main: str | None) -> Iterator[Entry]:
+    for name in dict.fromkeys([main, *HEADLINES] if main else HEADLINES):
         scores = [(place, variant["scores"].get(name, {})) for place, variant in enumerate(variants)]
         rows = [(place, score) for place, score in scores if "difference" in score]
         if any(any(score["difference"]["seeds"].values()) for _, score in rows):  # a shared stage's are all zero
@@ -68,7 +64,7 @@ def render(plan: Plan, report: Entry, scored: Scored) -> str:
         groups=grouped(_names(variants, "scores")),
         describe=describe,
         heading=heading,
-        headlines=list(_headlines(variants)),
+        headlines=list(_headlines(variants, report["score"])),
         training=_charts(variants, "curves", "step"),
         drift=_charts(variants, "drift", "round"),
         samples=_samples(plan, scored),

@@ -17,7 +17,7 @@ from mirrorlab.runs.settings import PRE_STAGES, RunSettings, flattened
 from mirrorlab.shared_encoders.image import SMALL
 from mirrorlab.train.create import NewRun
 from mirrorlab.train.experiments.definition import STAGES, Definition, Helper, Variant, read_definition
-from mirrorlab.train.experiments.unread import check_variants_differ, warn_of_unread
+from mirrorlab.train.experiments.unread import check_variants_differ, repeats, warn_of_unread
 from mirrorlab.train.request import Request
 from mirrorlab.train.stages.graph import Stage, stages_for
 
@@ -87,6 +87,8 @@ class _Resolver:
             if key := SET_HERE.get(name.split(".")[-1]):
                 raise InputError(f"The setting {name} is the experiment's to give, through its `{key}`.")
         files = {name: str((self.beside / flat[name]).resolve()) for name in FILES if isinstance(flat.get(name), str)}
+        if isinstance(starter := flat.get("starter"), str) and (self.beside / starter).exists():
+            files["starter"] = str((self.beside / starter).resolve())
         return nested(flat | files)
 
     def _resolve(
@@ -198,7 +200,15 @@ def make_plan(
     begun = any((member.path / INDEX).is_file() for member in members)
     parents = {member.name: (member.start_from, member.encoders) for member in members}
     for same in dict.fromkeys(parents.values()):
-        check_variants_differ({name: one for name, one in variants.items() if parents[name] == same}, begun)
+        names = sorted((name for name in variants if parents[name] == same), key=definition.baseline_name.__ne__)
+        alike = {name: variants[name] for name in names}
+        if not definition.grid:
+            check_variants_differ(alike, begun)
+            continue
+        for name in repeats(alike):
+            del variants[name]
+    members = [member for member in members if member.name in variants]
+    definition = definition.model_copy(update={"variants": {name: definition.variants[name] for name in variants}})
     warn_of_unread(definition, variants, scenes=data is None)
     like = members[0].settings
     helpers = list[Member]()

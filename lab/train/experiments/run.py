@@ -15,10 +15,12 @@ from mirrorlab.common.text import read_stored_json
 from mirrorlab.runs.folder import locked, vacant
 from mirrorlab.runs.migrate import is_unmarked_report
 from mirrorlab.train.experiments.checks import check_plan
+from mirrorlab.train.experiments.dry_run import describe_work
 from mirrorlab.train.experiments.page import render
 from mirrorlab.train.experiments.plan import Plan, make_plan
 from mirrorlab.train.experiments.runner import TaskRunner
 from mirrorlab.train.experiments.scoring import stored_scores
+from mirrorlab.train.experiments.slurm import check_slurm, on_slurm
 from mirrorlab.train.experiments.standing import settled
 from mirrorlab.train.experiments.summary import summarise
 from mirrorlab.train.experiments.tasks import SCORING, make_tasks
@@ -68,18 +70,21 @@ def _schedule(plan: Plan) -> Schedule:
 
 
 def dry_run_report(
-    file: Place, out: Place | None, data: Place | None, judge: Place | None, reading: Reading, overwrite: bool
+    file: Place,
+    out: Place | None,
+    data: Place | None,
+    judge: Place | None,
+    reading: Reading,
+    overwrite: bool,
+    device: str | None = None,
 ) -> Iterator[str]:
-    """Check everything, and list the tasks that are left. Nothing is written to `out`."""
+    """Check everything, and list the tasks that are left, with their needs. Nothing is written to `out`."""
     plan = _plan(file, out, data, judge, reading)
     _reports(file, plan.out, overwrite)
     data_read = TaskRunner(plan, None, False).data
     plan = settled(plan, data_read.corpus)
     check_plan(plan, data_read, False)
-    for task in _schedule(plan).waiting:
-        stages = [stage for stage in task.member.stages if stage.name == task.what and stage.takes_steps]
-        steps = [f": {stage.settings.steps:,} steps" for stage in stages if stage.settings.steps]
-        yield task.label + "".join(steps)
+    yield from describe_work(plan, _schedule(plan).waiting, data_read.corpus, choose_device(device))
 
 
 def experiment(
@@ -93,28 +98,35 @@ def experiment(
     quiet: bool = False,
     data_options: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    slurm: Mapping[str, object] | None = None,
 ) -> dict[str, Any]:
     """Run, or continue, the experiment in a TOML `file`. Returns what it writes to `report.json` in `out`.
 
     `data`, `data_options` and `judge` (a run) take the place of the file's own. Each of `devices` gets a process, if
     there are several; those load the `plugins` too. A run that fails raises nothing, and is listed under "failures".
-    A report that was edited is replaced only with `overwrite`.
+    A report that was edited is replaced only with `overwrite`. With `slurm`, which holds options of sbatch such as
+    {"time": 120, "gpus": 1}, each task is a job on a Slurm cluster.
     """
     names = [devices] if isinstance(devices, str) else devices
     check_count("The number of devices", len(names), 0, counts.WORKERS)
+    if slurm is not None:
+        check_slurm(slurm, names)
     own_parts = [Path(path) for path in plugins]
     for path in own_parts:
         load_plugin(path)
     plan = _plan(file, out, data, judge, data_options)
     reports = _reports(file, plan.out, overwrite)
-    chosen = [str(choose_device(name)) for name in names]
+    chosen = [*names] if slurm is not None else [str(choose_device(name)) for name in names]  # a login node has no GPU
     runner = TaskRunner(plan, chosen[0] if chosen else None, quiet)
     with locked(plan.out, MARK):
         plan = runner.plan = settled(plan, runner.data.corpus)
         check_plan(plan, runner.data, quiet)
         write_json(plan.out / MARK, {"mirrorlab_experiment": FORMAT})
         schedule = _schedule(plan)
-        if len(chosen) > 1:
+        if slurm is not None:
+            reasons = on_slurm(plan, schedule.waiting, slurm, runner.device, own_parts)
+            schedule.conclude(_schedule(plan).finished, reasons)
+        elif len(chosen) > 1:
             in_processes(plan, schedule, chosen, own_parts)
         else:
             in_this_process(runner, schedule)

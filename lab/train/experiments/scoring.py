@@ -11,7 +11,7 @@ from mirrorlab.common.files import key_of, write_json
 from mirrorlab.common.text import read_stored_json
 from mirrorlab.eval.comparison.saved import migrate_protocol
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
-from mirrorlab.eval.score import scores_to_json
+from mirrorlab.eval.score import Score, Scores
 from mirrorlab.evaluation.cycles.measures import measure
 from mirrorlab.evaluation.evaluate import evaluate
 from mirrorlab.evaluation.report.write import Reporter
@@ -54,18 +54,24 @@ def stored_scores(plan: Plan, member: Member) -> dict[str, Any] | None:
     return None
 
 
-def _ordinary_scores(plan: Plan, member: Member, context: StageContext) -> dict[str, Any]:
+def _ordinary_scores(plan: Plan, member: Member, context: StageContext) -> Scores:
     """The `metrics` that are named; or else those of the run's own report, whether or not it writes one."""
+    metrics = plan.definition.metrics
     if context.settings.report.write:
-        work(context, member.stages, time.monotonic())
-    if metrics := plan.definition.metrics:
+        if not metrics:  # a stored report lacks each prompt's values
+            context.components.run.index.reported = False
+        reported = work(context, member.stages, time.monotonic())
+        if not metrics:
+            return reported
+    if metrics:
         device = str(context.components.device)
         samples = min(context.settings.report.samples, len(context.pairs("test")))
-        scores = evaluate(member.path, metrics=metrics, samples=samples, device=device, quiet=context.quiet)
-        return scores_to_json(scores)["scores"]
-    if context.settings.report.write:
-        return read_stored_json(member.path / "report.json")["scores"]
-    return scores_to_json(Reporter(context, (), None).evaluate())["scores"]
+        return evaluate(member.path, metrics=metrics, samples=samples, device=device, quiet=context.quiet)
+    return Reporter(context, (), None).evaluate()
+
+
+def _entry(score: Score) -> dict[str, Any]:
+    return score.to_json() | ({"each": [round(value, 6) for value in score.each]} if score.each else {})
 
 
 def _samples(pipeline: Pipeline, context: StageContext) -> list[dict[str, str]]:
@@ -93,7 +99,8 @@ def score_run(plan: Plan, member: Member, context: StageContext) -> None:
     pipeline = Pipeline(context.components)
     if plan.judge:
         found = measure(pipeline, open_pipeline(plan.judge, str(device)), context.data, plan.definition.cycles)
-        scores = scores | scores_to_json(found.scores)["scores"]
+        scores = scores | found.scores
         drift = found.drift
-    entry = {"key": _key(plan, member, run), "scores": scores, "drift": drift, "samples": _samples(pipeline, context)}
+    stored = {name: _entry(score) for name, score in scores.items()}
+    entry = {"key": _key(plan, member, run), "scores": stored, "drift": drift, "samples": _samples(pipeline, context)}
     write_json(_path(plan, member), entry)

@@ -6,13 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from mirrorlab.common.errors import log, unknown
 from mirrorlab.common.text import read_stored_json
+from mirrorlab.eval.comparison.escaping import one_line
 from mirrorlab.eval.images.arrays import mean_interval
 from mirrorlab.runs.data import Data
 from mirrorlab.runs.folder import INDEX, Run
 from mirrorlab.runs.settings import flattened
+from mirrorlab.train.experiments.answers import DEFAULT_EFFECT, answer
+from mirrorlab.train.experiments.definition import Definition
 from mirrorlab.train.experiments.plan import Member, Plan
-from mirrorlab.train.experiments.tasks import SCORING, Name
+from mirrorlab.train.experiments.tasks import SCORING, Name, share_a_model
 
 FORMAT = 1
 Entry = dict[str, Any]
@@ -46,8 +50,19 @@ def _by_name(runs: Mapping[int, Entry]) -> dict[str, dict[int, Entry]]:
     return names
 
 
-def compare(runs: Mapping[int, Entry], baseline: Mapping[int, Entry] | None) -> dict[str, Entry]:
-    """A variant's scores. Differences are taken over the seeds that both it and the baseline finished."""
+def _differences(own: Mapping[int, Entry], base: Mapping[int, Entry]) -> np.ndarray:
+    """[seeds, prompts], over the seeds that both finished. A score without each prompt's value gives one column."""
+    pairs = [(score, base[seed]) for seed, score in own.items() if seed in base]
+    counts = {len(score.get("each", ())) for pair in pairs for score in pair}
+    key = "each" if len(counts) == 1 and min(counts) > 1 else "value"
+    return np.array([np.subtract(ours[key], theirs[key]) for ours, theirs in pairs]).reshape(len(pairs), -1)
+
+
+def compare(runs: Mapping[int, Entry], baseline: Mapping[int, Entry] | None, shared: bool = False) -> dict[str, Entry]:
+    """A variant's scores. Differences are taken over the seeds that both it and the baseline finished.
+
+    Where the two have `shared` their models, training adds no chance, and the interval is taken over the prompts.
+    """
     theirs = _by_name(baseline or {})
     scores = {}
     for name, own in _by_name(runs).items():
@@ -56,9 +71,28 @@ def compare(runs: Mapping[int, Entry], baseline: Mapping[int, Entry] | None) -> 
             entry["real"] = float(np.mean(real))
         base = theirs.get(name, {})
         if paired := {seed: score["value"] - base[seed]["value"] for seed, score in own.items() if seed in base}:
-            entry["difference"] = estimate(paired)
+            entry["difference"] = estimate(paired) | {"over": "seeds"}
+            if shared and (interval := mean_interval(_differences(own, base).mean(axis=0))):
+                entry["difference"] |= {"interval": list(interval), "over": "prompts"}
         scores[name] = entry | {"protocol": _protocol([score["protocol"] for score in own.values()])}
     return scores
+
+
+def _add_answers(report: Entry, definition: Definition, runs: Mapping[str, Mapping[int, Entry]], prompts: int) -> None:
+    """To each variant that can be compared with the baseline in the main score. The data has so many `prompts`."""
+    score = definition.score
+    base = _by_name(runs[definition.baseline_name])
+    if score is None or not base:
+        return
+    if score not in base:
+        log.warning("%s", unknown("main score", score, base))
+        return
+    level = abs(float(np.mean([one["value"] for one in base[score].values()])))
+    report["effect"] = effect = definition.effect or DEFAULT_EFFECT * level
+    for variant in report["variants"]:
+        if difference := variant["scores"].get(score, {}).get("difference"):
+            differences = _differences(_by_name(runs[variant["name"]])[score], base[score])
+            variant["answer"] = answer(one_line(variant["name"]), score, difference, differences, effect, prompts)
 
 
 def _averaged(points: Iterable[Point], along: str) -> dict[str, list[Entry]]:
@@ -85,7 +119,7 @@ def _drift_points(runs: Mapping[int, Entry]) -> Iterator[Point]:
             yield from ((name, number, seed, value) for number, value in enumerate(values, 1))
 
 
-def _changes(member: Member, baseline: Member) -> Entry:
+def changes(member: Member, baseline: Member) -> Entry:
     own, base = (flattened(one.settings.model_dump(mode="json")) for one in (member, baseline))
     return {name: own.get(name, 0) for name in own | base if own.get(name, 0) != base.get(name, 0)}
 
@@ -117,20 +151,22 @@ def summarise(plan: Plan, data: Data, scored: Scored, failed: Mapping[Name, str]
             "recipe": own[0].recipe,
             "preset": own[0].preset,
             "steps": {stage.name: stage.settings.steps for stage in own[0].stages},
-            "changes": _changes(own[0], members[baseline][0]),
+            "changes": changes(own[0], members[baseline][0]),
             "same_for_all_seeds": _shared_stages(own),
             "runs": {str(one.seed): one.path.relative_to(plan.out).as_posix() for one in finished[name]},
-            "scores": compare(runs[name], None if name == baseline else runs[baseline]),
+            "scores": compare(
+                runs[name], None if name == baseline else runs[baseline], share_a_model(own[0], members[baseline][0])
+            ),
             "curves": _averaged(_validation_points(finished[name]), "step"),
             "drift": _averaged(_drift_points(runs[name]), "round"),
         }
         for name, own in members.items()
     ]
-    return {
+    report = {
         "format": FORMAT,
         "kind": "experiment",
         "name": plan.name,
-        **definition.model_dump(mode="json", include={"question", "seeds", "seeds_vary"}),
+        **definition.model_dump(mode="json", include={"question", "seeds", "seeds_vary", "score", "effect"}),
         "baseline": baseline,
         "data": {"format": data.corpus.format, "fingerprint": data.prepared.fingerprint},
         "judge": _helper(plan.judge),
@@ -142,3 +178,5 @@ def summarise(plan: Plan, data: Data, scored: Scored, failed: Mapping[Name, str]
             if one.path not in scored
         ],
     }
+    _add_answers(report, definition, runs, len(data.corpus.splits["test"]))
+    return report

@@ -37,6 +37,12 @@ def _work_of(stage: Stage, member: Member) -> str:
     return key_of(stage.key(""), kernels, needs, str(member.start_from), str(member.encoders))
 
 
+def share_a_model(first: Member, second: Member) -> bool:
+    """Whether they differ only in how their trained networks are used."""
+    ours, theirs = ([_work_of(stage, member) for stage in member.stages] for member in (first, second))
+    return ours == theirs
+
+
 def _progress(member: Member) -> dict[str, int]:
     """For each stage that has begun 1, and 2 if it is finished."""
     run = begun(member)

@@ -24,6 +24,16 @@ def check_variants_differ(variants: Mapping[str, RunSettings], begun: bool) -> N
             log.warning("%s", message)
 
 
+def repeats(variants: Mapping[str, RunSettings]) -> set[str]:
+    """Those that differ from an earlier one only in settings without effect, as cells of a grid may."""
+    found = set[str]()
+    for (first, ours), (second, theirs) in combinations(variants.items(), 2):
+        if found.isdisjoint({first, second}) and _only_unread_differences(ours, theirs):
+            log.info("The variant %r is left out, since it would train the same model as %r.", second, first)
+            found.add(second)
+    return found
+
+
 def _only_unread_differences(ours: RunSettings, theirs: RunSettings) -> dict[str, str]:
     """The keys in which the two differ, each with the reason; or none, if any of them has an effect."""
     first = flattened(ours.model_dump())
@@ -42,14 +52,15 @@ def _as_scored(settings: RunSettings) -> RunSettings:
 
 
 def warn_of_unread(definition: Definition, variants: Mapping[str, RunSettings], scenes: bool) -> None:
-    """A key under [settings] is named only if no variant reads it."""
+    """A key under [settings] or [grid] is named only if no variant reads it."""
     variants = {name: _as_scored(settings) for name, settings in variants.items()}
-    shared = flattened(nested(definition.settings))
+    gridded = flattened(nested(definition.grid)).keys()
+    shared = flattened(nested(definition.settings)).keys() | gridded
     findings = [unread(settings, shared, scenes) for settings in variants.values()]
     for key, reason in findings[0].items():
         if all(key in found for found in findings):
             log.warning("%s has no effect in any variant: %s.", key, reason)
     for name, settings in variants.items():
         own = flattened(nested(definition.variants[name].settings))
-        for key, reason in unread(settings, own, scenes).items():
+        for key, reason in unread(settings, own.keys() - gridded, scenes).items():
             log.warning("%s has no effect in the variant %r: %s.", key, name, reason)

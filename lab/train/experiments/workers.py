@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -51,6 +51,12 @@ class Schedule:
         else:
             log.warning("The %s failed, and the experiment goes on without it. %s", task.label, failure)
             self._fail(task, f"The {task.label} failed. {failure}")
+
+    def conclude(self, finished: Collection[Name], reasons: Mapping[Name, str]) -> None:
+        """For tasks that were done elsewhere. Each that is not `finished` has failed, for its reason."""
+        while self.waiting:
+            task = self.waiting.pop(0)
+            self.settle(task, None if task.name in finished else reasons[task.name])
 
     def _fail(self, task: Task, reason: str) -> None:
         self.failed[task.name] = reason

@@ -13,12 +13,14 @@ from mirrorlab.training import distributed
 WAY_OUT = "To train the decoder from nothing, add --set starter=none."
 
 
+def _has_weights(run: Run) -> bool:
+    """Of its generator: a parent's, or those of its own checkpoints."""
+    return run.weights_path("generator", INITIAL).is_file() or bool(run.checkpoints("t2i").paths())
+
+
 def _named(context: StageContext) -> Components | None:
-    """None also where the generator has weights already: a parent's, or those of its own checkpoints."""
-    run = context.components.run
     name = context.settings.starter
-    has_weights = run.weights_path("generator", INITIAL).is_file() or run.checkpoints("t2i").paths()
-    if name is None or has_weights or not context.settings.generator.takes_starter:
+    if name is None or _has_weights(context.components.run) or not context.settings.generator.takes_starter:
         return None
     starter = Run.open(find_run(name))
     if starter.settings.generator is not context.settings.generator or not starter.holds("generator"):
@@ -32,11 +34,14 @@ def _misfit(context: StageContext, starter: Components) -> str | None:
 
 def check_starter(context: StageContext) -> None:
     """The built-in one is a default, so it gives way to a decoder of another shape."""
+    frozen = not context.settings.is_adversarial
     if (starter := _named(context)) is None:
+        if frozen and not _has_weights(context.components.run):
+            raise InputError("A frozen decoder needs trained weights. Name a starter, or add --start-from.")
         return
     name = context.settings.starter
     if cause := _misfit(context, starter):
-        if name != STARTER:
+        if name != STARTER or frozen:
             raise InputError(f"The starter {name} does not fit this run's decoder. {cause} {WAY_OUT}")
         log.warning("The starter %s does not fit this run's decoder, which so learns from nothing. %s", name, cause)
         return

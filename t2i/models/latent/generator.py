@@ -19,6 +19,7 @@ from mirrorlab.shared_encoders.image.cache import Rows
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.generator import Generated, Generator, ImageLoss, register_generator
 from mirrorlab.t2i.base.stages import RunData, StepAt, Uncaptioned
+from mirrorlab.t2i.losses.base import G_LOSSES
 from mirrorlab.t2i.models.latent.code_stage import CODE_STAGE, codes_at, real_codes
 from mirrorlab.t2i.models.latent.decoder import Decoder
 from mirrorlab.t2i.models.latent.editing import CodeEditor
@@ -43,7 +44,7 @@ class LatentGenerator(Generator):
     def __init__(self, settings: LatentOptions, size: int, text: int) -> None:
         super().__init__(settings, size, text)
         self.prior = Prior(settings.prior, settings.code, text)
-        self.decoder = Decoder(settings, size, text)
+        self.decoder = Decoder(settings, size, text).requires_grad_(not settings.frozen_decoder)
         self.noise_width = self.decoder.noise_width + settings.prior.sampling_steps * settings.code.width
         self.truncated_width = self.noise_width
         self.guidance = settings.prior.guidance
@@ -103,11 +104,16 @@ class LatentGenerator(Generator):
     def phases(cls, settings: GanSettings, plain: Phase) -> list[Phase]:
         """The prior learns by flow matching, and by the gradient that the losses on generated images left it."""
         decoder, prior = (f"{plain.trains[0]}.{part}" for part in ("decoder", "prior"))
-        optimiser = LatentOptions.of(settings.generator).prior.optimiser
-        return [
-            replace(plain, trains=[decoder], also_reaches=[prior]),
-            Phase("prior", [prior], {"flow": (1.0, ReconstructionStep.flow_loss)}, optimiser),
-        ]
+        options = LatentOptions.of(settings.generator)
+        of_prior = Phase("prior", [prior], {"flow": (1.0, ReconstructionStep.flow_loss)}, options.prior.optimiser)
+        if not options.frozen_decoder:
+            return [replace(plain, trains=[decoder], also_reaches=[prior]), of_prior]
+        of_samples = {name: term for name, term in plain.terms.items() if G_LOSSES[name].from_text}
+        return [replace(of_prior, terms={**of_prior.terms, **of_samples}, lazy=plain.lazy)]
+
+    @classmethod
+    def is_adversarial(cls, settings: LatentOptions) -> bool:
+        return not settings.frozen_decoder
 
     @classmethod
     def sizes(cls, settings: LatentOptions, size: int) -> list[int]:

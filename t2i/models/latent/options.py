@@ -87,6 +87,9 @@ class LatentOptions(ModulatedOptions):
     code_dropout: Fraction = 0.0
     """In training, the decoder goes without up to this share of a code's weakest components, so it can read coarser
     codes too."""
+    frozen_decoder: bool = False
+    """The decoder keeps the weights of the `starter` or of `--start-from`. Only the prior learns, by flow matching and
+    by the losses that compare its images with their captions."""
     tiled_mask: Ignored[bool] = False  # the cells of a code have no padding
 
     def at_size(self, size: int) -> Self:

@@ -348,7 +348,7 @@ def test_an_experiment_of_the_first_release_goes_on_with_the_defaults_that_it_be
     assert (framing, max_words > 20) == ("whole", True)
     assert chosen(tmp_path / "out") == {("centre", 5)}
     left = list(dry_run_report(file, tmp_path / "out", data, None, None, False))
-    assert [task for task in left if "seed 0" in task] == [
+    assert [task.partition(", about")[0].partition(": about")[0] for task in left if "seed 0" in task] == [
         "t2i of 'second', seed 0: 2 steps",
         "scoring of 'second', seed 0",
     ]

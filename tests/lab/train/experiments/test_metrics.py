@@ -37,4 +37,4 @@ def test_it_is_refused_with_its_cause(metric, cause, plan, folder, tmp_path):
 
 def test_metrics_that_can_be_had_pass(plan, tmp_path):
     file = plan(["r_precision_damsm", "oracle", "perplexity", "cider_d"], "settings.scenes = 300")
-    assert len(list(dry_run_report(file, tmp_path / "out", None, None, None, False))) == 4
+    assert sum("seed 0" in line for line in dry_run_report(file, tmp_path / "out", None, None, None, False)) == 4

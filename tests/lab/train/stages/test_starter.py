@@ -134,6 +134,21 @@ def test_the_starters_images_count_as_seen_and_it_is_not_needed_later(starter, d
     assert not seen_in_training(Run.open(find_run(tmp_path / "model.safetensors")), loaded, "test", True)[1]
 
 
+def test_a_frozen_decoder_stays_and_passes_the_cycles_gradient_to_the_prior(starter, data, train, tmp_path):
+    def trained(name, weight, stage="t2i"):
+        losses = {"t2i.generator.losses": {"damsm": 0, "redescription": weight}}
+        settings = DECODER | losses | {"starter": str(starter), "t2i.generator.frozen_decoder": True}
+        return Run.open(train(tmp_path / name, data, recipe=RECIPE, stage=stage, settings=settings))
+
+    first = first_weights(trained("first", 0, "code"), data)[1]
+    runs = [trained("plain", 0), trained("cycle", 5)]
+    plain, cycle = (run.load_weights("generator") for run in runs)
+    for name, tensor in first["generator"].decoder.state_dict().items():
+        torch.testing.assert_close(cycle[f"decoder.{name}"], tensor)
+    assert not torch.equal(plain["prior.to_cells.weight"], cycle["prior.to_cells.weight"])
+    torch.testing.assert_close(runs[1].load_weights("discriminator"), first["discriminator"].state_dict())
+
+
 def test_a_parents_generator_outranks_the_starter(starter, data, train, tmp_path):
     path = train(tmp_path / "run", data, recipe=None, start_from=starter, stage="code", settings={"starter": "gone"})
     started = first_weights(Run.open(path), data)[1]["generator"].state_dict()
@@ -146,6 +161,7 @@ def test_a_parents_generator_outranks_the_starter(starter, data, train, tmp_path
         ({"t2i.generator.code.grid": 2}, "code.grid=4. To train the decoder from nothing"),
         ({"size": 32}, "draws 16 px and has 8 channels"),
         ({"starter": "nowhere"}, "nowhere"),
+        ({"starter": None, "t2i.generator.frozen_decoder": True}, "needs trained weights"),
     ],
 )
 def test_a_starter_that_cannot_serve_is_refused_before_any_training(changes, message, starter, data, train, tmp_path):
