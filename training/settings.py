@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,8 @@ class Limit:
     most: float
 
 
+NameOrNone = Annotated[str | None, BeforeValidator(lambda name: None if name == "none" else name)]
+"""A recipe's file turns it off by the text "none", since TOML has no null."""
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Width = Annotated[int, Field(gt=0, le=2**16)]
 Depth = Annotated[int, Field(ge=0, le=256)]

@@ -21,7 +21,17 @@ from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.t2i.base.generator import Generator, generator_class
 from mirrorlab.t2i.models import GanTable
 from mirrorlab.training.options import with_options
-from mirrorlab.training.settings import Batch, Count, Factor, Fraction, Limit, PositiveCount, PositiveFactor, Settings
+from mirrorlab.training.settings import (
+    Batch,
+    Count,
+    Factor,
+    Fraction,
+    Limit,
+    NameOrNone,
+    PositiveCount,
+    PositiveFactor,
+    Settings,
+)
 
 PRE_STAGES = ("prior", "layout", "sketch")
 """The stages that a generator may ask for before its own. Their settings are tables in `t2i`."""
@@ -140,8 +150,9 @@ class RunSettings(Settings):
     discriminative: DiscriminativeSettings = DiscriminativeSettings()
     t2i: GanTable = GanTable()
     sampling: SamplingSettings = SamplingSettings()
-    starter: str | None = None
-    """A run whose decoder and discriminator a latent generator starts from, unless `--start-from` gives it those."""
+    starter: NameOrNone = None
+    """A run whose decoder and discriminator a latent generator starts from, unless `--start-from` gives it those.
+    With "none", they learn from nothing."""
     redescriber: str | None = None
     """A run whose captioner re-describes in place of this run's."""
     unpaired: UnpairedSettings = UnpairedSettings()

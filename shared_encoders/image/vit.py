@@ -15,14 +15,14 @@ from mirrorlab.common.errors import InputError
 from mirrorlab.shared_encoders.hub import building
 from mirrorlab.shared_encoders.image.base import HubBackbone, Side, WithLevels
 from mirrorlab.shared_encoders.image.features import ImageFeatures, standardise
-from mirrorlab.training.settings import Depth, Settings
+from mirrorlab.training.settings import Depth, NameOrNone, Settings
 
 WAY_OUT = "Check trunk.vit and the connection, or do without it by --set trunk.vit.name=none."
 
 
 class VitSettings(Settings):
-    name: str | None = None
-    """A vision transformer from timm, whose features join those of the backbone."""
+    name: NameOrNone = None
+    """A vision transformer from timm, whose features join those of the backbone; or "none"."""
     size: Side = 128
     """Images are resized to this for the transformer."""
     levels: tuple[Depth, ...] = Field((2, 5, 8), min_length=1)

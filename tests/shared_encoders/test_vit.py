@@ -23,7 +23,7 @@ def images(seed=0):
 @pytest.mark.parametrize("size", [32, 64])
 def test_its_features_follow_the_backbones_own(size):
     joined = backbone(size=size)
-    both, alone, added = joined(images()), backbone(name=None)(images()), joined.vit(images())
+    both, alone, added = joined(images()), backbone(name="none")(images()), joined.vit(images())
     assert [level.shape[-1] for level in both.maps] == [16, 8, 4, *[size // 16] * 3]
     assert torch.equal(both.pooled, torch.cat([alone.pooled, added.pooled], dim=1))
     own, others = both.regions.split([alone.regions.shape[-1], added.regions.shape[-1]], dim=-1)

@@ -21,12 +21,18 @@ Verdict = Literal["helps", "hurts", "raises", "lowers", "negligible", "undecided
 
 def number(value: float, sign: str = "") -> str:
     digits = 0 if abs(value) >= 1000 else 1 if abs(value) >= 10 else 2 if abs(value) >= 1 else 3
-    return f"{value:{sign},.{digits}f}".replace("-", "−")
+    return f"{value:{sign}z,.{digits}f}".replace("-", "−")
+
+
+def has_spread(difference: Mapping[str, Any]) -> bool:
+    """Seeds that happen to agree exactly say nothing about the variance, as with a score that counts few cases."""
+    low, high = difference.get("interval", (0, 0))
+    return not math.isclose(low, high, abs_tol=1e-9)
 
 
 def verdict_of(difference: Mapping[str, Any], direction: Direction, effect: float) -> Verdict:
     """`effect` is the smallest difference that matters."""
-    if "interval" not in difference:
+    if not has_spread(difference):
         return "undecided"
     low, high = difference["interval"]
     if low <= 0 <= high:
@@ -39,8 +45,9 @@ def verdict_of(difference: Mapping[str, Any], direction: Direction, effect: floa
 def sentence(variant: str, score: str, difference: Mapping[str, Any], verdict: Verdict) -> str:
     name = " ".join(filter(None, heading(score)))
     change = number(difference["value"], "+")
-    if "interval" not in difference:
-        return f"“{variant}” is undecided: it changes {name} by {change}, and one seed gives no interval."
+    if not has_spread(difference):
+        cause = "equal differences give" if "interval" in difference else "one seed gives"
+        return f"“{variant}” is undecided: it changes {name} by {change}, and {cause} no interval."
     low, high = difference["interval"]
     said = {
         "raises": "raises the score",
@@ -91,8 +98,7 @@ def answer(
 ) -> Entry:
     verdict = verdict_of(difference, describe(score).direction, effect)
     needs = []
-    if effect > 0 and difference["over"] == "prompts":
-        needs = prompts_needed(differences, effect)
-    elif effect > 0:
-        needs = sizes_needed(differences, effect, most_prompts)
+    if effect > 0 and has_spread(difference):
+        by_prompt = difference["over"] == "prompts"
+        needs = prompts_needed(differences, effect) if by_prompt else sizes_needed(differences, effect, most_prompts)
     return {"verdict": verdict, "sentence": sentence(variant, score, difference, verdict), "needs": needs}

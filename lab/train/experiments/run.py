@@ -123,7 +123,7 @@ def experiment(
         check_plan(plan, runner.data, quiet)
         write_json(plan.out / MARK, {"mirrorlab_experiment": FORMAT})
         schedule = _schedule(plan)
-        if slurm is not None:
+        if slurm is not None and schedule.waiting:
             reasons = on_slurm(plan, schedule.waiting, slurm, runner.device, own_parts)
             schedule.conclude(_schedule(plan).finished, reasons)
         elif len(chosen) > 1:

@@ -25,8 +25,9 @@ from mirrorlab.training.devices import keep_freed_memory
 
 FOLDER = "jobs"
 POLL_SECONDS = 10.0
+MINUTES = 60  # a job's time limit, unless one is given; few partitions allow less
 WARNING_SECONDS = 60  # before its time limit, when a job puts itself back into the queue
-MOST_REQUEUES = 50
+MOST_REQUEUES = 200
 OURS = frozenset({"job-name", "dependency", "array", "nodes", "ntasks", "ntasks-per-node", "output", "error", "chdir"})
 """Options of sbatch that the experiment sets itself."""
 
@@ -106,7 +107,7 @@ def _submit(
             executor.update_parameters(
                 job_name=_job_name(plan),
                 comment=_key(task),
-                time=None,
+                time=MINUTES,
                 wckey=None,
                 signal_delay_s=WARNING_SECONDS,
                 stderr_to_stdout=True,
@@ -158,6 +159,6 @@ def on_slurm(
         if (file := _failure_file(plan, task)).is_file():
             return str(read_stored_json(file))
         job = submitted["jobs"].get(_key(task))
-        return f"Slurm ended its job {job}, perhaps for lack of memory; its log is {FOLDER}/{job}_0_log.out."
+        return f"Slurm ended its job {job}, which was cancelled or lacked memory; its log is {FOLDER}/{job}_0_log.out."
 
     return {task.name: reason(task) for task in tasks}

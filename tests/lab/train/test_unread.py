@@ -176,6 +176,7 @@ OTHER_BACKBONE_OPTIONS = {
     "count": 2,
     "places": False,
     "cells": 2,
+    "vit": {"name": "test_vit"},
 }
 
 

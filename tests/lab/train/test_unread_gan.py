@@ -22,13 +22,13 @@ SMALL |= {"prior": {"width": 32, "layers": 1, "sampling_steps": 2}, "glimpses": 
 OTHER_VALUES = {
     **{"noise": 2, "condition": 2, "condition_noise": 0.5, "widths": (6, 6), "max_width": 4, "enlarge": 4},
     **{"refiner": "memory", "residual_blocks": 0, "style_text": 0.5, "objects": 1, "keypoints": 2, "captions": 2},
-    **{"width": 8, "gain": 2.0, "residual_gain": 1.0, "classes": 3, "depth": 1, "embedding": 5},
+    **{"width": 8, "gain": 2.0, "residual_gain": 1.0, "classes": 3, "depth": 1, "embedding": 5, "first_size": 8},
     **{"code": {"grid": 2}, "prior": {"guidance": 1.0}, "glimpses": 3, "mapping_layers": 1},
 }
 """Every further option is a switch."""
 TRAINING = {"kind", "losses", "lazy", "every", "optimiser", "reads", "criterion", "balance", "frames", "swaps"}
 """These shape the batches and the losses, not a network's pass."""
-TRAINING |= {"code_dropout", "options"}  # the latter are of users' own parts
+TRAINING |= {"code_dropout", "frozen_decoder", "options"}  # the last are of users' own parts
 EXTRAS = Extras(
     (Region("a", (0.1, 0.1, 0.5, 0.6)), Region("b", (0.4, 0.3, 0.9, 0.9))),
     ((0, "on", 1),),

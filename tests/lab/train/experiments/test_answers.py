@@ -8,13 +8,14 @@ import pytest
 from scipy import stats
 
 import mirrorlab
+from mirrorlab.eval.images.metrics.r_precision import r_precision
 from mirrorlab.eval.metric import Direction
 from mirrorlab.train.experiments.answers import prompts_needed, seeds_needed, sentence, sizes_needed, verdict_of
 from mirrorlab.train.experiments.plan import make_plan
 from mirrorlab.train.experiments.summary import compare
 
 MICRO = Path(__file__).parents[2] / "micro.toml"
-BASE = f"recipe = {json.dumps(str(MICRO))}\nsteps = 2\ncycles.measures = []\n"
+BASE = f"recipe = {json.dumps(str(MICRO))}\nsteps = 2\n"
 WEIGHT = "t2i.generator.losses.redescription"
 
 
@@ -72,6 +73,7 @@ def test_a_mistake_is_named(text, cause, tmp_path):
         ((-5, -1), Direction.NEITHER, "lowers"),
         ((-1, 1.5), Direction.HIGHER, "negligible"),
         ((-2.5, 1), Direction.HIGHER, "undecided"),
+        ((0, 0), Direction.HIGHER, "undecided"),
         (None, Direction.HIGHER, "undecided"),
     ],
 )
@@ -106,6 +108,13 @@ def test_sizes_at_the_edges():
     assert prompts_needed(np.resize([-10.0, 10.0], (1, 10_000)), 2) == [{"seeds": 1, "prompts": 197}]
 
 
+def test_r_precision_gives_each_prompts_value():
+    images, texts = np.random.default_rng(0).normal(size=(2, 150, 4))
+    score = r_precision(images, images + texts)
+    assert (len(score.each), np.mean(score.each)) == (150, pytest.approx(score.value))
+    assert "each" not in score.to_json()
+
+
 def test_variants_that_share_a_model_are_paired_by_prompt():
     rng = np.random.default_rng(0)
     base = rng.normal(50, 30, (2, 200))
@@ -131,10 +140,10 @@ def test_the_report_answers_its_question_and_the_dry_run_foretells_the_work(cli,
         tmp_path,
         f"""seeds = [0, 1]
         seeds_vary = "gan"
-        score = "r_precision_damsm"
+        score = "redescription_own"
         effect = 5
-        metrics = ["r_precision_damsm"]
-        settings.scenes = 300
+        metrics = ["cider_d"]
+        cycles = {{ measures = ["cheating"], samples = 8 }}
         variants.plain = {{}}
         variants."<i>best</i>".settings.sampling.best_of = 2
         variants.strong.settings.{WEIGHT} = 50""",
@@ -150,7 +159,7 @@ def test_the_report_answers_its_question_and_the_dry_run_foretells_the_work(cli,
     done = cli("experiment", file, "--out", tmp_path / "out", "--device", "cpu")
     plain, best, strong = json.loads((tmp_path / "out" / "report.json").read_bytes())["variants"]
     assert "answer" not in plain
-    assert [one["scores"]["r_precision_damsm"]["difference"]["over"] for one in (best, strong)] == ["prompts", "seeds"]
+    assert [one["scores"]["redescription_own"]["difference"]["over"] for one in (best, strong)] == ["prompts", "seeds"]
     assert strong["answer"]["sentence"] in done.err
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert strong["answer"]["sentence"] in page

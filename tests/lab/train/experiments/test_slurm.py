@@ -134,14 +134,15 @@ def test_a_machine_without_slurm_says_so(cli, monkeypatch, tmp_path):
 
 @pytest.mark.release
 @pytest.mark.skipif(shutil.which("sbatch") is None, reason="needs Slurm")
-def test_on_a_real_cluster_a_killed_job_is_requeued_and_the_scores_are_the_local_ones(tmp_path):
-    text = TEXT.replace("steps = 2", "steps = { encoders = 8, caption = 8, t2i = 600 }").replace("[0, 1]", "[0]")
+@pytest.mark.parametrize("end", [["scontrol", "requeue"], ["scancel", "--signal=USR2"]], ids=["killed", "time limit"])
+def test_on_a_real_cluster_a_job_is_requeued_and_the_scores_are_the_local_ones(end, tmp_path):
+    text = TEXT.replace("steps = 2", "steps = { encoders = 8, caption = 8, t2i = 1000 }").replace("[0, 1]", "[0]")
     folder = tmp_path / "out" / "runs" / "plain-seed-0"
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(run, tmp_path, text, slurm={"time": 20})
         while not (waiting.done() or any(folder.glob("checkpoints/t2i/*.safetensors"))):
             time.sleep(0.2)
         jobs = json.loads((tmp_path / "out" / "jobs" / "submitted.json").read_bytes())["jobs"]
-        subprocess.run(["scontrol", "requeue", jobs["plain-seed-0.t2i"]], check=True)
+        subprocess.run([*end, jobs["plain-seed-0.t2i"]], check=True)
     assert json.loads((folder / "run.json").read_bytes())["resumed_at"][0]["stage"] == "t2i"
     assert waiting.result() == run(tmp_path, text, "local")

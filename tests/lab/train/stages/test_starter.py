@@ -161,7 +161,7 @@ def test_a_parents_generator_outranks_the_starter(starter, data, train, tmp_path
         ({"t2i.generator.code.grid": 2}, "code.grid=4. To train the decoder from nothing"),
         ({"size": 32}, "draws 16 px and has 8 channels"),
         ({"starter": "nowhere"}, "nowhere"),
-        ({"starter": None, "t2i.generator.frozen_decoder": True}, "needs trained weights"),
+        ({"starter": "none", "t2i.generator.frozen_decoder": True}, "needs trained weights"),
     ],
 )
 def test_a_starter_that_cannot_serve_is_refused_before_any_training(changes, message, starter, data, train, tmp_path):
