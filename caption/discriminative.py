@@ -10,7 +10,7 @@ Only the first needs captions.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -50,6 +50,7 @@ class DiscriminativeStep:
     described: Images  # by the captioner itself; some may have no caption
     cider: scst.Reward  # 0 for an image that has none
     max_words: int
+    starting: AutoregressiveCaptioner | None = None  # as it was before this stage, where it is tied to that
 
     @cached_property
     def tokens(self) -> Tensor:
@@ -89,10 +90,14 @@ def policy(step: DiscriminativeStep) -> Tensor:
         rewards = -step.described.reconstruction(step.text_encoder(step.said)).float()
     if step.settings.cider:
         rewards = rewards + step.settings.cider * scst.rewards_of(tokens, step.cider)
-    rewards = rewards.view(-1, step.settings.samples)
     step.captioner.eval()
-    sampled = scst.scored(step.captioner, step.described.features, tokens, rewards, scst.mean_of_others(rewards))
-    return scst.self_critical(sampled)
+    sampled = scst.scored(step.captioner, step.described.features, tokens, rewards, rewards)
+    if step.starting is not None:  # the mean of log p - log p_starting over its captions is their KL divergence
+        with torch.no_grad():
+            earlier = scst.scored(step.starting, step.described.features, tokens, rewards, rewards)
+            rewards = rewards - step.settings.kl * (earlier.nll - sampled.nll).float().sum(dim=1)
+    baselines = scst.mean_of_others(rewards.view(-1, step.settings.samples)).flatten()
+    return scst.self_critical(replace(sampled, rewards=rewards, baselines=baselines))
 
 
 def straight_through(step: DiscriminativeStep) -> Tensor:

@@ -110,7 +110,9 @@ class DiscriminativeSettings(LoopSettings):
     samples: Annotated[int, Field(ge=2), Limit(1024)] = 4
     """Captions sampled per image for the `policy` and `straight_through` losses."""
     cider: Factor = 4.0
-    """Of `policy`: the weight of CIDEr-D in the reward."""
+    """The weight of CIDEr-D in the reward of the `policy` loss."""
+    kl: Factor = 0.0
+    """The weight of a penalty in that reward: the KL divergence from the captioner as it was before this stage."""
     unpaired: bool = False
     """Those two also learn from the uncaptioned images."""
     redescribes: bool = False

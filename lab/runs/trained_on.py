@@ -66,9 +66,9 @@ def inherit(run: Run, starter: Run) -> None:
     _save_joined(run, _stored(run), _stored(starter))
 
 
-def record_further(run: Run, images: np.ndarray) -> None:
-    """Adds the central squares of images from outside the run's data."""
-    _save_joined(run, _stored(run), ({"centre": _hashes(images)}, True))
+def record_further(run: Run, images: np.ndarray, framing: Framing = "centre") -> None:
+    """Adds images from outside the run's data."""
+    _save_joined(run, _stored(run), ({framing: _hashes(images)}, True))
 
 
 def _save_joined(run: Run, known: Record, further: Record) -> None:

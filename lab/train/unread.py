@@ -179,7 +179,7 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
             bool(sharper.losses.get("weighted")),
             "discriminative.references discriminative.temperature discriminative.image_dropout",
         ),
-        "discriminative.losses.policy": (bool(sharper.losses.get("policy")), "discriminative.cider"),
+        "discriminative.losses.policy": (bool(sharper.losses.get("policy")), "discriminative.cider discriminative.kl"),
         "discriminative.losses.policy or straight_through": (sharper.writes, "discriminative.samples"),
         "a GAN that reads the captioner": (settings.gan_reads_captioner, "discriminative.redescribes"),
         "mutual.pictures above 0": (mutual.pictures > 0, "mutual.temperature"),

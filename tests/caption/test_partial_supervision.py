@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -6,6 +7,9 @@ import pytest
 import mirrorlab
 from mirrorlab.corpus.scenes.generate import scenes
 from mirrorlab.corpus.vocabulary import tokenize
+from mirrorlab.runs.data import load_data
+from mirrorlab.runs.folder import Run
+from mirrorlab.runs.trained_on import seen_in_training
 
 SIZES = {"caption.width": 16, "caption.hidden": 24, "caption.optimiser.rate": 0.02, "caption.optimiser.weight_decay": 0}
 
@@ -49,6 +53,16 @@ def test_labels_alone_teach_a_word_that_is_then_said_unasked_and_of_the_right_im
     assert not any(said[1000])
     rows = json.loads((tmp_path / "40" / "logs" / "caption.json").read_text(encoding="utf-8"))
     assert [row["captioner/labelled"] > 0 for row in rows[:6]] == [False] * 5 + [True]
+
+
+def test_labelled_images_count_as_trained_on(train, folders, tmp_path):
+    root = folders[0]
+    run = Run.open(train(tmp_path / "run", "sat", root / "data", alone=True, settings=settings_of(root)))
+    (tmp_path / "other").mkdir()
+    for image in (root / "labelled" / "triangle").iterdir():
+        shutil.copy(image, tmp_path / "other")
+        (tmp_path / "other" / image.name).with_suffix(".txt").write_text(f"triangle {image.stem}", encoding="utf-8")
+    assert seen_in_training(run, load_data(tmp_path / "other", run.settings, True), "test", True)[0].all()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The captioner learns to say what tells its image from others: the cycle image → text → image."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -59,6 +60,7 @@ def discriminative_job(context: StageContext) -> Job:
     text_encoder = context.components.trained("text_encoder")
     captioner = continued_captioner(context, DISCRIMINATIVE_CAPTIONER)
     assert isinstance(captioner, AutoregressiveCaptioner)
+    starting = copy.deepcopy(captioner).eval().requires_grad_(False) if settings.kl else None
     wider = with_uncaptioned(context) if settings.unpaired else context
     pool = wider.pairs("train")  # the captioned images come first
     images_at = _images(wider)
@@ -78,7 +80,8 @@ def discriminative_job(context: StageContext) -> Job:
             rows = wider.rows_at(STAGE, pool, settings.batch, step)
             described = images_at(rows)
         return DiscriminativeStep(
-            captioner, text_encoder, settings, captioned, references, described, partial(cider, rows), train.max_words
+            *(captioner, text_encoder, settings, captioned, references, described),
+            *(partial(cider, rows), train.max_words, starting),
         )
 
     terms = weighted("discriminative.losses", settings.losses, discriminative.TERMS)

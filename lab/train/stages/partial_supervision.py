@@ -16,6 +16,7 @@ from mirrorlab.caption.decoding.constraints import Constraints
 from mirrorlab.caption.losses import CaptionStep, mean_loss
 from mirrorlab.common.errors import InputError, some_quoted
 from mirrorlab.corpus.batches import Text
+from mirrorlab.runs import trained_on
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import Data, decode_again, labels_in
 from mirrorlab.runs.settings import decoding_of
@@ -52,6 +53,8 @@ def _completed_loss(context: StageContext, captioner: AutoregressiveCaptioner) -
     settings = context.settings.caption
     labelled, wanted = _labelled_images(context)
     pairs = labelled.pairs("train")
+    if distributed.is_main_process():
+        trained_on.record_further(context.components.run, pairs.pixels, labelled.data.framing)
     features = labelled.features(context.components.built("trunk"), "train")
     decoding = decoding_of(context.settings)
 

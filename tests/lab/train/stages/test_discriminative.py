@@ -252,3 +252,22 @@ def test_the_contrastive_loss_asks_which_image_a_caption_belongs_to(latent):
     likelihoods = torch.stack([-captioner(image, text.at([row] * 4)).nll.sum(dim=1) for row in range(4)])
     expected = torch.nn.functional.cross_entropy(likelihoods.masked_fill(alike, -torch.inf), torch.arange(4))
     torch.testing.assert_close(STREAM(captioner).contrast(image, text, alike), expected)
+
+
+def test_the_tie_to_the_starting_captioner_costs_nothing_at_first_and_then_pulls_back(latent):
+    def step_with(kl):
+        job = job_of(latent, {"discriminative.losses": {"weighted": 0, "policy": 1}, "discriminative.kl": kl})
+        return replace(job.context_at(0), cider=lambda captions: [0.0] * len(captions))
+
+    def loss_of(step):
+        torch.manual_seed(0)
+        return discriminative.policy(replace(step))
+
+    free, tied = step_with(0), step_with(1000)
+    assert loss_of(tied).item() == pytest.approx(loss_of(free).item(), abs=0.01)
+    bias = next(weight for weight in tied.captioner.parameters() if weight.shape == (len(tied.captioner.vocabulary),))
+    with torch.no_grad():
+        bias[END] += 3
+    loss = loss_of(tied)
+    assert loss.item() > 100
+    assert torch.autograd.grad(loss, bias)[0][END] > 0
