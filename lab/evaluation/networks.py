@@ -70,10 +70,13 @@ def damsm_network(pipeline: Pipeline) -> FeatureExtractor:
 
 
 def _served_training(pipeline: Pipeline, name: str) -> bool:
-    """Whether the run has a pretrained network of this architecture, whatever its weights."""
+    """Whether the run, or a captioner that shapes its images, has a pretrained network of this architecture."""
     family = name.split("/")[-1].split("-")[0].lower()
-    settings = pipeline.settings
-    return family in f"{settings.trunk.name} {settings.trunk.vit.name or ''} {settings.text.pretrained}".lower()
+    used = (
+        (run.settings.trunk.name, run.settings.trunk.vit.name, run.settings.text.pretrained)
+        for run in pipeline.shaped_by
+    )
+    return any(family in network.lower() for networks in used for network in networks if network)
 
 
 def _with_fallbacks(

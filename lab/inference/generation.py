@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -17,7 +17,9 @@ from mirrorlab.inference.prompts import Prompts
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.conditioning.generator import ExtraInput, GeneratorConditioning, Pixels
 from mirrorlab.runs.conditioning.table import generator_conditioning
-from mirrorlab.runs.redescriber import refuse_as_reader
+from mirrorlab.runs.folder import Run
+from mirrorlab.runs.locate import find_run
+from mirrorlab.runs.redescriber import ExternalRedescriber, refuse_as_reader
 from mirrorlab.runs.settings import SamplingSettings
 from mirrorlab.t2i.base.generator import Generated, Generator, ImageLoss
 from mirrorlab.training.distributed import distributed_map
@@ -87,10 +89,18 @@ class Generation:
         best = torch.stack([loss(draw(own).images[-1]) for own in tries]).argmin(dim=0).tolist()
         return draw([tries[number][row] for row, number in enumerate(best)])
 
+    @cached_property
+    def _other_captioner(self) -> ExternalRedescriber | None:
+        if (name := self.sampling.captioner) is None:
+            return None
+        return ExternalRedescriber(Components(Run.open(find_run(name)), self.components.device))
+
     def _redescription(self, prompts: Sequence[str]) -> ImageLoss:
+        text = self.prompts.text(prompts)
+        if other := self._other_captioner:
+            return partial(other.nll_of_images, text=text)
         refuse_as_reader(self.components.run.settings, f"The captioner of {self.components.run.path}")
         captioner, backbone = self.components.trained("captioner"), self.components.trained("trunk")
-        text = self.prompts.text(prompts)
         return lambda images: captioner.nll(backbone(images), text)
 
     def images(

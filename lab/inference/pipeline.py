@@ -21,6 +21,7 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.conditioning.generator import Pixels
 from mirrorlab.runs.folder import Run
 from mirrorlab.runs.locate import BUILT_IN, EVERYDAY, find_run
+from mirrorlab.runs.redescriber import partners_of
 from mirrorlab.runs.settings import MOST_CAPTIONER_GUIDANCE, RunSettings, SamplingSettings
 from mirrorlab.shared_encoders.hub import WeightsUnavailable
 from mirrorlab.shared_encoders.image.transformers import WAY_OUT
@@ -56,6 +57,12 @@ class Pipeline:
     @cached_property
     def captioning(self) -> Captioning:
         return Captioning(self.components)
+
+    @cached_property
+    def shaped_by(self) -> list[Run]:
+        """This run, and any others whose captioners shape its images. No network of theirs can judge it."""
+        run = self.components.run
+        return [run, *partners_of(run, self.generation.sampling)]
 
     def with_guidance(self, guidance: float | None) -> "Pipeline":
         """The same networks, with another strength of classifier-free guidance. None keeps the run's own."""

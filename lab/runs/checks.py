@@ -62,7 +62,7 @@ def _check_discriminative(settings: RunSettings) -> None:
 
 
 def _check_sampling(settings: RunSettings) -> None:
-    if settings.task == "t2i" and (settings.sampling.best_of > 1 or settings.sampling.captioner_guidance):
+    if settings.task == "t2i" and settings.sampling.reads_captions and not settings.sampling.captioner:
         refuse_as_redescriber(settings)
 
 

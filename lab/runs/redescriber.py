@@ -11,7 +11,7 @@ from mirrorlab.corpus.vocabulary import detokenize
 from mirrorlab.runs.components import CAPTIONER_NAMES, Components
 from mirrorlab.runs.folder import INDEX, REDESCRIBER, VECTORS, Run, copy_file
 from mirrorlab.runs.locate import find_run
-from mirrorlab.runs.settings import RunSettings
+from mirrorlab.runs.settings import RunSettings, SamplingSettings
 from mirrorlab.shared_encoders.image import ImageFeatures
 
 PARTS = ("text_encoder", "trunk", *CAPTIONER_NAMES)
@@ -34,9 +34,13 @@ class ExternalRedescriber:
         self.backbone = components.trained("trunk")
 
     def nll(self, image: ImageFeatures, text: Text) -> Tensor:
+        assert image.images is not None
+        return self.nll_of_images(image.images, text)
+
+    def nll_of_images(self, images: Tensor, text: Text) -> Tensor:
         captions = [detokenize(words) for words in text.words]
         own = Text.encode(captions, self.run.vocabulary, self.run.settings.text.max_words, self.device)
-        return self.captioner.nll(self.backbone(image.images), Text(own.ids, own.words, own.whole & text.whole))
+        return self.captioner.nll(self.backbone(images), Text(own.ids, own.words, own.whole & text.whole))
 
 
 def source_run_of(run: Run) -> Run | None:
@@ -46,6 +50,14 @@ def source_run_of(run: Run) -> Run | None:
     return Run.open(
         run.path / REDESCRIBER if (run.path / REDESCRIBER / INDEX).is_file() else find_run(run.settings.redescriber)
     )
+
+
+def partners_of(run: Run, sampling: SamplingSettings) -> list[Run]:
+    """The other runs whose captioners shape its images, in training or in sampling."""
+    partners = [source_run_of(run)] if run.settings.redescribes else []
+    if sampling.captioner and sampling.reads_captions:
+        partners.append(Run.open(find_run(sampling.captioner)))
+    return [partner for partner in partners if partner]
 
 
 def keep_copy(run: Run, source_run: Run) -> None:

@@ -84,6 +84,12 @@ class SamplingSettings(Settings):
     """As `--best-of`; reports and the playground use it too."""
     captioner_guidance: Annotated[float, Field(ge=0, le=MOST_CAPTIONER_GUIDANCE)] = 0.0
     """As `--captioner-guidance`: how far a latent generator's code moves toward what the captioner finds apt."""
+    captioner: NameOrNone = None
+    """Another run, or `everyday`, whose captioner serves `best_of` and `captioner_guidance`."""
+
+    @property
+    def reads_captions(self) -> bool:
+        return self.best_of > 1 or self.captioner_guidance > 0
 
 
 class JointOptimiser(GentleOptimiser):

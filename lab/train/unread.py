@@ -174,6 +174,7 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
         "a latent generator": (settings.generator.learns_from_uncaptioned, "unpaired.decoder unpaired.prior"),
         "a generator with a decoder of codes": (settings.generator.takes_starter, "starter"),
         "a generator that can be steered": (settings.generator.steerable, "sampling.captioner_guidance"),
+        "sampling.best_of or sampling.captioner_guidance": (settings.sampling.reads_captions, "sampling.captioner"),
         "uncaptioned images": (settings.unpaired.has_images, "unpaired.prior"),
         "discriminative.losses.weighted": (
             bool(sharper.losses.get("weighted")),

@@ -52,9 +52,7 @@ class CycleContext:
         self.own = RunCaptioner(pipeline)
         self.teacher = RunCaptioner(teacher)
         self.independent = RunCaptioner(judge)
-        self.independent_protocol = self.independent.protocol(
-            share_a_network(pipeline, judge) or share_a_network(teacher, judge)
-        )
+        self.independent_protocol = self.independent.protocol(share_a_network(pipeline, judge))
         self._stated = {"split": "test", "examples": key_of(self.texts), **flags}
 
     def real_for(self, captioner: RunCaptioner) -> list[Pixels]:

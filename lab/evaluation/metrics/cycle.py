@@ -37,5 +37,7 @@ def compute(samples: Samples) -> Scores:
 
 def share_a_network(first: Pipeline, second: Pipeline) -> bool:
     """A captioner is independent of a generator only if it sees through another backbone."""
-    backbones = [pipeline.components.trained("trunk").state_dict() for pipeline in (first, second)]
-    return first.settings.trunk.name == second.settings.trunk.name and digest(backbones[0]) == digest(backbones[1])
+    name, weights = second.settings.trunk.name, digest(second.components.run.load_weights("trunk"))
+    return any(
+        run.settings.trunk.name == name and digest(run.load_weights("trunk")) == weights for run in first.shaped_by
+    )

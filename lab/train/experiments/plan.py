@@ -27,6 +27,7 @@ COMMON = {"task", "size", "scenes", "data", "report"}
 AS_LONG_AS = {"discriminative": "caption", "prior": "t2i"}  # stages whose steps need not be given
 SET_HERE = {"steps": "steps", "minutes": "steps", "seed": "seeds", "gan_seed": "seeds", "redescriber": "[redescriber]"}
 FILES = ("text.vectors", "unpaired.pictures", "unpaired.captions", "caption.labelled")
+RUNS = ("starter", "sampling.captioner")  # each is a path, or the name of a shipped model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,8 +88,9 @@ class _Resolver:
             if key := SET_HERE.get(name.split(".")[-1]):
                 raise InputError(f"The setting {name} is the experiment's to give, through its `{key}`.")
         files = {name: str((self.beside / flat[name]).resolve()) for name in FILES if isinstance(flat.get(name), str)}
-        if isinstance(starter := flat.get("starter"), str) and (self.beside / starter).exists():
-            files["starter"] = str((self.beside / starter).resolve())
+        for name in RUNS:
+            if isinstance(flat.get(name), str) and (self.beside / flat[name]).exists():
+                files[name] = str((self.beside / flat[name]).resolve())
         return nested(flat | files)
 
     def _resolve(

@@ -17,7 +17,7 @@ from mirrorlab.runs.components import JOINT_CAPTIONER, Components
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import decode_again
 from mirrorlab.runs.plugins import only_built_in
-from mirrorlab.runs.redescriber import ExternalRedescriber, keep_copy, source_run_of
+from mirrorlab.runs.redescriber import ExternalRedescriber, keep_copy, partners_of, source_run_of
 from mirrorlab.runs.settings import RunSettings
 from mirrorlab.t2i import augment
 from mirrorlab.t2i.base.stages import Uncaptioned
@@ -90,8 +90,8 @@ def check_data(context: StageContext) -> None:
     settings = context.settings.t2i
     if settings.uses("class"):
         _class_table(context.pairs("train"), settings.discriminator.classes)
-    if source_run := source_run_of(context.components.run):
-        ExternalRedescriber(Components(source_run, context.components.device))
+    for partner in partners_of(context.components.run, context.settings.sampling):
+        ExternalRedescriber(Components(partner, context.components.device))
     check_starter(context)
     context.generator_conditioning.prepare(context.data.corpus.splits["train"])
     context.generator_conditioning.batches("t2i", context.pairs("train"), settings.batch)

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,6 +8,7 @@ from PIL import Image
 
 import mirrorlab
 from mirrorlab.corpus.scenes.shapes import Scene, Thing
+from mirrorlab.eval.images.selection import SIGLIP
 from mirrorlab.eval.metric import find
 from mirrorlab.evaluation.cycles import swaps
 from mirrorlab.evaluation.cycles.captioner import RunCaptioner
@@ -14,8 +16,11 @@ from mirrorlab.evaluation.cycles.cheating import cheating
 from mirrorlab.evaluation.cycles.context import CycleContext
 from mirrorlab.evaluation.cycles.drift import overlap
 from mirrorlab.evaluation.cycles.options import MEASURES, CycleOptions
+from mirrorlab.evaluation.metrics.cycle import share_a_network
+from mirrorlab.evaluation.networks import _served_training
 from mirrorlab.inference.pipeline import open_pipeline
 from mirrorlab.runs.data import load_data
+from mirrorlab.runs.settings import SamplingSettings
 
 
 @pytest.fixture
@@ -117,6 +122,26 @@ def test_best_of_is_never_worse_than_the_usual_image(trained, cli, tmp_path):
     assert np.array_equal(Image.open(tmp_path / "00000.png"), model.generate(texts[0], best_of=6))
     with pytest.raises(mirrorlab.InputError, match="at least 1"):
         model.generate(texts, best_of=0)
+
+
+def test_another_runs_captioner_can_pick_the_best_and_is_then_no_independent_judge(trained, train, tmp_path):
+    texts = ["a red circle", "two blue squares"]
+    path = str(train(tmp_path, stage="caption", seed=1))
+    pipeline, other = (open_pipeline(run, "cpu") for run in (trained, path))
+    picked = {}
+    for name in (None, path):
+        sampled = replace(pipeline, sampling=SamplingSettings(best_of=8, captioner=name))
+        picked[name] = RunCaptioner(other).nll([*sampled.generation.images(texts, [0, 1])], texts)
+        assert share_a_network(sampled, other) == (name is not None)
+    assert (picked[path] <= picked[None]).all() and (picked[path] < picked[None]).any()
+
+
+def test_a_judge_on_the_backbone_of_another_captioner_is_marked(trained):
+    pipeline = open_pipeline(trained, "cpu")
+    assert not _served_training(replace(pipeline, sampling=SamplingSettings(captioner="everyday")), SIGLIP)
+    assert _served_training(replace(pipeline, sampling=SamplingSettings(best_of=2, captioner="everyday")), SIGLIP)
+    pipeline.components.run.index.settings = pipeline.settings.model_copy(update={"redescriber": "everyday"})
+    assert _served_training(pipeline, SIGLIP)
 
 
 def test_an_interpolation_ends_in_the_usual_images(trained, cli, tmp_path):
