@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import torch
 
-from mirrorlab.common.errors import without_notices
+from mirrorlab.common.errors import InputError, log, without_notices
 from mirrorlab.corpus.examples import Corpus
 from mirrorlab.evaluation.report.sizing import seconds_to_evaluate
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.folder import INDEX
 from mirrorlab.train import disk
 from mirrorlab.train.dry_run import cache_bytes, peak_memory, store_untrained, trial_context, try_stage
-from mirrorlab.train.experiments.plan import Member, Plan, blaming
+from mirrorlab.train.experiments.plan import Member, Plan
 from mirrorlab.train.experiments.summary import changes
 from mirrorlab.train.experiments.tasks import SCORING, Task, share_a_model
 from mirrorlab.train.preflight import explaining_memory
@@ -48,8 +48,12 @@ class Costs:
     def of(self, task: Task) -> float:
         member = task.member
         if _kind(member) not in self.run_bytes:
-            with blaming(member.label), without_notices():
-                self._measure(member)
+            self.run_bytes[_kind(member)] = 0
+            try:
+                with without_notices():
+                    self._measure(member)
+            except InputError as error:  # the experiment itself would go on without that run
+                log.warning("The first steps of %s failed, so its needs are not all counted. %s", member.label, error)
         return self.seconds.get((*_kind(member), task.what), 0.0)
 
     def _measure(self, member: Member) -> None:

@@ -246,7 +246,8 @@ def test_an_edited_report_needs_overwrite_and_one_of_the_first_release_does_not(
     (out / "report.html").write_bytes(b"my notes")
     done = cli("experiment", finished[0], "--out", out)
     assert (done.code, "--overwrite" in done.err, (out / "report.html").read_bytes()) == (2, True, b"my notes")
-    assert cli("experiment", finished[0], "--out", out, "--dry-run", "--overwrite").code == 0
+    done = cli("experiment", finished[0], "--out", out, "--dry-run", "--overwrite")
+    assert (done.code, "The first steps of 'broken', seed 0 failed" in done.err) == (0, True)
     (out / ".mirrorlab-outputs").unlink()
     assert cli("experiment", finished[0], "--out", out, "--dry-run").code == 0
 
