@@ -17,9 +17,8 @@ def follow_srun() -> None:
         return
     if "MASTER_ADDR" not in slurm:
         command = ["scontrol", "show", "hostnames", slurm["SLURM_STEP_NODELIST"]]
-        os.environ["MASTER_ADDR"] = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()[
-            0
-        ]
+        nodes = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+        os.environ["MASTER_ADDR"] = nodes[0]
     step = 16 * int(slurm["SLURM_JOB_ID"]) + int(slurm["SLURM_STEP_ID"])  # steps that share a node differ in port
     os.environ.setdefault("MASTER_PORT", str(FIRST_PORT + step % PORTS))
     os.environ.update(

@@ -97,6 +97,7 @@ def _submit(
     """The jobs' ids, by task. If one is refused, none stays in the queue."""
     from submitit import SlurmExecutor
     from submitit.core.utils import FailedJobError
+    from submitit.helpers import clean_env
 
     executor = SlurmExecutor(plan.out / FOLDER, max_num_timeout=MOST_REQUEUES)
     ids: dict[Name, str] = {}
@@ -114,7 +115,8 @@ def _submit(
                 additional_parameters={"requeue": True, **after, **options},
             )
             _failure_file(plan, task).unlink(missing_ok=True)
-            ids[task.name] = executor.submit(Job(plan, task, device, plugins)).job_id
+            with clean_env():  # within an allocation, that one's variables would outrank the job's
+                ids[task.name] = executor.submit(Job(plan, task, device, plugins)).job_id
     except BaseException as error:
         subprocess.run(["scancel", f"--name={_job_name(plan)}"], check=False)
         if isinstance(error, FailedJobError):
