@@ -54,7 +54,7 @@ def source_run_of(run: Run) -> Run | None:
 
 def partners_of(run: Run, sampling: SamplingSettings) -> list[Run]:
     """The other runs whose captioners shape its images, in training or in sampling."""
-    partners = [source_run_of(run)] if run.settings.redescribes else []
+    partners = [source_run_of(run)]
     if sampling.captioner and sampling.reads_captions:
         partners.append(Run.open(find_run(sampling.captioner)))
     return [partner for partner in partners if partner]
