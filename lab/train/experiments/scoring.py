@@ -56,18 +56,17 @@ def stored_scores(plan: Plan, member: Member) -> dict[str, Any] | None:
 
 def _ordinary_scores(plan: Plan, member: Member, context: StageContext) -> Scores:
     """The `metrics` that are named; or else those of the run's own report, whether or not it writes one."""
-    metrics = plan.definition.metrics
-    if context.settings.report.write:
-        if not metrics:  # a stored report lacks each prompt's values
-            context.components.run.index.reported = False
-        reported = work(context, member.stages, time.monotonic())
-        if not metrics:
-            return reported
-    if metrics:
+    writes = context.settings.report.write
+    if metrics := plan.definition.metrics:
+        if writes:
+            work(context, member.stages, time.monotonic())
         device = str(context.components.device)
         samples = min(context.settings.report.samples, len(context.pairs("test")))
         return evaluate(member.path, metrics=metrics, samples=samples, device=device, quiet=context.quiet)
-    return Reporter(context, (), None).evaluate()
+    if not writes:
+        return Reporter(context, (), None).evaluate()
+    context.components.run.index.reported = False  # a stored report lacks each prompt's values
+    return work(context, member.stages, time.monotonic())
 
 
 def _entry(score: Score) -> dict[str, Any]:
