@@ -10,7 +10,7 @@ from mirrorlab.caption.attention import padding_mask, projection
 from mirrorlab.caption.autoregressive import LossInputs, RecurrentCaptioner, RecurrentOptions
 from mirrorlab.caption.captioner import CaptionerSpec
 from mirrorlab.caption.words import content_words
-from mirrorlab.corpus.vocabulary import UNKNOWN
+from mirrorlab.corpus.vocabulary import UNKNOWN, Vocabulary
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training.settings import Width
 
@@ -20,6 +20,28 @@ class WithAttributes(RecurrentOptions):
     """How many of the commonest content words are predicted as attributes."""
 
 
+def attribute_ids(vocabulary: Vocabulary, count: int) -> Tensor:
+    """The commonest content words."""
+    return torch.tensor([*content_words(vocabulary).values(), *[UNKNOWN] * count][:count])
+
+
+class MaxPooledDetector(nn.Module):
+    """Logits [P, A]: each word's highest among the regions (Wu et al. 2016)."""
+
+    def __init__(self, regions: Tensor, width: int, words: int) -> None:
+        super().__init__()
+        self.to_region = projection(regions, width)
+        self.shows = nn.Linear(width, words)
+        nn.init.constant_(self.shows.bias, -3.0)
+
+    def of_regions(self, image: ImageFeatures) -> Tensor:
+        """[P, R, A]."""
+        return self.shows(self.to_region(image.regions)).float() + padding_mask(image)[..., None]
+
+    def forward(self, image: ImageFeatures) -> Tensor:
+        return self.of_regions(image).amax(dim=1)
+
+
 class AttributeDetector(nn.Module):
     """Multiple-instance learning (Fang et al. 2015): a word is present if any region shows it."""
 
@@ -27,8 +49,7 @@ class AttributeDetector(nn.Module):
 
     def __init__(self, settings: WithAttributes, spec: CaptionerSpec) -> None:
         super().__init__()
-        ids = list(content_words(spec.vocabulary).values())
-        self.register_buffer("ids", torch.tensor((ids + [UNKNOWN] * settings.attributes)[: settings.attributes]))
+        self.register_buffer("ids", attribute_ids(spec.vocabulary, settings.attributes))
         self.to_region = projection(spec.probe.regions, settings.width)
         self.shows = nn.Linear(settings.width, settings.attributes)
         nn.init.constant_(self.shows.bias, -5.0)

@@ -45,6 +45,7 @@ class LossInputs(NamedTuple):
     outputs: Hidden
     targets: Tensor  # [n]; PAD where nothing is predicted
     nll: Tensor  # [n]
+    pack: Callable[[Tensor], Tensor]  # [N, T, ...] to [n, ...]
 
     def mean(self, values: Tensor) -> Tensor:
         """Of `values` [n], over the predicted tokens."""
@@ -161,7 +162,7 @@ class AutoregressiveCaptioner(Captioner, WordLayers):
         sentence = None
         if learning and settings.losses.get("sentence"):
             sentence = self.to_sentence(self.summary(first)).repeat_interleave(each, dim=0)
-        own = self.losses(LossInputs(state, targets, outputs, wanted, nll)) if self.training else {}
+        own = self.losses(LossInputs(state, targets, outputs, wanted, nll, packing.pack)) if self.training else {}
         return CaptionerOutput(packing.unpack(nll), packing.unpack(loss), mask, attention, sentence, own)
 
     def next_word_log_probs(self, image: ImageFeatures, inputs: Tensor) -> Tensor:

@@ -104,6 +104,7 @@ class Captioner(nn.Module):
     autoregressive: ClassVar[bool] = False  # over the run's words; SCST, scheduled sampling and joint training need it
     trains_backbone: ClassVar[bool] = True  # its loss passes a gradient to the backbone's features
     stores_captions: ClassVar[bool] = False  # its weights hold training captions, or their words, image by image
+    learns_from_labels: ClassVar[bool] = False  # `caption.labelled` trains its classifier, in place of PS3
     tunable: ClassVar[bool] = False  # it holds a pretrained network, which `caption.tune` trains
 
     # What it offers.

@@ -22,7 +22,10 @@ def check_captioner(settings: CaptionSettings, scst: SelfCriticalSettings, trunk
     _check_backbone(model, trunk, named)
     model.check(settings)
     _check_training(model, settings, scst, named)
-    if settings.labelled and (settings.embedding != "vectors" or not model.autoregressive or model.needs or trunk.tune):
+    completes = settings.embedding == "vectors" and model.autoregressive and not model.needs
+    if model.learns_from_labels and trunk.tune and (settings.labelled or settings.sentences):
+        raise InputError("caption.labelled and caption.sentences need a frozen backbone. Set trunk.tune=false.")
+    if settings.labelled and not model.learns_from_labels and (trunk.tune or not completes):
         raise InputError(
             "caption.labelled needs caption.embedding=vectors, which tell where a new word belongs, a frozen backbone, "
             "and a captioner that writes word by word from the image alone."

@@ -1,9 +1,11 @@
 """DenseCap's localisation layer (Johnson et al. 2016, section 3.1.2): anchors, proposals, and their losses."""
 
+import math
 from itertools import product
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 
 SIDES = (0.15, 0.35, 0.7)
@@ -11,6 +13,7 @@ RATIOS = (0.5, 1.0, 2.0)
 # A proposal's intersection over union with a true box.
 POSITIVE = 0.7
 NEGATIVE = 0.3
+CELLS = 4  # a region is sampled on a grid of this side
 
 
 def batched_iou(first: Tensor, second: Tensor) -> Tensor:
@@ -20,6 +23,31 @@ def batched_iou(first: Tensor, second: Tensor) -> Tensor:
     shared = (first[..., 2:].minimum(second[..., 2:]) - first[..., :2].maximum(second[..., :2])).relu().prod(dim=-1)
     areas = sum((boxes[..., 2:] - boxes[..., :2]).prod(dim=-1) for boxes in (first, second))
     return shared / (areas - shared).clamp(min=1e-9)
+
+
+def pair_geometry(first: Tensor, second: Tensor) -> Tensor:
+    """[..., 6] of two boxes (Peyre et al. 2017): their offset and scale, their aspect ratios, and their overlap."""
+    first, second = torch.broadcast_tensors(first, second)
+    sides, other_sides = ((boxes[..., 2:] - boxes[..., :2]).clamp(min=0.01) for boxes in (first, second))
+    size, other_size = sides.prod(dim=-1, keepdim=True).sqrt(), other_sides.prod(dim=-1, keepdim=True).sqrt()
+    offset = (second[..., :2] + second[..., 2:] - first[..., :2] - first[..., 2:]) / (2 * size)
+    ratios = torch.cat([other_size / size, *(own[..., :1] / own[..., 1:] for own in (sides, other_sides))], dim=-1)
+    shared = batched_iou(first.reshape(-1, 1, 4), second.reshape(-1, 1, 4)).view_as(size)
+    return torch.cat([offset.clamp(-4, 4), ratios.log(), shared], dim=-1)
+
+
+def as_grid(regions: Tensor) -> Tensor:
+    """[P, H H, C] to [P, C, H, H]."""
+    return rearrange(regions, "p (h w) c -> p c h w", h=math.isqrt(regions.shape[1]))
+
+
+def sampled_boxes(grid: Tensor, boxes: Tensor) -> Tensor:
+    """[P, K, CELLS CELLS C], by bilinear sampling of `grid` [P, C, H, H] within `boxes` [P, K, 4]."""
+    line = (torch.arange(CELLS, device=grid.device) + 0.5) / CELLS
+    cells = torch.cartesian_prod(line, line).flip(-1)
+    points = torch.lerp(boxes[:, :, None, :2], boxes[:, :, None, 2:], cells)
+    sampled = F.grid_sample(grid.float(), 2 * points - 1, padding_mode="border", align_corners=False)
+    return rearrange(sampled, "p c k n -> p k (n c)")
 
 
 def moved(boxes: Tensor, offsets: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ class CaptionStep:
     output: CaptionerOutput
     sentence: Tensor | None  # [N, D], from the shared text encoder; a target, never an input
     through_backbone: Callable[[], CaptionerOutput]  # the same pass anew, with gradient for a backbone that is tuned
+    number: int = 0
 
 
 def mean_loss(output: CaptionerOutput) -> Tensor:

@@ -43,7 +43,7 @@ class CaptionOptions(LoopSettings):
     """The largest such share."""
     losses: Weights = {"words": 1.0, "coverage": 1.0, "sentence": 1.0}  # noqa: RUF012
     """Weights of `words`, the doubly stochastic `coverage`, and the pull toward the `sentence` vector. A model's own
-    term (`attributes`, `backward`, `glimpses`, `pointing`, `position`) has 1 unless set."""
+    terms, such as `attributes` or `pointing`, have weight 1 unless they are set here."""
     options: PartOptions = {}  # noqa: RUF012
     """The settings of your own captioner and losses, as `options.PART.KEY`."""
     optimiser: OptimiserSettings = OptimiserSettings(rate=4e-4, betas=(0.9, 0.999), clip=5.0)

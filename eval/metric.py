@@ -261,6 +261,8 @@ METRICS: list[Metric] = [
     RunMetric("copies", "Copies of training images", LOWER, "%", IMAGES,
               "variety:copies", ("generator",), unless="variety:why_not", in_published_protocols=False),
     Metric("training_distance", "Distance to the nearest training image", NEITHER, "", IMAGES, part_of="copies"),
+    RunMetric("vqa_accuracy", "VQA accuracy", HIGHER, "%", IMAGES,
+              "vqa:compute", ("generator",), unless="vqa:why_not", in_published_protocols=False),
     RunMetric("oracle", "Images that fit their caption", HIGHER, "%", ORACLE,
               "oracle:of_images", ("generator",), unless="oracle:why_not"),
     RunMetric("oracle_caption", "Captions that fit their scene", HIGHER, "%", CAPTION_ORACLE,

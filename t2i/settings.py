@@ -81,7 +81,7 @@ class AugmentSettings(Settings):
 
 class PlannerSettings(LoopSettings):
     width: Width = 128
-    """Of Obj-GAN's box generator."""
+    """The width of the box generator of `objgan` or `layoutgan`."""
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
@@ -100,7 +100,7 @@ class PriorStageSettings(LoopSettings):
 
 class GanSettings(LoopSettings):
     prior: PriorStageSettings = PriorStageSettings()  # the prior of a "latent" generator, before its decoder trains
-    layout: PlannerSettings = PlannerSettings()  # the box generator of an "object-driven" one
+    layout: PlannerSettings = PlannerSettings()  # the box generator of an "object-driven" or a "layoutgan" one
     sketch: SketchSettings = SketchSettings()  # the first stage of a "two-stage" generator
     generator: GeneratorOptions = GeneratorOptions()
     discriminator: DiscriminatorOptions = DiscriminatorOptions()

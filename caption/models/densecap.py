@@ -1,19 +1,16 @@
 """DenseCap (Johnson et al. 2016): it proposes regions and describes each; with context, as Yang et al. 2017."""
 
-import math
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import torch
-import torch.nn.functional as F
-from einops import rearrange
 from pydantic import Field
 from torch import Tensor, nn
 
 from mirrorlab.caption.autoregressive import DeepOutputCaptioner, Hidden, RecurrentOptions
 from mirrorlab.caption.captioner import Caption, Captioner, CaptionerOutput, CaptionerSpec, Decoding, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.caption.localisation import Localisation, box_losses, moved
+from mirrorlab.caption.localisation import CELLS, Localisation, as_grid, box_losses, moved, sampled_boxes
 from mirrorlab.common.errors import InputError
 from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.extras.types import Spot
@@ -21,7 +18,6 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.training import distributed
 from mirrorlab.training.settings import Limit
 
-CELLS = 4  # a region is sampled on a grid of this side
 JITTER = 0.08  # of the true boxes that stand for good proposals in training
 PROPOSALS = 16
 PROPOSAL_OVERLAP = 0.7
@@ -45,23 +41,20 @@ class RegionDecoder(DeepOutputCaptioner):
         return (hidden,), State(state.image, sum(context, local)), word[:, :0]
 
 
-@register_captioner("densecap")
-class DenseCap(Captioner):
-    """In training, `image.boxes` [P, K, 4] are the true regions, and the text holds their K phrases."""
+class Proposing(RecurrentOptions):
+    regions: Annotated[int, Field(gt=0), Limit(10_000)] = 32
+    """How many regions it proposes for an image."""
 
-    needs = "regions"
+
+class RegionCaptioner(Captioner):
+    """The localisation layer and the recognition network. A subclass adds a language model."""
+
     needs_whole_grid = True
     always_centre = True  # its boxes are shares of the central square
-    own_losses = ("confidence", "boxes")
+    own_losses: ClassVar[tuple[str, ...]] = ("confidence", "boxes")
     no_likelihood = "it describes regions, not the whole image"
 
-    class Options(RecurrentOptions):
-        regions: Annotated[int, Field(gt=0), Limit(10_000)] = 32
-        """How many regions it proposes for an image."""
-        context: bool = False
-        """It also reads the whole image."""
-
-    def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
+    def __init__(self, settings: Proposing, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)
         width = settings.width
         self.to_grid = nn.Sequential(nn.Linear(spec.probe.regions.shape[-1], width // 2), nn.ReLU())
@@ -69,30 +62,20 @@ class DenseCap(Captioner):
         self.recognition = nn.Sequential(nn.Linear(CELLS**2 * (width // 2), width), nn.LayerNorm(width), nn.ReLU())
         self.to_box = nn.Linear(width, 5)
         nn.init.zeros_(self.to_box.weight)
-        self.speaker = RegionDecoder(settings.model_copy(update={"losses": {}}), spec)
 
     @classmethod
-    def check(cls, caption: Options) -> None:
+    def check(cls, caption: Proposing) -> None:
         if caption.embedding not in ("own", "tied"):
             raise InputError(
                 f"The {caption.model!r} captioner learns its own words. Set caption.embedding=own, or tied."
             )
 
-    def _grid(self, image: ImageFeatures) -> Tensor:
-        return rearrange(self.to_grid(image.regions), "p (h w) c -> p c h w", h=math.isqrt(image.regions.shape[1]))
+    def grid(self, image: ImageFeatures) -> Tensor:
+        return as_grid(self.to_grid(image.regions))
 
-    def _region_codes(self, grid: Tensor, boxes: Tensor) -> Tensor:
-        """[P, K, width], by bilinear sampling within boxes [P, K, 4]."""
-        line = (torch.arange(CELLS, device=grid.device) + 0.5) / CELLS
-        cells = torch.cartesian_prod(line, line).flip(-1)
-        points = torch.lerp(boxes[:, :, None, :2], boxes[:, :, None, 2:], cells)
-        sampled = F.grid_sample(grid.float(), 2 * points - 1, padding_mode="border", align_corners=False)
-        return self.recognition(rearrange(sampled, "p c k n -> p k (n c)"))
-
-    def _for_speaker(self, grid: Tensor, codes: Tensor) -> ImageFeatures:
-        """Each region as an image of its own, with the whole image's code second."""
-        whole = self._region_codes(grid, codes.new_tensor([0, 0, 1, 1]).float().expand(len(grid), 1, 4))
-        return ImageFeatures([], torch.stack([codes, whole.expand_as(codes)], dim=2).flatten(0, 1), codes.flatten(0, 1))
+    def region_codes(self, grid: Tensor, boxes: Tensor) -> Tensor:
+        """[P, K, width], of boxes [P, K, 4]."""
+        return self.recognition(sampled_boxes(grid, boxes))
 
     def _proposals(self, anchors: Tensor, logits: Tensor, offsets: Tensor, count: int) -> Tensor:
         """[P, count, 4]: the most confident boxes that overlap little, repeated if there are too few."""
@@ -105,33 +88,61 @@ class DenseCap(Captioner):
             kept.append(boxes[order[torch.arange(count) % len(order)]])
         return torch.stack(kept)
 
-    def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
-        assert image.boxes is not None
-        grid = self._grid(image)
-        true = image.boxes
+    def localised(self, grid: Tensor, true: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """In training: the `true` boxes [P, K, 4] with jitter, their codes, and the losses of both rounds of boxes."""
         anchors, logits, offsets = self.localisation(grid)
         noise = distributed.drawn(lambda rows: torch.randn(rows, *true.shape[1:], device=true.device), len(true))
         boxes = torch.cat([moved(true, JITTER * noise), self._proposals(anchors, logits, offsets, PROPOSALS)], dim=1)
-        codes = self._region_codes(grid, boxes)
+        codes = self.region_codes(grid, boxes)
         again = self.to_box(codes)
         first = box_losses(anchors, logits, offsets, true)
         second = box_losses(boxes, again[..., 0], again[..., 1:], true)
-        output = self.speaker(self._for_speaker(grid, codes[:, : true.shape[1]]), text)
-        return replace(output, own={name: a + b for name, a, b in zip(self.own_losses, first, second, strict=True)})
+        losses = {name: a + b for name, a, b in zip(RegionCaptioner.own_losses, first, second, strict=True)}
+        return boxes[:, : true.shape[1]], codes[:, : true.shape[1]], losses
+
+    def found(self, grid: Tensor) -> tuple[Tensor, Tensor, list[list[int]]]:
+        """Boxes [P, K, 4], the confidence in them [P, K], and those that overlap little, the most confident first."""
+        from torchvision.ops import nms
+
+        anchors, logits, offsets = self.localisation(grid)
+        boxes = self._proposals(anchors, logits, offsets, self.settings.regions)
+        again = self.to_box(self.region_codes(grid, boxes))
+        boxes = _within(moved(boxes, again[..., 1:]))
+        scores = again[..., 0].float().sigmoid()
+        return boxes, scores, [nms(*own, FINAL_OVERLAP).tolist() for own in zip(boxes, scores, strict=True)]
+
+
+@register_captioner("densecap")
+class DenseCap(RegionCaptioner):
+    """In training, `image.boxes` [P, K, 4] are the true regions, and the text holds their K phrases."""
+
+    needs = "regions"
+
+    class Options(Proposing):
+        context: bool = False
+        """It also reads the whole image."""
+
+    def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
+        super().__init__(settings, spec)
+        self.speaker = RegionDecoder(settings.model_copy(update={"losses": {}}), spec)
+
+    def _for_speaker(self, grid: Tensor, codes: Tensor) -> ImageFeatures:
+        """Each region as an image of its own, with the whole image's code second."""
+        whole = self.region_codes(grid, codes.new_tensor([0, 0, 1, 1]).float().expand(len(grid), 1, 4))
+        return ImageFeatures([], torch.stack([codes, whole.expand_as(codes)], dim=2).flatten(0, 1), codes.flatten(0, 1))
+
+    def forward(self, image: ImageFeatures, text: Text) -> CaptionerOutput:
+        assert image.boxes is not None
+        grid = self.grid(image)
+        _, codes, losses = self.localised(grid, image.boxes)
+        return replace(self.speaker(self._for_speaker(grid, codes), text), own=losses)
 
     def describe(self, image: ImageFeatures, decoding: Decoding) -> list[Caption]:
         """Each image's caption is the phrase of its most confident region."""
-        from torchvision.ops import nms
-
-        grid = self._grid(image)
-        anchors, logits, offsets = self.localisation(grid)
-        boxes = self._proposals(anchors, logits, offsets, self.settings.regions)
-        again = self.to_box(self._region_codes(grid, boxes))
-        boxes = _within(moved(boxes, again[..., 1:]))
-        scores = again[..., 0].float().sigmoid()
-        kept = [nms(*own, FINAL_OVERLAP).tolist() for own in zip(boxes, scores, strict=True)]
+        grid = self.grid(image)
+        boxes, scores, kept = self.found(grid)
         rows = [row * boxes.shape[1] + number for row, numbers in enumerate(kept) for number in numbers]
-        said = iter(self.speaker.describe(self._for_speaker(grid, self._region_codes(grid, boxes))[rows], decoding))
+        said = iter(self.speaker.describe(self._for_speaker(grid, self.region_codes(grid, boxes))[rows], decoding))
         captions = []
         for numbers, own, confidences in zip(kept, boxes.tolist(), scores.tolist(), strict=True):
             phrases = [next(said) for _ in numbers]

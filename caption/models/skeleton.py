@@ -4,10 +4,8 @@ The paper splits captions with a parser. Here a word is an attribute if it mostl
 word in the training captions, as articles, numbers and adjectives do.
 """
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Annotated
 
 import torch
@@ -31,24 +29,17 @@ from mirrorlab.caption.decoding.sampling import draw_tokens, sample
 from mirrorlab.caption.decoding.state import Decoder, State
 from mirrorlab.caption.models.nic import ShowAndTell
 from mirrorlab.caption.models.sat import ShowAttendTell
-from mirrorlab.caption.words import DETERMINERS, FUNCTION_WORDS
+from mirrorlab.caption.phrases import attribute_words, captions_of
+from mirrorlab.caption.words import DETERMINERS
 from mirrorlab.corpus.batches import Text, to_device
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.vocabulary import PAD, START, tokenize
+from mirrorlab.corpus.vocabulary import PAD, START
 from mirrorlab.shared_encoders.image import ImageFeatures
 
-BEFORE_CONTENT = 0.8  # the least share of an attribute's uses
 MOST_ATTRIBUTES = 4  # of one word
 
 Ids = Sequence[int]
 LengthFactor = Annotated[float, Field(ge=-20, le=20)]
-
-
-def attribute_words(captions: Sequence[Sequence[str]]) -> set[str]:
-    uses = Counter(word for words in captions for word in words)
-    pairs = (pair for words in captions for pair in pairwise(words))
-    before = Counter(word for word, following in pairs if following not in FUNCTION_WORDS and following[-3:] != "ing")
-    return {word for word in uses.keys() - FUNCTION_WORDS if before[word] >= BEFORE_CONTENT * uses[word]} | DETERMINERS
 
 
 def decomposed(ids: Ids, is_attribute: Sequence[bool]) -> tuple[list[int], list[list[int]]]:
@@ -110,7 +101,7 @@ class SkeletonKey(Captioner):
     def prepare(self, examples: Sequence[Example], features: Callable[[slice], ImageFeatures]) -> None:
         self.skeleton.prepare(examples, features)
         self.attributes.prepare(examples, features)
-        chosen = attribute_words([tokenize(caption) for example in examples for caption in example.captions])
+        chosen = attribute_words(captions_of(examples))
         self.is_attribute.copy_(torch.tensor([word in chosen for word in self.vocabulary.words]))
 
     def _text(self, rows: Sequence[Ids]) -> Text:

@@ -4,38 +4,20 @@ import torch
 from torch import Tensor, nn
 
 from mirrorlab.caption.attention import per_caption
-from mirrorlab.caption.autoregressive import DeepOutputCaptioner, Hidden, RecurrentOptions
+from mirrorlab.caption.autoregressive import Hidden
 from mirrorlab.caption.captioner import CaptionerSpec, register_captioner
 from mirrorlab.caption.decoding.state import State
-from mirrorlab.common.errors import InputError
-from mirrorlab.corpus.extras.types import NEEDS
+from mirrorlab.caption.styles import StyledCaptioner, WithStyles, styles_of
 from mirrorlab.shared_encoders.image import ImageFeatures
-from mirrorlab.training.settings import Few
 
 GATES = 4
 
 
 @register_captioner("stylenet")
-class StyleNet(DeepOutputCaptioner):
+class StyleNet(StyledCaptioner):
     """The image gives the first state, and is never shown again."""
 
-    needs = "style"
-    needs_whole_grid = True
-    no_redescription = f"it needs {NEEDS[needs].what} beside the image"
-
-    class Options(RecurrentOptions):
-        styles: Few = 4
-        """The most styles that the data may have."""
-
-    @classmethod
-    def check(cls, caption: Options) -> None:
-        if caption.captions > 1:
-            raise InputError(
-                f"The {caption.model!r} captioner writes in one style for each image of a batch. "
-                "Set caption.captions=1."
-            )
-
-    def build_layers(self, settings: Options, spec: CaptionerSpec) -> None:
+    def build_layers(self, settings: WithStyles, spec: CaptionerSpec) -> None:
         width = settings.width
         hidden = settings.hidden
         factors = settings.width // 2
@@ -49,8 +31,7 @@ class StyleNet(DeepOutputCaptioner):
 
     def start(self, image: ImageFeatures) -> State:
         visual = self.to_picture(image.regions.flatten(1))
-        style = visual.new_zeros(len(visual), dtype=torch.long) if image.style is None else image.style
-        return State((visual[:, None], style), self.to_first(visual).chunk(2, dim=1))
+        return State((visual[:, None], styles_of(image)), self.to_first(visual).chunk(2, dim=1))
 
     def advance(self, state: State, word: Tensor) -> tuple[Hidden, State, Tensor]:
         hidden, cell = state.memory

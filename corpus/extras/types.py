@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from mirrorlab.corpus.io.sources import ImageSource
+from mirrorlab.corpus.vocabulary import tokenize
 
 Corners = tuple[float, float, float, float]
 """Left, top, right and bottom."""
@@ -113,6 +114,17 @@ class Need:
     spatial: bool = False  # mirroring or cropping an image would contradict it
 
 
+_LAYOUT = Need(
+    "labelled boxes", ("objects",), lambda extras: extras.objects, "COCO's instances or Visual Genome", spatial=True
+)
+_MASKS = Need(
+    "labelled masks",
+    ("objects",),
+    lambda extras: any(region.outline for region in extras.objects),
+    "COCO's instances",
+    spatial=True,
+)
+_DIALOG = Need("a dialog", ("dialog",), lambda extras: extras.dialog, "VisDial, VQA or Visual Genome")
 NEEDS: Mapping[str, Need] = {
     "place": Need(
         "a box or keypoints",
@@ -121,16 +133,11 @@ NEEDS: Mapping[str, Need] = {
         "CUB's bounding_boxes.txt and parts, or COCO's instances",
         spatial=True,
     ),
-    "layout": Need(
-        "labelled boxes", ("objects",), lambda extras: extras.objects, "COCO's instances or Visual Genome", spatial=True
-    ),
-    "masks": Need(
-        "labelled masks",
-        ("objects",),
-        lambda extras: any(region.outline for region in extras.objects),
-        "COCO's instances",
-        spatial=True,
-    ),
+    "layout": _LAYOUT,
+    "labels": replace(_LAYOUT, what="labelled objects"),
+    "masks": _MASKS,
+    "sparse masks": _MASKS,
+    "training masks": _MASKS,
     "graph": Need(
         "a scene graph",
         ("objects", "relations"),
@@ -138,13 +145,21 @@ NEEDS: Mapping[str, Need] = {
         "Visual Genome or COCO's instances",
         spatial=True,
     ),
-    "dialog": Need("a dialog", ("dialog",), lambda extras: extras.dialog, "VisDial, VQA or Visual Genome"),
+    "dialog": _DIALOG,
+    "questions": replace(_DIALOG, what="questions with answers"),
+    "training questions": replace(_DIALOG, what="questions with answers"),
     "captions": Need("several captions"),
     "story": Need("a story", ("story", "frame"), lambda extras: extras.story, spatial=True),
     "picture": Need("an image to edit"),
     "hole": Need("an image to fill in"),
     "relations": Need("related objects"),
     "regions": Need("regions with phrases", ("regions",), lambda extras: extras.regions, "Visual Genome or COCO"),
+    "pairs": Need(
+        "relations between boxes", ("objects", "relations"), lambda extras: extras.relations, "Visual Genome or COCO"
+    ),
+    "abstract graph": Need(
+        "an abstract scene graph", ("objects", "relations"), lambda extras: extras.objects, "Visual Genome or COCO"
+    ),
     "style": Need("a style", ("styles",), lambda extras: extras.styles, "a table's style column"),
     "change": Need("a later image", ("after",), lambda extras: extras.after, "Spot-the-Diff's ID_2 files"),
 }
@@ -155,6 +170,16 @@ def overlap(first: Sequence[float], second: Sequence[float]) -> float:
     width, height = (max(min(first[n + 2], second[n + 2]) - max(first[n], second[n]), 0) for n in (0, 1))
     areas = sum((box[2] - box[0]) * (box[3] - box[1]) for box in (first, second))
     return width * height / max(areas - width * height, 1e-9)
+
+
+def name_and_attributes(label: str) -> tuple[str, list[str]]:
+    """A label's last word names the object, and each word before it is an attribute."""
+    *attributes, name = tokenize(label) or [label]
+    return name, attributes
+
+
+def enclosing(first: Sequence[float], second: Sequence[float]) -> Corners:
+    return min(first[0], second[0]), min(first[1], second[1]), max(first[2], second[2]), max(first[3], second[3])
 
 
 def relation_of(first: Corners, second: Corners) -> str:

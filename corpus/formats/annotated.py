@@ -8,7 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from mirrorlab.common.errors import InputError
+from mirrorlab.common.errors import InputError, log
 from mirrorlab.common.text import read_json, read_text
 from mirrorlab.corpus.extras.parse import parse_extras
 from mirrorlab.corpus.extras.types import NEEDS, Corners, Extras, Region, relation_of
@@ -17,6 +17,8 @@ from mirrorlab.corpus.formats.entries import as_text
 from mirrorlab.corpus.vocabulary import has_words
 
 Size = tuple[float, float]
+INSTANCES = r"instances.*\.json"
+MODEL_LABELLED = "model-labelled"
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ def _tidy(text: object) -> str:
 def read_instances(path: Path) -> Notes:
     """Crowds are left out. Each object is related to the next by their boxes, and is a region under its own name."""
     coco = read_json(path)
+    if isinstance(info := coco.get("info"), dict) and info.get("origin") == MODEL_LABELLED:
+        log.info("The boxes in %s are %s.", path.name, MODEL_LABELLED)
     found = defaultdict(list)
     names = {as_text(kind["id"]): _tidy(kind["name"]) for kind in coco["categories"]}
     for note in coco["annotations"]:
@@ -165,15 +169,19 @@ class Format:
             raise InputError(f"{path} does not hold {self.title}: {cause}.") from error
 
 
+_BOXES = ("place", "layout", "labels")
+_MASKS = ("masks", "sparse masks", "training masks")
+_DIALOGS = ("dialog", "questions", "training questions")
+_GRAPHS = ("graph", "abstract graph", "pairs")
 FORMATS = (
     Format("extras", r"extras\.json", read_own, tuple(name for name, need in NEEDS.items() if need.fields)),
-    Format("CUB's boxes and parts", r"bounding_boxes\.txt", read_cub, ("place", "layout")),
-    Format("Visual Genome's relationships", r"relationships\.json", partial(_genome, _graph), ("graph",)),
+    Format("CUB's boxes and parts", r"bounding_boxes\.txt", read_cub, _BOXES),
+    Format("Visual Genome's relationships", r"relationships\.json", partial(_genome, _graph), _GRAPHS),
     Format("Visual Genome's regions", r"region_descriptions\.json", partial(_genome, _phrases), ("regions",)),
-    Format("COCO's instances", r"instances.*\.json", read_instances, ("place", "layout", "masks", "graph", "regions")),
-    Format("Visual Genome's objects", r"objects\.json", partial(_genome, _objects), ("place", "layout")),
-    Format("VisDial's dialogs", r"visdial_(?!.*dense).*\.json", read_visdial, ("dialog",)),
-    Format("VQA's questions", r"(?!.*test)(?:.*_)?questions\.json", read_vqa, ("dialog",)),
-    Format("Visual Genome's questions", r"question_answers\.json", partial(_genome, _questions), ("dialog",)),
+    Format("COCO's instances", INSTANCES, read_instances, (*_BOXES, *_MASKS, *_GRAPHS, "regions")),
+    Format("Visual Genome's objects", r"objects\.json", partial(_genome, _objects), _BOXES),
+    Format("VisDial's dialogs", r"visdial_(?!.*dense).*\.json", read_visdial, _DIALOGS),
+    Format("VQA's questions", r"(?!.*test)(?:.*_)?questions\.json", read_vqa, _DIALOGS),
+    Format("Visual Genome's questions", r"question_answers\.json", partial(_genome, _questions), _DIALOGS),
 )
 """Where several speak of one image, the first counts."""

@@ -10,12 +10,13 @@ from PIL import Image
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.extras.types import NEEDS, NONE, Extras, Need
-from mirrorlab.corpus.formats.annotated import FORMATS, Noted, Notes
+from mirrorlab.corpus.formats.annotated import FORMATS, MODEL_LABELLED, Noted, Notes
 from mirrorlab.corpus.formats.locate import Names, Tree
 from mirrorlab.corpus.io.folders import list_files, split_of_path
 from mirrorlab.corpus.io.sources import ImageFile
 from mirrorlab.corpus.loading.read import files_beside
 
+_FROM_BOXES = ("place", "layout", "labels", "graph", "abstract graph", "pairs", "regions")
 _ORIENTATION = 0x0112
 _SIDEWAYS = (5, 6, 7, 8)
 _VISDIAL_PREFIX = re.compile(r"(?i)visualdialog_[a-z]+\d{4}_")
@@ -30,6 +31,7 @@ def _tables(place: Path, need: str) -> Iterator[list[tuple[str | None, Names[Not
     tree = Tree(place, list_files(place)) if place.is_dir() else files_beside(place)
     for kind in FORMATS:
         names = tree.named(kind.files) if need in kind.serves else []
+        names = sorted(names, key=lambda name: MODEL_LABELLED in name)  # people's boxes outrank a detector's
         yield [(split_of_path(name, by_name=True), _by_name(kind.notes(tree.root / name))) for name in names]
 
 
@@ -103,6 +105,7 @@ def attach_extras(corpus: Corpus, place: Path, need: str) -> Corpus:
         raise InputError(
             f"This recipe learns from {wanted.what} for each image, and {place} has none for its images. "
             f"It looks for extras.json{' and for ' if wanted.sources else ''}{wanted.sources}."
+            + (" `mirrorlab data annotate` makes boxes with a detector." if need in _FROM_BOXES else "")
         )
     if lacking := sum(map(len, corpus.splits.values())) - sum(map(len, splits.values())):
         log.warning("%d images lack %s, and are left out.", lacking, wanted.what)

@@ -87,6 +87,17 @@ def _dialog(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     yield (thing,), ("one shape",), Extras(dialog=tuple(rng.sample(turns, len(turns))))
 
 
+def _questioned(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
+    thing = _one(rng, kinds)
+    turns = ("what colour", thing.colour), ("which shape", thing.shape), ("where", thing.place)
+    yield (thing,), (f"a {thing.name}",), Extras(dialog=turns, described=tuple(map(" ".join, turns)))
+
+
+def _placed(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
+    thing = _one(rng, kinds)
+    yield (thing,), (f"{thing.name} {thing.place}", f"a {thing.name} in the {thing.place}"), Extras((region_of(thing),))
+
+
 def _captions(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     thing = _one(rng, kinds)
     yield (thing,), (f"something {thing.colour}", f"a {thing.shape}", f"it is in the {thing.place}"), Extras()
@@ -123,6 +134,26 @@ def _regions(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     yield things, describe(things, rng), Extras(regions=tuple(region_of(thing, "a ") for thing in things))
 
 
+def _pairs(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
+    things = _until(rng, kinds, lambda things: len(things) > 1)
+    pairs = permutations(range(len(things)), 2)
+    relations = tuple((a, how, b) for a, b in pairs for how in things[a].relations(things[b]))
+    yield things, describe(things, rng), Extras(tuple(map(region_of, things)), relations)
+
+
+def _abstract_graph(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
+    """Some of the things in any order, each with or without its colour. The first two may be related."""
+    things = random_things(rng, kinds)
+    chosen = rng.sample(things, rng.randint(1, len(things)))
+    objects = tuple(Region(rng.choice((thing.name, thing.shape)), thing.box) for thing in chosen)
+    phrases = [f"a {one.label}" for one in objects]
+    relations: tuple[tuple[int, str, int], ...] = ()
+    if len(chosen) > 1 and rng.random() < 0.5:
+        relations = ((0, rng.choice(chosen[0].relations(chosen[1])), 1),)
+        phrases[:2] = [f"{phrases[0]} {relations[0][1]} {phrases[1]}"]
+    yield things, (listed(phrases),), Extras(objects, relations, described=describe(things, rng))
+
+
 def _style(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
     things = random_things(rng, kinds)
     names = listed([f"a {thing.name}" for thing in things])
@@ -154,15 +185,22 @@ def _change(rng: random.Random, kinds: Kinds, size: int) -> Iterator[Made]:
 MAKERS: dict[str, Maker] = {
     "place": _place,
     "layout": _layout,
+    "labels": _layout,
     "masks": _layout,
+    "sparse masks": _layout,
+    "training masks": _placed,
     "graph": _graph,
     "dialog": _dialog,
+    "questions": _dialog,
+    "training questions": _questioned,
     "captions": _captions,
     "story": _story,
     "picture": _image,
     "hole": _hole,
     "relations": _relations,
     "regions": _regions,
+    "pairs": _pairs,
+    "abstract graph": _abstract_graph,
     "style": _style,
     "change": _change,
 }

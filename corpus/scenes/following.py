@@ -11,8 +11,8 @@ from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.extras.types import overlap
 from mirrorlab.corpus.scenes.extended import STYLES
 from mirrorlab.corpus.scenes.faithfulness import things_of
-from mirrorlab.corpus.scenes.oracle import FOREGROUND, OVERLAP, hear, see
-from mirrorlab.corpus.scenes.shapes import BACKGROUND, Thing
+from mirrorlab.corpus.scenes.oracle import FOREGROUND, OVERLAP, UNCLEAR, hear, see
+from mirrorlab.corpus.scenes.shapes import BACKGROUND, COLOURS, PLACES, SHAPES, Thing
 from mirrorlab.corpus.vocabulary import tokenize
 
 Pixels = NDArray[np.uint8]
@@ -42,6 +42,19 @@ def in_their_quarters(pixels: Pixels, example: Example) -> bool:
     return _matched(pixels, [thing.name for thing in things], lambda seen: [one.place for one in seen] == places)
 
 
+def show_their_objects(pixels: Pixels, example: Example) -> bool:
+    """Wherever they lie. Objects that touch, or have the wrong size, are not seen as such."""
+    return _matched(pixels, [thing.name for thing in things_of(example)], lambda seen: True)
+
+
+def as_answered(pixels: Pixels, example: Example) -> bool:
+    """Of the example's first caption, which may be a question with its answer."""
+    said = example.captions[0]
+    facts = [fact for fact in (*COLOURS, *SHAPES, *PLACES) if fact in said]
+    seen = see(pixels)
+    return len(seen) == 1 and UNCLEAR not in seen[0].name and {*facts} <= {seen[0].colour, seen[0].shape, seen[0].place}
+
+
 def fill_their_masks(pixels: Pixels, example: Example) -> bool:
     """Whatever their colours: the foreground is the masks' union."""
     drawn = np.linalg.norm(pixels.astype(float) - BACKGROUND, axis=-1) > FOREGROUND
@@ -67,6 +80,16 @@ def relations_hold(caption: str, example: Example) -> bool:
     return bool(claims.relations and claims.names_hold(things) and claims.positions_hold(things))
 
 
+def graph_named(caption: str, example: Example) -> bool:
+    """It is the graph's own caption, but that any relation may be named that holds."""
+    graph = example.extras
+    true = [example.captions[0]]
+    for first, how, second in graph.relations:
+        a, b = (next(one for one in things_of(example) if one.box == graph.objects[n].box) for n in (first, second))
+        true = [true[0].replace(how, other) for other in a.relations(b)]
+    return tokenize(caption) in map(tokenize, true)
+
+
 def styled(caption: str, example: Example, style: str) -> bool:
     """It has the wording of that style and no other's, and names every thing."""
     said = " ".join(tokenize(caption))
@@ -88,6 +111,11 @@ MEASURES = {
     "place": Measure("images that show just the named object, in its box", in_their_boxes),
     "layout": Measure("images that show just the labelled objects, each in its box", in_their_boxes),
     "masks": Measure("images whose foreground is that of the given masks", fill_their_masks),
+    "labels": Measure("images that show just the labelled objects, each in its box", in_their_boxes),
+    "sparse masks": Measure("images that show just the labelled objects, each in its mask's box", in_their_boxes),
+    "training masks": Measure("images with the colour, shape and place that the caption gives", in_their_quarters),
+    "questions": Measure("images with the colour, shape and place that the answers give", in_their_quarters),
+    "training questions": Measure("images of one clear object, of which the caption or the answer holds", as_answered),
     "graph": Measure("images that show just the graph's objects, and all its relations", graph_holds),
     "dialog": Measure("images with the colour, shape and place that only the answers give", in_their_quarters),
     "captions": Measure("images with the colour, shape and place that three captions give", in_their_quarters),

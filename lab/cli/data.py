@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mirrorlab.cli.annotate import annotate
 from mirrorlab.cli.data_options import DataOptions, read_options
 from mirrorlab.cli.options import Overwrite
 from mirrorlab.cli.output import print_json
@@ -16,7 +17,7 @@ from mirrorlab.common.outputs import Outputs
 if TYPE_CHECKING:
     from mirrorlab.corpus.examples import Corpus
 
-app = typer.Typer(help="Check your own data, or fetch a public set.", no_args_is_help=True)
+app = typer.Typer(help="Check your own data, give it boxes, or fetch a public set.", no_args_is_help=True)
 
 _PROBLEMS_SHOWN = 20
 _LENGTH = "text.max_words="
@@ -95,6 +96,9 @@ def get(
         download.get(data, folder, show, overwrite)
     _print_summary(read_corpus(folder))
     log.info("Ready; the archives in %s may be deleted. Train with: mirrorlab run %s", folder, folder)
+
+
+app.command()(annotate)
 
 
 def _max_words(setting: str) -> int:

@@ -16,6 +16,18 @@ SAMPLES_AND_HINTS = {
         f'Each object has a label and a box, and may have a "mask", which is a list of [x, y] points. {_BOX} '
         "If you leave the field empty, the model plans the layout.",
     ),
+    "labels": (
+        '{"objects": [{"label": "red circle"}, {"label": "blue square"}]}',
+        f"Each object has a label. The model places those that have no box. {_BOX}",
+    ),
+    "sparse masks": (
+        _OBJECTS,
+        f'Each object has a label and a box, and may have a "mask", which is a list of [x, y] points. {_BOX}',
+    ),
+    "questions": (
+        '{"dialog": [["what colour", "red"], ["which shape", "circle"]]}',
+        "Each pair is a question about the image and its answer. They take the place of the caption.",
+    ),
     "graph": (
         '{"objects": [{"label": "red circle"}, {"label": "blue square"}], "relations": [[0, "above", 1]]}',
         "Each object has a label. A relation is [subject, predicate, object], and counts the objects from 0.",

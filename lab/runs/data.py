@@ -7,7 +7,9 @@ from pathlib import Path
 
 import torch
 
+from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.common.errors import InputError, log, without_notices
+from mirrorlab.common.text import read_text
 from mirrorlab.corpus.batches import Pairs
 from mirrorlab.corpus.examples import SPLITS, Corpus, Example
 from mirrorlab.corpus.extras.types import NEEDS
@@ -104,6 +106,16 @@ def labels_in(folder: Path) -> dict[str, str]:
         raise InputError(f"caption.labelled must name a folder, and {folder} is none.")
     names = {path.relative_to(folder).parts[0] for path in find_images(folder) if path.parent != folder}
     return {name: name.replace("_", " ") for name in sorted(names)}
+
+
+def sentences_in(settings: RunSettings) -> list[str]:
+    """Those of `caption.sentences`, if the captioner learns from them."""
+    caption = settings.caption
+    if not (caption.sentences and CAPTIONERS[caption.model].learns_from_labels):
+        return []
+    if not (lines := [line.strip() for line in read_text(Path(caption.sentences)).splitlines() if has_words(line)]):
+        raise InputError(f"{caption.sentences} holds no sentence.")
+    return lines
 
 
 def example_captions(corpus: Corpus) -> list[str]:

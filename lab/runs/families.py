@@ -9,12 +9,17 @@ _NAMES = {
     "GANs that also go backwards": "dual-inference tvbi-gan ci-gan mmd-cycle",
     "Without a GAN": "aligndraw",
     "Editing and filling in": "manigan tagan tdanet",
-    "Generators with an extra input": "gawwn opgan objgan sg2im chatpainter rifegan storygan",
+    "Generators from layouts and masks": """gawwn attngan-op opgan layout2im attr-lostgan oc-gan layoutgan objgan
+        leicagan sparse-masks""",
+    "Generators from scene graphs": "sg2im ashual pastegan",
+    "Generators from further texts": "chatpainter vqa-gan qa-captions rifegan storygan",
     "Captioners by template or retrieval": "template retrieval",
     "Recurrent and convolutional captioners": """nic merge deep-bilstm lstm-a sat sat-hard adaptive sca-cnn
-        semantic-attention skeleton updown rdn recall aoa nbt convcap""",
+        semantic-attention att-cnn skeleton compcap updown hip rdn recall aoa nbt convcap""",
     "Transformer captioners": "siglip-transformer dino-transformer transformer m2 eta dlct pretrained",
-    "Captioners with an extra input or output": "gcn-lstm densecap densecap-context stylenet change",
+    "Captioners with an extra input or output": """gcn-lstm cgvrg asg2caption densecap densecap-context relational
+        stylenet senticap memcap change""",
+    "Captioners of novel objects": "dcc noc lstm-c dnoc",
 }
 FAMILIES = {family: names.split() for family, names in _NAMES.items()}
 START_WITH = ("mirrorgan-latent", "attngan-fast", "sat", "dino-transformer")

@@ -40,7 +40,8 @@ ADVERSARIAL_STAGES = ("sketch", "t2i")
 """The stages that train a generator against a discriminator."""
 _GAN_STAGES = {*PRE_STAGES, "t2i", "statistics"}
 GAN_PARTS = frozenset(
-    {*_GAN_STAGES, "planner", "sketcher", "sketch_discriminator", "generator", "discriminator", "joint_captioner"}
+    {*_GAN_STAGES, "generator", "discriminator", "joint_captioner"}
+    | {"planner", "layout_gan", "sketcher", "sketch_discriminator"}
 )
 """The stages, networks and batches that follow `gan_seed`."""
 

@@ -12,7 +12,7 @@ from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
 from mirrorlab.runs import trained_on
 from mirrorlab.runs.caption_length import words_past_the_cut
 from mirrorlab.runs.components import BUILDERS, INITIAL
-from mirrorlab.runs.data import Data, example_captions, labels_in, training_texts
+from mirrorlab.runs.data import Data, example_captions, labels_in, sentences_in, training_texts
 from mirrorlab.runs.folder import VECTORS, DataRecord, Index, Origin, Run
 from mirrorlab.runs.locate import name_of
 from mirrorlab.runs.redescriber import keep_copy, source_run_of
@@ -89,12 +89,13 @@ class NewRun:
         if self.encoders:
             return [*known.words]
         labels = [*labels_in(Path(settings.caption.labelled)).values()] if settings.caption.labelled else []
-        vocabulary = learn_words(known, training_texts(corpus), settings.text).extended(labels)
+        sentences = sentences_in(settings)
+        vocabulary = learn_words(known, [*training_texts(corpus), *sentences], settings.text).extended(labels)
         if self.parent and any(stage.settings.frozen for stage in stage_graph(settings).values()):
             if unknown := vocabulary.words[len(known) :]:
                 log.warning("Frozen networks learn no words, so %s stay unknown.", some_quoted(unknown))
             vocabulary = known
-        unseen = words_past_the_cut(corpus, settings) - {*known.words, *tokenize(" ".join(labels))}
+        unseen = words_past_the_cut(corpus, settings) - {*known.words, *tokenize(" ".join([*labels, *sentences]))}
         return [word for word in vocabulary.words if word not in unseen]
 
 

@@ -29,6 +29,7 @@ SIZED_BY = {
     "captioner": "caption.width, caption.hidden or the number of layers",
     "losses": "the size of your own losses",
     "planner": "t2i.layout.width",
+    "layout_gan": "t2i.layout.width",
     "code_encoder": "t2i.generator.code",
     "sketcher": "t2i.generator.widths",
     "generator": "t2i.generator.widths, max_width, noise, condition or prior.width, or text.width",

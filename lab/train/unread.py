@@ -162,6 +162,7 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
     gan = settings.t2i
     mutual = settings.mutual
     sharper = settings.discriminative
+    takes_labels = CAPTIONERS[caption.model].learns_from_labels
     needs = {
         "report.write=true": (settings.report.write, "report.samples report.judges"),
         "a generator": (settings.task == "t2i", "report.judges sampling"),
@@ -169,6 +170,7 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
         "trunk.tune=true": (settings.trunk.tune, "caption.trunk_rate"),
         "caption.embedding=vectors": (caption.embedding == "vectors", "caption.vectors"),
         "caption.labelled": (caption.labelled is not None, "caption.labelled_batch caption.labelled_after"),
+        "a captioner that completes labels to captions": (not takes_labels, "caption.labelled_after"),
         "caption.sampling_rise above 0": (caption.sampling_rise > 0, "caption.sampling_most"),
         "mutual.captioner=joint": (mutual.joint, "mutual.generated mutual.after mutual.batch mutual.optimiser"),
         "a latent generator": (settings.generator.learns_from_uncaptioned, "unpaired.decoder unpaired.prior"),

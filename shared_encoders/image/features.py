@@ -20,6 +20,7 @@ class ImageFeatures:
     images: Tensor | None = None  # [B, 3, H, W], as the backbone got them; never cached
     style: Tensor | None = None  # [B]; in which of its styles a captioner is asked to write
     cells: Tensor | None = None  # [B, side side, C]; a detector's own map, where `trunk.cells` asks for it
+    nodes: Tensor | None = None  # [B, M, ·]; the graph that a captioner is asked to describe
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}

@@ -38,6 +38,7 @@ class PromptInputs:
     source: ImageFeatures | None = None  # of the images to edit
     described: Sequence[str] = ()  # in training, those images' own captions
     holes: Tensor | None = None  # [B, 1, H, W]; 1 where they are to be filled
+    real: Tensor | None = None  # [B, 3, H, W]; only in training, the images that are to be generated
 
     def to_edit(self) -> ImageFeatures:
         if self.source is None:

@@ -127,6 +127,8 @@ class Generator(nn.Module):
     sketch_generator: ClassVar[type["Generator"] | None] = None  # "sketch" trains this, as the component "sketcher"
     pre_stages: ClassVar[tuple[PreStage, ...]] = ()
 
+    stores_crops: ClassVar[bool] = False  # its weights hold parts of the training images
+
     # What it can do beside generating:
     guidance: float | None = None  # the strength of its classifier-free guidance, if it has any
     steerable: ClassVar[bool] = False  # it has `steered`

@@ -44,6 +44,9 @@ class Layout:
         """Each image gets its neighbour's."""
         return Layout(*(tensor.roll(1, 0) for tensor in vars(self).values()))
 
+    def without_masks(self) -> "Layout":
+        return replace(self, masks=torch.ones_like(self.masks), masked=torch.zeros_like(self.masked))
+
     def with_masks(self, guessed: Tensor) -> "Layout":
         """These [B, K, MASK, MASK] wherever none was given."""
         return replace(self, masks=torch.where(self.masked[..., None, None], self.masks, guessed.float()))
@@ -107,8 +110,22 @@ def paste(patches: Tensor, layout: Layout, size: int) -> Tensor:
 
 def fill(vectors: Tensor, layout: Layout, size: int) -> Tensor:
     """Vectors [B, K, C], each spread over its object's mask, and summed: [B, C, size, size]."""
+    return laid_out(torch.einsum("bkyx,bkc->byxc", coverage(layout, size), vectors).movedim(-1, 1))
+
+
+def coverage(layout: Layout, size: int) -> Tensor:
+    """[B, K, size, size]: how much of each pixel lies under each object's mask."""
     across, down = _pasting(layout, MASK, size)
-    return laid_out(torch.einsum("bkyx,bkc->byxc", down @ layout.masks @ across.mT, vectors).movedim(-1, 1))
+    return down @ layout.masks @ across.mT
+
+
+def wireframes(boxes: Tensor, size: int) -> Tensor:
+    """[B, K, size, size]: each box's outline, drawn with a gradient for its corners (Li et al. 2019)."""
+    pixels = torch.arange(size, device=boxes.device) + 0.5
+    after, before = pixels - size * boxes[..., :2, None], size * boxes[..., 2:, None] - pixels  # [B, K, x and y, size]
+    on_x, on_y = (1 - after.abs().minimum(before.abs())).relu().unbind(dim=2)
+    in_x, in_y = (after.minimum(before) + 1).clamp(0, 1).unbind(dim=2)
+    return (on_y[..., None] * in_x[..., None, :]).maximum(in_y[..., None] * on_x[..., None, :])
 
 
 def crop(features: Tensor, layout: Layout, side: int, margin: float = 0.0) -> Tensor:

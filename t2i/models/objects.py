@@ -75,6 +75,8 @@ def g_extra_input(step: GanStep) -> Tensor:
 
 def _classification(found: ExtraLogits) -> Tensor:
     """An auxiliary classifier's loss, among the distinct things that the batch asked for."""
+    if not len(found.wanted):
+        return found.embedded.sum()
     repeats = (cosines(found.wanted.float(), found.wanted.float()) > SAME).fill_diagonal_(False)
     logits = SCALE * cosines(found.embedded, found.wanted).float().masked_fill(repeats, -torch.inf)
     return -logits.log_softmax(dim=1).diagonal().mean()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -25,6 +26,7 @@ class Graph:
     layout: Layout
     predicates: Tensor  # [B, E, D]
     ends: Tensor  # [B, E, subject and object, K]; one-hot, and zero at padding
+    real: Tensor | None = None  # in training, the images
 
 
 def _perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -57,7 +59,7 @@ class Sg2ImGenerator(ConditionalGenerator[Graph]):
 
     needs = "graph"
     conditions = 0
-    own_losses = ("boxes", "masks")
+    own_losses: ClassVar[tuple[str, ...]] = ("boxes", "masks")
     extra_discriminator = ObjectDiscriminator
 
     class Options(WithObjects):
@@ -86,20 +88,25 @@ class Sg2ImGenerator(ConditionalGenerator[Graph]):
         for row, relations in enumerate(listed):
             for number, (first, _, second) in enumerate(relations):
                 ends[row, number, 0, first] = ends[row, number, 1, second] = 1
-        return inputs.prompt(Graph(layout, predicates, ends.to(predicates.device)))
+        return inputs.prompt(Graph(layout, predicates, ends.to(predicates.device), inputs.real))
 
-    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
-        graph = self.extra(text)
+    def object_vectors(self, graph: Graph) -> Tensor:
+        """[B, K, condition], after the graph convolutions."""
         objects = self.to_object(graph.layout.labels)
         predicates = self.to_predicate(graph.predicates)
         for layer in self.graph:
             objects, predicates = layer(objects, predicates, graph.ends)
+        return objects
+
+    def placed(self, objects: Tensor, layout: Layout) -> tuple[Layout, dict[str, Tensor]]:
+        """The layout with predicted boxes where it had none, and their loss where it had."""
         centres, sides = self.to_box(objects).float().sigmoid().chunk(2, dim=-1)
         boxes = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1)
-        losses = {"boxes": mean_over((boxes - graph.layout.boxes).square().mean(dim=-1), graph.layout.boxed)}
-        layout, losses["masks"] = self.shapes(objects, graph.layout)
-        layout = replace(layout, boxes=torch.where(layout.boxed[..., None], layout.boxes, boxes.detach()))
-        plan = fill(self.to_layout(objects), layout, self.size)
+        losses = {"boxes": mean_over((boxes - layout.boxes).square().mean(dim=-1), layout.boxed)}
+        return replace(layout, boxes=torch.where(layout.boxed[..., None], layout.boxes, boxes.detach())), losses
+
+    def refined(self, plan: Tensor, latent: Tensor) -> Tensor:
+        """The cascaded refinement network: images of a layout's map [B, C, size, size]."""
         hidden = None
         for number, module in enumerate(self.cascade, 1):
             pooled = F.avg_pool2d(plan, 1 << (len(self.cascade) - number))
@@ -107,4 +114,11 @@ class Sg2ImGenerator(ConditionalGenerator[Graph]):
                 hidden = module(joined(pooled, latent))
             else:
                 hidden = module(torch.cat([pooled, F.interpolate(hidden, scale_factor=2)], dim=1))
-        return Generated([self.to_rgb(hidden).tanh()], losses=losses)
+        return self.to_rgb(hidden).tanh()
+
+    def generate(self, text: TextFeatures, latent: Tensor, noises: Sequence[Tensor]) -> Generated:
+        graph = self.extra(text)
+        objects = self.object_vectors(graph)
+        layout, losses = self.placed(objects, graph.layout)
+        layout, losses["masks"] = self.shapes(objects, layout)
+        return Generated([self.refined(fill(self.to_layout(objects), layout, self.size), latent)], losses=losses)

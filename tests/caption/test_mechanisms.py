@@ -8,7 +8,8 @@ import torch
 from mirrorlab.caption.captioner import Decoding
 from mirrorlab.caption.losses import CaptionStep, terms_of
 from mirrorlab.caption.models import dlct
-from mirrorlab.caption.models.skeleton import attribute_words, decomposed
+from mirrorlab.caption.models.skeleton import decomposed
+from mirrorlab.caption.phrases import attribute_words
 from mirrorlab.corpus.examples import Example
 from mirrorlab.corpus.vocabulary import UNKNOWN
 

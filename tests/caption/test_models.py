@@ -52,7 +52,7 @@ def test_the_losses_reach_every_weight(model, build, image, text):
 
 @pytest.mark.parametrize(
     ("model", "settings"),
-    [(model, {}) for model in AUTOREGRESSIVE if model != "nbt"]
+    [(model, {}) for model in AUTOREGRESSIVE if model not in ("nbt", "dcc")]
     + [("lstm-a", {"injection": way}) for way in (1, 2, 3, 4)],
 )
 def test_redescription_passes_gradient_to_its_own_image_and_ignores_padding(model, settings, build, image, text):

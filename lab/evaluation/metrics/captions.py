@@ -52,13 +52,14 @@ def no_regions(pipeline: Pipeline, data: Data) -> str | None:
 
 def regions(samples: Samples) -> Scores:
     examples, said = samples.examples, samples.described
+    true_regions = samples.pipeline.captioning.conditioning.true_regions
 
     def meteor(phrases: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:
         scores = captions.score_each(dict(enumerate(phrases)), dict(enumerate(references)), ["meteor"])
         return list(scores["meteor"].values())
 
     try:
-        value = dense_map([one.spots for one in said], [one.extras.regions for one in examples], meteor, METEORS)
+        value = dense_map([one.spots for one in said], [*map(true_regions, examples)], meteor, METEORS)
     except InputError as error:
         log.warning("dense_map is left out. %s", error)
         return {}

@@ -24,32 +24,39 @@ from mirrorlab.corpus.io.images import open_image
 from mirrorlab.eval.images.networks.detectors import DETR
 from mirrorlab.inference.bulk.request import CaptionRequest
 from mirrorlab.inference.pipeline import Pipeline
-from mirrorlab.shared_encoders.image import BACKBONES, BackboneSettings, build_backbone
+from mirrorlab.shared_encoders.image import BACKBONES, Backbone, BackboneSettings, build_backbone
 
 SIZE = 640
 SURE = 0.9
 Finder = Callable[[Path], list[Detection]]
 
 
-def detector(name: str, device: torch.device, size: int = SIZE) -> Finder:
-    """It sees the whole image, squashed to a square."""
-    backbone = build_backbone(BackboneSettings(name=name, precision="auto"), size).to(device)
+def _is_detector(name: str) -> bool:
+    backbone = BACKBONES.get(name.partition(":")[0])
+    return bool(backbone and backbone.detects_objects)
 
-    @torch.no_grad()
-    def find(file: Path) -> list[Detection]:
-        pixels = np.asarray(open_image(file).resize((size, size), Image.Resampling.BICUBIC))
-        found = backbone(to_tensor(pixels[None], device)).tensors()
-        rows = zip(*(found[column][0].tolist() for column in ("kinds", "scores", "boxes")), strict=True)
-        return [Detection(backbone.kinds[kind].lower(), score, tuple(box)) for kind, score, box in rows if score]
 
-    return find
+def detector_for(name: str, device: torch.device, size: int = SIZE) -> Backbone:
+    if not _is_detector(name):
+        raise InputError(f"{name!r} is no detector. Name detr, detr:NAME_OR_DIR or yolo:FILE.pt.")
+    settings = BackboneSettings(name=f"detr:{DETR}" if name == "detr" else name, precision="auto")
+    return build_backbone(settings, size).to(device)
+
+
+@torch.no_grad()
+def in_image(detector: Backbone, image: Image.Image) -> list[Detection]:
+    """The detector sees the whole image, squashed to a square."""
+    pixels = np.asarray(image.resize((detector.size, detector.size), Image.Resampling.BICUBIC))
+    found = detector(to_tensor(pixels[None], detector.anchor.device)).tensors()
+    rows = zip(*(found[column][0].tolist() for column in ("kinds", "scores", "boxes")), strict=True)
+    return [Detection(detector.kinds[kind].lower(), score, tuple(box)) for kind, score, box in rows if score]
 
 
 def finder(source: str, device: torch.device) -> tuple[Finder, float]:
     """From a detector's name or a file of detections; and the confidence below which they are dropped by default."""
-    backbone = BACKBONES.get(source.partition(":")[0])
-    if backbone and backbone.detects_objects and not Path(source).is_file():
-        return detector(f"detr:{DETR}" if source == "detr" else source, device), SURE
+    if _is_detector(source) and not Path(source).is_file():
+        detector = detector_for(source, device)
+        return lambda file: in_image(detector, open_image(file)), SURE
     known = read_detections(Path(source))
 
     def find(file: Path) -> list[Detection]:

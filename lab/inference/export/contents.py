@@ -61,6 +61,8 @@ def _captions_needed(run: Run) -> str | None:
         return "text.encoder=precomputed looks up each caption of its file of vectors, held-out ones included"
     if run.holds("captioner") and CAPTIONERS[settings.caption.model].stores_captions:
         return f"the {settings.caption.model!r} captioner stores its training images' features with their captions"
+    if run.holds("generator") and settings.generator.stores_crops:
+        return f"the {settings.t2i.generator.kind!r} generator stores crops of its training images with their labels"
     return None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mirrorlab.caption.captioner import Caption
 from mirrorlab.corpus.examples import Example
-from mirrorlab.corpus.extras.types import Extras
+from mirrorlab.corpus.extras.types import Extras, Region
 from mirrorlab.corpus.io.sources import ImageSource
 from mirrorlab.corpus.scenes.faithfulness import judge_captions, things_of
 from mirrorlab.corpus.vocabulary import has_words
@@ -51,6 +51,10 @@ class CaptionerConditioning(Conditioning):
     def follows(self, said: Sequence[Caption], examples: Sequence[Example], rows: Sequence[int]) -> float:
         """The share of captions that the oracle accepts. `rows` are the examples' positions in their split."""
         return fmean(judge_captions([one.text for one in said], map(things_of, examples))["caption_objects"])
+
+    def true_regions(self, example: Example) -> Sequence[Region]:
+        """Those against which the regions that it finds are scored."""
+        return example.extras.regions
 
     def style_for(self, example: Example, row: int) -> str | None:
         """In which a held-out image is described."""

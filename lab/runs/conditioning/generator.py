@@ -130,8 +130,10 @@ class GeneratorExtras(GeneratorConditioning):
         captions = [caption for caption, _ in asked]
         inputs = [*map(ExtraInput, (extras for _, extras in asked), to_pixels(batch.images), own)]
         text = Text.encode(captions, pairs.vocabulary, pairs.max_words, pairs.device)
+        real = batch.images if generator.training else None
         with torch.autocast(pairs.device.type, enabled=False):
-            return replace(batch, text=text), generator.prompt(self.prompt_inputs(captions, inputs, pairs.max_words))
+            made = replace(self.prompt_inputs(captions, inputs, pairs.max_words), real=real)
+            return replace(batch, text=text), generator.prompt(made)
 
     def encode(
         self, prompts: Sequence[str], keys: Sequence[object], inputs: Sequence[ExtraInput], max_words: int
@@ -160,6 +162,19 @@ class GeneratorExtras(GeneratorConditioning):
 
     def ablations(self, inputs: Sequence[ExtraInput]) -> Iterator[Ablation]:
         return iter(())
+
+
+class TrainingExtras(GeneratorExtras):
+    """The extra input serves only in training, and a user gives a caption alone."""
+
+    @property
+    def given_fields(self) -> tuple[str, ...]:
+        return ()
+
+    def shuffled(
+        self, texts: Sequence[str], inputs: Sequence[ExtraInput]
+    ) -> tuple[Sequence[str], Sequence[ExtraInput], str]:
+        return [texts[row] for row in other_scenes(len(texts))], inputs, "with another scene's text"
 
 
 def other_scenes(count: int) -> list[int]:

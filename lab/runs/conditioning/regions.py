@@ -1,4 +1,4 @@
-"""Boxes in an image: with relations among them (GCN-LSTM), or each with a phrase (DenseCap)."""
+"""Boxes in an image: with relations among them (GCN-LSTM), each with a phrase (DenseCap), or each pair with one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +9,7 @@ import torch
 
 from mirrorlab.caption.captioner import Caption
 from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.extras.types import Region, enclosing
 from mirrorlab.corpus.scenes import following
 from mirrorlab.corpus.vocabulary import tokenize
 from mirrorlab.eval.captions.metrics.dense import dense_map
@@ -51,7 +52,37 @@ class Regions(CaptionerExtras):
         return replace(image, boxes=boxes), [region.label for regions in chosen for region in regions]
 
     def follows(self, said: Sequence[Caption], examples: Sequence[Example], rows: Sequence[int]) -> float:
-        return dense_map([one.spots for one in said], [one.extras.regions for one in examples], _word_for_word, [0.5])
+        return dense_map([one.spots for one in said], [*map(self.true_regions, examples)], _word_for_word, [0.5])
+
+
+class Pairs(Regions):
+    """A relation's phrase is its subject's label, its predicate and its object's label."""
+
+    need = "pairs"
+
+    def true_regions(self, example: Example) -> list[Region]:
+        objects = example.extras.objects
+        ends = ((objects[first], how, objects[second]) for first, how, second in example.extras.relations)
+        return [Region(f"{a.label} {how} {b.label}", enclosing(a.box, b.box)) for a, how, b in ends if a.box and b.box]
+
+    def training_captions(
+        self, image: ImageFeatures, examples: Sequence[Example], part: slice, rng: np.random.Generator
+    ) -> tuple[ImageFeatures, list[str]]:
+        """Phrases take their place. The features get the objects' boxes, and the structure of each phrase."""
+        most = max(len(example.extras.objects) for example in examples)
+        boxes = []
+        nodes = []
+        phrases = []
+        for example in examples:
+            objects, relations = example.extras.objects, example.extras.relations
+            boxes.append([objects[number % len(objects)].box for number in range(most)])
+            for number in np.resize(rng.permutation(len(relations)), self.settings.caption.captions):
+                first, how, second = relations[number]
+                subject = len(tokenize(objects[first].label))
+                nodes.append((first, second, subject, subject + len(tokenize(how))))
+                phrases.append(f"{objects[first].label} {how} {objects[second].label}")
+        true, structure = (torch.tensor(rows, device=image.regions.device) for rows in (boxes, nodes))
+        return replace(image, boxes=true[part], nodes=structure.view(len(examples), -1, 4)[part]), phrases
 
 
 def _word_for_word(phrases: Sequence[str], references: Sequence[Sequence[str]]) -> list[float]:

@@ -26,7 +26,7 @@ COMMON = {"task", "size", "scenes", "data", "report"}
 """Scores are comparable only where these are equal."""
 AS_LONG_AS = {"discriminative": "caption", "prior": "t2i"}  # stages whose steps need not be given
 SET_HERE = {"steps": "steps", "minutes": "steps", "seed": "seeds", "gan_seed": "seeds", "redescriber": "[redescriber]"}
-FILES = ("text.vectors", "unpaired.pictures", "unpaired.captions", "caption.labelled")
+FILES = ("text.vectors", "unpaired.pictures", "unpaired.captions", "caption.labelled", "caption.sentences")
 RUNS = ("starter", "sampling.captioner")  # each is a path, or the name of a shipped model
 
 

@@ -29,7 +29,8 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.image.bottom_up import BottomUp
 from mirrorlab.shared_encoders.image.cache import Rows, live_features
 from mirrorlab.shared_encoders.text.word_vectors import word_vectors
-from mirrorlab.train.stages.partial_supervision import with_labelled_images
+from mirrorlab.train.stages.new_words import with_auxiliary_losses
+from mirrorlab.train.stages.partial_supervision import with_completed_captions
 from mirrorlab.training import distributed
 from mirrorlab.training.checkpoints import save_tensors
 from mirrorlab.training.job import Components, Job, Phase
@@ -166,7 +167,8 @@ def caption_job(context: StageContext) -> Job:
             image, text = _training_batch(context, image, train, rows, step)
         with torch.no_grad():
             sentence = text_encoder(text).sentence if text_encoder and settings.losses.get("sentence") else None
-        return CaptionStep(image, text, read(image.detach(), text, step), sentence, partial(captioner, image, text))
+        output = read(image.detach(), text, step)
+        return CaptionStep(image, text, output, sentence, partial(captioner, image, text), step)
 
     phases = []
     if next(captioner.parameters(), None) is not None:
@@ -176,7 +178,9 @@ def caption_job(context: StageContext) -> Job:
         phases.append(Phase("trunk", ["trunk"], BACKBONE_TERMS, slower))
     components = {"captioner": captioner} | ({} if needs_encoders(context.settings) else {"trunk": backbone})
     job = captioner_job(context, components, phases, context_at, settings.batch)
-    return with_labelled_images(job, context) if settings.labelled else job
+    if captioner.learns_from_labels:
+        return with_auxiliary_losses(job, context)
+    return with_completed_captions(job, context) if settings.labelled else job
 
 
 def record_familiar(context: StageContext) -> None:

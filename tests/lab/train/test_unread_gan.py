@@ -1,5 +1,7 @@
 """An option of a generator or a discriminator is reported as unread exactly where changing it changes nothing."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -63,7 +65,16 @@ def generator_outputs(settings, backbone):
     if generator.needs:
         source = backbone(torch.rand(3, 3, 32, 32))
         holes = torch.rand(3, 1, 32, 32).round()
-        text = generator.prompt(PromptInputs("abc", [EXTRAS] * 3, encoded, ["beak"], source, holes=holes))
+        text = generator.prompt(
+            PromptInputs(
+                "abc",
+                [EXTRAS, EXTRAS, replace(EXTRAS, dialog=EXTRAS.dialog * 2)],
+                encoded,
+                ["beak"],
+                source,
+                holes=holes,
+            )
+        )
     for weight in generator.parameters():
         weight.add_(0.01)
     return [*generator.sample(text).images, generator.normalised(text).sentence]

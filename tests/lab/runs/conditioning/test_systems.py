@@ -4,10 +4,13 @@ import json
 from functools import cache
 
 import pytest
+import torch
 from PIL import Image
 
 import mirrorlab
+from mirrorlab.corpus.batches import Text
 from mirrorlab.corpus.scenes.generate import scenes
+from mirrorlab.shared_encoders.image import ImageFeatures
 
 SMALL = {
     "scenes": 36,
@@ -29,7 +32,11 @@ TWO_INPUTS = {
     "sg2im": tuple({"objects": PAIR, "relations": [[0, how, 1]]} for how in ("above", "left of")),
     "chatpainter": tuple({"dialog": [["what colour", colour]]} for colour in ("red", "blue")),
     "rifegan": ({"captions": ["something red"]}, {"captions": ["something blue", "a cross"]}),
+    "vqa-gan": tuple({"dialog": [["what colour", colour]]} for colour in ("red", "blue")),
+    "layoutgan": ({"objects": PAIR}, {"objects": PAIR[:1]}),
 }
+TWO_INPUTS |= dict.fromkeys(("attngan-op", "layout2im", "attr-lostgan", "oc-gan"), TWO_INPUTS["opgan"])
+TWO_INPUTS |= {"sparse-masks": TWO_INPUTS["objgan"], "ashual": TWO_INPUTS["sg2im"], "pastegan": TWO_INPUTS["sg2im"]}
 
 
 def train(out, recipe, data=None, steps=2, **settings):
@@ -73,6 +80,45 @@ def test_objgan_plans_its_own_layout_and_a_graph_needs_no_caption(run_of):
     assert len(mirrorlab.load(run_of("sg2im")).generate(given=TWO_INPUTS["sg2im"])) == 2
 
 
+@pytest.mark.parametrize("recipe", ["leicagan", "qa-captions"])
+def test_an_input_that_serves_only_in_training_is_not_asked_of_a_user(recipe, run_of):
+    model = mirrorlab.load(run_of(recipe))
+    assert model.generate("a red circle") != model.generate("a blue square")
+    with pytest.raises(mirrorlab.InputError, match="takes no extra input"):
+        model.generate("a red circle", given=TWO_INPUTS["vqa-gan"][0])
+
+
+def test_crops_of_the_training_images_are_not_exported_unasked(run_of, cli, tmp_path):
+    done = cli("export", run_of("pastegan"), tmp_path / "model.safetensors")
+    assert (done.code, "crops of its training images" in done.err) == (2, True)
+    assert mirrorlab.load(run_of("pastegan")).generator.crops.std(dim=0).max() > 0.1
+
+
+def test_an_abstract_graph_is_optional_and_needs_boxes_and_room(run_of, pictures):
+    model = mirrorlab.load(run_of("asg2caption"))
+    with pytest.raises(mirrorlab.InputError, match="by its box"):
+        model.caption(pictures[0], given={"objects": PAIR})
+    with pytest.raises(mirrorlab.InputError, match="in all, not 12"):
+        model.caption(pictures[0], given={"objects": [PAIR[0] | {"box": LEFT}] * 6})
+    assert model.caption(pictures[0]) and model.caption(pictures[0], given=TWO_INPUTS["opgan"][0])
+
+
+def test_each_of_three_streams_and_the_boxes_geometry_shape_a_relations_phrase(run_of, pictures):
+    model = mirrorlab.load(run_of("relational"))
+    captioner = model.captioner.requires_grad_().train()
+    grid, boxes = torch.randn(1, 8, 4, 4), torch.tensor([[[LEFT]], [[RIGHT]]])
+    text = Text.encode(["red circle above blue square"], captioner.vocabulary, 8, grid.device)
+    output = captioner.speaker(ImageFeatures([], captioner._streams(grid, *boxes), torch.tensor([[2, 3]])), text)
+    (output.nll.sum() + output.own["parts"]).backward()
+    captioner.eval()
+    for layer in (*(stream[0] for stream in captioner.to_streams), captioner.to_geometry[0]):
+        assert layer.weight.grad.abs().max() > 0
+        before = model.regions(pictures[0])
+        layer.weight.data += torch.randn_like(layer.weight)
+        assert model.regions(pictures[0]) != before
+    assert captioner.speaker.to_part.weight.grad.abs().max() > 0
+
+
 def test_a_later_frame_depends_on_the_first_sentence(run_of):
     model = mirrorlab.load(run_of("storygan"))
     red, blue = ([f"a {colour} square starts top left", "it moves top right"] for colour in ("red", "blue"))
@@ -90,7 +136,7 @@ def test_an_edit_depends_on_image_and_text_and_never_replaces_its_source(run_of,
     assert (cli("edit", first, "a red circle", "--model", run, "--out", first).code, first.read_bytes()) == (2, before)
 
 
-@pytest.mark.parametrize("recipe", ["densecap", "densecap-context"])
+@pytest.mark.parametrize("recipe", ["densecap", "densecap-context", "relational"])
 def test_a_dense_captioner_lists_regions_by_confidence(recipe, run_of, pictures, cli):
     spots = mirrorlab.load(run_of(recipe)).regions(pictures[0])
     assert [spot.confidence for spot in spots] == sorted((spot.confidence for spot in spots), reverse=True)
@@ -170,7 +216,15 @@ def test_a_lengthened_run_equals_an_unbroken_one(recipe, tmp_path):
 
 @pytest.mark.parametrize(
     ("recipe", "drawn"),
-    [("objgan", "<polygon"), ("sg2im", "scene graph"), ("gcn-lstm", "oracle_given")],
+    [
+        ("objgan", "<polygon"),
+        ("sg2im", "scene graph"),
+        ("gcn-lstm", "oracle_given"),
+        ("qa-captions", "vqa_accuracy_small_judge"),
+        ("layoutgan", "oracle_random_boxes"),
+        ("asg2caption", "oracle_given"),
+        ("leicagan", "oracle_given"),
+    ],
 )
 def test_the_report_draws_the_extra_input_and_scores_it_shuffled_too(recipe, drawn, tmp_path):
     run = train(tmp_path / "run", recipe, report__write=True)

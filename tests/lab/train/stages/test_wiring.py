@@ -60,6 +60,9 @@ HOMES_WITH_EXTRAS = {"given": "opgan", "naming": "opgan", "boxes": "sg2im", "mas
 HOMES_WITH_EXTRAS |= {"local": "tagan", "identity": "tagan"}
 HOMES_WITH_EXTRAS |= dict.fromkeys(("prior_kl", "posterior_kl", "dual_kl"), "tdanet")
 HOMES_WITH_EXTRAS |= dict.fromkeys(("auxiliary", "auxiliary_adversarial", "auxiliary_damsm"), "tdanet")
+HOMES_WITH_EXTRAS |= dict.fromkeys(("reconstruction", "latent_regression", "appearance_kl"), "layout2im")
+HOMES_WITH_EXTRAS |= {"graph_similarity": "oc-gan", "mask_matching": "leicagan"}
+HOMES_WITH_EXTRAS |= {"transparency": "sparse-masks", "appearance": "ashual", "crop_matching": "pastegan"}
 """These need their own data too."""
 
 
