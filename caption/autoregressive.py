@@ -56,9 +56,10 @@ class WordOptions(CaptionOptions):
     width: Width = 512
     """The size of regions, words and the output layer."""
     embedding: Literal["shared", "own", "tied", "vectors"] = "shared"
-    """Words come from the text encoder, an own table, one tied to the output layer, or frozen vectors."""
+    """The captioner's word embeddings: the text encoder's, its own, its own tied to the output layer, or frozen
+    vectors."""
     vectors: str = "google-bert/bert-base-uncased"
-    """For `embedding=vectors`: a GloVe file, or a BERT-like model."""
+    """The source of the frozen word vectors for `embedding=vectors`: a GloVe file, or a BERT-like model."""
     dropout: Fraction = 0.5
     """Dropout inside the model."""
     word_dropout: Fraction = 0.0

@@ -54,7 +54,7 @@ def _check_training(model: type[Captioner], settings: CaptionSettings, scst: Sel
         raise InputError(f"caption.tune is for caption.model={tunable}. To fine-tune the backbone, set trunk.tune.")
     for name, asked in (("scst.enabled", scst.enabled), ("caption.sampling_rise", settings.sampling_rise)):
         if asked and not model.autoregressive:
-            raise InputError(f"{named} does not draw this run's words one by one, which {name} needs.")
+            raise InputError(f"{named} does not write this run's words one by one, which {name} needs.")
     if scst.enabled and scst.baseline == "others" and scst.samples < 2:
         raise InputError("scst.baseline=others needs at least 2 scst.samples.")
 

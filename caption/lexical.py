@@ -22,7 +22,7 @@ from mirrorlab.shared_encoders.image import ImageFeatures
 
 class LexicalOptions(WithAttributes):
     sentences: str | None = None
-    """A file of further sentences without images, one a line. `dcc`, `noc` and `lstm-c` learn new words from it."""
+    """A file with one sentence on each line. The captioner learns from them where new words belong."""
 
 
 class LexicalCaptioner(RecurrentCaptioner):
@@ -87,13 +87,12 @@ class LexicalCaptioner(RecurrentCaptioner):
     def text_loss(self, text: Text) -> Tensor:
         """The language model's cross-entropy on sentences without images."""
         inputs, targets = shifted(text)
-        said = (text.ids[..., None] == self.concepts).any(dim=1) & (self.is_label | self.is_noun[self.concepts])
-        logits = torch.where(said, torch.inf, -torch.inf)
+        logits = torch.where((text.ids[..., None] == self.concepts).any(dim=1), torch.inf, -torch.inf)
         outputs, _, _ = self.unrolled(State((logits,), self.first_memory(logits)), self.embed(inputs))
         return F.nll_loss(self.without_image(tuple(one[targets != PAD] for one in outputs)), targets[targets != PAD])
 
     def without_image(self, outputs: Hidden) -> Tensor:
-        """As `predict`, where the concepts are the objects that a sentence itself names."""
+        """As `predict`, where the concepts are those that a sentence itself names."""
         return self.language_model(outputs[0])
 
     def image_loss(self, image: ImageFeatures, labels: Text) -> Tensor:

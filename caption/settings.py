@@ -32,15 +32,15 @@ class CaptionOptions(LoopSettings):
     """Whether the model of the `pretrained` captioner is fine-tuned."""
 
     framing: Framing = "centre"
-    """It sees the central square, or the whole image squashed to a square."""
+    """Whether the captioner sees an image's central square, or the whole image squashed to a square."""
     captions: Few = 1
-    """Of each image in a batch. They share the work on the image."""
+    """Captions per image in a batch. They share the work on that image."""
     region_dropout: Fraction = 0.0
     """The share of regions left out in training."""
     sampling_rise: Fraction = 0.0
     """Scheduled sampling: the rise, each epoch, in the share of previous words that the model supplies."""
     sampling_most: Fraction = 0.25
-    """The largest such share."""
+    """The largest share of previous words that the model supplies in scheduled sampling."""
     losses: Weights = {"words": 1.0, "coverage": 1.0, "sentence": 1.0}  # noqa: RUF012
     """Weights of `words`, the doubly stochastic `coverage`, and the pull toward the `sentence` vector. A model's own
     terms, such as `attributes` or `pointing`, have weight 1 unless they are set here."""
@@ -50,9 +50,10 @@ class CaptionOptions(LoopSettings):
     labelled: str | None = None
     """A folder of further images without captions, each in a folder that is named for what it shows."""
     labelled_batch: Batch = 8
-    """Of those images, in each step."""
+    """Images from `caption.labelled` in each step."""
     labelled_after: Count = 500
-    """Steps before they count. Until then the captioner learns the language that completes their captions."""
+    """Steps before the labelled images count. Until then, the captioner learns the language with which it completes
+    their captions."""
     trunk_rate: PositiveFactor = 0.05
     """A tuned backbone's share of the learning rate."""
     validation_pictures: PositiveCount = 256
@@ -80,7 +81,7 @@ class SelfCriticalSettings(LoopSettings):
     samples: Few = 5
     """Captions sampled for each image."""
     baseline: Literal["greedy", "others"] = "greedy"
-    """The greedy caption's reward, or the mean of the other samples'."""
+    """The baseline of the reward: that of the greedy caption, or the mean of the other samples' rewards."""
     optimiser: GentleOptimiser = GentleOptimiser()
 
 
@@ -96,15 +97,17 @@ class DiscriminativeSettings(LoopSettings):
     enabled: bool = False
     """Add the stage in which captions learn to lead back to their images, also to a finished run."""
     through: Literal["damsm", "prior", "generator"] = "damsm"
-    """The way back: retrieval within the batch, the prior's loss on the image's code, or a generated image."""
+    """How a caption is traced back to its image: by retrieval within the batch, by the prior's loss on the image's
+    code, or by a generated image."""
     losses: Weights = {"weighted": 1.0}  # noqa: RUF012
     """Weights of the `weighted` cross-entropy, the `policy` gradient and the `straight_through` gradient."""
     references: Few = 10
-    """Of `weighted`: the captions of an image among which one is drawn."""
+    """The number of an image's captions among which the `weighted` loss samples one."""
     temperature: PositiveFactor = 0.2
-    """Of that draw. A lower one keeps more to the caption that leads back best."""
+    """The temperature at which the `weighted` loss samples a caption. A lower one favours the caption that best leads
+    back to its image."""
     image_dropout: Fraction = 0.1
-    """The share of those images that it gets blank, which guidance needs."""
+    """The share of images that are blank under the `weighted` loss. Guidance needs some."""
     guidance: Annotated[float, Field(ge=1, le=MOST_CAPTION_GUIDANCE)] = 1.0
     """Classifier-free guidance when this captioner writes; 1 is none. It may change after training."""
     samples: Annotated[int, Field(ge=2), Limit(1024)] = 4
@@ -112,11 +115,12 @@ class DiscriminativeSettings(LoopSettings):
     cider: Factor = 4.0
     """The weight of CIDEr-D in the reward of the `policy` loss."""
     kl: Factor = 0.0
-    """The weight of a penalty in that reward: the KL divergence from the captioner as it was before this stage."""
+    """The weight of a penalty in the `policy` reward: the KL divergence from the captioner as it was before this
+    stage."""
     unpaired: bool = False
-    """Those two also learn from the uncaptioned images."""
+    """The `policy` and `straight_through` losses also learn from the uncaptioned images."""
     redescribes: bool = False
-    """The GAN's stage waits for this captioner, and uses it in place of the earlier one."""
+    """The GAN's stage waits for the discriminative captioner, and re-describes with it."""
     optimiser: DiscriminativeOptimiser = DiscriminativeOptimiser()
 
     @property

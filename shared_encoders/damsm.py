@@ -20,7 +20,7 @@ from mirrorlab.training.settings import LoopSettings, OptimiserSettings, Positiv
 
 class EncoderSettings(LoopSettings):
     crop: Annotated[float, Field(ge=1, le=2)] = 1.0
-    """Training images are cut from anywhere in ones this much larger. Features are then not cached."""
+    """Each training image is a random crop of an image that is larger by this factor. Features are then not cached."""
     flip: bool = False
     """Mirror images at random, unless the caption names a side. Features are then not cached."""
     gammas: tuple[PositiveFactor, PositiveFactor, PositiveFactor] = (4.0, 5.0, 10.0)

@@ -28,21 +28,22 @@ class GeneratorOptions(Settings):
     noise: Width = 100
     """The size of the latent vector z."""
     categorical: bool = False
-    """z is one of `noise` codes, which suits data made of separate layouts."""
+    """The latent vector is one of `noise` one-hot codes, which suits data made of separate layouts."""
     unit_text: bool = False
     """Word and sentence features are scaled to a mean square of 1."""
     widths: tuple[Width, ...] = Field((32, 32, 32), min_length=1)
     """Channels of each stage; each stage doubles the side."""
     losses: Weights = {"unconditional": 1.0, "conditional": 1.0, "kl": 1.0}  # noqa: RUF012
-    """The weights of its losses, by name."""
+    """The weights of the generator's losses, by name."""
     lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
     """A loss with a number n here is computed every n steps, at n times its weight."""
     until: dict[str, PositiveCount] = {}  # noqa: RUF012
-    """A loss with a number n here counts in the first n steps only. Layers that no other loss reaches then freeze."""
+    """A generator loss with a number n here counts in the first n steps only. Layers that no other loss reaches then
+    freeze."""
     options: PartOptions = {}  # noqa: RUF012
     """The settings of your own generator, refiner and losses, as `options.PART.KEY`."""
     every: PositiveCount = 1
-    """It learns once in so many of the discriminator's steps."""
+    """The generator takes one step for this many steps of the discriminator."""
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
@@ -50,21 +51,21 @@ class DiscriminatorOptions(Settings):
     kind: str = "stacked"
     """The discriminator; `mirrorlab recipes NAME` shows a recipe's."""
     width: Width = 64
-    """Channels of its first layer."""
+    """The channels of the discriminator's first layer."""
     reads: Literal["sentence", "condition"] = "sentence"
-    """It gets the sentence, or the mean of the generator's c."""
+    """Whether the discriminator reads the sentence vector, or the mean of the generator's condition c."""
     criterion: Literal["cross-entropy", "hinge", "least-squares"] = "cross-entropy"
     """The adversarial loss."""
     balance: tuple[Factor, Factor, Factor] = (1 / 2, 1 / 3, 1 / 3)
-    """The weights of real, generated and wrongly captioned images in it."""
+    """The weights of real, generated and wrongly captioned images in the adversarial loss."""
     losses: Weights = {"unconditional": 1.0, "conditional": 1.0}  # noqa: RUF012
-    """The weights of its losses, by name."""
+    """The weights of the discriminator's losses, by name."""
     lazy: dict[str, PositiveCount] = {}  # noqa: RUF012
     """A loss with a number n here is computed every n steps, at n times its weight."""
     until: dict[str, PositiveCount] = {}  # noqa: RUF012
     """A loss with a number n here counts in the first n steps only."""
     options: PartOptions = {}  # noqa: RUF012
-    """Those of your own discriminator and losses."""
+    """The settings of your own discriminator and losses, as `options.PART.KEY`."""
     optimiser: OptimiserSettings = OptimiserSettings()
 
 
@@ -72,11 +73,11 @@ class AugmentSettings(Settings):
     flip: bool = True
     """Mirror real images at random, unless the caption was cut or names a side in one of ten languages."""
     crop: Annotated[float, Field(ge=1, le=2)] = 1.0
-    """Real images are cut from ones this much larger."""
+    """Each real image is a crop of an image that is larger by this factor."""
     crop_from: Framing = "centre"
-    """From their central square, or anywhere along the longer side too."""
+    """Whether crops come from an image's central square, or from anywhere along its longer side."""
     shift: Fraction = 0.0
-    """Real and generated images move by up to this share of their side before D sees them."""
+    """Real and generated images are shifted by up to this share of their side before the discriminator sees them."""
 
 
 class PlannerSettings(LoopSettings):

@@ -52,19 +52,19 @@ class OptimiserSettings(Settings):
     betas: tuple[Fraction, Fraction] = (0.5, 0.999)
     """Adam's two decay rates."""
     weight_decay: Factor = 0.0
-    """Decoupled, as in AdamW."""
+    """Decoupled weight decay, as in AdamW."""
     kernel_decay: Factor = 0.0
     """Further weight decay, on convolution kernels alone."""
     clip: PositiveFactor | None = None
     """The largest gradient norm."""
     warm_up: Count = 0
-    """Steps over which the rate rises."""
+    """The steps over which the learning rate rises from zero."""
     decay: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The factor on the rate, every `decay_epochs`."""
+    """The learning rate is multiplied by this factor every `decay_epochs`."""
     decay_epochs: PositiveCount = 1
     """Epochs between decays."""
     floor: Fraction = 0.0
-    """The share of the rate below which it does not decay."""
+    """The learning rate decays to no less than this share of `rate`."""
 
     def rate_at(self, step: int, steps_per_epoch: int) -> float:
         warmth = min(1.0, (step + 1) / (self.warm_up + 1))
@@ -79,21 +79,23 @@ class LoopSettings(Settings):
     accumulate: Annotated[int, Field(gt=0), Limit(2**16)] = 1
     """Batches whose gradients are averaged into one step."""
     precision: Literal["fp32", "bf16", "fp16", "auto"] = "fp32"
-    """`auto` is bf16 where the hardware has it, and fp16 on older CUDA GPUs with tensor cores."""
+    """The stage's precision. `auto` is bf16 where the hardware has it, and fp16 on older CUDA GPUs with tensor
+    cores."""
     replay: bool = False
     """Replay the step as a CUDA graph, where the stage allows that."""
     steps: PositiveCount | None = None
     """This stage's exact steps."""
     epochs: Annotated[float, Field(gt=0), Limit(10**9)] = 100
-    """Its most epochs, if no steps are given."""
+    """The stage's most epochs, if no steps are given."""
     min_steps: Count = 0
-    """Neither `epochs` nor `patience` ends it sooner. If you set one of those and not this, it is 0."""
+    """Neither `epochs` nor `patience` ends the stage before this many steps. If you set one of those and not this, it
+    is 0."""
     share: PositiveFactor = 1.0
-    """Its share of the run's minutes."""
+    """The stage's share of the run's minutes."""
     frozen: bool = False
-    """It takes no steps, and keeps the weights of `--start-from`."""
+    """The stage takes no steps, and keeps the weights of `--start-from`."""
     average: Fraction = 0.999
-    """The EMA's decay, at most; 0 turns the EMA off."""
+    """The largest decay of the EMA. 0 turns the EMA off."""
 
 
 FREE_FIELDS = frozenset({"steps", "epochs", "min_steps", "share", "precision", "replay"})

@@ -54,9 +54,9 @@ class AttentionOnAttention(RecurrentCaptioner):
         heads: Few = 8
         encoder_layers: Depth = 3
         input_dropout: Fraction = 0.0
-        """Dropout on its word embeddings, its regions and the context that it feeds back."""
+        """Dropout on the word embeddings, the regions and the context that is fed back."""
         gate_dropout: Fraction = 0.0
-        """Dropout on what its refiner's gates read."""
+        """Dropout on the input of the refining layers' gates."""
 
     @classmethod
     def check(cls, caption: Options) -> None:

@@ -43,7 +43,7 @@ class Cgvrg(UpDown):
 
     class Options(RecurrentOptions):
         predicates: Few = 200
-        """How many of the captions' commonest predicates it detects."""
+        """How many of the captions' commonest predicates are detected."""
 
     def build_layers(self, settings: Any, spec: CaptionerSpec) -> None:
         super().build_layers(settings, spec)

@@ -86,7 +86,7 @@ class CompCap(Captioner):
 
     class Options(RecurrentOptions):
         phrases: Width = 2000
-        """How many noun phrases `compcap` knows, and how many phrases that connect them."""
+        """The number of noun phrases that the captioner knows, and of phrases that connect them."""
 
     def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)

@@ -47,7 +47,7 @@ class DeepBiLSTM(RecurrentCaptioner):
 
     class Options(RecurrentOptions):
         separate_words: bool = False
-        """Each direction of `deep-bilstm` has its own word embedding and output layer."""
+        """Each direction has its own word embedding and output layer."""
 
     def build_layers(self, settings: Options, spec: CaptionerSpec) -> None:
         self.to_picture = nn.Linear(spec.probe.pooled.shape[-1], settings.width)

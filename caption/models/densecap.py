@@ -43,7 +43,7 @@ class RegionDecoder(DeepOutputCaptioner):
 
 class Proposing(RecurrentOptions):
     regions: Annotated[int, Field(gt=0), Limit(10_000)] = 32
-    """How many regions it proposes for an image."""
+    """The number of regions that are proposed for an image."""
 
 
 class RegionCaptioner(Captioner):
@@ -120,7 +120,7 @@ class DenseCap(RegionCaptioner):
 
     class Options(Proposing):
         context: bool = False
-        """It also reads the whole image."""
+        """The dense captioner also reads the whole image."""
 
     def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)

@@ -50,7 +50,7 @@ class Im2Text(Captioner):
 
     class Options(CaptionOptions):
         neighbours: Annotated[int, Field(gt=0), Limit(10_000)] = 30
-        """Images among whose captions it chooses."""
+        """The number of nearest training images among whose captions the captioner chooses."""
 
     def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)

@@ -48,7 +48,7 @@ class PretrainedCaptioner(Captioner):
 
     class Options(CaptionOptions):
         pretrained: str = "Salesforce/blip-image-captioning-base"
-        """The hub name or folder of the model."""
+        """The Hub name or folder of the pretrained captioner."""
         smoothing: Fraction = 0.0
 
     def __init__(self, settings: Options, spec: CaptionerSpec) -> None:

@@ -82,9 +82,9 @@ class SkeletonKey(Captioner):
 
     class Options(RecurrentOptions):
         skeleton_length: LengthFactor = 0.0
-        """Added to each word's log-probability in a `skeleton` captioner's skeleton. Above 0, it names more things."""
+        """Added to the log-probability of each word of the skeleton. Above 0, captions name more things."""
         attribute_length: LengthFactor = 0.0
-        """Added to each attribute's log-probability. Above 0, it says more of each thing, and below 0 less."""
+        """Added to the log-probability of each attribute. Above 0, captions say more of each thing."""
 
     def __init__(self, settings: Options, spec: CaptionerSpec) -> None:
         super().__init__(settings, spec)

@@ -141,10 +141,16 @@ def score_captions(
     seed: int = 0,
     **options: Unpack[Options],
 ) -> dict[str, Score]:
-    """Corpus scores on the COCO toolkit's scale; by default BLEU-1..4, METEOR, ROUGE-L, CIDEr and CIDEr-D.
+    """Score captions on the COCO toolkit's scale.
 
-    With `people`, each score's `real` is what `score_references` gives on the same images.
-    With None for `references`, only the diversity metrics apply.
+    Args:
+        candidates: One caption for each image's id.
+        references: Several captions for each image's id. With None, only the diversity metrics apply.
+        metrics: The metrics' names. By default they are BLEU-1 to 4, METEOR, ROUGE-L, CIDEr and CIDEr-D.
+        intervals: Compute bootstrap intervals.
+        people: Set each score's `real` to what `score_references` gives on the same images.
+        seed: The seed of the intervals.
+        options: Further options, such as `tokenizer` and `keep_markup`.
     """
     return Scoring.of(candidates, references, metrics, options).scores(intervals, people, seed)
 

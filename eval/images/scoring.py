@@ -74,12 +74,30 @@ def score_images(
     data_options: DataOptions = None,
     overwrite: bool = False,
 ) -> dict[str, Score]:
-    """Each set is a folder, a zip or tar file, an .npz or .npy file of images, an .npz file of statistics, or images
-    in memory (a list, a batch, any iterable).
+    """Score generated images against real ones and against their captions.
 
-    The options are those of `mirrorlab score images`; `judge` is a FeatureExtractor that also reads captions, and
-    `data_options` holds the `data.KEY` settings. A metric that cannot be computed is named in a warning and left out.
-    If none is left, the first cause is raised.
+    A metric that cannot be computed is named in a warning and left out. If none is left, the first cause is raised.
+
+    Args:
+        generated: A folder, a zip or tar file, an .npz or .npy file of images, an .npz file of statistics, or any
+            iterable of images or batches.
+        real: The real images, in any of those forms.
+        metrics: The metrics' names. By default they are the usual ones that the inputs allow.
+        network: The network that scores the images, such as "dinov2", or several.
+        weights: That network's weights, as a file, a folder or a Hub name.
+        protocol: The name of a protocol, such as "dmgan-cub".
+        captions: The captions from which the images were generated.
+        fit_on: A data set on which a judge of captions is fitted, in place of CLIP.
+        judge: A FeatureExtractor that also reads captions, in place of CLIP.
+        boxes: A COCO instances file with the layouts, for `scene_fid`.
+        trained_with: Networks that training used. Their scores are flagged.
+        save_statistics: An .npz file for the first set's mean and covariance.
+        size: The network's input size, if it is not the standard one.
+        device: Such as "cpu", "cuda" or "cuda:1". By default it is the best one present.
+        split: The split to take, where `captions` has several.
+        pair_by: What the images' names stand for: "line", "folder", "caption-id", "id" or "file".
+        data_options: Settings such as {"data.caption_column": "text"}, which say how the data is read.
+        overwrite: Replace files that mirrorlab did not write, or that were changed since.
     """
     named = load_protocol(protocol) if protocol else None
     networks, trained = network_names(network), network_names(trained_with)

@@ -33,17 +33,21 @@ def caption(
     guidance: Annotated[
         float | None, _option("X", "More is more specific and less fluent; 1 is none. By default the run's.")
     ] = None,
-    sample: Annotated[float | None, _option("TEMPERATURE", "Draw words at random, in place of searching.")] = None,
-    seed: Annotated[int | None, _option("N", "For --sample. Default: 0.")] = None,
+    sample: Annotated[float | None, _option("TEMPERATURE", "Sample words at random, in place of searching.")] = None,
+    seed: Annotated[int | None, _option("N", "The seed for --sample. Default: 0.")] = None,
     attention: Annotated[Path | None, _option("FILE.html", "Show where the model looked for each word.")] = None,
-    features: Annotated[Path | None, _option("PATH", "For a model of precomputed features: these images'.")] = None,
+    features: Annotated[
+        Path | None, _option("PATH", "These images' features, for a model of precomputed ones.")
+    ] = None,
     include: Annotated[
         list[str] | None, _option("WORDS", "A phrase that captions must hold; up to three.", NOVEL)
     ] = None,
     objects: Annotated[
         str | None, _option("SOURCE", "Name objects: from detr, yolo:FILE or a COCO file.", NOVEL)
     ] = None,
-    min_score: Annotated[float | None, _option("X", "Of a detection. Default: 0.9, or 0 from a file.", NOVEL)] = None,
+    min_score: Annotated[
+        float | None, _option("X", "The least confidence of a detection. Default: 0.9, or 0 from a file.", NOVEL)
+    ] = None,
     hierarchy: Annotated[Path | None, _option("FILE", "Open Images' tree: a dog suppresses an animal.", NOVEL)] = None,
     class_names: Annotated[Path | None, _option("FILE", "The names of that tree's class ids.", NOVEL)] = None,
     word_forms: Annotated[Path | None, _option("FILE", "Other forms that a wanted word may take.", NOVEL)] = None,

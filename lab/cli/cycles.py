@@ -19,7 +19,7 @@ from mirrorlab.eval.score import scores_to_json
 def interpolate(
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The first caption, in quotes.")],
     other: Annotated[
-        str | None, typer.Argument(metavar="[OTHER]", help="The last. Without it, the noise changes instead.")
+        str | None, typer.Argument(metavar="[OTHER]", help="The last caption. Without it, the noise changes instead.")
     ] = None,
     model: ModelFolder = None,
     frames: Annotated[int, typer.Option(help="How many images, both ends included.")] = 8,
@@ -30,7 +30,7 @@ def interpolate(
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Draw the way from one caption to another, or from this seed's noise to the next seed's."""
+    """Interpolate from one caption to another, or from this seed's noise to the next seed's."""
     if out.suffix.lower() != ".png":
         raise InputError(f"--out must name a .png file, not {out}.")
     check_count("--frames", frames, 2, counts.FRAMES)
@@ -48,18 +48,18 @@ def probe(
     judge: Annotated[
         Path, typer.Option(metavar="RUN", help="A run with another seed and backbone; its captioner judges.")
     ],
-    data: Annotated[Path | None, typer.Argument(help="By default the data that it was trained on.")] = None,
+    data: Annotated[Path | None, typer.Argument(help="The data to score on. By default that of the run.")] = None,
     measures: Annotated[
         list[str] | None,
-        typer.Option(metavar="A,B", help="Of cheating, drift and swaps (the default), best_of and interpolation."),
+        typer.Option(metavar="A,B", help="Among cheating, drift and swaps (the default), best_of and interpolation."),
     ] = None,
     samples: Annotated[int, typer.Option(help="How many test examples.")] = 200,
-    rounds: Annotated[int | None, typer.Option(help="Of drift. Default: 4.")] = None,
-    best_of: Annotated[int | None, typer.Option(help="Tries, for the measure of that name. Default: 4.")] = None,
+    rounds: Annotated[int | None, typer.Option(help="Round trips for the drift measure. Default: 4.")] = None,
+    best_of: Annotated[int | None, typer.Option(help="Tries for the best_of measure. Default: 4.")] = None,
     swap: Annotated[
         list[str] | None, typer.Option(metavar="WORD,WORD", help="Words to swap, in place of colours; may be repeated.")
     ] = None,
-    chart: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Also draw the drift curves.")] = None,
+    chart: Annotated[Path | None, typer.Option(metavar="FILE.png", help="Also plot the drift curves.")] = None,
     settings: DataOptions = None,
     overwrite: Overwrite = False,
     as_json: Json = False,

@@ -62,7 +62,7 @@ def check(
 
 @app.command()
 def get(
-    name: Annotated[str, typer.Argument(help="flowers, cub, flickr8k or coco.")],
+    name: Annotated[str, typer.Argument(help="The set: flowers, cub, flickr8k or coco.")],
     out: Annotated[Path | None, typer.Option(help="The folder to fill; by default data/NAME.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show size, terms and addresses.")] = False,
     overwrite: Overwrite = False,

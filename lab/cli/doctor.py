@@ -37,7 +37,7 @@ def _row(check: "Comparison") -> str:
 
 
 def command(device: Device = None, as_json: Json = False) -> None:
-    """Check that this machine trains rightly, without a download. Exits with 1 if it does not."""
+    """Check that this machine trains correctly, without a download. Exits with 1 if it does not."""
     from mirrorlab.train.doctor.gradients import WINOGRAD, comparisons
     from mirrorlab.train.doctor.machine import examine
     from mirrorlab.training import devices

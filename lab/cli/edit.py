@@ -11,12 +11,12 @@ from mirrorlab.common.outputs import Outputs
 
 
 def edit(
-    picture: Annotated[Path, typer.Argument(metavar="PICTURE", help="Its central square is edited.")],
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="What it should show, in quotes.")],
+    picture: Annotated[Path, typer.Argument(metavar="PICTURE", help="The image; its central square is edited.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="What the image should show, in quotes.")],
     model: ModelFolder = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="A PNG file. Default: NAME-edited.png.")] = None,
     strength: Annotated[
-        float | None, typer.Option(help="From 0, which only redraws the image, to 1. Default: 0.7.")
+        float | None, typer.Option(help="From 0, which only reconstructs the image, to 1. Default: 0.7.")
     ] = None,
     mask: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For tdanet: white where the image is to be filled.")

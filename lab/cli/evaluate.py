@@ -19,7 +19,7 @@ METRICS = (
 
 def command(
     run: Annotated[Path, typer.Argument(help=MODEL)],
-    data: Annotated[Path | None, typer.Argument(help="By default the data that it was trained on.")] = None,
+    data: Annotated[Path | None, typer.Argument(help="The data to score on. By default that of the run.")] = None,
     protocol: Annotated[str, typer.Option(help=PROTOCOLS)] = "mirrorlab",
     metrics: Annotated[list[str] | None, typer.Option(metavar="A,B", help=METRICS)] = None,
     samples: Annotated[int | None, typer.Option(help="Score fewer images than the protocol asks.")] = None,

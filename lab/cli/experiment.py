@@ -14,7 +14,7 @@ from mirrorlab.training.signals import stops_as_interrupts
 def command(
     file: Annotated[Path, typer.Argument(metavar="FILE.toml", help="The experiment: recipe, variants, seeds, steps.")],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Its folder. By default runs/ and the file's name.")
+        Path | None, typer.Option(metavar="DIR", help="The experiment's folder. By default runs/ and the file's name.")
     ] = None,
     data: Annotated[Path | None, typer.Option(help="The data, in place of the file's own.")] = None,
     settings: DataOptions = None,

@@ -35,6 +35,8 @@ def recipes(
     else:
         if fidelity := fidelity_of(recipe.built_in, recipe.values(preset, photographs=preset != "tiny")):
             print(f"# {fidelity.statement}")
+        for departure in recipe.about.get("departures", ()):
+            print(f"# {departure}")
         print(f"# Resolved for --preset {preset}. Settings that are unset or have no effect are left out.")
         print(tomli_w.dumps({"paper": recipe.paper} | settings), end="")
 

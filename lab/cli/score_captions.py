@@ -53,7 +53,7 @@ def command(
     spice_jar: Annotated[Path | None, _option("FILE", "spice-1.0.jar. Default: pycocoevalcap's.")] = None,
     weights: Annotated[str | None, _option("NAME|DIR", "The CLIP model for --images.")] = None,
     device: Annotated[str | None, _option("NAME", "Where CLIP runs. Default: the best device present.")] = None,
-    seed: Annotated[int, typer.Option(min=0, metavar="N", help="For intervals and paired tests.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, metavar="N", help="The seed of intervals and paired tests.")] = 0,
     settings: Annotated[
         list[str] | None,
         typer.Option(

@@ -28,7 +28,7 @@ def command(
     network: Networks = None,
     weights: Weights = None,
     captions: Annotated[
-        Path | None, typer.Option(help="What the images were drawn from; by default GENERATED/captions.txt.")
+        Path | None, typer.Option(help="The images' captions; by default GENERATED/captions.txt.")
     ] = None,
     split: Annotated[str | None, typer.Option(help="The split to take, where --captions has several.")] = None,
     pair_by: Annotated[str | None, typer.Option(metavar="NAME", help=PAIR_BY)] = None,

@@ -17,7 +17,7 @@ def command(
     query: Annotated[str, typer.Argument(metavar="TEXT_OR_PICTURE", help="A caption in quotes, or an image file.")],
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The images to rank, with those in its sub-folders.")],
     model: ModelFolder = None,
-    top: Annotated[int, typer.Option(metavar="N", help="How many to list.")] = 10,
+    top: Annotated[int, typer.Option(metavar="N", help="How many images to list.")] = 10,
     as_json: Json = False,
     plugins: Plugins = None,
     device: Device = None,

@@ -21,7 +21,7 @@ def command(
     run: Annotated[Path | None, typer.Argument(help=f"{MODEL} By default both of those.")] = None,
     compare: Annotated[Path | None, typer.Option(metavar="RUN2", help="A second run, to set beside the first.")] = None,
     host: Annotated[str, typer.Option(help="The address to listen on. There is no password.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(help="0 takes any free port.")] = 7860,
+    port: Annotated[int, typer.Option(help="The port; 0 takes any free one.")] = 7860,
     allow_host: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Another name by which browsers may reach it.")
     ] = None,
@@ -29,7 +29,7 @@ def command(
         bool, typer.Option("--rate-only", help="Serve only the rating page.", rich_help_panel=RATING)
     ] = False,
     questions: Annotated[
-        int | None, typer.Option(help="For each rater, in each study. Default: 100.", rich_help_panel=RATING)
+        int | None, typer.Option(help="Questions for each rater in each study. Default: 100.", rich_help_panel=RATING)
     ] = None,
     data: Annotated[
         Path | None, typer.Option(help="Real images and captions. By default the run's own.", rich_help_panel=RATING)

@@ -64,7 +64,9 @@ def image_named(argument: str) -> Path | None:
 
 
 def generate(
-    texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", help="What to draw, in quotes.")] = None,
+    texts: Annotated[
+        list[str] | None, typer.Argument(metavar="[TEXT]...", help="The captions, each in quotes.")
+    ] = None,
     sources: Annotated[
         list[Path] | None, typer.Option("--from", metavar="FILE", help="A file of one caption a line; may be repeated.")
     ] = None,
@@ -73,10 +75,10 @@ def generate(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the images go.")] = Path("generated"),
     count: Annotated[int, typer.Option(help="Images for each caption.")] = 1,
     best_of: Annotated[
-        int | None, typer.Option(metavar="N", help="Draw each N times, and keep what the captioner finds most apt.")
+        int | None, typer.Option(metavar="N", help="Generate each N times, and keep what the captioner finds most apt.")
     ] = None,
     grid: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also draw one labelled figure: .png, .jpg or .pdf.")
+        Path | None, typer.Option(metavar="FILE", help="Also write one labelled figure: .png, .jpg or .pdf.")
     ] = None,
     guidance: Guidance = None,
     captioner_guidance: Annotated[
@@ -88,7 +90,7 @@ def generate(
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Draw images from captions."""
+    """Generate images from captions."""
     check_count("--count", count, 1, counts.COPIES)
     if best_of is not None:
         check_count("--best-of", best_of, 1, counts.BEST_OF)
@@ -96,7 +98,7 @@ def generate(
     listing = out / "captions.txt"
     lines = _prompts(texts or (), files)
     if not lines and not given:
-        raise InputError("Give a text to draw, or --from FILE.")
+        raise InputError("Give a caption, or --from FILE.")
     rereading = not texts and len(files) == 1 and listing.exists() and listing.samefile(files[0])
     outputs = Outputs(inputs=[*files, given], overwrite=overwrite)
     _check(outputs, out, lines, count, rereading)
@@ -150,7 +152,7 @@ def _figure(
     from mirrorlab.inference.figures import encoded
 
     if lacking := undrawable(captions):
-        log.warning("The font of --grid lacks %s, which it draws as boxes.", some_quoted(lacking))
+        log.warning("The font of --grid lacks %s, which it shows as boxes.", some_quoted(lacking))
     count = len(images) // len(captions)
     rows = [images[start : start + count] for start in range(0, len(images), count)]
     remarks = [f"Dropped: {', '.join(words)}" if words else "" for words in dropped]
@@ -211,7 +213,7 @@ def _repeats_unmarked(out: Path, lines: Sequence[str], count: int) -> bool:
 def cycle(
     start: Annotated[str, typer.Argument(metavar="TEXT_OR_PICTURE", help="A caption in quotes, or an image file.")],
     model: ModelFolder = None,
-    rounds: Annotated[int, typer.Option(help="How many images to draw.")] = 1,
+    rounds: Annotated[int, typer.Option(help="How many images to generate.")] = 1,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the images go.")] = Path("cycle"),
     keep_layout: Annotated[
         bool, typer.Option("--keep-layout", help="Change each image only as far as its words change.")
@@ -222,7 +224,7 @@ def cycle(
     plugins: Plugins = None,
     device: Device = None,
 ) -> None:
-    """Draw a caption, describe the image, and draw that again. Also writes a strip and drift curves."""
+    """Generate an image from a caption, describe it, and generate from that description. Also writes drift curves."""
     check_count("--rounds", rounds, 1, counts.ROUNDS)
     origin = image_named(start)
     paths = [out / f"round-{number}.png" for number in range(1, rounds + 1)]

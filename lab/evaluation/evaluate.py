@@ -50,15 +50,24 @@ def evaluate(
     out: Place | None = None,
     overwrite: bool = False,
 ) -> dict[str, Score]:
-    """Score the run's generator and captioner on the held-out split of `data`, by default the data it was trained on.
+    """Score a run's generator and captioner on held-out data.
 
-    `metrics` names the only metrics to compute, of images or of captions; by default the protocol's and all else
-    that applies to the run.
-
-    `samples` lowers the protocol's count. `network` and `weights` are as for `score_images`. `statistics` is an .npz
-    file to use in place of the real images. `captioner` names another run, whose captioner re-describes the images.
-    `data_options` holds `data.KEY` settings, which replace the run's own. `step` is as for `load`. In `out` it writes
-    the prompts, and the generated and the real images.
+    Args:
+        run: The model, as for `load`.
+        data: The data whose held-out split is scored. By default it is the data that the run trained on.
+        protocol: The name of a protocol, such as "oxford-102".
+        metrics: The only metrics to compute. By default they are all that apply to the run under the protocol.
+        samples: Score fewer images than the protocol asks for.
+        network: The network that scores the images, such as "dinov2", or several.
+        weights: That network's weights, as a file, a folder or a Hub name.
+        statistics: An .npz file of reference statistics, in place of the real images.
+        captioner: Another run, whose captioner re-describes the generated images.
+        device: Such as "cpu", "cuda" or "cuda:1". By default it is the best one present.
+        quiet: Show no progress.
+        data_options: Settings such as {"data.caption_column": "text"}, which say how the data is read.
+        step: A snapshot of the generator: a step's number, or "best" for the lowest Fréchet distance in validation.
+        out: A folder for the prompts, the generated images and the real images.
+        overwrite: Replace files that mirrorlab did not write, or that were changed since.
     """
     if samples is not None:
         limits.check_range("--samples", samples, 2, limits.IMAGES)

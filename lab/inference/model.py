@@ -25,7 +25,7 @@ from mirrorlab.runs.conditioning.generator import ExtraInput, Pixels
 
 @dataclass(frozen=True)
 class Round:
-    """One trip of a cycle: `picture` was drawn from `text`, and `caption` was said of `picture`."""
+    """One round of a cycle: `picture` was generated from `text`, and `caption` describes `picture`."""
 
     text: str
     picture: Image.Image
@@ -40,9 +40,9 @@ def drawn_from(
     extras = pipeline.generation.conditioning.read_given(given)
     wanted = pipeline.generation.conditioning.from_user(texts, extras)
     if extras and not wanted:
-        raise InputError("Give a text to draw beside the extra input.")
+        raise InputError("Give a caption beside the extra input.")
     if len(wanted) * copies > counts.IMAGES:
-        raise InputError(f"At most {counts.IMAGES:,} images are drawn at once. Ask for them in parts.")
+        raise InputError(f"At most {counts.IMAGES:,} images are generated at once. Ask for them in parts.")
     pipeline.prompts.warn_of_unread(extras)
     pipeline.generation.conditioning.warn_of_unread(extras)
     prompts = pipeline.prompts.clean([text for text, _, _ in wanted], warn=True)
@@ -90,11 +90,15 @@ class Model(TorchModel):
         guidance: float | None = None,
         captioner_guidance: float | None = None,
     ) -> Image.Image | list[Image.Image]:
-        """PIL images. Each depends only on its text, what is `given` with it, its position in the list and the seed.
+        """Generate PIL images. Each depends only on its text, its extra input, its position in the list and the seed.
 
-        With `best_of`, it is the one of so many tries in which the captioner best finds the text again. More
-        `guidance` follows the text better, and varies less. `captioner_guidance` follows the captioner's gradient
-        while sampling. Each is by default the run's own.
+        Args:
+            text: A caption, or several.
+            given: The extra input that the model takes, such as boxes.
+            seed: The seed of the noise.
+            best_of: Generate each image this many times, and keep the one that the captioner finds most apt.
+            guidance: The strength of classifier-free guidance, where 1 is none. By default it is the run's.
+            captioner_guidance: How far sampling follows the captioner's gradient. By default it is the run's.
         """
         texts = [text] if isinstance(text, str) else list(islice(text, counts.IMAGES + 1))
         pipeline = self._pipeline.with_guidance(guidance).with_sampling(best_of, captioner_guidance)
@@ -111,10 +115,14 @@ class Model(TorchModel):
         strength: float | None = None,
         mask: OneImage | None = None,
     ) -> Image.Image:
-        """The image's central square, at the run's size, changed to fit the text; by the default recipe or an editor.
+        """Change an image's central square to fit a text, with the default recipe or an editor.
 
-        The default recipe's `strength` goes from 0, which only redraws the image, to 1, and is 0.7 unless given.
-        `tdanet` fills the white part of a `mask` of the image's size.
+        Args:
+            picture: The image to edit. The result has the run's size.
+            text: What the whole image should show.
+            seed: The seed of the noise.
+            strength: For the default recipe, from 0, which only reconstructs the image, to 1. By default it is 0.7.
+            mask: For `tdanet`, an image of the same size that is white where the hole is.
         """
         pipeline = self._pipeline
         hole = None if mask is None else hole_of(pipeline, picture, mask)
@@ -123,7 +131,15 @@ class Model(TorchModel):
     def interpolate(
         self, text: str, other: str | None = None, *, frames: int = 8, seed: int = 0, guidance: float | None = None
     ) -> list[Image.Image]:
-        """Images from `text` to `other` at fixed noise; without `other`, from this seed's noise to the next seed's."""
+        """Generate the images between two captions, or between two seeds' noise.
+
+        Args:
+            text: The first caption.
+            other: The last caption. Without it, the noise changes from this seed's to the next seed's.
+            frames: The number of images, with both ends.
+            seed: The seed of the noise.
+            guidance: The strength of classifier-free guidance, where 1 is none. By default it is the run's.
+        """
         check_count("frames", frames, 2, counts.FRAMES)
         prompts = self._pipeline.prompts.clean([text] if other is None else [text, other], warn=True)
         keys = [(int(seed), 0, 0), (int(seed) + (other is None), 0, 0)]
@@ -151,7 +167,14 @@ class Model(TorchModel):
         beam: int | None = None,
         include: Texts = (),
     ) -> CaptionText | list[CaptionText]:
-        """Captions of paths, PIL images, arrays or tensors of any size. `include` takes up to three phrases to say."""
+        """Caption images of any size.
+
+        Args:
+            picture: A path, a PIL image, an array or a tensor, or several of them.
+            given: The extra input that the captioner takes, such as a style.
+            beam: The beam width. By default it is the run's.
+            include: Up to three phrases that each caption must hold.
+        """
         if is_one_image(picture):
             return self.caption([picture], given=given, beam=beam, include=include)[0]
         captioning = self._pipeline.captioning
@@ -168,7 +191,7 @@ class Model(TorchModel):
         return [text_of(caption) for caption in captioning.describe(shown, decoding)]
 
     def regions(self, picture: OneImage) -> list[Spot]:
-        """Of a dense captioner: phrases with their boxes in the centre square, the most confident first."""
+        """A dense captioner's phrases with their boxes in the central square, the most confident first."""
         captioning = self._pipeline.captioning
         if not captioning.conditioning.finds_regions:
             raise InputError(
@@ -186,9 +209,14 @@ class Model(TorchModel):
         guidance: float | None = None,
         keep_layout: bool = False,
     ) -> list[Round]:
-        """Draw, describe, and draw that again. A string is a text; a Path or a PIL image is described first.
+        """Generate an image, describe it, and generate from that description.
 
-        With `keep_layout`, the default recipe changes the image before only as far as the words have changed.
+        Args:
+            start: A string is a caption. A Path or a PIL image is described first.
+            rounds: The number of images to generate.
+            seed: The seed of the noise.
+            guidance: The strength of classifier-free guidance, where 1 is none. By default it is the run's.
+            keep_layout: With the default recipe, edit the previous image only as far as the words have changed.
         """
         check_count("rounds", rounds, 1, counts.ROUNDS)
         return list(round_trips(self._pipeline.with_guidance(guidance), start, rounds, int(seed), keep_layout))
@@ -201,9 +229,13 @@ class Model(TorchModel):
         with_hashes: bool = False,
         overwrite: bool = False,
     ) -> Path:
-        """As `mirrorlab export`, with the modules' weights as they are now. Returns the path.
+        """Export the model with its modules' weights as they are now, and return the path.
 
-        The export holds training captions only `with_captions`, and the training images' hashes only `with_hashes`.
+        Args:
+            file: NAME.safetensors, NAME.onnx, or a folder for the Hugging Face Hub.
+            with_captions: Include six training captions as examples, and all the data that the model looks up.
+            with_hashes: Include the hashes that tell whether the model trained on an image.
+            overwrite: Replace files that mirrorlab did not write, or that were changed since.
         """
         from mirrorlab.inference.export.write import export
 
@@ -227,10 +259,12 @@ def round_trips(
 
 
 def load(run: str | PathLike[str] | None = None, *, device: str | None = None, step: int | str | None = None) -> Model:
-    """Open a run's folder, an exported model, a Hugging Face Hub name, "builtin" or "everyday".
+    """Open a model. Its networks are read when they are first needed.
 
-    The default is "builtin", which draws and describes only flowers; "everyday" describes everyday photographs.
-    Networks are read when needed. `step` takes a snapshot of the generator: a step's number, or "best" for the
-    lowest Fréchet distance in validation.
+    Args:
+        run: A run's folder, an exported model, a Hugging Face Hub name, "builtin" or "everyday". The default is
+            "builtin", which generates and describes flowers. "everyday" describes everyday photographs.
+        device: Such as "cpu", "cuda" or "cuda:1". By default it is the best one present.
+        step: A snapshot of the generator: a step's number, or "best" for the lowest Fréchet distance in validation.
     """
     return Model(open_pipeline(run, device, step))

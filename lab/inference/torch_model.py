@@ -45,32 +45,35 @@ class TorchModel:
 
     @property
     def generator(self) -> Generator:
-        """Takes `encode`'s features and `noise`. Like every module here it comes frozen and in eval mode."""
+        """The generator, which takes the features of `encode` and `noise`. Every module comes frozen and in eval
+        mode."""
         return self._pipeline.components.trained("generator")
 
     @property
     def discriminator(self) -> Discriminator:
-        """Its `heads` read the images and, in the feature discriminator, the backbone's maps."""
+        """The discriminator. Its `heads` read the images and, in the feature discriminator, the backbone's maps."""
         return self._pipeline.components.trained("discriminator")
 
     @property
     def text_encoder(self) -> TextEncoder:
-        """Takes what `tokenize` gives."""
+        """The text encoder, which takes the result of `tokenize`."""
         return self._pipeline.components.trained("text_encoder")
 
     @property
     def backbone(self) -> Backbone:
-        """From images [B, 3, H, W] between -1 and 1 to their `maps`, `regions` and `pooled` features."""
+        """The backbone, which turns images [B, 3, H, W] between -1 and 1 into `maps`, `regions` and `pooled`
+        features."""
         return self._pipeline.components.trained("trunk")
 
     @property
     def damsm(self) -> Damsm:
-        """Its `word_scores` and `sentence_scores` of the backbone's and the text's features are [images, texts]."""
+        """DAMSM. Its `word_scores` and `sentence_scores` take image and text features, and give [images, texts]."""
         return self._pipeline.components.trained("damsm")
 
     @property
     def captioner(self) -> Captioner:
-        """Its `nll` of the backbone's features and of what `tokenize` gives is [B], in nats per token."""
+        """The captioner. Its `nll` takes the backbone's features and tokenised texts, and gives [B] in nats per
+        token."""
         return self._pipeline.components.trained("captioner")
 
     @property
@@ -80,19 +83,19 @@ class TorchModel:
 
     @property
     def settings(self) -> RunSettings:
-        """Read-only, as in `model.settings.t2i.batch`."""
+        """The run's settings, which are read-only, as in `model.settings.t2i.batch`."""
         return self._pipeline.settings
 
     def tokenize(self, texts: Texts) -> Text:
-        """With `ids` [B, T] and their `mask`. Words that the model cannot read are dropped, with a warning."""
+        """The texts as `ids` [B, T] with their `mask`. Words that the model cannot read are dropped with a warning."""
         return self._pipeline.prompts.text(self._prompts(texts))
 
     def encode(self, texts: Texts) -> TextFeatures:
-        """With `sentence` [B, D], `words` [B, T, D] and `mask` [B, T]."""
+        """The texts' features: `sentence` [B, D], `words` [B, T, D] and `mask` [B, T]."""
         return self.text_encoder(self.tokenize(texts))
 
     def noise(self, seeds: Iterable[int]) -> Tensor:
-        """[B, N]: for each seed, the noise with which `generate` draws a single text."""
+        """Noise [B, N]. Each row is the noise that `generate` uses for a single text at that seed."""
         keys = [(int(seed), 0, 0) for seed in seeds]
         if not keys:
             raise InputError("Give at least one seed.")
@@ -107,11 +110,14 @@ class TorchModel:
         truncation: float | None = None,
         guidance: float | None = None,
     ) -> Tensor:
-        """Images [B, 3, H, W], differentiable by `noise` and by the weights that you have unfrozen.
+        """Generate images [B, 3, H, W] that are differentiable by `noise` and by the weights that you have unfrozen.
 
-        One `seed` (by default 0) gives the images of `generate`, and a list gives each text its own. In its place,
-        `noise` is [B, `generator.noise_width`] of a standard normal. `truncation` cuts that distribution at so many
-        deviations.
+        Args:
+            texts: The captions.
+            seed: One seed gives the images of `generate`, and a list gives each text its own. By default it is 0.
+            noise: Standard normal noise [B, `generator.noise_width`], in place of `seed`.
+            truncation: Cut the noise's distribution at this many standard deviations.
+            guidance: The strength of classifier-free guidance, where 1 is none. By default it is the run's.
         """
         pipeline = self._pipeline.with_guidance(guidance)
         prompts = self._prompts(texts)

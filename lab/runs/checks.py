@@ -54,7 +54,7 @@ def _check_discriminative(settings: RunSettings) -> None:
     if own.through == "prior" and not settings.generator.has_likelihood:
         raise InputError("discriminative.through=prior needs a latent generator, such as the default recipe's.")
     if own.through == "generator" and (settings.task == "caption" or settings.needs):
-        raise InputError("discriminative.through=generator needs a generator that draws from a caption alone.")
+        raise InputError("discriminative.through=generator needs a generator that reads a caption alone.")
     if own.through != "damsm" and settings.gan_follows_discriminative:
         raise InputError(
             f"With discriminative.through={own.through} the captioner learns after the GAN, so it can neither "

@@ -31,6 +31,7 @@ class Recipe:
     own_layers: tuple[Values, ...] = ()  # those of the user's files. Any layer may hold a table of `presets`.
     built_in: str | None = None  # the built-in recipe that it is, or extends
     fidelity: Values = field(default_factory=dict)  # what that one declares; see `fidelity.py`
+    about: Values = field(default_factory=dict)  # a built-in recipe's `mechanism`, `input` and `departures`, in words
 
     def values(self, preset: str, kept: Values | None = None, photographs: bool = False) -> Values:
         """Later layers win: the preset, what is `kept` of a run, then each recipe and its entry for that preset.
@@ -168,7 +169,8 @@ def load_recipe(name: str | Path, beside: Path = Path(), descendants: tuple[Path
     task = str(table.get("task", parent.task))
     paper = str(table.pop("paper", parent.paper))
     declared = table.pop("fidelity", {})  # a user's copy of a recipe is theirs to change, and so declares nothing
+    about = table.pop("about", {})
     if _is_built_in(path):
-        fidelity = parent.fidelity | declared
-        return Recipe(path.stem, task, paper, (*parent.layers, table), built_in=path.stem, fidelity=fidelity)
+        layers = (*parent.layers, table)
+        return Recipe(path.stem, task, paper, layers, (), path.stem, parent.fidelity | declared, about)
     return Recipe(path.stem, task, paper, parent.layers, (*parent.own_layers, table), parent.built_in, parent.fidelity)

@@ -55,7 +55,7 @@ class ReportSettings(Settings):
     samples: Annotated[int, Field(ge=8), Limit(10**9)] = 1000
     """The most test images to score; a short budget lowers it."""
     judges: Literal["pretrained", "small"] = "pretrained"
-    """`small` fits a judge that needs no download."""
+    """The report's judges. `small` fits one that needs no download."""
 
 
 class UnpairedSettings(Settings):
@@ -66,11 +66,11 @@ class UnpairedSettings(Settings):
     captions: str | None = None
     """A file of further captions, one a line. They add no words to the vocabulary."""
     drop_copies: bool = True
-    """Resized or recompressed copies of held-out images are left out too, also of `caption.labelled`."""
+    """Leave resized or recompressed copies of held-out images out of `unpaired.pictures` and `caption.labelled`."""
     decoder: bool = True
     """A latent generator's decoder, which reads no captions, learns from the uncaptioned images too."""
     prior: Fraction = 0.0
-    """The share of its prior's batch that is uncaptioned images, each under a training caption that DAMSM finds."""
+    """The share of uncaptioned images in the prior's batch. Each gets a training caption that DAMSM finds near it."""
 
     @property
     def has_images(self) -> bool:
@@ -83,9 +83,10 @@ class SamplingSettings(Settings):
     max_words: Annotated[int, Field(ge=0, le=2048)] = 0
     """A prompt is read to this length, where that is more than `text.max_words`."""
     best_of: Annotated[int, Field(ge=1, le=counts.BEST_OF)] = 1
-    """As `--best-of`; reports and the playground use it too."""
+    """Generate each image this many times, and keep the one that the captioner finds most apt. Reports and the
+    playground do so too."""
     captioner_guidance: Annotated[float, Field(ge=0, le=MOST_CAPTIONER_GUIDANCE)] = 0.0
-    """As `--captioner-guidance`: how far a latent generator's code moves toward what the captioner finds apt."""
+    """How far a latent generator's code follows the captioner's gradient during sampling."""
     captioner: NameOrNone = None
     """Another run, or `everyday`, whose captioner serves `best_of` and `captioner_guidance`."""
 
@@ -104,17 +105,18 @@ class MutualSettings(Settings):
     pictures: Fraction = 0.0
     """The share of a GAN batch that is uncaptioned images, which the captioner labels at every step."""
     temperature: Factor = 0.7
-    """At which those captions are sampled; 0 takes the likeliest words."""
+    """The temperature at which the captioner labels uncaptioned images. 0 takes the likeliest words."""
     captioner: Literal["frozen", "joint"] = "frozen"
-    """`joint` trains it on beside the GAN. That captioner is then the one served."""
+    """With `joint`, the captioner continues training beside the GAN, and that captioner is the one served."""
     generated: Factor = 1.0
     """A joint captioner's weight on the step's generated images; real pairs have 1."""
     captions: Factor = 0.0
-    """Its weight on unpaired captions, each with an image generated for it."""
+    """A joint captioner's weight on unpaired captions, each with an image that is generated for it."""
     after: Count = 0
-    """Steps before those two count. An untrained generator's images teach a captioner to guess."""
+    """Steps before a joint captioner learns from generated images. An untrained generator's images teach it to
+    guess."""
     batch: Batch = 16
-    """Of a joint captioner."""
+    """The batch size of a joint captioner."""
     optimiser: JointOptimiser = JointOptimiser()
 
     @property
@@ -130,23 +132,23 @@ class RunSettings(Settings):
     task: Literal["t2i", "caption"] = "t2i"
     """A `caption` run has no generator."""
     seed: Seed = 0
-    """As `--seed`."""
+    """The seed of the weights, batches and noise. `--seed` sets it."""
     gan_seed: Seed | None = None
     """Takes the place of `seed` for the GAN's weights, batches and noise."""
     size: Annotated[int, Field(ge=16, le=1024)] = 256
     """The side of the images; for a GAN, a power of two."""
     minutes: Annotated[float, Field(gt=0), Limit(10**6)] | None = None
-    """As `--minutes`."""
+    """The wall time of the whole job. `--minutes` sets it."""
     steps: PositiveCount | None = None
-    """As `--steps`."""
+    """The steps of each stage, in place of `minutes`. `--steps` sets it."""
     scenes: Annotated[int, Field(ge=16), Limit(10**6)] = 10_000
-    """Training scenes, when no data is given."""
+    """The number of training scenes, when no data is given."""
     winograd: bool = True
     """Train with Winograd's convolution, where the CPU and gcc allow it. It is faster, and rounds differently."""
     tensorboard: bool = False
     """Also write the curves and sample sheets to `RUN/tensorboard`."""
     wandb: str | None = None
-    """Also send them to this project of Weights & Biases."""
+    """Send the curves and sample sheets to this project of Weights & Biases."""
     snapshots: Count = 4
     """How many of the generator's validated states are kept: the best one, and the latest."""
     data: ReadOptions = ReadOptions()

@@ -111,7 +111,7 @@ class Request:
         """Of a new run, where its device has decided that."""
         if self.device and self._sized_for_gpu:
             log.info(
-                "On %s this run takes the preset %s, and draws %d px. --preset %s gives the size for a CPU.",
+                "On %s this run takes the preset %s, and generates %d px. --preset %s gives the size for a CPU.",
                 *(hardware.describe(self.device), ON_GPU, settings.size, ON_CPU),
             )
 

@@ -53,12 +53,24 @@ def run(
     overwrite: bool = False,
     callback: Callback | None = None,
 ) -> Path:
-    """Train a captioner and a generator on `data` (by default the built-in scenes), and return the run's folder.
+    """Train a captioner and a generator, and return the run's folder. A second call continues the run.
 
-    Calling it again with the same `out` continues the run. `settings` takes dotted names, as in {"t2i.batch": 16}.
-    `stage` trains only that stage and what it needs. `start_from` names a run whose weights are fine-tuned, and
-    `encoders` one whose encoders are taken as they are. `overwrite` replaces a report that was edited.
-    `callback` gets a `Validation` after each one; in several processes, only in the first.
+    Args:
+        data: A folder or an annotation file. By default it is the built-in scenes.
+        out: The run's folder. By default it is named for the data, under `runs`.
+        recipe: A name from `mirrorlab recipes`, or a TOML file.
+        preset: The size: "tiny", "laptop", "studio", "paper" or "paper-coco".
+        minutes: The wall time of the whole job, over all restarts.
+        steps: The steps of each stage, in place of `minutes`.
+        seed: The seed of the weights, batches and noise.
+        settings: Settings by their dotted names, as in {"t2i.batch": 16}.
+        stage: Train only this stage, and the stages that it needs.
+        start_from: A model whose weights are fine-tuned.
+        encoders: A run whose trained encoders and vocabulary are taken as they are.
+        device: Such as "cpu", "cuda" or "cuda:1". By default it is the best one present.
+        quiet: Show no progress.
+        overwrite: Replace a report that was edited.
+        callback: A function that gets each `Validation`. With several processes, only the first calls it.
     """
     started = time.monotonic()
     source = None if data is None else Path(data)

@@ -31,11 +31,12 @@ Names = Iterable[Sequence[str]]
 
 class BackboneOptions(Settings):
     name: str = "small"
-    """`small`, which is learned; a timm model; or KIND:SOURCE, as in `transformers:facebook/dinov2-small`."""
+    """The backbone: `small`, which is learned; a timm model; or KIND:SOURCE, as in
+    `transformers:facebook/dinov2-small`."""
     tune: bool = False
-    """Train it with the captioner. Features are then not cached."""
+    """Train the backbone with the captioner. Its features are then not cached."""
     precision: Literal["fp32", "bf16", "auto"] = "fp32"
-    """`auto` is bf16 where the hardware has it."""
+    """The backbone's precision. `auto` is bf16 where the hardware has it."""
 
     @property
     def kind(self) -> str:
@@ -60,7 +61,7 @@ class BackboneOptions(Settings):
 
 class Resized(BackboneOptions):
     size: Side | None = None
-    """Images are resized to this for the backbone."""
+    """The side to which images are resized for the backbone."""
 
 
 class OnGrid(Resized):
@@ -70,7 +71,7 @@ class OnGrid(Resized):
 
 class WithLevels(OnGrid):
     regions: tuple[Level, ...] = Field((-1,), min_length=1)
-    """Which of its feature maps, joined, describe a region."""
+    """The backbone's feature maps that are joined to describe a region."""
 
 
 class Counted(BackboneOptions):

@@ -23,7 +23,7 @@ class SmallBackbone(Backbone):
 
     class Options(WithLevels):
         width: Width = 32
-        """Channels of its first layer."""
+        """The channels of the backbone's first layer."""
 
     def __init__(self, settings: Options, image_size: int) -> None:
         super().__init__(settings, image_size)

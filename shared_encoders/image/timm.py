@@ -23,7 +23,7 @@ class TimmBackbone(HubBackbone):
 
     class Options(WithLevels):
         levels: tuple[Depth, ...] = Field((1, 2, 3), min_length=1)
-        """The feature maps to take."""
+        """The levels of the backbone whose feature maps are taken."""
         vit: VitSettings = VitSettings()
 
     def __init__(self, settings: Options, image_size: int) -> None:

@@ -24,7 +24,7 @@ class VitSettings(Settings):
     name: NameOrNone = None
     """A vision transformer from timm, whose features join those of the backbone; or "none"."""
     size: Side = 128
-    """Images are resized to this for the transformer."""
+    """The side to which images are resized for the vision transformer."""
     levels: tuple[Depth, ...] = Field((2, 5, 8), min_length=1)
     """The transformer's blocks whose outputs are taken, counted from 0."""
 

@@ -15,15 +15,15 @@ from mirrorlab.training.settings import Count, Fraction, Limit, PositiveCount, S
 
 class TextOptions(Settings):
     encoder: str = "bilstm"
-    """`bilstm`, `subword`, `char-cnn-rnn`, `bert`, `clip` or `precomputed`."""
+    """The text encoder: `bilstm`, `subword`, `char-cnn-rnn`, `bert`, `clip` or `precomputed`."""
     vectors: str | None = None
-    """Of `precomputed`: the file of sentence vectors."""
+    """The file of sentence vectors for the `precomputed` text encoder."""
     width: Width = 256
     """The size of word and sentence features, and of DAMSM's common space."""
     max_words: Annotated[int, Field(gt=0), Limit(2048)] = 18
-    """Longer captions are cut. Unless you set it, a new run fits it to the data."""
+    """Captions are cut after this many words. Unless you set it, a new run fits it to the data."""
     min_count: PositiveCount = 1
-    """Rarer training words are unknown."""
+    """A word must occur this often in the training captions to enter the vocabulary."""
     min_vocabulary: Count = 0
     """`min_count` is lowered until this many words are known."""
 

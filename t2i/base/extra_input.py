@@ -93,7 +93,7 @@ class ConditionalGenerator(Generator, Generic[Extra]):
 
     def extra(self, text: TextFeatures) -> Extra:
         if not isinstance(text, Prompt):
-            raise InputError(f"This generator draws from {NEEDS[self.needs].what}. Use `mirrorlab {self.command}`.")
+            raise InputError(f"This generator needs {NEEDS[self.needs].what}. Use `mirrorlab {self.command}`.")
         return text.extra
 
     @classmethod

@@ -83,14 +83,14 @@ class Conditioned(GeneratorOptions):
     condition: Width = 100
     """The size of the conditioning vector c."""
     augmented: bool = True
-    """Conditioning augmentation; otherwise c is the sentence through one layer."""
+    """Use conditioning augmentation. Without it, c is the sentence vector after one layer."""
     condition_noise: Annotated[Factor, OnlyIf(attrgetter("augmented"), "that needs t2i.generator.augmented=true")] = 1.0
     """Scales the noise of conditioning augmentation."""
 
 
 class Narrowing(GeneratorOptions):
     max_width: PositiveCount = 2048
-    """Below the first stage, channels double with each halving of the side, up to this."""
+    """The most channels of a layer. Within the first stage, channels double with each halving of the side."""
 
 
 class Residual(GeneratorOptions):

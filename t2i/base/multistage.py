@@ -19,10 +19,11 @@ _TILES = OnlyIf(
 
 class Staged(Conditioned, Narrowing, Residual):
     refiner: Annotated[str, IN_LATER_STAGES] = "word-attention"
-    """Between stages: `joint`, `word-attention`, `global-local-attention`, `channel-attention`, `memory`,
+    """The block between two stages: `joint`, `word-attention`, `global-local-attention`, `channel-attention`, `memory`,
     `gated-attention`, `aspect-redrawing`, or your own."""
     tiled_mask: Annotated[bool, IN_LATER_STAGES, _TILES] = False
-    """The official attention's defect: pixels get the padding masks of their batch mates."""
+    """Reproduce a defect of the official attention, in which pixels get the padding masks of other captions in the
+    batch."""
     residual_blocks: Annotated[Depth, IN_LATER_STAGES] = 2
 
 

@@ -61,7 +61,7 @@ class AlignDraw(Generator):
 
     class Options(GeneratorOptions):
         glimpses: Few = 32
-        """The steps in which it adds patches to the canvas."""
+        """The number of steps in which patches are added to the canvas."""
         categorical: Ignored[bool] = False
 
     def __init__(self, settings: Options, size: int, text: int) -> None:

@@ -122,7 +122,7 @@ class DFGANDiscriminator(Discriminator):
 
     class Options(DiscriminatorOptions):
         residual_gain: Factor = 0.0
-        """The gain at which its residual branches start."""
+        """The gain at which the discriminator's residual branches start."""
 
     def make_heads(self, sizes: Sequence[int], text: int, probe: ImageFeatures) -> Sequence[Head]:
         return [OneWayHead(size, self.settings.width, text, self.settings.residual_gain) for size in sizes]

@@ -75,7 +75,7 @@ class LAFITEGenerator(Generator):
         image_noise: Annotated[
             Fraction, OnlyIf(attrgetter("language_free"), "that needs t2i.generator.language_free=true")
         ] = 0.75
-        """The share of a random direction in that embedding."""
+        """The share of a random direction in the image embedding that `language_free` uses."""
         mapping_rate: PositiveFactor = 0.01
         """A factor on the learning rate of LAFITE's mapping network, and of the layers that read the text."""
 

@@ -54,14 +54,14 @@ class BlockOptions(Conditioned, Narrowing):
     modulated: bool = False
     """z and the sentence scale and shift every upsampling block."""
     seed_text: bool = True
-    """When modulated, the first map is made from the sentence too."""
+    """In a modulated generator, the first feature map is also made from the sentence."""
     word_cues: bool = False
     """Each pixel's words scale and shift every upsampling block."""
 
 
 class ModulatedOptions(Staged, BlockOptions, Orthogonal):
     style_text: Annotated[Factor, IF_MODULATED] = 1.0
-    """When modulated, scales the sentence; less leaves more to z."""
+    """The factor on the sentence in a modulated generator. A smaller one leaves more to z."""
     seed_text: Annotated[bool, IF_MODULATED] = True
     side_pictures: Annotated[bool, IN_LATER_STAGES] = True
     """Every stage gives an image to the discriminator, not only the last."""

@@ -39,7 +39,7 @@ class RiFeGANGenerator(ConditionalStackedGenerator[TextFeatures]):
 
     class Options(ModulatedOptions):
         captions: Few = 3
-        """The captions that it reads for one image."""
+        """The number of captions that the generator reads for one image."""
 
     def __init__(self, settings: Options, size: int, text: int) -> None:
         super().__init__(settings, size, text)

@@ -55,3 +55,8 @@ def test_the_tutorial_runs_as_typed(tmp_path):
     table = (tmp_path / "comparison/comparison.md").read_text(encoding="utf-8")
     assert "| no-cycle |" in table
     assert "Not ranked" not in table
+    with_loss, without = (
+        json.loads((tmp_path / "runs" / name / "report.json").read_bytes())["scores"]["r_precision_small_judge"]
+        for name in ("cycle", "no-cycle")
+    )
+    assert with_loss["interval"][0] > without["interval"][1]

@@ -110,6 +110,6 @@ def test_a_gpu_gets_its_own_size_and_a_dry_run_gives_the_memory_of_a_batch(tmp_p
     small += ["--set", "text.min_count=9", "--set", "text.min_vocabulary=0"]  # so that some words are unseen
     done = on_strict("cuda", STRICT, "train", "encoders", tmp_path, "--out", tmp_path / "run", "--dry-run", *small)
     assert done.returncode == 0, done.stderr
-    assert "this run takes the preset studio, and draws 128 px" in done.stderr
+    assert "this run takes the preset studio, and generates 128 px" in done.stderr
     assert "studio, 128 px, on strict" in done.stdout
     assert re.search(r"a batch of 4 needs \d+ MB", done.stdout)

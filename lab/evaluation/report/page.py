@@ -7,6 +7,7 @@ from typing import Any
 from mirrorlab.caption.captioner import Caption
 from mirrorlab.corpus.io.images import square
 from mirrorlab.corpus.vocabulary import tokenize
+from mirrorlab.eval.comparison.saved import has_width
 from mirrorlab.eval.headings import heading
 from mirrorlab.eval.images.inputs.scoring_inputs import spread
 from mirrorlab.eval.metric import describe, grouped
@@ -88,6 +89,7 @@ def render(run: Run, report: Mapping[str, Any], samples: Samples | None, caption
         cards=list(cards(report["scores"], report["missing"])),
         verdict=verdict(report["scores"]),
         real_label=real_label,
+        has_width=has_width,
         describe=describe,
         heading=heading,
         trips=list(_trips(samples, described)) if samples and (len(samples.generated) or described) else [],

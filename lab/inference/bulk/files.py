@@ -22,10 +22,15 @@ def caption_files(
     overwrite: bool = False,
     quiet: bool = True,
 ) -> dict[Path, CaptionText]:
-    """Caption image files and folders, as `mirrorlab caption` does; one that cannot be read is named and skipped.
+    """Caption image files, and return the captions that this call made. An unreadable file is named and skipped.
 
-    Returns the captions that this call made. With `out` (.csv, .jsonl or .json) they are written as they come, and
-    calling it again captions only what that file lacks. The default `model` is "everyday".
+    Args:
+        places: Images, or folders of them.
+        out: A .csv, .jsonl or .json file that is written as captions come. A second call adds only what it lacks.
+        model: The captioner, as for `load`. By default it is "everyday".
+        beam: The beam width. By default it is the run's.
+        overwrite: Start `out` anew.
+        quiet: Show no progress.
     """
     paths = [Path(place) for place in ([places] if isinstance(places, str | PathLike) else places)]
     plan = plan_captions(CaptionRequest(paths, out=None if out is None else Path(out), beam=beam, overwrite=overwrite))

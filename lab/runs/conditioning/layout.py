@@ -33,7 +33,7 @@ class Objects(GeneratorExtras):
 
     def warn_of_unread(self, given: Sequence[Extras]) -> None:
         if any(len(extras.objects) > self.most_objects for extras in given):
-            log.warning("This model draws the largest %d of the given objects.", self.most_objects)
+            log.warning("This model generates the largest %d of the given objects.", self.most_objects)
 
     def for_report(self, extras: Extras) -> Overlay:
         return Overlay(extras.largest(self.most_objects))

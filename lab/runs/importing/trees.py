@@ -89,7 +89,7 @@ def move_generator(move: Move, system: str) -> None:
         elif n == later:
             move.layer("img_net.img.0", f"to_rgb.{n}")
             log.info(
-                "%s draws only its last image (AttnDCGAN); the smaller ones are blank until trained.", network.path
+                "%s generates only its last image (AttnDCGAN); the smaller ones are blank until trained.", network.path
             )
         else:
             move.put(f"to_rgb.{n}.weight", torch.zeros(move.wanted[f"to_rgb.{n}.weight"].shape), "")

@@ -181,7 +181,7 @@ def _warn_of_unused(definition: Definition, task: str, judge: Path | None) -> No
         unused.append("--judge")
     if definition.judge.model_fields_set:
         unused.append("[judge]")
-    reason = "cycles.measures is empty" if task == "t2i" else "the variants draw no images"
+    reason = "cycles.measures is empty" if task == "t2i" else "the variants generate no images"
     for name in unused:
         log.warning("%s has no effect, since %s.", name, reason)
 

@@ -100,12 +100,21 @@ def experiment(
     overwrite: bool = False,
     slurm: Mapping[str, object] | None = None,
 ) -> dict[str, Any]:
-    """Run, or continue, the experiment in a TOML `file`. Returns what it writes to `report.json` in `out`.
+    """Run or continue an experiment, and return what it writes to `report.json`.
 
-    `data`, `data_options` and `judge` (a run) take the place of the file's own. Each of `devices` gets a process, if
-    there are several; those load the `plugins` too. A run that fails raises nothing, and is listed under "failures".
-    A report that was edited is replaced only with `overwrite`. With `slurm`, which holds options of sbatch such as
-    {"time": 120, "gpus": 1}, each task is a job on a Slurm cluster.
+    A run that fails raises nothing, and is listed under "failures".
+
+    Args:
+        file: The experiment's TOML file.
+        out: The experiment's folder. By default it is named for the file, under `runs`.
+        data: The data, in place of the file's own.
+        judge: A run whose captioner judges the cycle, in place of the file's own judge.
+        devices: With several devices, each gets a worker process.
+        plugins: Files with your own parts, which the workers load.
+        quiet: Show no progress.
+        data_options: Settings such as {"data.caption_column": "text"}, which say how the data is read.
+        overwrite: Replace a report that was edited.
+        slurm: Options of sbatch, such as {"time": 120, "gpus": 1}. With them, each task is a job on Slurm.
     """
     names = [devices] if isinstance(devices, str) else devices
     check_count("The number of devices", len(names), 0, counts.WORKERS)

@@ -25,13 +25,13 @@ from mirrorlab.training.settings import (
 
 class CodeSettings(Settings):
     summary: Width = 32
-    """The principal components of the whole image."""
+    """The code's number of principal components of the whole image."""
     semantic: Depth = 24
-    """The principal components of its DAMSM embedding, which holds what captions speak of."""
+    """The code's number of principal components of the DAMSM embedding, which holds what captions speak of."""
     grid: Literal[2, 4, 8] = 4
-    """The side of its grid of cells."""
+    """The side of the code's grid of cells."""
     channels: Width = 8
-    """The principal components of each cell."""
+    """The code's number of principal components for each cell."""
 
     @property
     def whole(self) -> int:
@@ -54,21 +54,22 @@ class PriorOptimiser(OptimiserSettings):
 
 class PriorSettings(Settings):
     width: Width = 128
-    """The size of a token, a multiple of 32."""
+    """The size of a token in the prior, which must be a multiple of 32."""
     layers: PositiveDepth = 3
-    """Its transformer blocks."""
+    """The number of the prior's transformer blocks."""
     mlp_width: Annotated[int, Field(ge=0, le=2**16)] = 320
-    """The width of its MLP, which draws the code's part for the whole image; with 0, the transformer does."""
+    """The width of the MLP that samples the code's part for the whole image. With 0, the transformer samples that part
+    too."""
     batch: Batch = 32
-    """The codes from which it learns in each of the GAN's batches."""
+    """The number of codes from which the prior learns in each step of the GAN."""
     text_dropout: Fraction = 0.1
-    """The share of those that it gets without a caption, which guidance needs."""
+    """The share of codes that the prior learns without their caption. Guidance needs some."""
     guidance: Annotated[float, Field(ge=0, le=MOST_GUIDANCE)] = 3.0
     """Classifier-free guidance; 1 is none. More follows the caption better, and varies less."""
     sampling_steps: Few = 16
-    """Steps from noise to a code."""
+    """The prior's sampling steps from noise to a code."""
     eta: Annotated[float, Field(ge=0, le=1)] = 0.5
-    """How much of the noise each of them renews; 0 gives Euler's method."""
+    """The share of the noise that each sampling step renews. 0 gives Euler's method."""
     optimiser: PriorOptimiser = PriorOptimiser()
 
 

@@ -29,7 +29,7 @@ def why_not_adaptable(starter: Decoder, decoder: Decoder) -> str | None:
     if own == offered and theirs.code.grid == decoder.settings.code.grid:
         return None
     return (
-        f"Its first stage draws {starter.first_size} px and has {theirs.widths[0]} channels, "
+        f"Its first stage generates {starter.first_size} px and has {theirs.widths[0]} channels, "
         f"with these settings of t2i.generator: max_width={theirs.max_width}, depth={theirs.depth}, "
         f"embedding={theirs.embedding}, noise={theirs.noise}, condition={theirs.condition} and "
         f"code.grid={theirs.code.grid}."

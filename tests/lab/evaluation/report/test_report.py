@@ -52,6 +52,12 @@ def test_the_summary_names_the_main_scores_or_their_stand_ins(scored):
     assert (standard.title, standard.stands_for, "takes 1,000 images" in standard.comparable) == ("FID", None, True)
 
 
+def test_the_page_shows_no_interval_without_width(scored):
+    ends = re.findall(r'class="note">([\d.,]+) – ([\d.,]+)<', (scored / "report.html").read_text(encoding="utf-8"))
+    assert [0, 0] in (score.get("interval") for score in report_of(scored)["scores"].values())
+    assert ends and all(float(high.replace(",", "")) > 0 for _, high in ends)
+
+
 def test_judges_that_served_training_are_flagged(scored):
     flagged = {
         name for name, score in report_of(scored)["scores"].items() if score["protocol"].get("judge_in_training")
@@ -64,7 +70,7 @@ def test_the_page_needs_nothing_else(trained):
     sources = re.findall(r'(?:src|href)="(?!#)(.{11})', page)
     assert len(sources) > 30
     assert set(sources) == {"data:image/"}
-    assert "Where the generator draws each word" in page
+    assert "Where the generator attends to each word" in page
     assert "Where the captioner looks for each word" in page
 
 

@@ -177,7 +177,7 @@ def test_the_report_shows_variety_copies_and_the_priors_attention(latent):
     assert {"variety_small_judge", "copies_small_judge", "training_distance_small_judge"} <= scores.keys()
     page = (latent / "report.html").read_text(encoding="utf-8")
     assert page.count('alt="nearest training picture"') == 8
-    assert "Where the generator draws each word" in page
+    assert "Where the generator attends to each word" in page
 
 
 def test_the_prior_gets_uncaptioned_images_under_the_nearest_training_captions(train, tmp_path):
