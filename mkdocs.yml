@@ -3,6 +3,7 @@ strict: true
 use_directory_urls: false
 site_dir: build/site
 hooks: [docs/hooks.py]
+extra_css: [site.css]
 exclude_docs: "*.py"
 
 theme:
