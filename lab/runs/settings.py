@@ -204,7 +204,7 @@ class RunSettings(Settings):
 
     @property
     def caption_framing(self) -> Framing:
-        """A dense captioner's boxes are shares of the central square, so it always sees that."""
+        """Boxes are shares of the central square, so a captioner that reads or writes boxes always sees that."""
         return "centre" if CAPTIONERS[self.caption.model].always_centre else self.caption.framing
 
     @property

@@ -101,10 +101,10 @@ def test_what_a_captioner_cannot_take_is_refused(caption, trunk, cause):
 @pytest.mark.parametrize(
     ("option", "without_effect"),
     [
-        ("losses.coverage", {"template", "retrieval", "pretrained", "densecap", "skeleton"}),
+        ("losses.coverage", {"template", "retrieval", "pretrained", "densecap", "relational", "skeleton", "compcap"}),
         ("beam", {"template", "retrieval"}),
         ("optimiser", {"retrieval", "pretrained"}),
-        ("framing", {"densecap"}),
+        ("framing", {"densecap", "relational", "asg2caption"}),
     ],
 )
 def test_a_captioner_names_the_common_options_that_it_does_not_read(option, without_effect):

@@ -159,8 +159,8 @@ def test_new_phrases_come_only_by_analogy():
 
 def test_compcap_learns_to_compose_each_images_caption_of_its_phrases(scene):
     captioner, scene, text = prepared("compcap", scene), scene[:4], TEXT[:4]
-    optimiser = torch.optim.Adam(captioner.parameters(), 0.03)
-    for _ in range(120):
+    optimiser = torch.optim.Adam(captioner.parameters(), 0.02)
+    for _ in range(250):
         optimiser.zero_grad()
         sum(captioner(scene, text).own.values()).backward()
         optimiser.step()

@@ -31,6 +31,7 @@ WRITERS = {
     ),
     ("score images", "save_statistics"): ("pictures --save-statistics", ["mine.npz"]),
     ("data check", "sheet"): ("data --sheet", ["mine.html"]),
+    ("data annotate", "out"): ("data --out", ["mine.json"]),
     ("data get", "out"): ("flowers --out", ["photos"]),
     ("experiment", "out"): ("question.toml --out", ["photos", "mine.csv"]),
     ("import", "out"): ("mine.npz --out", ["photos", "mine.csv"]),

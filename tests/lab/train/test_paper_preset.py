@@ -74,9 +74,9 @@ def test_a_new_captioner_sees_the_whole_image_and_its_gan_an_unsquashed_one(job_
 
 
 @pytest.mark.parametrize("preset", PRESETS)
-def test_every_captioner_but_the_dense_ones_sees_the_whole_image(preset):
+def test_every_captioner_but_those_with_boxes_sees_the_whole_image(preset):
     centred = {name for name in built_in() if settings_of(name, preset).caption_framing == "centre"}
-    assert centred == {"densecap", "densecap-context"}
+    assert centred == {"densecap", "densecap-context", "relational", "asg2caption"}
 
 
 def test_the_paper_preset_augments_as_the_official_code_does():

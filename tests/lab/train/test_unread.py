@@ -147,6 +147,7 @@ PARTS = {"text": TEXT_ENCODERS, "caption": CAPTIONERS}
 READ_IN_VAIN = {
     "transformer": {"slots"},  # multiplied by 0
 }
+READ_BY_THE_STAGE = {kind: {"sentences"} for kind in ("dcc", "noc", "lstm-c")}
 FOR_ALL = {
     "text": {"width", "max_words", "vectors"},
     "caption": {"model", "losses", "tune"},
@@ -163,7 +164,7 @@ def test_a_part_declares_what_its_code_reads(section, kind):
     declared = own_options(PARTS[section][kind], TextOptions if section == "text" else CaptionOptions)
     table = attrgetter(section)(RunSettings())
     read = (read_by(PARTS[section][kind]) & type(table).model_fields.keys()) - FOR_ALL[section]
-    assert declared == read - READ_IN_VAIN.get(kind, set())
+    assert declared == (read | READ_BY_THE_STAGE.get(kind, set())) - READ_IN_VAIN.get(kind, set())
 
 
 OTHER_BACKBONE_OPTIONS = {

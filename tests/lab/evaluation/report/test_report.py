@@ -54,8 +54,8 @@ def test_the_summary_names_the_main_scores_or_their_stand_ins(scored):
 
 def test_the_page_shows_no_interval_without_width(scored):
     ends = re.findall(r'class="note">([\d.,]+) – ([\d.,]+)<', (scored / "report.html").read_text(encoding="utf-8"))
-    assert [0, 0] in (score.get("interval") for score in report_of(scored)["scores"].values())
-    assert ends and all(float(high.replace(",", "")) > 0 for _, high in ends)
+    assert [1, 1] in (score.get("interval") for score in report_of(scored)["scores"].values())
+    assert ends and all(low != high for low, high in ends)
 
 
 def test_judges_that_served_training_are_flagged(scored):

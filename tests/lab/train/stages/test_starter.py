@@ -159,7 +159,7 @@ def test_a_parents_generator_outranks_the_starter(starter, data, train, tmp_path
     ("changes", "message"),
     [
         ({"t2i.generator.code.grid": 2}, "code.grid=4. To train the decoder from nothing"),
-        ({"size": 32}, "draws 16 px and has 8 channels"),
+        ({"size": 32}, "generates 16 px and has 8 channels"),
         ({"starter": "nowhere"}, "nowhere"),
         ({"starter": "none", "t2i.generator.frozen_decoder": True}, "needs trained weights"),
     ],
