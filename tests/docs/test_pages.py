@@ -114,7 +114,8 @@ def test_settings_exist(page):
     assigned = {key for text in code(page) for key in re.findall(r"--set ([a-z0-9_.]+)=", text)}
     named = {span.partition("=")[0] for span in spans(page)}
     tables = "|".join(RunSettings.model_fields)
-    dotted = {key for key in named if re.fullmatch(rf"({tables})(\.[a-z0-9_]+)+(?<!\.json)(?<!\.html)(?<!\.py)(?<!\.toml)", key)}
+    dotted = {key for key in named if re.fullmatch(rf"({tables})(\.[a-z0-9_]+)+", key)}
+    dotted = {key for key in dotted if not key.endswith((".json", ".html", ".py", ".toml"))}
     dotted = {key for key in dotted if not key.endswith(".options")}  # empty tables
     if page.name == "own-parts.md":
         dotted -= {"text.sentence", "text.words", "text.mask", "text.ids"}  # a plugin's tensors
