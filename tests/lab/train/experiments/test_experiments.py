@@ -266,7 +266,7 @@ def test_an_example_is_valid_and_its_variants_differ(file, tmp_path):
     plan = make_plan(tmp_path / file.name, tmp_path / "out")
     stages = [task.what for task in make_tasks(plan)[0]]
     trained = stages.count(plan.members[0].stages[-1].name)
-    assert stages.count(SCORING) == 3 * len(plan.definition.variants) >= trained >= 6
+    assert stages.count(SCORING) == len(plan.definition.seeds) * len(plan.definition.variants) >= trained >= 6
     assert trained == stages.count(SCORING) or file.stem in ("captioner-helps", "discriminative")  # these only sample
     assert stages.count("encoders") < trained or plan.redescriber
 
