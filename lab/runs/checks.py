@@ -69,8 +69,6 @@ def _check_discriminative(settings: RunSettings) -> None:
             "Guidance compares with a blank image, which only the weighted loss shows, with image_dropout above 0. "
             "Set discriminative.guidance=1."
         )
-    if own.writes and settings.text.vectors is not None:
-        raise InputError("Precomputed sentence vectors cover the data's captions only, so only `weighted` can be used.")
     if own.unpaired and not (own.writes and settings.unpaired.has_images):
         raise InputError(
             "discriminative.unpaired needs uncaptioned images (unpaired.pictures, or a lower unpaired.kept), and a "

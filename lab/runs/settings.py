@@ -332,6 +332,8 @@ def why_not_discriminative(settings: RunSettings) -> str | None:
         return f"the {settings.caption.model!r} captioner does not learn from an image and its words alone"
     if settings.task == "caption" and not needs_encoders(settings):
         return "this run has no shared encoders; caption.embedding=shared gives it those"
+    if settings.discriminative.writes and settings.text.vectors is not None:
+        return "precomputed vectors cover only the data's captions, so discriminative.losses can hold only `weighted`"
     return None
 
 

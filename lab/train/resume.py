@@ -129,9 +129,9 @@ def fitted_to_data(request: Request, preset: str, settings: RunSettings, corpus:
 
 
 def _for_single_captions(settings: RunSettings, corpus: Corpus, named: Collection[str]) -> RunSettings:
-    """Without a discriminative stage that could only choose among an image's captions, unless the user asks for it."""
+    """Without the discriminative stage, whose `weighted` loss needs several captions, unless the user asks for it."""
     own = settings.discriminative
-    if not settings.discriminates or own.writes or own.frozen or settings.caption.frozen:
+    if not settings.discriminates or own.frozen or settings.caption.frozen:
         return settings
     if any(name.startswith("discriminative.") for name in named):
         return settings

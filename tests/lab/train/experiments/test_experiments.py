@@ -265,9 +265,10 @@ def test_an_example_is_valid_and_its_variants_differ(file, tmp_path):
     (tmp_path / file.name).write_bytes(file.read_bytes().replace(b"../runs/flowers", b"builtin"))
     plan = make_plan(tmp_path / file.name, tmp_path / "out")
     stages = [task.what for task in make_tasks(plan)[0]]
-    trained = stages.count(plan.members[0].stages[-1].name)
+    trained = stages.count(plan.members[-1].stages[-1].name)
     assert stages.count(SCORING) == len(plan.definition.seeds) * len(plan.definition.variants) >= trained >= 6
-    assert trained == stages.count(SCORING) or file.stem in ("captioner-helps", "discriminative")  # these only sample
+    without_that_stage = {"captioner-helps": 2, "discriminative": 1}.get(file.stem, 0)  # variants
+    assert trained == stages.count(SCORING) - without_that_stage * len(plan.definition.seeds)
     assert stages.count("encoders") < trained or plan.redescriber
 
 

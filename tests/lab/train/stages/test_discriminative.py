@@ -20,7 +20,7 @@ from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
 from mirrorlab.runs.folder import Run
-from mirrorlab.runs.recipes import merged, nested
+from mirrorlab.runs.recipes import load_recipe, merged, nested
 from mirrorlab.runs.settings import parse_settings
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
@@ -174,6 +174,14 @@ def test_a_captioner_that_cannot_have_the_stage_goes_without_and_is_named(latent
     settings = opened(latent, {"caption.model": "retrieval"}).settings
     assert "discriminative" not in stage_graph(settings)
     assert "retrieval" in unread(settings, ["discriminative.enabled"])["discriminative.enabled"]
+
+
+@pytest.mark.parametrize(("policy", "kept"), [(0, True), (1, False)])
+def test_precomputed_vectors_leave_only_the_weighted_loss(policy, kept):
+    changes = {"text.encoder": "precomputed", "text.vectors": "vectors.npy", "discriminative.losses.policy": policy}
+    settings = parse_settings(merged(load_recipe("mirrorgan-latent").values("laptop"), nested(changes)))
+    assert settings.discriminates == kept
+    assert bool(unread(settings, ["discriminative.enabled"])) != kept
 
 
 def test_guidance_sharpens_the_words_against_a_blank_image(latent):
