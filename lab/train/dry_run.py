@@ -140,6 +140,8 @@ class Trial:
 
 def store_untrained(context: StageContext, stage: Stage) -> None:
     """So that later stages find what it makes."""
+    if "text_encoder" in stage.makes:
+        context.components.built("text_encoder").prepare()
     for name in stage.makes:
         context.components.run.save_weights(name, context.components.built(name).state_dict())
 

@@ -47,6 +47,21 @@ def subword(train, source, tmp_path_factory):
     return train(tmp_path_factory.mktemp("runs") / "subword", recipe=LATENT, settings=settings)
 
 
+def test_an_experiments_dry_run_times_variants_that_share_the_encoders(source, cli, tmp_path):
+    (file := tmp_path / "two.toml").write_text(
+        f"""recipe = {json.dumps(str(LATENT))}
+        steps = 2
+        seeds = [0]
+        cycles.measures = []
+        settings.text = {{ encoder = "subword", model = {json.dumps(str(source))} }}
+        variants = {{ one = {{}}, two.settings.t2i.batch = 6 }}""",
+        encoding="utf-8",
+    )
+    done = cli("experiment", file, "--out", tmp_path / "out", "--dry-run")
+    assert (done.code, "failed" in done.err) == (0, False)
+    assert "t2i of 'two', seed 0: 2 steps, about" in done.out
+
+
 def request_of(**options):
     return Request(**NOTHING | {"data": Path(), "settings": {}} | options)
 
