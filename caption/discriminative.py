@@ -100,15 +100,22 @@ def policy(step: DiscriminativeStep) -> Tensor:
     return scst.self_critical(replace(sampled, rewards=rewards, baselines=baselines))
 
 
-def straight_through(step: DiscriminativeStep) -> Tensor:
+def read_straight_through(
+    captioner: AutoregressiveCaptioner, image: ImageFeatures, tokens: Tensor, text_encoder: TextEncoder
+) -> TextFeatures:
     """The text encoder reads the drawn words, and its gradient goes to the probabilities that they were drawn from."""
-    inputs = F.pad(step.tokens[:, :-1], (1, 0), value=START)
+    said = _as_text(tokens, captioner.vocabulary)
+    inputs = F.pad(tokens[:, :-1], (1, 0), value=START)
+    probabilities = captioner.next_word_log_probs(image, inputs).exp()  # [N, T, V]
+    expected = probabilities @ text_encoder.embedding.weight
+    return text_encoder.from_embeddings(text_encoder.embedding(said.ids) + expected - expected.detach(), said.mask)
+
+
+def straight_through(step: DiscriminativeStep) -> Tensor:
+    tokens = step.tokens
     step.captioner.eval()
-    probabilities = step.captioner.next_word_log_probs(step.described.features, inputs).exp()  # [N, T, V]
-    embedding = step.text_encoder.embedding
-    expected = probabilities @ embedding.weight
-    words = embedding(step.said.ids) + expected - expected.detach()
-    return step.described.reconstruction(step.text_encoder.from_embeddings(words, step.said.mask)).mean()
+    text = read_straight_through(step.captioner, step.described.features, tokens, step.text_encoder)
+    return step.described.reconstruction(text).mean()
 
 
 TERMS: dict[str, Term] = {"weighted": weighted, "policy": policy, "straight_through": straight_through}

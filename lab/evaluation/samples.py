@@ -104,13 +104,16 @@ class Samples:
     def reference_for(self, scorer: ImageScorer, statistics: FidStatistics | None) -> Reference:
         """`statistics` take the place of the real images on the first network that can use them."""
         takers = [task.network for task in scorer.tasks if Input.STATISTICS in task.metric.needs]
+        training = TrainingPairs(self.data.corpus.splits["train"], self._real_images)
+        judge_pairs = self.pipeline.settings.report.judge_pairs
         return Reference(
             images=self._real_images(self.examples),
             statistics=statistics if takers else None,
             statistics_network=next(iter(takers), None),
             official=statistics is not None,
             held_out=self.stated | ({"real_framing": str(self._view)} if self._view else {}),
-            training=TrainingPairs(self.data.corpus.splits["train"], self._real_images),
+            training=training,
+            fit_on=training.sample(judge_pairs) if judge_pairs else None,
             samples=len(self.prompts),
         )
 

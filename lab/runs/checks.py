@@ -8,6 +8,7 @@ from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.runs.settings import (
     RunSettings,
     learns_from_uncaptioned,
+    learns_from_unpaired_captions,
     losses_with_options,
     needs_encoders,
     refuse_as_redescriber,
@@ -16,6 +17,8 @@ from mirrorlab.shared_encoders import damsm
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS, check_text
 from mirrorlab.t2i.checks import check_gan, word_reader
 from mirrorlab.training.job import weighted
+
+CYCLES = ("image", "text")
 
 
 def _check_backbone(settings: RunSettings) -> None:
@@ -84,11 +87,10 @@ def _check_sampling(settings: RunSettings) -> None:
 def _check_mutual(settings: RunSettings) -> None:
     mutual = settings.mutual
     unpaired = settings.unpaired
-    for kind in ("pictures", "captions"):
+    for kind, learns in (("pictures", learns_from_uncaptioned), ("captions", learns_from_unpaired_captions)):
         if getattr(mutual, kind) and unpaired.kept == 1 and getattr(unpaired, kind) is None:
             raise InputError(f"mutual.{kind} needs unpaired {kind}. Set unpaired.{kind}, or lower unpaired.kept.")
-        learned = getattr(mutual, kind) or (kind == "pictures" and learns_from_uncaptioned(settings))
-        if getattr(unpaired, kind) is not None and not learned:
+        if getattr(unpaired, kind) is not None and not learns(settings):
             raise InputError(f"Nothing would learn from unpaired.{kind}. Set mutual.{kind}, such as to 0.5.")
     if mutual.captions and not mutual.joint:
         raise InputError("Pictureless captions teach the captioner, which is frozen. Set mutual.captioner=joint.")
@@ -101,9 +103,23 @@ def _check_mutual(settings: RunSettings) -> None:
     if mutual.pictures and (term := next(filter(settings.t2i.uses, ("class", "siamese")), None)):
         raise InputError(f"The {term} loss needs real pairs, so mutual.pictures must be 0.")
     paired_only = ("class", "siamese", "words", "word_contrast")
-    if settings.decodes_unpaired and (term := next(filter(settings.t2i.uses, paired_only), None)):
+    if (settings.decodes_unpaired or settings.has_pseudo_pairs) and (
+        term := next(filter(settings.t2i.uses, paired_only), None)
+    ):
         raise InputError(f"The {term} loss needs real pairs, so unpaired.decoder must be false.")
     if mutual.captions and settings.text.vectors is not None and unpaired.captions is not None:
+        raise InputError("Precomputed sentence vectors cover the data's captions only. Drop unpaired.captions.")
+
+
+def _check_cycles(settings: RunSettings) -> None:
+    cycles = settings.mutual.cycles
+    for name in cycles.keys() - CYCLES:
+        raise unknown("cycle in mutual.cycles:", name, CYCLES)
+    if any(cycles.values()) and not (settings.mutual.joint and settings.generator.has_likelihood):
+        raise InputError("mutual.cycles needs mutual.captioner=joint and a latent generator, such as the default's.")
+    if cycles.get("image") and not TEXT_ENCODERS[settings.text.encoder].reads_embeddings:
+        raise InputError("The image cycle passes a gradient to word embeddings. Set text.encoder=bilstm or subword.")
+    if cycles.get("text") and settings.text.vectors is not None and settings.unpaired.captions is not None:
         raise InputError("Precomputed sentence vectors cover the data's captions only. Drop unpaired.captions.")
 
 
@@ -134,6 +150,7 @@ def check_combination(settings: RunSettings) -> None:
     _check_backbone(settings)
     _check_language_free(settings)
     _check_mutual(settings)
+    _check_cycles(settings)
     _check_discriminative(settings)
     _check_sampling(settings)
     if generates:

@@ -1,6 +1,6 @@
 """What a stage works with."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -9,6 +9,7 @@ import numpy as np
 from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.common.files import key_of
 from mirrorlab.corpus.batches import Batch, Pairs, Text
+from mirrorlab.corpus.examples import Example
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.conditioning.captioner import CaptionerConditioning
 from mirrorlab.runs.conditioning.generator import GeneratorConditioning
@@ -35,6 +36,7 @@ class StageContext:
     data: Data
     quiet: bool
     pooled: bool = False  # its training split is the paired images and then the uncaptioned ones, so it hides nothing
+    training_examples: Sequence[Example] | None = None  # in place of the data's: the same images, in pseudo-pairs
 
     @property
     def settings(self) -> RunSettings:
@@ -67,6 +69,8 @@ class StageContext:
         """Every stage reads its pairs here, so none sees those that the run hides."""
         vocabulary = self.components.run.vocabulary
         pairs = self.data.pairs(split, vocabulary, self.settings.text.max_words, self.components.device)
+        if split == "train" and self.training_examples is not None:
+            return replace(pairs, examples=self.training_examples)
         if not self._hides(split):
             return pairs
         rows = self.paired_rows

@@ -108,12 +108,16 @@ def labels_in(folder: Path) -> dict[str, str]:
     return {name: name.replace("_", " ") for name in sorted(names)}
 
 
+def worded_lines(file: Path) -> list[str]:
+    return [line.strip() for line in read_text(file).splitlines() if has_words(line)]
+
+
 def sentences_in(settings: RunSettings) -> list[str]:
     """Those of `caption.sentences`, if the captioner learns from them."""
     caption = settings.caption
     if not (caption.sentences and CAPTIONERS[caption.model].learns_from_labels):
         return []
-    if not (lines := [line.strip() for line in read_text(Path(caption.sentences)).splitlines() if has_words(line)]):
+    if not (lines := worded_lines(Path(caption.sentences))):
         raise InputError(f"{caption.sentences} holds no sentence.")
     return lines
 

@@ -25,6 +25,7 @@ from mirrorlab.training.options import with_options
 from mirrorlab.training.settings import (
     Batch,
     Count,
+    Depth,
     Factor,
     Fraction,
     Limit,
@@ -32,6 +33,7 @@ from mirrorlab.training.settings import (
     PositiveCount,
     PositiveFactor,
     Settings,
+    Weights,
 )
 
 PRE_STAGES = ("prior", "layout", "sketch")
@@ -56,6 +58,9 @@ class ReportSettings(Settings):
     """The most test images to score; a short budget lowers it."""
     judges: Literal["pretrained", "small"] = "pretrained"
     """The report's judges. `small` fits one that needs no download."""
+    judge_pairs: Annotated[int, Field(ge=10), Limit(10**6)] | None = None
+    """The training images on which the DINOv2 judge is fitted; by default as many as are scored. More make it tell
+    captions apart better, and change its scores."""
 
 
 class UnpairedSettings(Settings):
@@ -64,17 +69,24 @@ class UnpairedSettings(Settings):
     pictures: str | None = None
     """A folder of further images. Unreadable ones and copies of the data's are left out, with a warning."""
     captions: str | None = None
-    """A file of further captions, one a line. They add no words to the vocabulary."""
+    """A file of further captions, one a line. Only those that enter pseudo-pairs add words to the vocabulary."""
     drop_copies: bool = True
     """Leave resized or recompressed copies of held-out images out of `unpaired.pictures` and `caption.labelled`."""
     decoder: bool = True
     """A latent generator's decoder, which reads no captions, learns from the uncaptioned images too."""
     prior: Fraction = 0.0
     """The share of uncaptioned images in the prior's batch. Each gets a training caption that DAMSM finds near it."""
+    matches: Depth = 0
+    """Where there are both uncaptioned images and unpaired captions, each such image is matched with this many
+    captions, and every stage learns from those pseudo-pairs."""
 
     @property
     def has_images(self) -> bool:
         return self.kept < 1 or self.pictures is not None
+
+    @property
+    def has_captions(self) -> bool:
+        return self.kept < 1 or self.captions is not None
 
 
 class SamplingSettings(Settings):
@@ -112,6 +124,9 @@ class MutualSettings(Settings):
     """A joint captioner's weight on the step's generated images; real pairs have 1."""
     captions: Factor = 0.0
     """A joint captioner's weight on unpaired captions, each with an image that is generated for it."""
+    cycles: Weights = {}  # noqa: RUF012
+    """The weights of the `image` cycle (image → text → image) and the `text` cycle (text → image → text), whose
+    gradients reach both a joint captioner and a latent generator's prior."""
     after: Count = 0
     """Steps before a joint captioner learns from generated images. An untrained generator's images teach it to
     guess."""
@@ -213,14 +228,23 @@ class RunSettings(Settings):
         return self.caption_framing if self.task == "caption" and not needs_encoders(self) else "centre"
 
     @property
+    def has_pseudo_pairs(self) -> bool:
+        return self.unpaired.matches > 0 and not why_no_pseudo_pairs(self)
+
+    @property
+    def _has_uncaptioned(self) -> bool:
+        """Whether some images stay without captions, and the generator can learn from such."""
+        return self.generator.learns_from_uncaptioned and self.unpaired.has_images and not self.has_pseudo_pairs
+
+    @property
     def decodes_unpaired(self) -> bool:
         """Whether there are uncaptioned images, and a latent generator's decoder learns from them."""
-        return self.generator.learns_from_uncaptioned and self.unpaired.decoder and self.unpaired.has_images
+        return self._has_uncaptioned and self.unpaired.decoder
 
     @property
     def labels_for_prior(self) -> bool:
         """Whether its prior does, under retrieved captions."""
-        return self.generator.learns_from_uncaptioned and self.unpaired.prior > 0 and self.unpaired.has_images
+        return self._has_uncaptioned and self.unpaired.prior > 0
 
     @property
     def discriminates(self) -> bool:
@@ -337,6 +361,19 @@ def why_not_discriminative(settings: RunSettings) -> str | None:
     return None
 
 
+def why_no_pseudo_pairs(settings: RunSettings) -> str | None:
+    unpaired = settings.unpaired
+    if not (unpaired.has_images and unpaired.has_captions):
+        return "that needs both uncaptioned images and unpaired captions"
+    if not unpaired.decoder:
+        return "unpaired.decoder is false, and the decoder would learn from pseudo-pairs too"
+    if settings.mutual.pictures or settings.mutual.captions or settings.discriminative.unpaired:
+        return "the captioner or the generator labels the unpaired data in this run"
+    if not (settings.trunk.fixed and settings.trunk.backbone.gives_grid) or settings.text.vectors is not None:
+        return "matching needs a frozen, pretrained backbone and captions that are read as words"
+    return None
+
+
 def refuse_as_redescriber(settings: RunSettings) -> None:
     if reason := why_not_redescriber(settings.caption, settings.trunk):
         raise InputError(f"The {settings.caption.model!r} captioner cannot re-describe for a generator: {reason}.")
@@ -344,4 +381,11 @@ def refuse_as_redescriber(settings: RunSettings) -> None:
 
 def learns_from_uncaptioned(settings: RunSettings) -> bool:
     by_captioner = settings.discriminates and settings.discriminative.unpaired
-    return bool(settings.mutual.pictures or settings.decodes_unpaired or settings.labels_for_prior or by_captioner)
+    by_generator = settings.mutual.pictures or settings.decodes_unpaired or settings.labels_for_prior
+    by_both = settings.has_pseudo_pairs or (settings.mutual.cycles.get("image") and settings.unpaired.has_images)
+    return bool(by_captioner or by_generator or by_both)
+
+
+def learns_from_unpaired_captions(settings: RunSettings) -> bool:
+    by_cycle = settings.mutual.cycles.get("text") and settings.unpaired.has_captions
+    return bool(settings.mutual.captions or settings.has_pseudo_pairs or by_cycle)

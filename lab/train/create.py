@@ -12,7 +12,7 @@ from mirrorlab.corpus.vocabulary import SPECIALS, Vocabulary, tokenize
 from mirrorlab.runs import trained_on
 from mirrorlab.runs.caption_length import words_past_the_cut
 from mirrorlab.runs.components import BUILDERS, INITIAL
-from mirrorlab.runs.data import Data, example_captions, labels_in, sentences_in, training_texts
+from mirrorlab.runs.data import Data, example_captions, labels_in, sentences_in, training_texts, worded_lines
 from mirrorlab.runs.folder import VECTORS, DataRecord, Index, Origin, Run
 from mirrorlab.runs.locate import name_of
 from mirrorlab.runs.redescriber import keep_copy, source_run_of
@@ -90,6 +90,8 @@ class NewRun:
             return [*known.words]
         labels = [*labels_in(Path(settings.caption.labelled)).values()] if settings.caption.labelled else []
         sentences = sentences_in(settings)
+        if settings.has_pseudo_pairs and settings.unpaired.captions:
+            sentences += worded_lines(Path(settings.unpaired.captions))
         vocabulary = learn_words(known, [*training_texts(corpus), *sentences], settings.text).extended(labels)
         if self.parent and any(stage.settings.frozen for stage in stage_graph(settings).values()):
             if unknown := vocabulary.words[len(known) :]:

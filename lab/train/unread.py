@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from mirrorlab.caption.captioner import COMMON_LOSSES
 from mirrorlab.caption.models import CAPTIONERS
-from mirrorlab.runs.settings import RunSettings, flattened, loss_tables, why_not_discriminative
+from mirrorlab.runs.settings import RunSettings, flattened, loss_tables, why_no_pseudo_pairs, why_not_discriminative
 from mirrorlab.shared_encoders.image import BACKBONES
 from mirrorlab.shared_encoders.text import TEXT_ENCODERS
 from mirrorlab.t2i.base.discriminator import DISCRIMINATORS
@@ -77,10 +77,16 @@ def _of_stages(settings: RunSettings, target: str | None) -> Iterator[Finding]:
         yield "discriminative.enabled is false", [f"discriminative.{name}" for name in fields if name != "enabled"]
     elif reason := why_not_discriminative(settings):
         yield reason, ["discriminative"]
+    if reason := why_no_pseudo_pairs(settings):
+        yield reason, ["unpaired.matches"]
+    if settings.has_pseudo_pairs:
+        yield "pseudo-pairs give every image its captions", ["unpaired.prior"]
     for section in sorted({*SECTIONS} - trained):
         name = section.rpartition(".")[2]
         keys = [section, *_ALSO_OF.get(section, ())]
-        if settings.discriminates and settings.discriminative.unpaired and section == "t2i":
+        if settings.has_pseudo_pairs:
+            keys = [key for key in keys if not key.startswith("unpaired.")]
+        elif settings.discriminates and settings.discriminative.unpaired and section == "t2i":
             keys.remove("unpaired.pictures")
         if section in present:
             yield f"this command does not train the {name} stage, but stores its settings", keys
@@ -185,7 +191,10 @@ def _of_switches(settings: RunSettings) -> Iterator[Finding]:
         "discriminative.losses.policy": (bool(sharper.losses.get("policy")), "discriminative.cider discriminative.kl"),
         "discriminative.losses.policy or straight_through": (sharper.writes, "discriminative.samples"),
         "a GAN that reads the captioner": (settings.gan_reads_captioner, "discriminative.redescribes"),
-        "mutual.pictures above 0": (mutual.pictures > 0, "mutual.temperature"),
+        "mutual.pictures or the image cycle": (
+            bool(mutual.pictures or mutual.cycles.get("image")),
+            "mutual.temperature",
+        ),
         "t2i.augment.crop above 1": (gan.augment.crop > 1, "t2i.augment.crop_from"),
     }
     for needed, (given, keys) in needs.items():

@@ -69,6 +69,26 @@ print(model.embed_texts(["red"]).device.type)
 
 
 @pytest.mark.slow
+def test_pseudo_pairs_and_the_full_cycle(tmp_path, request):
+    program = f"""
+import sys; sys.path.append({str(STRICT.parent)!r})
+import strict_device; strict_device.install()
+import functools, mirrorlab, timm
+timm.create_model = functools.partial(lambda create, name, pretrained, **more: create(name, **more), timm.create_model)
+settings = {{
+    "trunk": dict(name="test_resnet", size=32, grid=2, regions=[1]),
+    "mutual": dict(captioner="joint", batch=4, cycles=dict(image=1, text=1)),
+    "unpaired.kept": 0.5,
+}}
+recipe = {str(request.config.rootpath / "tests" / "lab" / "micro-latent.toml")!r}
+model = mirrorlab.load(mirrorlab.run(out={str(tmp_path)!r}, recipe=recipe, steps=1, settings=settings))
+print(model.settings.has_pseudo_pairs, model.embed_texts(["red"]).device.type)
+"""
+    done = on_strict("cuda", "-c", program)
+    assert (done.returncode, done.stdout) == (0, "True strict\n"), done.stderr
+
+
+@pytest.mark.slow
 def test_mps_pools_unequal_cells(tmp_path, request):
     """At 12 px the backbone's maps are 6x6 and 3x3, which the discriminator pools to 4x4, and its regions to 2x2."""
     micro = request.config.rootpath / "tests" / "lab" / "micro.toml"

@@ -39,7 +39,8 @@ def _key(plan: Plan, member: Member, run: Run) -> str:
     used: dict[str, Any] = {"sampling": True, "discriminative": {"guidance"}}
     changed = flattened(member.settings.model_dump(include=used, exclude_defaults=True))
     later = filter(None, (plan.definition.metrics, changed))
-    return key_of(trained, member.settings.report.model_dump(), plan.definition.cycles.model_dump(), *later)
+    report = member.settings.report.model_dump(exclude_none=True)
+    return key_of(trained, report, plan.definition.cycles.model_dump(), *later)
 
 
 def stored_scores(plan: Plan, member: Member) -> dict[str, Any] | None:

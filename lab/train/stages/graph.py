@@ -17,7 +17,9 @@ from mirrorlab.train.stages.encoders import check_pairs, encoders_job
 from mirrorlab.train.stages.frozen import frozen_job
 from mirrorlab.train.stages.identity import identity_of
 from mirrorlab.train.stages.own_losses import with_own_losses
+from mirrorlab.train.stages.pseudo_pairs import on_pseudo_pairs
 from mirrorlab.train.stages.t2i import check_data, gan_job, gan_stages, uncaptioned_of
+from mirrorlab.train.stages.unpaired import check_unpaired
 from mirrorlab.training.job import Job
 from mirrorlab.training.settings import LoopSettings
 
@@ -60,10 +62,27 @@ def stage_graph(settings: RunSettings) -> dict[str, Stage]:
     """In an order that puts each stage after those it needs."""
     graph: dict[str, Stage] = {}
     for stage in _built_in_stages(settings):
+        if settings.has_pseudo_pairs and stage.takes_steps:
+            stage = _on_pseudo_pairs(stage, settings)
         makes = (*stage.makes, *learned_losses_of(stage.name, settings))
         job = partial(frozen_job, makes) if stage.settings.frozen else partial(with_own_losses, stage.name, stage.job)
         graph[stage.name] = replace(stage, needs=tuple(graph[one.name] for one in stage.needs), makes=makes, job=job)
     return graph
+
+
+def _on_pseudo_pairs(stage: Stage, settings: RunSettings) -> Stage:
+    def check(context: StageContext) -> None:
+        check_unpaired(context)
+        if stage.check:
+            stage.check(context)
+
+    return replace(
+        stage,
+        identity=stage.identity | identity_of(settings, "unpaired.matches", "unpaired.pictures", "unpaired.captions"),
+        job=partial(on_pseudo_pairs, stage.job),
+        check=check,
+        finish=stage.finish and partial(on_pseudo_pairs, stage.finish),
+    )
 
 
 def _built_in_stages(settings: RunSettings) -> list[Stage]:

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mirrorlab.caption.autoregressive import AutoregressiveCaptioner
 from mirrorlab.caption.captioner import Captioner, Decoding
 from mirrorlab.caption.losses import mean_loss
 from mirrorlab.corpus.batches import Batch, Pairs, Text, to_tensor
@@ -17,9 +18,10 @@ from mirrorlab.runs.context import StageContext
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.train.stages.caption import caption_validation
+from mirrorlab.train.stages.full_cycle import FullCycle
 from mirrorlab.train.stages.unpaired import gather
 from mirrorlab.training import distributed
-from mirrorlab.training.job import Components, Job, Phase, Term, Updates
+from mirrorlab.training.job import Components, Job, Phase, Term, Updates, weighted
 from mirrorlab.training.randomness import numpy_rng
 
 
@@ -94,6 +96,7 @@ class CaptionerLosses:
 
     def generated(self, step: GanStep) -> Tensor:
         """The cycle loss, which so trains both of its ends."""
+        step = step.from_text
         return mean_loss(self.captioner(step.fake.features.detach(), step.batch.text))
 
     def captions(self, step: GanStep) -> Tensor:
@@ -108,7 +111,7 @@ class CaptionerLosses:
             image = networks.backbone(networks.generator.sample(networks.text_encoder(text)).images[-1].float())
         return mean_loss(self.captioner(image, text))
 
-    def _delayed(self, term: Term) -> Term:
+    def delayed(self, term: Term) -> Term:
         first = self.settings.after * self.context.settings.t2i.accumulate
         return lambda step: term(step) if self.number >= first else step.batch.images.new_zeros(())
 
@@ -116,7 +119,7 @@ class CaptionerLosses:
         terms: dict[str, tuple[float, Term]] = {"real": (1.0, self.real)}
         for term in (self.generated, self.captions):
             if weight := getattr(self.settings, term.__name__):
-                terms[term.__name__] = weight, self._delayed(term)
+                terms[term.__name__] = weight, self.delayed(term)
         return Phase("captioner", [JOINT_CAPTIONER], terms, self.settings.optimiser)
 
 
@@ -126,6 +129,14 @@ def with_captioner(job: Job, context: StageContext, captioner: Captioner) -> Job
     losses = CaptionerLosses(context, captioner, loose)
     own = {JOINT_CAPTIONER: captioner}
     validate_captioner = caption_validation(context, own)
+
+    *phases, last = job.phases
+    if any((weights := context.settings.mutual.cycles).values()):
+        assert isinstance(captioner, AutoregressiveCaptioner)
+        cycle = FullCycle(context, captioner, lambda: losses.number)
+        terms = weighted("mutual.cycles", weights, {"image": cycle.image, "text": losses.delayed(cycle.text)})
+        cycles = {f"{name}_cycle": term for name, term in terms.items()}
+        last = replace(last, terms={**last.terms, **cycles}, also_reaches=[JOINT_CAPTIONER])
 
     def context_at(number: int) -> GanStep:
         losses.number = number
@@ -143,7 +154,7 @@ def with_captioner(job: Job, context: StageContext, captioner: Captioner) -> Job
     return replace(
         job,
         components={**job.components, **own},
-        phases=[*job.phases, losses.phase()],
+        phases=[*phases, last, losses.phase()],
         context_at=context_at,
         train_step=train_step,
         ema=[*job.ema, JOINT_CAPTIONER],

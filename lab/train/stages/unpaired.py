@@ -8,7 +8,6 @@ import numpy as np
 
 from mirrorlab.common.errors import InputError, log
 from mirrorlab.common.files import key_of
-from mirrorlab.common.text import read_text
 from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.io.images import find_images
 from mirrorlab.corpus.io.sources import ImageFile
@@ -17,8 +16,8 @@ from mirrorlab.corpus.loading.copies import FINE, copies_in
 from mirrorlab.corpus.vocabulary import has_words
 from mirrorlab.runs import trained_on
 from mirrorlab.runs.context import StageContext
-from mirrorlab.runs.data import Data, decode, decode_again, warn_of
-from mirrorlab.runs.settings import ADVERSARIAL_STAGES, learns_from_uncaptioned
+from mirrorlab.runs.data import Data, decode, decode_again, warn_of, worded_lines
+from mirrorlab.runs.settings import ADVERSARIAL_STAGES, learns_from_uncaptioned, learns_from_unpaired_captions
 from mirrorlab.training import distributed
 
 
@@ -68,7 +67,7 @@ def _copies_of_held_out(context: StageContext, further: Prepared) -> set[str]:
 def _own_captions(context: StageContext, file: Path) -> list[str]:
     vocabulary = context.components.run.vocabulary
     limit = context.settings.text.max_words
-    lines = [line.strip() for line in read_text(file).splitlines() if has_words(line)]
+    lines = worded_lines(file)
     encoded = [vocabulary.encode(line, limit) for line in lines]
     usable = [line for line, one in zip(lines, encoded, strict=True) if set(one.words) - set(one.unknown)]
     if not usable:
@@ -104,7 +103,7 @@ def check_unpaired(context: StageContext) -> None:
     """There is something to learn from, and it is what the run began with."""
     mutual = context.settings.mutual
     run = context.components.run
-    if not (mutual.captions or learns_from_uncaptioned(context.settings)):
+    if not (learns_from_unpaired_captions(context.settings) or learns_from_uncaptioned(context.settings)):
         return
     found = gather(context)
     if ((mutual.pictures or context.settings.labels_for_prior) and not found.images) or (
@@ -114,6 +113,8 @@ def check_unpaired(context: StageContext) -> None:
     readers = ["prior", *ADVERSARIAL_STAGES]
     if context.settings.discriminative.unpaired:
         readers.append("discriminative")
+    if context.settings.has_pseudo_pairs:
+        readers += ["encoders", "caption"]
     if run.index.unpaired and any(map(run.stage, readers)) and run.index.unpaired != found.fingerprint:
         raise InputError(
             f"The unpaired images or captions have changed since {run.path} began to learn from them. Put them "

@@ -114,10 +114,8 @@ def assert_equal_and_ranked(cli, folder, first, second):
     return outcome.out
 
 
-@pytest.mark.slow
-@pytest.mark.usefixtures("empty_hub")
-@pytest.mark.parametrize("data", [130], indirect=True)  # enough for 99 negatives
-def test_both_commands_agree_on_the_protocols_own_metrics(evaluated, scored, cli, monkeypatch, tmp_path):
+@pytest.fixture
+def dinov2(monkeypatch, tmp_path):
     """A seeded DINOv2, with letter counts in place of the sentence encoder."""
     from transformers import Dinov2Config, Dinov2Model
 
@@ -128,7 +126,23 @@ def test_both_commands_agree_on_the_protocols_own_metrics(evaluated, scored, cli
     _IMAGE_FIXTURES["randomise"](Dinov2Model(config)).save_pretrained(tmp_path / "dinov2")
     encoder = SentenceEncoder({"network": "letter counts"}, count_letters, torch.device("cpu"))
     monkeypatch.setattr(loader, "load_sentence_encoder", lambda device: encoder)
-    weights = "--weights", f"dinov2={tmp_path / 'dinov2'}"
+    return tmp_path / "dinov2"
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("empty_hub")
+@pytest.mark.parametrize("data", [130], indirect=True)  # enough for 99 negatives
+def test_the_judge_is_fitted_on_as_many_pairs_as_are_asked_for(data, dinov2, train, tmp_path):
+    run = train(tmp_path / "run", data, steps=1, settings={"report.judge_pairs": 140})
+    (score,) = mirrorlab.evaluate(run, metrics=["r_precision_dinov2"], weights=dinov2).values()
+    assert (score.protocol["fitted_on"]["pictures"], score.protocol["generated"]) == (140, 130)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("empty_hub")
+@pytest.mark.parametrize("data", [130], indirect=True)  # enough for 99 negatives
+def test_both_commands_agree_on_the_protocols_own_metrics(evaluated, scored, cli, dinov2, tmp_path):
+    weights = "--weights", f"dinov2={dinov2}"
     first = {name: score for name, score in evaluated(*weights).items() if name.endswith("_dinov2")}
     for of_run in ("variety", "training_distance", "copies", *(f"self_retrieval_{k}" for k in (1, 5, 10))):
         del first[f"{of_run}_dinov2"]
