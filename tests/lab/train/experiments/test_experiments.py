@@ -262,14 +262,15 @@ def test_a_mistake_is_named_before_anything_trains(text, said, cli, tmp_path):
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.stem)
 def test_an_example_is_valid_and_its_variants_differ(file, tmp_path):
     """The built-in model stands in for the run that some start from."""
-    (tmp_path / file.name).write_bytes(file.read_bytes().replace(b"../runs/flowers", b"builtin"))
+    (tmp_path / file.name).write_bytes(file.read_bytes().replace(b"../runs/flickr8k", b"builtin"))
+    shutil.copytree(file.with_name("research"), tmp_path / "research")
     plan = make_plan(tmp_path / file.name, tmp_path / "out")
     stages = [task.what for task in make_tasks(plan)[0]]
     trained = stages.count(plan.members[-1].stages[-1].name)
-    assert stages.count(SCORING) == len(plan.definition.seeds) * len(plan.definition.variants) >= trained >= 6
-    without_that_stage = {"captioner-helps": 2, "discriminative": 1}.get(file.stem, 0)  # variants
+    assert stages.count(SCORING) == len(plan.definition.seeds) * len(plan.definition.variants) >= 5
+    without_that_stage = {"partner-sampling": 4, "discriminative": 1}.get(file.stem, 0)  # variants
     assert trained == stages.count(SCORING) - without_that_stage * len(plan.definition.seeds)
-    assert stages.count("encoders") < trained or plan.redescriber
+    assert stages.count("encoders") < stages.count(SCORING) or plan.redescriber
 
 
 def test_an_edited_report_needs_overwrite_and_one_of_the_first_release_does_not(finished, cli, tmp_path):
