@@ -124,7 +124,7 @@ class MutualSettings(Settings):
     """A joint captioner's weight on the step's generated images; real pairs have 1."""
     captions: Factor = 0.0
     """A joint captioner's weight on unpaired captions, each with an image that is generated for it."""
-    cycles: Weights = {}  # noqa: RUF012
+    cycles: Weights = {"image": 0.0, "text": 0.0}  # noqa: RUF012
     """The weights of the `image` cycle (image → text → image) and the `text` cycle (text → image → text), whose
     gradients reach both a joint captioner and a latent generator's prior."""
     after: Count = 0
