@@ -4,6 +4,7 @@ All jobs are submitted at once, each to start after those that it builds on, so 
 What they have done is read from the runs' folders; the pickles that submitit leaves behind are never loaded here.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -27,6 +28,7 @@ FOLDER = "jobs"
 POLL_SECONDS = 10.0
 MINUTES = 60  # a job's time limit, unless one is given; few partitions allow less
 WARNING_SECONDS = 60  # before its time limit, when a job puts itself back into the queue
+OF_SITE = ("SLURM_CONF", "SLURM_CLUSTERS", "SBATCH_")  # these variables name the cluster, and the user's defaults
 MOST_REQUEUES = 200
 OURS = frozenset({"job-name", "dependency", "array", "nodes", "ntasks", "ntasks-per-node", "output", "error", "chdir"})
 """Options of sbatch that the experiment sets itself."""
@@ -100,6 +102,7 @@ def _submit(
     from submitit.helpers import clean_env
 
     executor = SlurmExecutor(plan.out / FOLDER, max_num_timeout=MOST_REQUEUES)
+    of_site = {name: value for name, value in os.environ.items() if name.startswith(OF_SITE)}
     ids: dict[Name, str] = {}
     try:
         for task in tasks:
@@ -116,6 +119,7 @@ def _submit(
             )
             _failure_file(plan, task).unlink(missing_ok=True)
             with clean_env():  # within an allocation, that one's variables would outrank the job's
+                os.environ.update(of_site)
                 ids[task.name] = executor.submit(Job(plan, task, device, plugins)).job_id
     except BaseException as error:
         subprocess.run(["scancel", f"--name={_job_name(plan)}"], check=False)

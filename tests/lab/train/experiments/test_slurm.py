@@ -1,6 +1,7 @@
 """Experiments on a cluster. The quick tests stand in for Slurm; the last one needs a real one."""
 
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -104,6 +105,21 @@ def test_a_failed_job_takes_only_its_own_run_with_it(cluster, tmp_path):
     assert failure["reason"].startswith("The caption of 'broken', seed 0 failed.")
     assert "Slurm ended" not in failure["reason"]
     assert report["variants"][0]["scores"]
+
+
+def test_sbatch_sees_the_sites_variables_and_not_those_of_an_allocation(cluster, monkeypatch, tmp_path):
+    names, seen = ("SLURM_CONF", "SBATCH_ACCOUNT", "SLURM_MEM_PER_NODE"), set()
+    for name in names:
+        monkeypatch.setenv(name, "given")
+
+    def submit(executor, job):
+        seen.update(os.environ.keys() & names)
+        raise FailedJobError("refused")
+
+    monkeypatch.setattr(cluster, "submit", submit)
+    with pytest.raises(mirrorlab.InputError, match="refused"):
+        run(tmp_path, slurm={})
+    assert seen == {"SLURM_CONF", "SBATCH_ACCOUNT"}
 
 
 def test_a_job_that_vanishes_is_a_failure_that_names_its_log(cluster, monkeypatch, tmp_path):
