@@ -267,10 +267,14 @@ def test_an_example_is_valid_and_its_variants_differ(file, tmp_path):
     plan = make_plan(tmp_path / file.name, tmp_path / "out")
     stages = [task.what for task in make_tasks(plan)[0]]
     trained = stages.count(plan.members[-1].stages[-1].name)
-    assert stages.count(SCORING) == len(plan.definition.seeds) * len(plan.definition.variants) >= 5
+    assert stages.count(SCORING) == len(plan.definition.seeds) * len(plan.definition.variants) >= trained
     without_that_stage = {"partner-sampling": 4, "discriminative": 1}.get(file.stem, 0)  # variants
     assert trained == stages.count(SCORING) - without_that_stage * len(plan.definition.seeds)
-    assert stages.count("encoders") < stages.count(SCORING) or plan.redescriber
+    if file.stem == "partner-sampling":  # all of its variants sample one model
+        assert (trained, stages.count("encoders"), stages.count(SCORING)) == (1, 1, 5)
+    else:
+        assert trained >= 6
+        assert stages.count("encoders") < trained or plan.redescriber
 
 
 def test_an_edited_report_needs_overwrite_and_one_of_the_first_release_does_not(finished, cli, tmp_path):
