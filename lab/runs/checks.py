@@ -107,7 +107,7 @@ def _check_mutual(settings: RunSettings) -> None:
         term := next(filter(settings.t2i.uses, paired_only), None)
     ):
         raise InputError(f"The {term} loss needs real pairs, so unpaired.decoder must be false.")
-    if mutual.captions and settings.text.vectors is not None and unpaired.captions is not None:
+    if settings.text.vectors is not None and unpaired.captions is not None:
         raise InputError("Precomputed sentence vectors cover the data's captions only. Drop unpaired.captions.")
 
 
@@ -119,8 +119,6 @@ def _check_cycles(settings: RunSettings) -> None:
         raise InputError("mutual.cycles needs mutual.captioner=joint and a latent generator, such as the default's.")
     if cycles.get("image") and not TEXT_ENCODERS[settings.text.encoder].reads_embeddings:
         raise InputError("The image cycle passes a gradient to word embeddings. Set text.encoder=bilstm or subword.")
-    if cycles.get("text") and settings.text.vectors is not None and settings.unpaired.captions is not None:
-        raise InputError("Precomputed sentence vectors cover the data's captions only. Drop unpaired.captions.")
 
 
 def _check_extras(settings: RunSettings) -> None:

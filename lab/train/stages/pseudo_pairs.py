@@ -14,7 +14,7 @@ from mirrorlab.runs.context import CHUNK, StageContext
 from mirrorlab.runs.data import decode_again
 from mirrorlab.shared_encoders.matching import caption_vectors, match
 from mirrorlab.shared_encoders.text.subword import Subword
-from mirrorlab.train.stages.unpaired import gather
+from mirrorlab.train.stages.unpaired import Unpaired, gather
 from mirrorlab.training.randomness import numpy_rng
 
 MOST_CAPTIONS = 2**15  # of each kind: those of real pairs, and the unpaired ones
@@ -22,11 +22,11 @@ MOST_CAPTIONS = 2**15  # of each kind: those of real pairs, and the unpaired one
 Result = TypeVar("Result")
 
 
-def _with_all_images(context: StageContext) -> StageContext:
+def _with_all_images(context: StageContext, unpaired: Unpaired) -> StageContext:
     """Its training split is the data's, whole, and then the images of `unpaired.pictures`."""
     data = context.data
     train = data.corpus.splits["train"]
-    if further := gather(context).images[len(train) - len(context.paired_rows) :]:
+    if further := unpaired.images[len(train) - len(context.paired_rows) :]:
         corpus = replace(data.corpus, splits={**data.corpus.splits, "train": [*train, *further]})
         data = replace(data, prepared=decode_again(corpus, context.settings.size, context.quiet, data.framing))
     return replace(context, data=data, pooled=True)
@@ -35,12 +35,13 @@ def _with_all_images(context: StageContext) -> StageContext:
 @torch.no_grad()
 def with_pseudo_pairs(context: StageContext) -> StageContext:
     """The images of real pairs keep their captions, and each other image gets `unpaired.matches` captions."""
-    whole = _with_all_images(context)
+    unpaired = gather(context)
+    whole = _with_all_images(context, unpaired)
     examples = whole.data.corpus.splits["train"]
     paired = set(context.paired_rows.tolist())
     real = [(row, caption) for row in sorted(paired) for caption in examples[row].captions if has_words(caption)]
     real = spread(real, MOST_CAPTIONS)
-    captions = [*(caption for _, caption in real), *spread(gather(context).captions, MOST_CAPTIONS)]
+    captions = [*(caption for _, caption in real), *spread(unpaired.captions, MOST_CAPTIONS)]
     features = whole.features(context.components.built("trunk"), "train")
     encoder = context.components.built("text_encoder")
     found = match(
