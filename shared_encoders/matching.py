@@ -1,7 +1,7 @@
 """Matches images without captions to captions without images, from a few real pairs.
 
 Canonical correlation on the real pairs gives a first common space. It is then fitted again on soft pseudo-pairs too,
-which optimal transport balances so that every caption is used about as often (as in S-CLIP, Mo et al. 2023).
+which optimal transport balances so that every caption is used about as often.
 """
 
 from collections import Counter
