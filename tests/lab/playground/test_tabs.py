@@ -87,14 +87,14 @@ def test_a_link_gives_its_own_images_whatever_the_tab_held(page, panel, serve, l
     expect(first).to_have_attribute("src", plain)
 
     panel.get_by_label("Count").fill("")
-    page.goto(page.url)
+    page.goto(page.evaluate("location.href"))  # `page.url` may not have heard of the change yet
     expect(panel.locator(".tile")).to_have_count(1)
 
     page.goto(link := f"{address}#cycle?text=a+red+circle&seed=0&rounds=1")
     expect(first).to_have_attribute("src", plain)
     panel.get_by_label("Or from an image").set_input_files(IMAGE)
     expect(panel.get_by_alt_text("Start: image")).to_be_visible()
-    assert "text=" not in page.url
+    assert "text=" not in page.evaluate("location.href")
     page.goto(link)
     expect(panel.locator(".start")).to_have_text("a red circle")
     expect(first).to_have_attribute("src", plain)
