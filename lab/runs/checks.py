@@ -30,6 +30,9 @@ def _check_backbone(settings: RunSettings) -> None:
         raise InputError(f"A backbone that the shared encoders also read cannot be tuned with the captioner. {way_out}")
     if shared and not trunk.backbone.gives_grid:
         raise InputError(f"The backbone {trunk.name!r} gives no grid of features for the shared encoders. {way_out}")
+    if (kind := settings.generator.needs_backbone) and trunk.kind != kind:
+        generator = settings.t2i.generator.kind
+        raise InputError(f"The {generator!r} generator needs a backbone named {kind}:MODEL, and not {trunk.name!r}.")
     if settings.uses_clip and trunk.source != settings.text.model:
         raise InputError(
             f"The two towers must be of one model, but text.model is {settings.text.model} and trunk.name is "

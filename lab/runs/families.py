@@ -5,7 +5,7 @@ _NAMES = {
     "Stacked and attentional GANs": """stackgan stackgan++ hdgan ppan perception-gan attngan dmgan mirrorgan sdgan segan
         controlgan dae-gan""",
     "GANs of one stage": "gan-int-cls tac-gan text-segan hfgan dfgan fa-gan rat-gan xmcgan bridge-gan textstylegan",
-    "GANs on CLIP": "lafite lafite-free",
+    "GANs on CLIP": "lafite lafite-free galip",
     "GANs that also go backwards": "dual-inference tvbi-gan ci-gan mmd-cycle",
     "Without a GAN": "aligndraw",
     "Editing and filling in": "manigan tagan tdanet",

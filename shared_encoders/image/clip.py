@@ -1,6 +1,7 @@
 """The image tower of CLIP or SigLIP, whose embedding lies in one space with that of `text/clip.py`."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -49,6 +50,7 @@ class ClipBackbone(HubBackbone):
             raise source.refusal("has an image tower that is built neither as CLIP's nor as SigLIP's.")
         self.blocks = sorted(set(settings.blocks))
         self.depth = len(tower.encoder.layers)
+        self.channels = tower.config.hidden_size
         self.side, rest = divmod(self.size, tower.config.patch_size)  # of the grid of patches
         if self.blocks[-1] >= self.depth:
             raise InputError(f"{settings.source} has {self.depth} blocks, so trunk.blocks must be below that.")
@@ -77,13 +79,16 @@ class ClipBackbone(HubBackbone):
             tokens = self._tower.pre_layrnorm(torch.cat([first, tokens], dim=1))
         return tokens
 
-    def transformed(self, patches: Tensor) -> list[Tensor]:
-        """The tokens [B, N, C] after each block."""
+    def transformed(self, patches: Tensor, prompts: Mapping[int, Tensor]) -> list[Tensor]:
+        """The tokens [B, N, C] after each block. A block that has a prompt [B, C] reads it as one more token."""
         tokens = self._embedded(patches)
+        count = tokens.shape[1]
         outputs = []
-        for block in self._tower.encoder.layers:
+        for number, block in enumerate(self._tower.encoder.layers):
+            if number in prompts:
+                tokens = torch.cat([tokens, prompts[number][:, None]], dim=1)
             tokens = tokens + block.self_attn(block.layer_norm1(tokens))[0]
-            tokens = tokens + block.mlp(block.layer_norm2(tokens))
+            tokens = (tokens + block.mlp(block.layer_norm2(tokens)))[:, :count]
             outputs.append(tokens)
         return outputs
 
@@ -99,7 +104,7 @@ class ClipBackbone(HubBackbone):
 
     def features(self, images: Tensor) -> ImageFeatures:
         tower = self._tower
-        outputs = self.transformed(tower.embeddings.patch_embedding(self.normalised(images)))
+        outputs = self.transformed(tower.embeddings.patch_embedding(self.normalised(images)), {})
         last = tower.post_layernorm(outputs[-1])
         embedding = self.network.network["projection"](self._summary(last))
         maps = [self.as_map(outputs[number]) for number in self.blocks]

@@ -121,6 +121,7 @@ class Generator(nn.Module):
     own_losses: ClassVar[tuple[str, ...]] = ()  # the names in `Generated.losses`
     attends: ClassVar[bool] = False  # to words, whatever its settings
     needs_words: ClassVar[bool] = True  # if it reads words, it cannot do with the sentence alone
+    needs_backbone: ClassVar[str | None] = None  # the only kind of backbone that it works with
     takes: ClassVar[tuple[str, ...]] = ()  # components of the run, which are trained and frozen before it trains
 
     # The stages that train before it:

@@ -13,7 +13,7 @@ from mirrorlab.t2i.base.discriminator import Discriminator, Features, Head, regi
 from mirrorlab.t2i.base.generator import Generated, Generator, register_generator
 from mirrorlab.t2i.layers import conv3x3, doublings, joined, seed_map
 from mirrorlab.t2i.losses.base import d_loss, total
-from mirrorlab.t2i.ops.convolutions import UpConvolution
+from mirrorlab.t2i.ops.convolutions import Convolution, UpConvolution
 from mirrorlab.t2i.settings import DiscriminatorOptions, GeneratorOptions
 from mirrorlab.t2i.step import GanStep
 from mirrorlab.training.settings import Factor
@@ -45,17 +45,19 @@ class Fusion(nn.Module):
 class FusionBlock(nn.Module):
     """Fusion and the shortcut work pixel by pixel, so they are done before the doubling, at a quarter of the cost."""
 
-    def __init__(self, style: int, inputs: int, outputs: int) -> None:
+    def __init__(self, style: int, inputs: int, outputs: int, doubles: bool = True) -> None:
         super().__init__()
+        self.doubles = doubles
         self.before = Fusion(style, inputs)
         self.between = Fusion(style, outputs)
-        self.up = UpConvolution(inputs, outputs, bias=True)
+        self.up = UpConvolution(inputs, outputs, bias=True) if doubles else Convolution(inputs, outputs, 3, bias=True)
         self.conv = nn.Conv2d(outputs, outputs, 3, padding=1)
         self.shortcut = nn.Identity() if inputs == outputs else nn.Conv2d(inputs, outputs, 1)
 
     def forward(self, hidden: Tensor, style: Tensor) -> Tensor:
         residual = self.conv(self.between(self.up(self.before(hidden, style)), style))
-        return F.interpolate(self.shortcut(hidden), scale_factor=2) + residual
+        shortcut = self.shortcut(hidden)
+        return (F.interpolate(shortcut, scale_factor=2) if self.doubles else shortcut) + residual
 
 
 def channels_of(width: int, blocks: int) -> list[int]:

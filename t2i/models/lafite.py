@@ -4,7 +4,7 @@ In that space an image lies near its caption. So a noisy embedding of the image 
 generator learns without any: the paper's language-free mode.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -15,11 +15,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mirrorlab.corpus.batches import Text
+from mirrorlab.corpus.examples import ANY_IMAGE
 from mirrorlab.shared_encoders.damsm import cosines
 from mirrorlab.shared_encoders.image import ImageFeatures
 from mirrorlab.shared_encoders.text import TextFeatures
 from mirrorlab.t2i.base.discriminator import Discriminator, Features, Head, register_discriminator
-from mirrorlab.t2i.base.generator import Generated, Generator, Narrowing, register_generator
+from mirrorlab.t2i.base.generator import Generated, Narrowing, register_generator
+from mirrorlab.t2i.base.on_clip import AVERAGED, Centring, ClipConditionedGenerator
 from mirrorlab.t2i.base.stages import RunData, StepAt, Uncaptioned
 from mirrorlab.t2i.layers import unit
 from mirrorlab.t2i.losses.base import d_loss, g_loss, total
@@ -64,12 +67,10 @@ class StyledLayer(nn.Module):
 
 
 @register_generator("clip-styled")
-class LAFITEGenerator(Generator):
+class LAFITEGenerator(ClipConditionedGenerator):
     """`Generated.code` holds w, once for each layer."""
 
-    conditions = 0
-
-    class Options(Mapped, Narrowing):
+    class Options(Mapped, Narrowing, Centring):
         language_free: bool = False
         """LAFITE learns without captions: a noisy embedding of each image stands in for its caption's."""
         image_noise: Annotated[
@@ -111,30 +112,47 @@ class LAFITEGenerator(Generator):
     def learns_from_captions(cls, settings: Options) -> bool:
         return not settings.language_free
 
+    def mean_sentence(self, run: RunData) -> Tensor:
+        """Without captions, the embedding of "a photo" stands in for their mean."""
+        if not self.settings.language_free:
+            return super().mean_sentence(run)
+        train = run.pairs("train")
+        text = Text.encode([ANY_IMAGE], train.vocabulary, train.max_words, train.device)
+        return run.components.trained("text_encoder")(text).sentence[0]
+
     def make_step(self, plain: StepAt, run: RunData, settings: GanSettings, uncaptioned: Uncaptioned) -> StepAt:
-        part = run.components.trained
-        features = run.features(part("trunk"), "train") if self.settings.language_free else None
+        condition = self._from_images(run) if self.settings.language_free else _from_captions
 
         @torch.no_grad()
         def step_at(number: int) -> GanStep:
             step: GanStep = plain(number)
-            if features is None:
-                return _conditioned_on(step, perturbed(step.text.sentence, CAPTION_NOISE))
-            step = replace(step, batch=replace(step.batch, alike=torch.zeros_like(step.batch.alike)))
-            embeddings = part("damsm").to_whole(features(step.batch).pooled)
-            return _conditioned_on(step, perturbed(embeddings, self.settings.image_noise))
+            if self.settings.language_free:
+                step = replace(step, batch=replace(step.batch, alike=torch.zeros_like(step.batch.alike)))
+            return replace(step, text=replace(step.text, sentence=condition(step)))
 
         return step_at
+
+    @torch.no_grad()
+    def _from_images(self, run: RunData) -> Callable[[GanStep], Tensor]:
+        """Where embeddings are centred, those of images move from their own mean to that of captions."""
+        features = run.features(run.components.trained("trunk"), "train")
+        embed = run.components.trained("damsm").to_whole
+        origin: Tensor | float = 0.0
+        target: Tensor | float = 0.0
+        if self.settings.centred:
+            origin = embed(features.at(run.pairs("train").spread(AVERAGED)).pooled).mean(dim=0)
+            target = self.centre
+        return lambda step: target + perturbed(embed(features(step.batch).pooled) - origin, self.settings.image_noise)
+
+
+def _from_captions(step: GanStep) -> Tensor:
+    return perturbed(step.text.sentence, CAPTION_NOISE)
 
 
 def perturbed(embeddings: Tensor, share: float) -> Tensor:
     """[B, D], each mixed with a random direction. The results have a mean square of 1."""
     noise = drawn(lambda rows: torch.randn(rows, embeddings.shape[1], device=embeddings.device), len(embeddings))
     return unit(torch.lerp(unit(embeddings.to(noise.dtype)), unit(noise), share))
-
-
-def _conditioned_on(step: GanStep, sentence: Tensor) -> GanStep:
-    return replace(step, text=replace(step.text, sentence=sentence))
 
 
 class ProjectionHead(Head):
@@ -177,7 +195,8 @@ def image_contrast(step: GanStep, embeddings: Tensor) -> Tensor:
 
     The logits are exp(cosine / temperature), as in the authors' code, for which the published weights were tuned.
     """
-    logits = (cosines(embeddings.float(), gathered(step.text.sentence.float())).float() / TEMPERATURE).exp()
+    sentences = gathered(step.sentence_embedding.float())
+    logits = (cosines(embeddings.float(), sentences).float() / TEMPERATURE).exp()
     return -gathered(logits.masked_fill(step.batch.alike, -torch.inf)).log_softmax(dim=0).diagonal().mean()
 
 

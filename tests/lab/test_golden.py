@@ -66,8 +66,9 @@ def stages_of(settings, recipe):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", sorted(set(built_in()) - NEEDS_A_DOWNLOAD))
-def test_a_recipe_trains_and_its_stored_runs_keep_their_keys_and_first_losses(recipe):
-    settings = parse_settings(merged(load_recipe(recipe).values("tiny"), nested(SMALL)))
+def test_a_recipe_trains_and_its_stored_runs_keep_their_keys_and_first_losses(recipe, on_clip):
+    small = SMALL | on_clip if recipe == "galip" else SMALL
+    settings = parse_settings(merged(load_recipe(recipe).values("tiny"), nested(small)))
     if recipe not in STORED or parse_settings(STORED[recipe]) != settings:
         first, second = [*stages_of(settings, recipe).values()][-1]["losses"]
         assert all(map(math.isfinite, [*first.values(), *second.values()]))

@@ -33,6 +33,13 @@ def test_both_embeddings_are_the_librarys(kind, clip_like, vocabulary, text):
     assert cosines.diagonal().min() > 0.9995 > cosines[0, 1]  # it may read in bf16
 
 
+def test_a_prompt_acts_from_its_block_on_and_leaves_no_token(clip_like):
+    tower, patches = image_tower(clip_like("clip")), torch.randn(2, 16, 4, 4)
+    plain, prompted = (tower.transformed(patches, prompts) for prompts in ({}, {1: torch.randn(2, 16)}))
+    assert [torch.equal(*pair) for pair in zip(plain, prompted, strict=True)] == [True, False, False]
+    assert {tokens.shape for tokens in prompted} == {(2, 17, 16)}
+
+
 def test_a_smaller_image_keeps_the_positions_at_the_edges(clip_like):
     tower = image_tower(clip_like("siglip"), size=16)
     positions = tower.network.network["tower"].embeddings.position_embedding.weight

@@ -63,11 +63,18 @@ def test_its_layers_get_gradient_and_change_the_images(recipe, layers):
             assert (images_of(trainer) - before).abs().max() > 1e-4, name
 
 
-def test_rat_gans_lstm_gets_gradient_and_changes_the_images():
-    with training("rat-gan") as trainer:
-        trainer.step(0)  # the layers that read it start at zero
+@pytest.mark.parametrize(
+    ("recipe", "weights"),
+    [
+        ("rat-gan", "lstm.weight_hh lstm.weight_ih to_state.weight"),
+        ("galip", "to_prompts.weight bridge.0.narrow.weight to_patches.weight"),
+    ],
+)
+def test_what_lies_behind_layers_that_start_at_zero_gets_gradient_and_changes_the_images(recipe, weights, on_clip):
+    with training(recipe, **(on_clip | {"t2i.precision": "fp32"} if recipe == "galip" else {})) as trainer:
+        trainer.step(0)
         trainer.backward(trainer.job.phases[-1], trainer.job.context_at(0))
-        for name in ("lstm.weight_hh", "lstm.weight_ih", "to_state.weight"):
+        for name in weights.split():
             weight = trainer.live.generator.get_parameter(name)
             assert weight.grad.abs().max() > 0, name
             before = images_of(trainer)

@@ -5,6 +5,7 @@ python recipe_driver.py FOLDER [--strict] [RECIPE...]
 
 import importlib
 import json
+import runpy
 import sys
 import traceback
 from pathlib import Path
@@ -37,6 +38,9 @@ def step_of(recipe, out):
         settings |= {"t2i.batch": 6}
     if recipe == "pretrained":
         settings |= {"caption.pretrained": seeded_blip(out.with_name("blip")), "caption.tune": True}
+    if recipe == "galip":
+        clip = runpy.run_path(str(Path(__file__).parents[1] / "seeded_clip.py"))
+        settings |= clip["settings_for"](clip["seeded_clip"](out.with_name("clip")))
     mirrorlab.run(out=out, recipe=recipe, preset="tiny", steps=1, settings=settings, quiet=True)
 
 

@@ -192,7 +192,7 @@ def test_the_larger_presets_fit_together(recipe, preset, train, tmp_path, seeded
         **small,
         **batches,
         **({"trunk.size": 80} if preset == "paper" else {}),
-        **(on_clip if recipe in ("lafite", "lafite-free") else {}),
+        **(on_clip if recipe in ("lafite", "lafite-free", "galip") else {}),
     }
     pipeline = open_pipeline(train(tmp_path / "run", recipe=recipe, preset=preset, steps=1, settings=settings), "cpu")
     example = load_data(None, pipeline.settings, True).corpus.splits["train"][0]
