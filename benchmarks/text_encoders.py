@@ -3,6 +3,8 @@
 Run: python benchmarks/text_encoders.py DATA bilstm subword:intfloat/e5-small-v2 bert:google-t5/t5-small \\
          [--images 300 --captions 1] [--steps 512] [--prior-steps 384] [--caption-steps 384]
 
+With `--recipe NAME --preset SIZE --prior-steps 0`, it measures the encoders of another recipe or size.
+
 Each line is JSON. `damsm` is the R-precision of real images by the encoders. `prior` is that of the codes which a
 briefly trained prior draws, by their cosine with the real images' codes; it takes only the summary, which is the same
 under every encoder. `cider_d` is the captioner's, `unread` the share of captions that lose a word, and `seconds` is
@@ -42,7 +44,8 @@ def request_for(arguments: argparse.Namespace, candidate: str) -> Request:
     encoder, _, model = candidate.partition(":")
     settings = {"text.encoder": encoder, "caption.steps": arguments.caption_steps or 1, "caption.framing": "centre"}
     settings |= {"text.model": model} if model else {}
-    return Request(arguments.data, None, "laptop", None, arguments.steps, arguments.seed, settings, None, None)
+    system = arguments.recipe, arguments.preset
+    return Request(arguments.data, *system, None, arguments.steps, arguments.seed, settings, None, None)
 
 
 def load(arguments: argparse.Namespace) -> Data:
@@ -87,7 +90,8 @@ def measure(arguments: argparse.Namespace, candidate: str, data: Data, folder: P
     run = NewRun(*request.resolve(None), request.origin(None)).create(folder, arguments.data, data)
     context = StageContext(Components(run, choose_device()), data, quiet=True)
     graph, part, device = stage_graph(run.settings), context.components.trained, context.components.device
-    context.features(context.components.built("trunk"), "train")
+    if not run.settings.encoders.augments:
+        context.features(context.components.built("trunk"), "train")
     started = time.process_time()
     work(context, [graph["encoders"]], time.monotonic(), report=False)
     figures: dict[str, object] = {"encoder": candidate, "seconds": round(time.process_time() - started)}
@@ -135,6 +139,8 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=512, help="of the encoders")
     parser.add_argument("--prior-steps", type=int, default=384)
     parser.add_argument("--caption-steps", type=int, default=384)
+    parser.add_argument("--recipe")
+    parser.add_argument("--preset", default="laptop")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     keep_freed_memory()
