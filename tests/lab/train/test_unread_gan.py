@@ -7,7 +7,7 @@ import torch
 
 from mirrorlab.corpus.extras.types import Extras, Region
 from mirrorlab.runs.components import BUILDERS
-from mirrorlab.runs.recipes import merged
+from mirrorlab.runs.recipes import merged, nested
 from mirrorlab.runs.settings import parse_settings
 from mirrorlab.shared_encoders.image import BackboneSettings, build_backbone
 from mirrorlab.shared_encoders.text import TextFeatures
@@ -46,6 +46,11 @@ EXTRAS = Extras(
 def backbone():
     with seeded(CPU, 0):
         return build_backbone(BackboneSettings(name="small", width=4), 32).eval()
+
+
+@pytest.fixture(scope="module")
+def tower(on_clip):
+    return build_backbone(parse_settings(nested(on_clip)).trunk, 32).eval()
 
 
 def encoded(texts):
@@ -114,8 +119,10 @@ BASES = [{}, {"modulated": True, "augmented": False, "refiner": "joint"}]
 
 @pytest.mark.parametrize("base", BASES)
 @pytest.mark.parametrize("kind", GENERATORS)
-def test_generators(kind, base, backbone):
+def test_generators(kind, base, backbone, tower):
     fields = dict(GeneratorSettings.model_fields)
+    if GENERATORS[kind].needs_backbone:
+        backbone = tower
     if kind != "stacked":
         del fields["word_cues"]  # refused
     if kind == "editing":
@@ -131,7 +138,9 @@ def test_a_generator_of_one_stage(backbone):
 
 
 @pytest.mark.parametrize("kind", [kind for kind, discriminator in DISCRIMINATORS.items() if discriminator.learns])
-def test_discriminators(kind, backbone):
+def test_discriminators(kind, backbone, tower):
+    if kind == "clip-based":
+        backbone = tower
     base = {"kind": kind, "losses": {"unconditional": 1, "class": 1}}
     fields = DiscriminatorSettings.model_fields
     assert mismatches("discriminator", base, fields, discriminator_outputs, backbone) == set()
