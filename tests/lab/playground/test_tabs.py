@@ -145,6 +145,7 @@ def test_a_run_that_needs_a_box_is_compared_with_a_plain_one(page, panel, serve,
     press(panel)
     expect(page.get_by_role("alert")).to_contain_text(re.compile("^boxed: In the extra input.*not pixels"))
     field.fill(json.dumps(given := {"box": [0.2, 0.3, 0.7, 0.9]}))
+    expect(page).to_have_url(re.compile(r"0\.9%5D"))  # until the browser has heard of it, it reloads the old address
     page.reload()
     own, plain = (panel.locator(".side").nth(number).locator(".tile").first for number in (side, 1 - side))
     for tile, run, options in ((own, boxed, {"given": given}), (plain, trained, {})):
