@@ -50,7 +50,8 @@ def test_clip_takes_no_step_is_not_stored_and_the_text_reaches_the_image(recipe,
     assert red.abs().max() <= 1 and not torch.equal(red, blue)
 
 
-def test_language_free_training_reads_no_caption_and_no_label(train, on_clip, weights, tmp_path, caplog):
+@pytest.mark.parametrize("centred", [False, True])
+def test_language_free_training_reads_no_caption_and_no_label(centred, train, on_clip, weights, tmp_path, caplog):
     caplog.set_level("INFO", "mirrorlab")
 
     def trained_on(name, words, recipe="lafite-free"):
@@ -61,10 +62,11 @@ def test_language_free_training_reads_no_caption_and_no_label(train, on_clip, we
             if words:
                 (tmp_path / name / f"{number}.txt").write_text(f"{words} {number % 3}", encoding="utf-8")
         run = train(tmp_path / f"{name} run", tmp_path / name, recipe=recipe, preset="tiny", steps=2, settings=settings)
-        return Run.open(run).load_weights("generator")["first.from_text.0.weight"], {*weights(run)}
+        learned = Run.open(run).load_weights("generator")
+        return torch.cat([learned[key].flatten() for key in ("constant", "first.from_text.0.weight")]), {*weights(run)}
 
     settings = {name: value for name, value in (SMALL | on_clip).items() if name != "scenes"}
-    settings["t2i.generator.centred"] = True
+    settings["t2i.generator.centred"] = centred
     (first, files), (second, _), (third, _) = map(trained_on, "abc", ("a dog on the left", "one cat", None))
     assert torch.equal(first, second) and torch.equal(first, third) and "captioner.safetensors" not in files
     assert "need none" in caplog.text and "same caption" not in caplog.text
@@ -137,9 +139,10 @@ def test_a_language_free_run_says_that_it_has_no_captioner(train, tmp_path):
         train(tmp_path / "run", recipe="lafite-free", stage="caption", settings=SMALL)
 
 
-def test_a_whole_run_is_reported_without_a_damsm_and_exported(train, on_clip, tmp_path):
+@pytest.mark.parametrize("recipe", ["lafite", "galip"])
+def test_a_whole_run_is_reported_without_a_damsm_and_exported(recipe, train, on_clip, tmp_path):
     settings = SMALL | on_clip | {"report.write": True, "report.samples": 8, "caption.batch": 4}
-    run = train(tmp_path / "run", recipe="galip", steps=1, settings=settings)
+    run = train(tmp_path / "run", recipe=recipe, steps=1, settings=settings)
     scores = json.loads((run / "report.json").read_bytes())["scores"]
     assert {"r_precision_small_judge", "cider_d"} <= scores.keys() and "r_precision_damsm" not in scores
     model = mirrorlab.load(run)
