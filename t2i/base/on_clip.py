@@ -1,6 +1,7 @@
 """A generator whose only condition is a vector in the space of a CLIP-like model."""
 
 from dataclasses import replace
+from typing import Annotated
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from mirrorlab.t2i.base.generator import Generator
 from mirrorlab.t2i.base.stages import RunData
 from mirrorlab.t2i.layers import unit
 from mirrorlab.t2i.settings import GanSettings, GeneratorOptions
+from mirrorlab.training.options import OnlyIf
 from mirrorlab.training.randomness import numpy_rng
 
 AVERAGED = 128  # examples whose embeddings give a mean
@@ -19,6 +21,9 @@ class Centring(GeneratorOptions):
     centred: bool = False
     """The mean embedding of the training captions is subtracted from each caption's embedding. Most of a CLIP embedding
     is the same throughout a data set, so a short run learns to follow the rest sooner."""
+    unit_text: Annotated[
+        bool, OnlyIf(lambda table: not table.centred, "t2i.generator.centred already scales the embeddings")
+    ] = False
 
 
 class ClipConditionedGenerator(Generator):

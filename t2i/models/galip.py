@@ -33,7 +33,7 @@ TOWER_SHARE = 0.1
 SENTENCE_SCALE = 0.25  # the sentence arrives with a mean square of 1, which is more than CLIP's own embeddings have
 
 
-def normalised(hidden: Tensor) -> Tensor:
+def unit_map(hidden: Tensor) -> Tensor:
     """Each image's map [B, C, H, W] at a mean square of 1. Without this, the fusions' scales multiply up in time."""
     return hidden * hidden.float().square().mean(dim=(1, 2, 3), keepdim=True).add(1e-8).rsqrt().to(hidden.dtype)
 
@@ -80,14 +80,14 @@ class GALIPGenerator(ClipConditionedGenerator):
         style = torch.cat([latent, SENTENCE_SCALE * text.sentence], dim=1)
         hidden = seed_map(self.linear(latent), self.side)
         for block in self.bridge:
-            hidden = normalised(block(hidden, style))
+            hidden = unit_map(block(hidden, style))
         patches = self.to_patches(hidden)  # [B, C, side, side], in place of an image's
         prompts = dict(zip(self.prompted, self.to_prompts(style).chunk(len(self.prompted), dim=1), strict=True))
         concepts = tower.as_map(tower.transformed(patches, prompts)[-1])
-        hidden = normalised(self.from_patches(laid_out(patches + TOWER_SHARE * concepts)))
+        hidden = unit_map(self.from_patches(laid_out(patches + TOWER_SHARE * concepts)))
         hidden = F.interpolate(hidden, self.first_side)
         for block in self.blocks:
-            hidden = normalised(block(hidden, style))
+            hidden = unit_map(block(hidden, style))
         return Generated([self.to_rgb(F.leaky_relu(hidden, 0.2)).tanh()])
 
 

@@ -121,19 +121,11 @@ class LAFITEGenerator(ClipConditionedGenerator):
         return run.components.trained("text_encoder")(text).sentence[0]
 
     def make_step(self, plain: StepAt, run: RunData, settings: GanSettings, uncaptioned: Uncaptioned) -> StepAt:
-        condition = self._from_images(run) if self.settings.language_free else _from_captions
-
-        @torch.no_grad()
-        def step_at(number: int) -> GanStep:
-            step: GanStep = plain(number)
-            if self.settings.language_free:
-                step = replace(step, batch=replace(step.batch, alike=torch.zeros_like(step.batch.alike)))
-            return replace(step, text=replace(step.text, sentence=condition(step)))
-
-        return step_at
+        conditioned = self._from_images(run) if self.settings.language_free else _from_captions
+        return torch.no_grad()(lambda number: conditioned(plain(number)))
 
     @torch.no_grad()
-    def _from_images(self, run: RunData) -> Callable[[GanStep], Tensor]:
+    def _from_images(self, run: RunData) -> Callable[[GanStep], GanStep]:
         """Where embeddings are centred, those of images move from their own mean to that of captions."""
         features = run.features(run.components.trained("trunk"), "train")
         embed = run.components.trained("damsm").to_whole
@@ -142,11 +134,17 @@ class LAFITEGenerator(ClipConditionedGenerator):
         if self.settings.centred:
             origin = embed(features.at(run.pairs("train").spread(AVERAGED)).pooled).mean(dim=0)
             target = self.centre
-        return lambda step: target + perturbed(embed(features(step.batch).pooled) - origin, self.settings.image_noise)
+
+        def conditioned(step: GanStep) -> GanStep:
+            sentence = target + perturbed(embed(features(step.batch).pooled) - origin, self.settings.image_noise)
+            distinct = replace(step.batch, alike=torch.zeros_like(step.batch.alike))  # no caption makes two alike
+            return replace(step, batch=distinct, text=replace(step.text, sentence=sentence))
+
+        return conditioned
 
 
-def _from_captions(step: GanStep) -> Tensor:
-    return perturbed(step.text.sentence, CAPTION_NOISE)
+def _from_captions(step: GanStep) -> GanStep:
+    return replace(step, text=replace(step.text, sentence=perturbed(step.text.sentence, CAPTION_NOISE)))
 
 
 def perturbed(embeddings: Tensor, share: float) -> Tensor:
