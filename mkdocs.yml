@@ -41,6 +41,7 @@ nav:
       - guides/cycles.md
       - builtin.md
       - everyday.md
+      - builtin-decoder.md
   - Scoring:
       - guides/image-scores.md
       - guides/caption-scores.md

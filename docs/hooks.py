@@ -13,6 +13,7 @@ OUTSIDE = {
     DOCS.parent / "CHANGELOG.md": "changelog.md",
     DOCS.parent / "lab/shipped/README.md": "builtin.md",
     DOCS.parent / "lab/shipped/everyday/README.md": "everyday.md",
+    DOCS.parent / "lab/shipped/builtin-decoder/README.md": "builtin-decoder.md",
 }
 LINK = re.compile(r"\[([^\[\]]*)\]\((?!https?:)([^)#]+)(#[^)]*)?\)")
 

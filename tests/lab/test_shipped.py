@@ -3,19 +3,30 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import mirrorlab
-from mirrorlab.runs.locate import EVERYDAY, SHIPPED
+from mirrorlab.runs.components import BUILDERS, Components
+from mirrorlab.runs.folder import Run
+from mirrorlab.runs.locate import SHIPPED, find_run
+from mirrorlab.runs.recipes import DEFAULT_RECIPE, load_recipe
+from mirrorlab.runs.settings import parse_settings
 
 
 def middle_colour(pictures):
     return np.mean([np.asarray(picture)[32:96, 32:96] for picture in pictures], axis=(0, 1, 2))
 
 
-def test_the_built_in_model_is_small():
-    files = {*SHIPPED.rglob("*")} - {*(SHIPPED / EVERYDAY).rglob("*")}
-    assert sum(path.stat().st_size for path in files if path.is_file()) <= 30e6
+def test_the_shipped_models_are_small():
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*") if path.is_file()) < 60e6
+
+
+@pytest.mark.parametrize("preset", ["laptop", "studio", "paper"])
+def test_the_starter_fits_the_default_decoder_on_photographs(preset):
+    settings = parse_settings(load_recipe(DEFAULT_RECIPE).values(preset, photographs=True))
+    starter = Components(Run.open(find_run(settings.starter)), torch.device("cpu")).trained("generator")
+    assert BUILDERS["generator"](settings, None, None).why_not_starter(starter) is None
 
 
 def test_it_generates_without_a_pretrained_network_and_says_what_it_knows(cli, monkeypatch, tmp_path):
