@@ -33,14 +33,14 @@ def _name(step: int) -> str:
     return f"step-{step:09d}"
 
 
-def _stored(run: Run) -> dict[int, Path]:
+def stored(run: Run) -> dict[int, Path]:
     return {int(path.stem[5:]): path for path in sorted((run.path / FOLDER).glob(f"step-{'[0-9]' * 9}.safetensors"))}
 
 
 def _distances(run: Run) -> dict[int, float]:
     """A snapshot's notes hold its figure, since the log may be behind or, after a crash, ahead."""
     distances = {}
-    for step, path in _stored(run).items():
+    for step, path in stored(run).items():
         try:
             distances[step] = load_notes(path)[FIGURE]
         except InputError as error:
@@ -54,7 +54,7 @@ def keep(run: Run, row: Mapping[str, float], weights: Mapping[str, Tensor]) -> N
     run.save_weights(_name(int(row["step"])), weights, FOLDER, {FIGURE: row[FIGURE]})
     distances = _distances(run)
     kept = [*dict.fromkeys([min(distances, key=distances.__getitem__), *reversed(distances)])][:most]
-    for step, path in _stored(run).items():
+    for step, path in stored(run).items():
         if step not in kept:
             path.unlink()
 
