@@ -138,13 +138,17 @@ class LAFITEGenerator(ClipConditionedGenerator):
         def conditioned(step: GanStep) -> GanStep:
             sentence = target + perturbed(embed(features(step.batch).pooled) - origin, self.settings.image_noise)
             distinct = replace(step.batch, alike=torch.zeros_like(step.batch.alike))  # no caption makes two alike
-            return replace(step, batch=distinct, text=replace(step.text, sentence=sentence))
+            return _conditioned_on(sentence, replace(step, batch=distinct))
 
         return conditioned
 
 
 def _from_captions(step: GanStep) -> GanStep:
-    return replace(step, text=replace(step.text, sentence=perturbed(step.text.sentence, CAPTION_NOISE)))
+    return _conditioned_on(perturbed(step.text.sentence, CAPTION_NOISE), step)
+
+
+def _conditioned_on(sentence: Tensor, step: GanStep) -> GanStep:
+    return replace(step, text=replace(step.text, sentence=sentence))
 
 
 def perturbed(embeddings: Tensor, share: float) -> Tensor:

@@ -132,6 +132,11 @@ def test_generators(kind, base, backbone, tower):
     assert mismatches("generator", base | {"kind": kind}, fields, generator_outputs, backbone) == set()
 
 
+def test_a_generator_that_centres_its_text(backbone):
+    base = {"kind": "clip-styled", "centred": True}
+    assert mismatches("generator", base, {"unit_text": None}, generator_outputs, backbone) == set()
+
+
 def test_a_generator_of_one_stage(backbone):
     base = {"widths": (4,), "modulated": True}
     assert mismatches("generator", base, GeneratorSettings.model_fields, generator_outputs, backbone) == set()
