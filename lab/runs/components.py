@@ -18,6 +18,7 @@ from mirrorlab.corpus.vocabulary import Vocabulary
 from mirrorlab.runs import snapshots
 from mirrorlab.runs.exported import LOCAL
 from mirrorlab.runs.folder import Run
+from mirrorlab.runs.locate import SHIPPED, STARTER
 from mirrorlab.runs.migrate import current_hash
 from mirrorlab.runs.settings import ADVERSARIAL_STAGES, RunSettings, losses_with_options, needs_encoders
 from mirrorlab.runs.snapshots import Snapshot
@@ -288,6 +289,8 @@ class Components:
                     f"The captioner of {self.run.name} reads its backbone alone, so it has no shared encoders."
                 )
             if not self.run.holds(name):
+                if self.run.path == SHIPPED / STARTER:
+                    raise InputError(f"{STARTER} reads and writes no captions. New runs start their decoder from it.")
                 how = f"DATA --start-from {self.run.name}" if self.run.index.opened_from else f"--out {self.run.name}"
                 raise InputError(
                     f"{self.run.name} has no trained {name.replace('_', ' ')} yet. "

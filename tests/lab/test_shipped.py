@@ -29,6 +29,11 @@ def test_the_starter_fits_the_default_decoder_on_photographs(preset):
     assert BUILDERS["generator"](settings, None, None).why_not_starter(starter) is None
 
 
+def test_the_starter_says_what_it_is_for_when_asked_to_generate(cli, tmp_path):
+    done = cli("generate", "a dog", "--model", "builtin-decoder", "--out", tmp_path)
+    assert (done.code, "New runs start their decoder from it" in done.err) == (2, True)
+
+
 def test_it_generates_without_a_pretrained_network_and_says_what_it_knows(cli, monkeypatch, tmp_path):
     monkeypatch.setattr("timm.create_model", lambda *_, **__: pytest.fail("generating asked for the backbone"))
     done = cli("generate", "this flower has yellow petals", "--out", tmp_path)
