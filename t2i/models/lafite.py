@@ -70,7 +70,7 @@ class StyledLayer(nn.Module):
 class LAFITEGenerator(ClipConditionedGenerator):
     """`Generated.code` holds w, once for each layer."""
 
-    class Options(Mapped, Narrowing, Centring):
+    class Options(Centring, Mapped, Narrowing):
         language_free: bool = False
         """LAFITE learns without captions: a noisy embedding of each image stands in for its caption's."""
         image_noise: Annotated[

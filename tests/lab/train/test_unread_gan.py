@@ -132,9 +132,10 @@ def test_generators(kind, base, backbone, tower):
     assert mismatches("generator", base | {"kind": kind}, fields, generator_outputs, backbone) == set()
 
 
-def test_a_generator_that_centres_its_text(backbone):
-    base = {"kind": "clip-styled", "centred": True}
-    assert mismatches("generator", base, {"unit_text": None}, generator_outputs, backbone) == set()
+@pytest.mark.parametrize("kind", [kind for kind, part in GENERATORS.items() if "centred" in part.Options.model_fields])
+def test_generators_that_centre_their_text(kind, tower):
+    base = {"kind": kind, "centred": True}
+    assert mismatches("generator", base, {"unit_text": None}, generator_outputs, tower) == set()
 
 
 def test_a_generator_of_one_stage(backbone):
