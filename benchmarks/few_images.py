@@ -55,7 +55,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, required=True)
     parser.add_argument("--captions", type=int, help="of each training image; by default all")
     budget = parser.add_mutually_exclusive_group(required=True)
-    budget.add_argument("--minutes", type=float, help="for the whole run, of which only the result is scored")
+    budget.add_argument("--minutes", type=float, help="for the whole run")
     budget.add_argument("--steps", type=int, help="for the GAN")
     parser.add_argument("--first", type=int, default=1024, help="the step of the first snapshot that is scored")
     parser.add_argument("--out", type=Path, default=Path("runs/few-images"))
@@ -64,10 +64,10 @@ def main() -> None:
     part, run = arguments.out / "data", arguments.out / "run"
     if not (part / "captions.csv").exists():
         write_part(arguments.data, part, arguments.images, arguments.captions)
-    settings = {"report.write": False} | ({"t2i.steps": arguments.steps, "snapshots": 100} if arguments.steps else {})
+    settings = {"report.write": False, "snapshots": 100} | ({"t2i.steps": arguments.steps} if arguments.steps else {})
     mirrorlab.run(part, run, minutes=arguments.minutes or NO_LIMIT, settings=settings)
     served = snapshots.result_step(Run.open(run))
-    earlier = [step for step in snapshots.stored(Run.open(run)) if arguments.steps and step >= arguments.first]
+    earlier = [step for step in snapshots.stored(Run.open(run)) if step >= arguments.first]
     print(f"| Step | {' | '.join(f'`{name}`' for name in SCORES)} |\n|---|{'---|' * len(SCORES)}")
     for step in sorted({*earlier, served}):
         if not (saved := arguments.out / f"{step}.json").exists():
