@@ -66,6 +66,9 @@ class PriorSettings(Settings):
     """The share of codes that the prior learns without their caption. Guidance needs some."""
     guidance: Annotated[float, Field(ge=0, le=MOST_GUIDANCE)] = 3.0
     """Classifier-free guidance; 1 is none. More follows the caption better, and varies less."""
+    limit: PositiveFactor | None = None
+    """The largest root mean square to which guidance may push a code, where real images' codes have about 1. A prior
+    that has learned few captions is otherwise guided to codes that the decoder has never seen."""
     sampling_steps: Few = 16
     """The prior's sampling steps from noise to a code."""
     eta: Annotated[float, Field(ge=0, le=1)] = 0.5

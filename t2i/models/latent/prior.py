@@ -194,7 +194,19 @@ class Prior(nn.Module):
         """As `forward`, with classifier-free guidance (Ho and Salimans 2022). `caption` is `then_without_text`."""
         estimates, attention = self(noisy.repeat(2, 1), noisy.new_full((2 * len(noisy), 1), time), caption)
         with_text, without = estimates.chunk(2)
-        return torch.lerp(without, with_text, guidance), [of_block[: len(noisy)] for of_block in attention]
+        estimate = self._limited(torch.lerp(without, with_text, guidance), with_text)
+        return estimate, [of_block[: len(noisy)] for of_block in attention]
+
+    def _limited(self, guided: Tensor, unguided: Tensor) -> Tensor:
+        """Rescaled as in Lin et al. 2023, but only past the `limit`. The whole image's part and the cells go apart."""
+        if self.settings.limit is None:
+            return guided
+        parts = []
+        for part in (slice(self.code.whole), slice(self.code.whole, None)):
+            size, allowed = (code[:, part].square().mean(dim=1, keepdim=True).sqrt() for code in (guided, unguided))
+            allowed = allowed.clamp(min=self.settings.limit)
+            parts.append(guided[:, part] * (allowed / torch.maximum(size, allowed)))
+        return torch.cat(parts, dim=1)
 
     def sample(
         self, text: TextFeatures, noises: Tensor, guidance: float, steer: Callable[[Tensor], Tensor] | None = None

@@ -37,6 +37,17 @@ def sampled(prior, word, guidance):
     return prior.sample(text_of(torch.full((200,), word)), noises, guidance)[0]
 
 
+def test_a_limit_holds_back_strong_guidance_and_leaves_unguided_codes_alone(prior):
+    limited = Prior(prior.settings.model_copy(update={"limit": 0.5}), CODE, 4).requires_grad_(False)
+    limited.load_state_dict(prior.state_dict())
+    torch.testing.assert_close(sampled(limited, 0, guidance=1), sampled(prior, 0, guidance=1))
+    caption = prior.read(text_of(torch.tensor([0]))).then_without_text()
+    free, held = (one.guided(torch.zeros(1, CODE.width), 0.0, caption, 20)[0][0, 1:] for one in (prior, limited))
+    assert free.square().mean().sqrt() > 2
+    torch.testing.assert_close(held / held.norm(), free / free.norm())
+    assert 0.499 < held.square().mean().sqrt() < 0.7
+
+
 @pytest.mark.parametrize(("word", "sign"), [(0, 1), (1, -1)])
 def test_it_follows_the_word_and_draws_both_modes_of_what_is_left_open(prior, word, sign):
     code = sampled(prior, word, guidance=1)
