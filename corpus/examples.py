@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import median_low
 
 from mirrorlab.corpus.extras.types import NONE, Extras
 from mirrorlab.corpus.io.sources import ImageSource
 
 SPLITS = ("train", "val", "test")
+MEASURED = 9  # images that stand for the size of all
 QUOTED = 12  # the most captions that illustrate one message
 ANY_IMAGE = "a photo"
 """The caption of every image, for a model that learns without captions."""
@@ -22,6 +24,11 @@ class Example:
     label: str | None = None
     styles: tuple[str, ...] = ()  # one for each caption, where a table names them
     extras: Extras = NONE  # only for a system that needs them
+
+
+def usual_side(examples: Sequence[Example]) -> int:
+    """The median of a few images' shorter sides, in pixels."""
+    return median_low(min(example.image.open().size) for example in examples[:: len(examples) // MEASURED + 1])
 
 
 class Problem(str):

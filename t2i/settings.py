@@ -73,7 +73,8 @@ class AugmentSettings(Settings):
     flip: bool = True
     """Mirror real images at random, unless the caption was cut or names a side in one of ten languages."""
     crop: Annotated[float, Field(ge=1, le=2)] = 1.0
-    """Each real image is a crop of an image that is larger by this factor."""
+    """Each real image is a crop of an image that is larger by this factor. For a latent generator, only the decoder
+    learns from crops, and the factor shrinks as far as is needed to enlarge no image of the data's usual size."""
     crop_from: Framing = "centre"
     """Whether crops come from an image's central square, or from anywhere along its longer side."""
     shift: Fraction = 0.0

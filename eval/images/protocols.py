@@ -4,17 +4,15 @@ import tomllib
 from collections.abc import Collection, Sequence
 from functools import cache
 from importlib.resources import files
-from statistics import median
 from typing import Any, Literal
 
 from PIL import Image
 from pydantic import BaseModel, ConfigDict
 
 from mirrorlab.common.errors import InputError, unknown
-from mirrorlab.corpus.examples import Example
+from mirrorlab.corpus.examples import Example, usual_side
 
 SMALL_IMAGES = 64
-MEASURED = 9
 COUNT_TOLERANCE = 0.01
 """The official programs drop their last batches, so their own counts fall short by up to this share."""
 
@@ -105,8 +103,7 @@ class Protocol(BaseModel):
 
     def enlarges(self, examples: Sequence[Example]) -> bool:
         """Whether this is a reduced copy of the data set: most of a few images are smaller than the protocol's."""
-        sides = [min(example.image.open().size) for example in examples[:: len(examples) // MEASURED + 1]]
-        return self.size is not None and median(sides) < self.size / 1.5
+        return self.size is not None and usual_side(examples) < self.size / 1.5
 
 
 def _differs(count: int | None, published: int | None) -> bool:

@@ -42,7 +42,7 @@ class TrainingView:
     @classmethod
     def of(cls, settings: RunSettings) -> "TrainingView | None":
         scaled = round(settings.size * settings.t2i.augment.crop)
-        return cls(settings.size, scaled) if scaled > settings.size else None
+        return cls(settings.size, scaled) if scaled > settings.size and not settings.generator.keeps_framing else None
 
     def __str__(self) -> str:
         return f"middle {self.size} of {self.scaled} px, as in training"

@@ -80,10 +80,9 @@ class StageContext:
         """For work that reads no captions. Unless `unpaired.decoder` is false, the run hides none of these."""
         return replace(self, pooled=self.pooled or self.settings.unpaired.decoder).pairs("train")
 
-    def with_random_crops(self, pairs: Pairs, crop: float) -> Pairs:
-        """Its batches hold squares of the run's size from anywhere in images that are `crop` times as large."""
-        size = self.settings.size
-        return replace(pairs, crops=decode_for_crops(pairs.examples, round(size * crop), size, self.quiet))
+    def with_random_crops(self, pairs: Pairs, side: int) -> Pairs:
+        """Its batches hold squares of the run's size from anywhere in images whose shorter side is `side`."""
+        return replace(pairs, crops=decode_for_crops(pairs.examples, side, self.settings.size, self.quiet))
 
     def for_captioner(self) -> "StageContext":
         """With the images framed as the captioner sees them."""

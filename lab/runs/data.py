@@ -11,7 +11,7 @@ from mirrorlab.caption.models import CAPTIONERS
 from mirrorlab.common.errors import InputError, log, without_notices
 from mirrorlab.common.text import read_text
 from mirrorlab.corpus.batches import Pairs
-from mirrorlab.corpus.examples import SPLITS, Corpus, Example
+from mirrorlab.corpus.examples import SPLITS, Corpus, Example, usual_side
 from mirrorlab.corpus.extras.types import NEEDS
 from mirrorlab.corpus.framing import Framing, RandomCrops
 from mirrorlab.corpus.io.images import find_images
@@ -88,6 +88,18 @@ def decode_again(corpus: Corpus, size: int, quiet: bool, framing: Framing = "cen
     if prepared.corpus.problems:
         raise InputError(f"An image changed during the run: {prepared.corpus.problems[0]}")
     return prepared
+
+
+def side_before_cropping(settings: RunSettings, corpus: Corpus) -> int:
+    """Of the images from which a GAN's real images are cut.
+
+    Where crops only keep a decoder from memorising, images are not enlarged for them, as it would learn their blur.
+    """
+    side = round(settings.size * settings.t2i.augment.crop)
+    if side == settings.size or not settings.generator.keeps_framing:
+        return side
+    most = usual_side(corpus.splits["train"]) if settings.is_adversarial else settings.size
+    return max(min(side, most), settings.size)
 
 
 def decode_for_crops(examples: Sequence[Example], shorter_side: int, size: int, quiet: bool) -> RandomCrops:

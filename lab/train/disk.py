@@ -9,6 +9,7 @@ from mirrorlab.corpus.examples import Corpus, Example
 from mirrorlab.corpus.loading.cache import UNCROPPED, image_bytes, is_cached, require_room
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import VALIDATION_IMAGES, StageContext
+from mirrorlab.runs.data import side_before_cropping
 from mirrorlab.runs.settings import ADVERSARIAL_STAGES, RunSettings
 from mirrorlab.shared_encoders.image.cache import feature_bytes
 from mirrorlab.train.stages.graph import Stage
@@ -36,13 +37,13 @@ def image_copies(settings: RunSettings, stages: Sequence[Stage], corpus: Corpus,
         framings.add(_captioner_framing(settings, scenes))
     for framing in sorted(framings):
         yield from ((examples, settings.size, framing) for examples in corpus.splits.values())
-    crops: set[tuple[float, str]] = set()
+    crops: set[tuple[int, str]] = set()
     if "encoders" in names and settings.encoders.crop > 1:
-        crops.add((settings.encoders.crop, UNCROPPED))
+        crops.add((round(settings.size * settings.encoders.crop), UNCROPPED))
     if names & {*ADVERSARIAL_STAGES} and augment.crop > 1:
-        crops.add((augment.crop, UNCROPPED if augment.crop_from == "whole" else "centre"))
-    for crop, framing in sorted(crops):
-        yield corpus.splits["train"], round(settings.size * crop), framing
+        crops.add((side_before_cropping(settings, corpus), UNCROPPED if augment.crop_from == "whole" else "centre"))
+    for side, framing in sorted(crops - {(settings.size, settings.framing)}):
+        yield corpus.splits["train"], side, framing
 
 
 def features_bytes(components: Components, stages: Sequence[Stage], corpus: Corpus, scenes: bool) -> int:

@@ -120,7 +120,7 @@ def _of_parts(settings: RunSettings) -> Iterator[Finding]:
                 yield reason, [f"{section}.{name}"]
     if not settings.is_adversarial:
         of_decoder = [f"t2i.generator.losses.{name}" for name, loss in G_LOSSES.items() if not loss.from_text]
-        others = ["t2i.discriminator", "t2i.generator.optimiser", "t2i.generator.code_dropout"]
+        others = ["t2i.discriminator", "t2i.generator.optimiser", "t2i.generator.code_dropout", "t2i.augment.crop"]
         yield "the decoder is frozen", [*of_decoder, *others]
     if settings.task == "t2i" and not DISCRIMINATORS[gan.discriminator.kind].learns:
         yield "there is no discriminator", _within("t2i.discriminator", "width reads criterion balance optimiser")

@@ -129,6 +129,7 @@ class Generator(nn.Module):
     pre_stages: ClassVar[tuple[PreStage, ...]] = ()
 
     stores_crops: ClassVar[bool] = False  # its weights hold parts of the training images
+    keeps_framing: ClassVar[bool] = False  # it generates whole squares, even if its GAN learns from crops of them
 
     # What it can do beside generating:
     guidance: float | None = None  # the strength of its classifier-free guidance, if it has any

@@ -28,7 +28,7 @@ def _with_all_sentences(pairs: Pairs) -> Pairs:
 def _training_pairs(context: StageContext) -> Pairs:
     pairs = _with_all_sentences(context.pairs("train"))
     crop = context.settings.encoders.crop
-    return context.with_random_crops(pairs, crop) if crop > 1 else pairs
+    return context.with_random_crops(pairs, round(context.settings.size * crop)) if crop > 1 else pairs
 
 
 def has_negatives(examples: Sequence[Example]) -> bool:

@@ -15,7 +15,7 @@ from mirrorlab.corpus.batches import Batch, Pairs, to_device
 from mirrorlab.corpus.examples import ANY_IMAGE, Example
 from mirrorlab.runs.components import JOINT_CAPTIONER, Components
 from mirrorlab.runs.context import StageContext
-from mirrorlab.runs.data import decode_again
+from mirrorlab.runs.data import decode_again, side_before_cropping
 from mirrorlab.runs.plugins import only_built_in
 from mirrorlab.runs.redescriber import ExternalRedescriber, keep_copy, partners_of, source_run_of
 from mirrorlab.runs.settings import RunSettings
@@ -148,10 +148,10 @@ def _for_training(context: StageContext, examples: Sequence[Example]) -> Pairs:
     """Decoded larger than the run's size, if random crops are to be cut from them."""
     settings = context.settings.t2i.augment
     pairs = replace(context.pairs("val"), examples=examples)
+    side = side_before_cropping(context.settings, context.data.corpus)
     if settings.crop > 1 and settings.crop_from == "whole":
-        return context.with_random_crops(pairs.without_images(), settings.crop)
-    size = round(context.settings.size * settings.crop)
-    prepared = decode_again(replace(context.data.corpus, splits={"train": examples}), size, context.quiet)
+        return context.with_random_crops(pairs.without_images(), side)
+    prepared = decode_again(replace(context.data.corpus, splits={"train": examples}), side, context.quiet)
     return replace(pairs, pixels=prepared.images["train"])
 
 

@@ -35,6 +35,7 @@ from mirrorlab.training.job import Phase
 @register_generator("latent")
 class LatentGenerator(Generator):
     pre_stages = (CODE_STAGE, PRIOR_STAGE)
+    keeps_framing = True  # the prior learns the codes of whole squares
     steerable = has_likelihood = takes_starter = learns_from_uncaptioned = True
     guidance: float
     attends = True

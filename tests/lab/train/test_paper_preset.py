@@ -57,7 +57,7 @@ def test_damsm_sees_a_new_crop_and_flip_every_time(job_of, wide_folder):
 
 def test_a_processs_crops_are_its_part_of_the_joined_batchs(job_of, wide_folder):
     _, context = job_of("encoders", wide_folder)
-    pairs, rows = context.with_random_crops(context.pairs("train"), 1.5), np.arange(6)
+    pairs, rows = context.with_random_crops(context.pairs("train"), 24), np.arange(6)
     joined, part = (pairs.batch(rows, np.random.default_rng(0), own).images for own in (slice(None), slice(3, 6)))
     assert torch.equal(joined[3:], part)
 
