@@ -46,7 +46,7 @@ def write_part(data: Path, folder: Path, images: int, captions: int | None) -> N
 
 
 def shown(score: float) -> str:
-    return f"{score:,.{2 if score < 5 else 1 if score < 500 else 0}f}"
+    return f"{score:,.{2 if score < 5 else 1 if score < 100 else 0}f}"
 
 
 def main() -> None:
