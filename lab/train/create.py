@@ -111,6 +111,11 @@ def _take_weights(run: Run, parent: Run) -> None:
     run.index.names = list(parent.index.names) if parent.settings.needs == run.settings.needs else []
     for name in filter(parent.holds, BUILDERS):
         run.save_weights(name, parent.load_weights(name), INITIAL)
+    for stage in parent.settings.generator.pre_stages:
+        if stage.in_generator and parent.holds("generator"):
+            weights, prefix = parent.load_weights("generator"), f"{stage.component}."
+            later = {key.removeprefix(prefix): one for key, one in weights.items() if key.startswith(prefix)}
+            run.save_weights(stage.component, later, INITIAL)
     if run.settings.redescriber == parent.settings.redescriber and (redescriber := source_run_of(parent)):
         keep_copy(run, redescriber)
     log.info(

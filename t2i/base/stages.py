@@ -56,6 +56,7 @@ class PreStage:
     decided_by: tuple[str, ...] = ()  # the settings that decide its result; without any, all of the GAN's do
     takes_steps: bool = True  # by the settings `t2i.NAME`; otherwise it is a fit in closed form
     wanted: Callable[[GanSettings], bool] = lambda settings: True
+    in_generator: bool = False  # the generator holds the component under its name, and continues training it
 
 
 class Editor(Protocol):

@@ -107,6 +107,8 @@ class LatentGenerator(Generator):
         decoder, prior = (f"{plain.trains[0]}.{part}" for part in ("decoder", "prior"))
         options = LatentOptions.of(settings.generator)
         of_prior = Phase("prior", [prior], {"flow": (1.0, ReconstructionStep.flow_loss)}, options.prior.optimiser)
+        if settings.prior.frozen:
+            return [replace(plain, trains=[decoder])]
         if not options.frozen_decoder:
             return [replace(plain, trains=[decoder], also_reaches=[prior]), of_prior]
         of_samples = {name: term for name, term in plain.terms.items() if G_LOSSES[name].from_text}
@@ -124,5 +126,7 @@ class LatentGenerator(Generator):
     def check(cls, settings: GanSettings, size: int) -> None:
         options = LatentOptions.of(settings.generator).at_size(size)
         Decoder.check(settings.model_copy(update={"generator": options}), size)
+        if options.frozen_decoder and settings.prior.frozen:
+            raise InputError("With the decoder and the prior both frozen, the t2i stage has nothing to train.")
         if options.prior.width % HEAD_WIDTH:
             raise InputError(f"t2i.generator.prior.width must be a multiple of {HEAD_WIDTH}, the width of a head.")

@@ -97,5 +97,6 @@ PRIOR_STAGE = PreStage(
         *("t2i.prior", "t2i.generator.prior", "t2i.augment.flip", "gan_seed"),
         *("unpaired.pictures", "unpaired.prior"),
     ),
-    wanted=lambda settings: settings.prior.enabled and not settings.frozen,
+    wanted=lambda settings: (settings.prior.enabled or settings.prior.frozen) and not settings.frozen,
+    in_generator=True,
 )

@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
 import torch
 
+from mirrorlab.common.errors import InputError
 from mirrorlab.runs.components import Components
 from mirrorlab.runs.context import StageContext
 from mirrorlab.runs.data import load_data
@@ -41,6 +43,15 @@ def test_a_fine_tuned_run_continues_its_parents_prior(latent, train, tmp_path):
     path = train(tmp_path / "run", recipe=None, start_from=latent, stage="code", settings=ALONE)
     parents = Components(Run.open(latent), torch.device("cpu")).trained("generator").prior
     torch.testing.assert_close(first_weights(path, "prior")["prior"].state_dict(), parents.state_dict())
+
+
+def test_a_frozen_prior_is_the_parents_and_stays_so_while_the_decoder_trains(latent, train, tmp_path):
+    frozen = {"encoders.frozen": True, "t2i.prior.frozen": True, "t2i.steps": 2}
+    path = train(tmp_path / "run", recipe=None, start_from=latent, settings=frozen)
+    before, after = (Run.open(run).load_weights("generator") for run in (latent, path))
+    assert {name.split(".")[0] for name in before if not torch.equal(before[name], after[name])} == {"decoder"}
+    with pytest.raises(InputError, match="nothing to train"):
+        train(tmp_path / "no", recipe=None, start_from=latent, settings=frozen | {"t2i.generator.frozen_decoder": True})
 
 
 def test_variants_of_the_decoder_share_the_prior_and_a_frozen_gan_has_none():
