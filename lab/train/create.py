@@ -22,6 +22,7 @@ from mirrorlab.shared_encoders.text import TextSettings
 from mirrorlab.shared_encoders.text.vectors import SentenceVectors, read_vectors
 from mirrorlab.train.request import LENT
 from mirrorlab.train.stages.graph import stage_graph
+from mirrorlab.training.trainer import under
 
 
 @dataclass(frozen=True)
@@ -113,8 +114,7 @@ def _take_weights(run: Run, parent: Run) -> None:
         run.save_weights(name, parent.load_weights(name), INITIAL)
     for stage in parent.settings.generator.pre_stages:
         if stage.in_generator and parent.holds("generator"):
-            weights, prefix = parent.load_weights("generator"), f"{stage.component}."
-            later = {key.removeprefix(prefix): one for key, one in weights.items() if key.startswith(prefix)}
+            later = under(f"{stage.component}.", parent.load_weights("generator"))
             run.save_weights(stage.component, later, INITIAL)
     if run.settings.redescriber == parent.settings.redescriber and (redescriber := source_run_of(parent)):
         keep_copy(run, redescriber)
