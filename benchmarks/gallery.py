@@ -13,9 +13,25 @@ import mirrorlab
 from mirrorlab.evaluation.report.grids import INK, font_of, wrapped
 
 SEEDS = 4
-TILE = 128
+TILE = 128  # the lengths are for images of up to this size, and grow with larger ones
 GAP = 4
 BLOCK = SEEDS * (TILE + GAP) + 20, TILE + 94  # of one prompt
+
+
+def block(model: mirrorlab.Model, prompt: str) -> Image.Image:
+    """One prompt, its images and their captions."""
+    images = [model.generate(prompt, seed=seed) for seed in range(SEEDS)]
+    scale = max(1, images[0].width // TILE)
+    tile, gap, small = scale * TILE, scale * GAP, font_of(scale * 11)
+    figure = Image.new("RGB", (scale * BLOCK[0], scale * BLOCK[1]), "white")
+    pen = ImageDraw.Draw(figure)
+    pen.text((scale * 12, gap), prompt, INK, font_of(scale * 16))
+    for seed, image in enumerate(images):
+        left = scale * 12 + seed * (tile + gap)
+        figure.paste(image.resize((tile, tile), Image.Resampling.NEAREST), (left, scale * 28))
+        said = "\n".join(wrapped(model.caption(image), small, tile - gap, 4))
+        pen.text((left, scale * 30 + tile), said, "#5b6270", small, spacing=scale * 2)
+    return figure
 
 
 def main() -> None:
@@ -25,18 +41,12 @@ def main() -> None:
     parser.add_argument("--model", default="builtin")
     arguments = parser.parse_args()
     model = mirrorlab.load(arguments.model)
-    figure = Image.new("RGB", (2 * BLOCK[0] - 12, (len(arguments.prompts) + 1) // 2 * BLOCK[1]), "white")
-    pen = ImageDraw.Draw(figure)
-    for number, prompt in enumerate(arguments.prompts):
-        left, top = 6 + number % 2 * BLOCK[0], 4 + number // 2 * BLOCK[1]
-        pen.text((left, top), prompt, INK, font_of(16))
-        for seed in range(SEEDS):
-            image = model.generate(prompt, seed=seed)
-            at = left + seed * (TILE + GAP)
-            figure.paste(image.resize((TILE, TILE), Image.Resampling.NEAREST), (at, top + 24))
-            said = "\n".join(wrapped(model.caption(image), font_of(11), TILE - GAP, 4))
-            pen.text((at, top + 26 + TILE), said, "#5b6270", font_of(11), spacing=2)
-    figure.save(arguments.figure, quality=92, subsampling=0)
+    blocks = [block(model, prompt) for prompt in arguments.prompts]
+    width, height = blocks[0].size
+    figure = Image.new("RGB", (2 * width, (len(blocks) + 1) // 2 * height), "white")
+    for number, one in enumerate(blocks):
+        figure.paste(one, (number % 2 * width, number // 2 * height))
+    figure.save(arguments.figure, quality=88, subsampling=0)
 
 
 if __name__ == "__main__":
