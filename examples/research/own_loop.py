@@ -9,7 +9,12 @@ import torch
 
 import mirrorlab
 
-PROMPTS = [f"{colour} petals and a {centre} center" for colour in ("red", "white") for centre in ("yellow", "purple")]
+# Worded like the training captions, since no image can make the captioner expect other phrasing.
+PROMPTS = [
+    f"this flower has {colour} petals and a {centre} center"
+    for colour in ("red", "white")
+    for centre in ("yellow", "purple")
+]
 
 
 def tune(model: mirrorlab.Model, prompts: list[str], steps: int = 50, rate: float = 1e-4) -> list[float]:
