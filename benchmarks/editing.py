@@ -51,8 +51,8 @@ def on_scenes(arguments: argparse.Namespace) -> None:
 
 def on_flowers(arguments: argparse.Namespace) -> None:
     model = mirrorlab.load(arguments.model)
-    redrawn = [np.array(model.edit(photo, PROMPTS[0], strength=0)) for photo in arguments.photos]
-    rows = {"The photograph, redrawn at strength 0": redrawn}
+    reconstructed = [np.array(model.edit(photo, PROMPTS[0], strength=0)) for photo in arguments.photos]
+    rows = {"The photograph, reconstructed at strength 0": reconstructed}
     rows |= {prompt: [np.array(model.edit(photo, prompt)) for photo in arguments.photos] for prompt in PROMPTS}
     labelled_grid(list(rows), list(rows.values())).save(arguments.figure, quality=90)
 

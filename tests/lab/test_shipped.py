@@ -15,7 +15,7 @@ from mirrorlab.runs.settings import parse_settings
 
 
 def middle_colour(pictures):
-    return np.mean([np.asarray(picture)[32:96, 32:96] for picture in pictures], axis=(0, 1, 2))
+    return np.mean([np.asarray(picture)[64:192, 64:192] for picture in pictures], axis=(0, 1, 2))
 
 
 def test_the_shipped_models_are_small():
@@ -38,7 +38,7 @@ def test_it_generates_without_a_pretrained_network_and_says_what_it_knows(cli, m
     monkeypatch.setattr("timm.create_model", lambda *_, **__: pytest.fail("generating asked for the backbone"))
     done = cli("generate", "this flower has yellow petals", "--out", tmp_path)
     assert (done.code, "knows only flowers" in done.err) == (0, True)
-    assert Image.open(tmp_path / "00000.png").size == (128, 128)
+    assert Image.open(tmp_path / "00000.png").size == (256, 256)
 
 
 def test_one_prompt_loads_two_networks_and_no_library_that_it_does_not_use(tmp_path):
