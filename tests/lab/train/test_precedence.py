@@ -99,26 +99,13 @@ def test_a_seed_from_the_command_line_outlasts_the_files(recipe):
 def test_the_command_line_outranks_what_a_run_inherits():
     assert steps_of(Run.open(SHIPPED).settings)["encoders"] == 3072
     settings = resolved(start_from=SHIPPED, steps=30, seed=7)
-    assert steps_of(settings) == {
-        "encoders": 30,
-        "caption": 30,
-        "discriminative": 30,
-        "code": 30,
-        "prior": 30,
-        "t2i": 30,
-    }
+    thirty = {"encoders": 30, "caption": 30, "discriminative": 30, "code": 30, "prior": 30, "t2i": 30}
+    assert steps_of(settings) == thirty
     assert (settings.seed_for("generator"), settings.report.write, settings.minutes) == (7, True, None)
     settings = resolved(start_from=SHIPPED, minutes=30)  # as many as the parent's
     assert (set(steps_of(settings).values()), settings.minutes) == ({None}, 30)
     settings = resolved(start_from=SHIPPED, steps=30, settings={"t2i.steps": 9, "gan_seed": 2, "report.write": False})
-    assert steps_of(settings) == {
-        "encoders": 30,
-        "caption": 30,
-        "discriminative": 30,
-        "code": 30,
-        "prior": 30,
-        "t2i": 9,
-    }
+    assert steps_of(settings) == thirty | {"t2i": 9}
     assert (settings.gan_seed, settings.report.write) == (2, False)
 
 
